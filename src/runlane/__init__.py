@@ -1,0 +1,1 @@
+"""Durable task orchestration for agent jobs, on one PostgreSQL ledger."""

@@ -1,0 +1,1 @@
+"""What is true: the tables, their migrations and every SQL statement."""

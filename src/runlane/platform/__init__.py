@@ -1,0 +1,1 @@
+"""What people touch: the App, the clients, the command line, settings and the embedded database."""

@@ -1,0 +1,1 @@
+"""Carries envelopes from the outbox to workers, and large values to the payload store."""

@@ -1,0 +1,1 @@
+"""Decides when a task starts, and what a missed start means."""

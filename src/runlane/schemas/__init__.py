@@ -1,0 +1,1 @@
+"""Models, enums and input checks. No I/O."""

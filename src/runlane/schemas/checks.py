@@ -1,0 +1,83 @@
+"""Checks for the small inputs: names, ids, numbers, durations and moments. Each names the field that it refuses."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
+
+from runlane.schemas.errors import InvalidInput, NotFound
+from runlane.schemas.values import text_fault
+
+Duration = float | timedelta
+
+MAX_NAME = 256
+_LONGEST_DURATION = timedelta(days=36_500).total_seconds()
+_QUEUE = re.compile(r"[A-Za-z0-9_-]{1,64}")  # a queue is also part of a broker's topic name
+
+
+def text(value: object, field: str, *, limit: int) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"{field} must be text, not {type(value).__name__}.")
+    if len(value) > limit:
+        raise InvalidInput(f"{field} has {len(value):,} characters; the limit is {limit:,}.")
+    if fault := text_fault(value):
+        raise InvalidInput(f"{field} {fault}.")
+    return value
+
+
+def name(value: object, field: str) -> str:
+    if checked := text(value, field, limit=MAX_NAME):
+        return checked
+    raise InvalidInput(f"{field} is empty.")
+
+
+def queue(value: object, field: str = "queue") -> str:
+    if not isinstance(value, str) or not _QUEUE.fullmatch(value):
+        raise InvalidInput(f"{field} must be 1 to 64 letters, digits, '-' or '_', not {value!r:.80}.")
+    return value
+
+
+def identifier(value: object, noun: str) -> str:
+    """The canonical form of an id. Text that is no id names nothing, so it is `NotFound` like any unknown id."""
+    if not isinstance(value, (str, UUID)):
+        raise InvalidInput(f"The {noun} id must be text, not {type(value).__name__}.")
+    try:
+        return str(UUID(str(value).strip()))
+    except ValueError:
+        raise NotFound(f"There is no {noun} {value!r:.80}.") from None
+
+
+def integer(value: object, field: str, *, least: int, most: int = 2**31 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise InvalidInput(f"{field} must be a whole number from {least:,} to {most:,}, not {value!r:.80}.")
+    return value
+
+
+def amount(value: object, field: str) -> Decimal:
+    """Exact, so that ten charges of 0.1 fit a budget of 1."""
+    if not isinstance(value, bool) and isinstance(value, (int, float, Decimal)):
+        exact = Decimal(str(value))
+        if exact.is_finite() and 0 <= exact < 10**18:
+            return exact
+    raise InvalidInput(f"{field} must be a finite number that is not negative, not {value!r:.80}.")
+
+
+def seconds(value: object, field: str, *, positive: bool = False) -> float:
+    count = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(count, bool) or not isinstance(count, (int, float)):
+        raise InvalidInput(f"{field} must be seconds or a timedelta, not {type(value).__name__}.")
+    if not 0 <= count <= _LONGEST_DURATION or math.isnan(count) or (positive and not count):
+        least = "more than 0" if positive else "at least 0"
+        raise InvalidInput(f"{field} must be {least} seconds and at most 100 years, not {value!r:.80}.")
+    return float(count)
+
+
+def moment(value: object, field: str) -> datetime:
+    if not isinstance(value, datetime):
+        raise InvalidInput(f"{field} must be a datetime with a time zone, not {type(value).__name__}.")
+    if value.utcoffset() is None:
+        raise InvalidInput(f"{field} is a naive datetime; give it a time zone.")
+    if not 1 < value.year < 9999:
+        raise InvalidInput(f"{field} must lie between the years 2 and 9998.")
+    return value.astimezone(UTC)

@@ -1,0 +1,1 @@
+"""Runs attempts under a lease: the worker loop, the Context and its journal."""

@@ -1,0 +1,90 @@
+"""The account that runs PostgreSQL: the caller's own, unless that is root, which PostgreSQL refuses."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runlane.schemas.errors import Unavailable
+
+# In order of preference: `nobody` comes last because other services may run under it.
+STAND_INS_FOR_ROOT = ("runlane", "postgres", "_postgres", "nobody")
+
+
+def clean_environment() -> dict[str, str]:
+    """None of the caller's secrets, PG* variables or locale reach the server."""
+    needed = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+    return {name: os.environ[name] for name in needed if name in os.environ} | {"LC_ALL": "C", "TZ": "UTC"}
+
+
+def user_name(uid: int) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+@dataclass(frozen=True)
+class Account:
+    uid: int
+    gid: int
+
+    @classmethod
+    def for_data(cls, data: Path) -> "Account":
+        """The account for that data directory, which need not exist yet."""
+        import pwd
+
+        if os.geteuid() != 0:
+            return cls(os.geteuid(), os.getegid())
+        if data.exists() and (status := data.stat()).st_uid != 0:
+            return cls(status.st_uid, status.st_gid)
+        for name in STAND_INS_FOR_ROOT:
+            try:
+                entry = pwd.getpwnam(name)
+            except KeyError:
+                continue
+            if entry.pw_uid != 0:
+                return cls(entry.pw_uid, entry.pw_gid)
+        raise Unavailable(
+            "PostgreSQL does not run as root and this machine has no account to run it under; "
+            "add one named `runlane`, or set RUNLANE_DATABASE_URL."
+        )
+
+    @property
+    def name(self) -> str:
+        return user_name(self.uid)
+
+    @property
+    def is_borrowed(self) -> bool:
+        return self.uid != os.geteuid()
+
+    def run(self, command: Sequence[str | Path], *, pass_fds: Sequence[int] = ()) -> subprocess.CompletedProcess[str]:
+        """Run a command to its end, with both of its output streams in `stdout`."""
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            cwd="/",
+            env=clean_environment(),
+            pass_fds=pass_fds,
+            user=self.uid if self.is_borrowed else None,
+            group=self.gid if self.is_borrowed else None,
+            extra_groups=[] if self.is_borrowed else None,
+        )
+
+    def can_reach(self, path: Path) -> bool:
+        """Whether it may enter that directory or run that program. Trying accounts for access lists too."""
+        return not self.is_borrowed or self.run(["/bin/sh", "-c", 'test -x "$1"', "sh", path]).returncode == 0
+
+    def give(self, directory: Path) -> None:
+        """Make a directory this account's, and closed to every other."""
+        directory.chmod(0o700)
+        if self.is_borrowed and directory.stat().st_uid != self.uid:
+            for path in [*directory.rglob("*"), directory]:
+                os.chown(path, self.uid, self.gid, follow_symlinks=False)

@@ -1,0 +1,101 @@
+"""Measure runlane beside its peers, on Linux, and print the results as Markdown.
+
+The server is the one in RUNLANE_DATABASE_URL, where each run creates and drops a database of its own, or else a
+temporary embedded one. Exits with 1 if a run failed; a missed target is only reported.
+"""
+
+import argparse
+import asyncio
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import psycopg
+
+from benchmarks import report
+from benchmarks.database import durable_server_version, server_url
+from benchmarks.journal import RunFailed
+from benchmarks.processes import OURS, SYSTEM_NAMES, describe, install_peers
+from benchmarks.results import Results
+from benchmarks.workloads import QUICK_DIVISOR, SLOW_HANDLERS, WORKLOADS, Bench, Workload
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    names = [workload.name for workload in WORKLOADS]
+    parser.add_argument("--workload", action="append", choices=names, help="may be repeated; default: all")
+    parser.add_argument("--system", action="append", choices=SYSTEM_NAMES, help="may be repeated; default: all")
+    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="default: 3")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to this file")
+    parser.add_argument("--quick", action="store_true", help=f"1/{QUICK_DIVISOR} of the tasks, to try an adapter")
+    options = parser.parse_args()
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        parser.error(f"--json needs a file in a directory that exists, not {options.json}")
+    if sys.platform != "linux":
+        parser.error("the benchmarks read /proc, so they run on Linux only")
+    options.system = [name for name in SYSTEM_NAMES if name in (options.system or SYSTEM_NAMES)]
+    options.workload = [workload for workload in WORKLOADS if workload.name in (options.workload or names)]
+    return options
+
+
+async def take_turns(benches: Sequence[Bench], workload: Workload, results: Results) -> None:
+    for bench in benches:
+        name = bench.system.name
+        if workload.excuse(bench.system) or results.failed(name, workload):
+            continue
+        print(f"{workload.name}, {name}: ", end="", file=sys.stderr, flush=True)
+        try:
+            values = await workload.measure(bench)
+        except RunFailed as failure:
+            results.fail(name, workload, str(failure))
+            print(f"FAILED: {failure}", file=sys.stderr)
+            continue
+        for metric, value in zip(workload.metrics, values, strict=True):
+            results.add(name, metric, value)
+        print(", ".join(f"{value:,.2f}" for value in values) or "passed", file=sys.stderr)
+
+
+async def compare(server: str, options: argparse.Namespace) -> Results:
+    postgres_version = await durable_server_version(server)
+    systems = [await describe(name) for name in options.system]
+    benches = [Bench(server, system, options.quick) for system in systems]
+    results = Results(options.quick)
+
+    await take_turns(benches, SLOW_HANDLERS, results)
+    for repeat in range(options.repeats):
+        first = repeat % len(benches)  # no system always goes first
+        for workload in options.workload:
+            await take_turns(benches[first:] + benches[:first], workload, results)
+
+    machine = report.describe_machine(postgres_version, systems)
+    print(report.markdown(results, systems, options.workload, options.repeats, machine))
+    if options.json:
+        document = {
+            "machine": machine,
+            "repeats": options.repeats,
+            "quick": options.quick,
+            "samples": results.samples,
+            "targets": [verdict._asdict() for verdict in results.verdicts()],
+            "failures": [failure._asdict() for failure in results.failures],
+        }
+        options.json.write_text(json.dumps(document, indent=2) + "\n")
+    return results
+
+
+def main() -> None:
+    options = parse_options()
+    try:
+        if options.system != [OURS]:
+            install_peers()
+        with server_url() as server:
+            results = asyncio.run(compare(server, options))
+    except (RunFailed, psycopg.OperationalError) as error:
+        sys.exit(str(error))
+    sys.exit(1 if results.failures else 0)
+
+
+if __name__ == "__main__":
+    main()

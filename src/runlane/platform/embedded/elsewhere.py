@@ -4,6 +4,7 @@ Each such home has a store named after its identity. The home records the store 
 tells a home that was moved from one that was copied.
 """
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +35,7 @@ def make_store(home: Home, account: Account, *, durable: bool) -> Path:
     store = reachable_directory(home.identity, account)
     write_path(store / "home-location", home.path)
     if not durable:
-        (store / "throwaway").touch()
+        (store / "throwaway").touch(0o600)
     return store / "data"
 
 
@@ -57,13 +58,17 @@ def claim_store(home: Home) -> None:
 
 
 def store_of(home: Home) -> Path | None:
-    """The store that goes when this home is discarded. A copy of a home has none."""
-    if not home.identity_record.exists():
+    """The store that bears the home's identity, if there is one."""
+    if not home.identity_record.exists() or not home.identity.isalnum():
         return None
     store = STORES / home.identity
-    if store.parent != STORES or not (store / "home-location").exists():
-        return None
-    return store if _owner(store) in (None, home.path) else None
+    return store if os.geteuid() == 0 and store.exists() else None
+
+
+def delete_store(store: Path, home: Home) -> None:
+    """Delete it, unless it belongs to another home, of which this one is a copy or the former place."""
+    if store.exists() and _owner(store) in (None, home.path):
+        shutil.rmtree(store)
 
 
 def _owner(store: Path) -> Path | None:

@@ -16,9 +16,19 @@ LONGEST_SOCKET_DIRECTORY = 89  # bytes; with the socket's name, the 103 that mac
 SHORT_DIRECTORY = Path("/tmp")
 
 
+def open_private(path: str, flags: int) -> int:
+    """An `opener` whose new files are their owner's alone, whatever the umask."""
+    return os.open(path, flags, 0o600)
+
+
+def hide_from_git(directory: Path) -> None:
+    (directory / ".gitignore").touch(0o644)
+    (directory / ".gitignore").write_text("*\n")
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     draft = path.with_name(f"{path.name}.new")
-    with draft.open("wb") as file:
+    with open(draft, "wb", opener=open_private) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
@@ -61,18 +71,15 @@ class Home:
             )
         make_passable(self.path)
         # A home that holds other things may be someone's project, which must not vanish from git.
-        if not any(self.path.iterdir()):
-            (self.path / ".gitignore").write_text("*\n")
+        if not self.directory.exists() and not any(self.path.iterdir()):
+            hide_from_git(self.path)
         make_passable(self.directory)
         self.check_owner()
-        if not self.turn_lock.exists() and any(self.directory.iterdir()) and not self._is_runlanes():
+        # The turn lock is the first file made, so it is there if a rival start has just made any.
+        if any(self.directory.iterdir()) and not (self.turn_lock.exists() or self.identity_record.exists()):
             raise Unavailable(
                 f"{self.directory} holds files that are not runlane's; set RUNLANE_HOME to another directory."
             )
-
-    def _is_runlanes(self) -> bool:
-        # The turn lock is the first file made, so it is there by now if a rival start has just made any.
-        return self.turn_lock.exists() or self.identity_record.exists()
 
     def check_owner(self) -> None:
         if (owner := self.directory.stat().st_uid) != os.geteuid():
@@ -84,7 +91,7 @@ class Home:
     def establish(self) -> None:
         """Give a new home a random identity, so that it inherits nothing from a deleted one at the same path."""
         if not self.identity_record.exists():
-            (self.directory / ".gitignore").write_text("*\n")
+            hide_from_git(self.directory)
             write_atomically(self.identity_record, secrets.token_hex(8).encode())
 
     @property

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from runlane.platform.embedded import binaries, keeper
 from runlane.platform.embedded.account import Account, clean_environment
 from runlane.platform.embedded.cluster import SUPERUSER, last_words
-from runlane.platform.embedded.home import PORT, Home, write_path
+from runlane.platform.embedded.home import PORT, Home, open_private, write_path
 from runlane.platform.embedded.locks import LockFile
 from runlane.schemas.errors import Unavailable
 
@@ -42,12 +42,11 @@ def knock(url: str) -> Answer:
     try:
         psycopg.connect(url, connect_timeout=5).close()
     except psycopg.OperationalError as refusal:
-        if "the database system is shutting down" in str(refusal) or "FATAL:" not in str(refusal):
+        reason = str(refusal)  # a failed connection carries no SQLSTATE
+        if "FATAL:" not in reason or "is shutting down" in reason or "terminating connection" in reason:
             return Answer.NONE
-        if "the database system is" in str(refusal):
+        if "the database system is" in reason:
             return Answer.RECOVERING
-        if "terminating connection" in str(refusal):
-            return Answer.NONE
         # Any other refusal, such as too many clients, comes from a server that is up.
     return Answer.READY
 
@@ -117,7 +116,7 @@ def _launch(home: Home, url: str, *, durable: bool) -> bool:
         users_lock=str(home.users_lock),
         server_lock=str(home.server_lock),
     )
-    with open(home.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+    with open(home.log, "ab", opener=open_private) as log:
         # Its own session, streams and directory: it must outlive the caller's terminal and hold none of its pipes.
         status = subprocess.run(
             [sys.executable, "-I", "-S", "-X", "utf8", keeper.__file__],

@@ -40,7 +40,7 @@ class EmbeddedPostgres:
         self._durable = durable
         self._mutex = threading.RLock()
         self._membership: _Membership | None = None
-        self._store: Path | None = None
+        self._store: Path | None = None  # remembered, as the home may be deleted before `discard`
 
     def start(self) -> str:
         """Join the server, starting it if it is not running, and give its URL. Call it again to revive a dead one."""
@@ -82,10 +82,10 @@ class EmbeddedPostgres:
                 with self._turn(), closing(LockFile(self._files.server_lock)) as alive:
                     self._files.users_lock.unlink(missing_ok=True)  # the keeper's sign that the home is gone
                     alive.is_free(within=STOP_SECONDS)
-            for directory in (self._store, self.home):
-                if directory and directory.exists():
-                    shutil.rmtree(directory)
-            self._store = None
+            if self._store:
+                elsewhere.delete_store(self._store, self._files)
+            if self.home.exists():
+                shutil.rmtree(self.home)
 
     def __enter__(self) -> Self:
         self.start()
@@ -132,7 +132,7 @@ class EmbeddedPostgres:
                 if not self._membership.users.take(shared=True, within=STOP_SECONDS):
                     raise Unavailable(f"The embedded PostgreSQL is still stopping; see {files.log}, and try again.")
             cluster.ensure(files, turn, durable=self._durable)
-            self._store = elsewhere.store_of(files) if files.data_record.exists() else None
+            self._store = elsewhere.store_of(files)
             if os.environ.get(binaries.SETTING) and not self._membership.server.is_free():
                 binaries.choose(files.data, Account.for_data(files.data))  # a wrong setting fails a joiner too
             self._membership.url = launch.bring_up(files, durable=self._durable)

@@ -1,0 +1,57 @@
+"""Looking at real servers and processes from outside."""
+
+import os
+import time
+from pathlib import Path
+
+import psycopg
+import pytest
+
+IS_ROOT = os.geteuid() == 0
+as_root = pytest.mark.skipif(not IS_ROOT, reason="only root hands the server to another account")
+
+# A command that joins a home, prints the URL, and leaves when its input ends.
+USER = """
+import sys
+from runlane.platform.embedded import EmbeddedPostgres
+with EmbeddedPostgres(sys.argv[1], durable=False) as server:
+    print(server.url, flush=True)
+    sys.stdin.read()
+"""
+
+
+def ask(url, statement):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchone()[0] if cursor.description else None
+
+
+def has_table(url, name):
+    return ask(url, f"SELECT to_regclass('{name}') IS NOT NULL")
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def _status(pid):
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def is_running(pid):
+    try:
+        return _status(pid)[0] != b"Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def parent_of(pid):
+    return int(_status(pid)[1])
+
+
+def has_pending_signal(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return any(int(line.split()[1], 16) for line in lines if line.startswith("ShdPnd:"))

@@ -1,0 +1,109 @@
+"""Reads the file for `apply`. It gives the whole file, checked, or says where each fault is."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ValidationError
+
+from runlane.platform.yamlfile import Document, Malformed
+from runlane.scheduler.timetable import check_fires
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.fields import Name
+from runlane.schemas.schedules import Schedule
+from runlane.schemas.spec import SUBJECT, Fault, InvalidAt, Place, Spec, faults
+from runlane.schemas.tenants import TenantPolicy
+from runlane.schemas.values import printable
+
+MAX_FILE_BYTES = 4 * 2**20
+_MOST_FAULTS_SHOWN = 10
+
+
+def _fires(schedule: Schedule) -> Schedule:
+    check_fires(schedule, datetime.now(UTC))
+    return schedule
+
+
+def _distinct(schedules: list[Schedule]) -> list[Schedule]:
+    seen: dict[str, int] = {}
+    for index, schedule in enumerate(schedules):
+        if (first := seen.setdefault(schedule.id, index)) != index:
+            raise InvalidAt(f"Duplicate id: entries {first + 1} and {index + 1} both have it.", index, "id")
+    return schedules
+
+
+class ApplyFile(Spec):
+    """A section is None when the file leaves it out. `--prune` leaves such a section alone, and clears an empty one."""
+
+    schedules: Annotated[list[Annotated[Schedule, AfterValidator(_fires)]], AfterValidator(_distinct)] | None = None
+    tenants: dict[Name, TenantPolicy] | None = None
+
+
+def read(path: str | os.PathLike[str]) -> ApplyFile:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(printable(f"{os.fspath(path)} cannot be read: {error.strerror}.")) from None
+    return parse(content, os.fspath(path))
+
+
+def parse(content: bytes, name: str) -> ApplyFile:
+    """`name` is what errors call the file. They give one fault on each line."""
+    if len(content) > MAX_FILE_BYTES:
+        raise InvalidInput(f"{name} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB. Split it.")
+    document = Document()
+    try:
+        document.load(content)
+    except Malformed as error:
+        raise InvalidInput(_describe(name, document, Fault(error.place, str(error)), error.line)) from None
+    found = list(_ambiguities(document))
+    try:
+        result = ApplyFile.model_validate({} if document.root is None else document.root)
+    except ValidationError as error:
+        found += faults(error)
+    if not found:
+        return result
+    found.sort(key=lambda fault: document.line_of(fault.place) or 0)
+    lines = [_describe(name, document, fault, document.line_of(fault.place)) for fault in found[:_MOST_FAULTS_SHOWN]]
+    if len(found) > len(lines):
+        lines.append(f"And {len(found) - len(lines):,} more.")
+    raise InvalidInput("\n".join(lines))
+
+
+def _ambiguities(document: Document) -> Iterator[Fault]:
+    """What the models would take, but the author may have meant otherwise."""
+    for section in ApplyFile.model_fields:
+        if isinstance(document.root, dict) and document.root.get(section, ...) is None:
+            cause = "has nothing under it. Write [] for an empty list or {} for an empty mapping, or leave it out."
+            yield Fault((section,), f"{SUBJECT} {cause}")
+    for place, text in document.bare_dates:
+        if "args" in place[2:-1]:
+            yield Fault(
+                place, f'{SUBJECT} is an unquoted date, and arguments are JSON, which has none. Write "{text}".'
+            )
+
+
+def _describe(name: str, document: Document, fault: Fault, line: int | None) -> str:
+    where = [name, f"line {line}"] if line else [name]
+    if entry := _entry(document.root, fault.place):
+        where.append(entry)
+    sentence = fault.sentence(skip=2 if entry else 0, whole="the entry" if entry else "the file")
+    if sentence.endswith(("must be text, not int.", "must be text, not float.", "must be text, not bool.")):
+        sentence += " Put it in quotes."
+    return printable(f"{', '.join(where)}: {sentence}")
+
+
+def _entry(root: Any, place: Place) -> str | None:
+    """An entry is known by its key or its id, or else by its position."""
+    if len(place) < 2 or not isinstance(root, dict):
+        return None
+    section, key = place[:2]
+    if isinstance(key, str):
+        return f"{section!s:.60} entry {key!r:.80}"
+    entries = root.get(section)
+    entry = entries[key] if isinstance(entries, list) and key < len(entries) else None
+    if isinstance(entry, dict) and isinstance(entry.get("id"), str) and entry["id"]:
+        return f"{section!s:.60} entry {entry['id']!r:.80}"
+    return f"{section!s:.60} entry {key + 1}"

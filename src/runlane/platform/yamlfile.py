@@ -1,0 +1,217 @@
+"""Reads one YAML 1.2 document as JSON values, and remembers the line of each.
+
+The values are built from ruamel's events. That way a fault is known by its place in the document, and an alias is
+weighed before anything walks through it.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.reader import ReaderError
+
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.spec import Place
+
+MAX_DEPTH = 100
+MAX_EXPANDED = 16 * 2**20  # characters, once every alias is written out
+
+_VALUE_WEIGHT = 8  # added for each value, so that a flood of empty ones counts too
+_TAG = "tag:yaml.org,2002:"
+_CONVERTED = {"null", "bool", "int", "float"}
+_LEFT_AS_TEXT = {"str", "timestamp", "value", "merge", "yaml"}
+_NEEDS_QUOTES = re.compile(r"(?:^|[\s{,])([\w-]+):\s+((?:\*(?![A-Za-z_])|@)[^#}]*?)\s*(?:\s#|}|,\s*\w+:|$)")
+
+
+class Malformed(InvalidInput):
+    def __init__(self, cause: str, place: Place, line: int | None) -> None:
+        super().__init__(cause)
+        self.place = place
+        self.line = line
+
+
+class _Anchored(NamedTuple):
+    value: Any
+    weight: int
+    height: int
+
+
+class Document:
+    """After `load` raises `Malformed`, `root` holds what was read until then."""
+
+    def __init__(self) -> None:
+        self.bare_dates: list[tuple[Place, str]] = []  # unquoted, and kept as text
+        self._top: dict[str, Any] = {}
+        self._lines: dict[Place, int] = {}
+        self._anchors: dict[str, _Anchored] = {}
+        self._place: Place = ()
+        self._weight = 0
+        self._yaml = YAML(typ="safe", pure=True)
+        self._events: Iterator[Any] = iter(())
+
+    @property
+    def root(self) -> Any:
+        return self._top.get("root")
+
+    def line_of(self, place: Place) -> int | None:
+        """The line of `place`, or else of the nearest value that holds it."""
+        while place and place not in self._lines:
+            place = place[:-1]
+        return self._lines.get(place)
+
+    def load(self, content: bytes) -> None:
+        self._events = self._yaml.parse(content)
+        try:
+            for event in self._events:
+                if not isinstance(event, events.NodeEvent) or _is_blank(event):
+                    continue
+                if self._top:
+                    raise self._malformed("A second YAML document begins here. Join the two into one.", event)
+                self._read(event, self._top, "root", ())
+        except Malformed:
+            raise
+        except MarkedYAMLError as error:
+            raise self._syntax_error(error) from None
+        except ReaderError as error:
+            if error.encoding == "unicode":
+                cause = f"It holds the control character U+{error.character:04X}, at offset {error.position:,}."
+            else:
+                cause = f"The byte at offset {error.position:,} is not valid {error.encoding.upper()}."
+            raise Malformed(f"{cause} Save it as UTF-8 text.", (), None) from None
+        except (ValueError, OverflowError, AssertionError) as error:  # ruamel's own, for a bad escape or version
+            raise Malformed(f"It is not valid YAML 1.2: {error}.", self._place, self.line_of(self._place)) from None
+
+    def _read(self, event: Any, holder: Any, key: str | int, place: Place) -> int:
+        """Reads one value into `holder[key]`, and gives its height."""
+        self._place = place
+        self._lines.setdefault(place, event.start_mark.line + 1)
+        weight_before = self._weight
+        self._weight += _VALUE_WEIGHT
+        height = 0
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self._anchors:
+                cause = f"*{event.anchor:.60} refers to no finished anchor above it. If it is text, put it in quotes."
+                raise self._malformed(_quoting_advice(event.start_mark) or cause, event)
+            holder[key], weight, height = self._anchors[event.anchor]
+            self._weight += weight
+        elif isinstance(event, events.ScalarEvent):
+            holder[key] = self._scalar(event)
+        elif event.tag not in (None, "!", f"{_TAG}map", f"{_TAG}seq"):
+            raise self._unknown_tag(event)
+        elif len(place) < MAX_DEPTH:
+            if isinstance(event, events.MappingStartEvent):
+                holder[key] = {}
+                height = self._fill_mapping(holder[key], place) + 1
+            else:
+                holder[key] = []
+                height = self._fill_list(holder[key], place) + 1
+        else:
+            height = 1
+        if len(place) + height > MAX_DEPTH:
+            raise self._malformed(f"Values are nested more than {MAX_DEPTH} deep.", event)
+        if self._weight > MAX_EXPANDED:
+            raise self._malformed(f"With its aliases written out, the file passes {MAX_EXPANDED // 2**20} MiB.", event)
+        if event.anchor and not isinstance(event, events.AliasEvent):
+            self._anchors[event.anchor] = _Anchored(holder[key], self._weight - weight_before, height)
+        return height
+
+    def _fill_list(self, items: list[Any], place: Place) -> int:
+        height = 0
+        while True:
+            self._place = (*place, len(items))
+            if isinstance(event := next(self._events), events.SequenceEndEvent):
+                return height
+            items.append(None)
+            height = max(height, self._read(event, items, len(items) - 1, self._place))
+
+    def _fill_mapping(self, members: dict[str, Any], place: Place) -> int:
+        height, merge = 0, None
+        while not isinstance(event := next(self._events), events.MappingEndEvent):
+            if not isinstance(event, events.ScalarEvent):
+                raise self._malformed("A key must be plain text. If this is a template, fill it in first.", event)
+            key = _joined(event.value)  # as written, so a tenant named 007 keeps its zeros
+            self._weight += len(key)
+            self._place = (*place, key)
+            if key in members:
+                first = self._lines[self._place]
+                raise self._malformed(f"The key {key!r:.80} is given twice; the first is on line {first}.", event)
+            self._lines[self._place] = event.start_mark.line + 1
+            if key == "<<" and not event.style:
+                merge = event
+            height = max(height, self._read(next(self._events), members, key, (*place, key)))
+            self._place = place
+        if merge:
+            self._merge(members, merge)
+        return height
+
+    def _merge(self, members: dict[str, Any], event: Any) -> None:
+        merged = members.pop("<<")
+        for source in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(source, dict):
+                raise self._malformed("<< takes a mapping, or a list of mappings.", event)
+            for key, value in source.items():
+                members.setdefault(key, value)
+
+    def _scalar(self, event: Any) -> Any:
+        self._weight += len(event.value)
+        tag = event.tag or str(self._yaml.resolver.resolve(ScalarNode, event.value, event.implicit))
+        kind = "str" if tag == "!" else tag.removeprefix(_TAG)
+        if kind in _CONVERTED:
+            try:
+                return getattr(self._yaml.constructor, f"construct_yaml_{kind}")(ScalarNode(tag, event.value))
+            except (ValueError, LookupError, YAMLError):
+                cause = f"{event.value!r:.60} cannot be read as {kind}. If it is text, put it in quotes."
+                raise self._malformed(cause, event) from None
+        if kind not in _LEFT_AS_TEXT:
+            raise self._unknown_tag(event)
+        if kind == "timestamp":
+            self.bare_dates.append((self._place, event.value))
+        return _joined(event.value)
+
+    def _unknown_tag(self, event: Any) -> Malformed:
+        tag = event.tag.replace(_TAG, "!!")
+        return self._malformed(f"The tag {tag!r:.80} is not supported. If it is text, put it in quotes.", event)
+
+    def _malformed(self, cause: str, event: Any) -> Malformed:
+        return Malformed(cause, self._place, event.start_mark.line + 1)
+
+    def _syntax_error(self, error: MarkedYAMLError) -> Malformed:
+        mark = error.problem_mark or error.context_mark
+        cause = _quoting_advice(mark)
+        if not cause and "\t" in _line_at(mark):
+            cause = "This line has a tab where YAML takes only spaces."
+        if not cause:
+            began = error.context_mark and error.context_mark.line != mark.line
+            context = f", {error.context} from line {error.context_mark.line + 1}" if began else ""
+            cause = f"It is not valid YAML: {error.problem}{context}."
+        return Malformed(cause, self._place, mark.line + 1)
+
+
+def _is_blank(event: Any) -> bool:
+    """The empty document that a stray `---` makes."""
+    return isinstance(event, events.ScalarEvent) and not event.value and not event.style
+
+
+def _joined(text: str) -> str:
+    """JSON writes an emoji as two escapes, which ruamel leaves apart. A lone half is left for the checks to refuse."""
+    if not text.isascii():
+        with suppress(UnicodeDecodeError):
+            return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le")
+    return text
+
+
+def _line_at(mark: Any) -> str:
+    text: str = mark.buffer
+    before = text[max(0, mark.pointer - 200) : mark.pointer].rpartition("\n")[2]
+    return (before + text[mark.pointer : mark.pointer + 200].partition("\n")[0]).rstrip("\r\0")
+
+
+def _quoting_advice(mark: Any) -> str | None:
+    if found := _NEEDS_QUOTES.search(_line_at(mark)):
+        key, value = found.groups()
+        return f'A value that starts with {value[0]} needs quotes in YAML. Write {key}: "{value}".'
+    return None

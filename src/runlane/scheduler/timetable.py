@@ -1,0 +1,103 @@
+"""A schedule's slots: its trigger, between its `start` and `end`. Slots are whole seconds, in UTC.
+
+`anchor` is when the schedule was first applied. It stands in for a missing `start` as the phase of `every`, so it must
+be stored, and never change. Unlike `start` it is no lower bound: a backfill may reach back before it.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from runlane.scheduler import clock, triggers
+from runlane.schemas import checks, cron, zones
+from runlane.schemas.durations import CalendarInterval
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.schedules import Schedule
+
+MAX_PREVIEW = 10_000
+
+
+class Timetable(NamedTuple):
+    """Equal for schedules with the same slots, so that it can key a cache."""
+
+    trigger: triggers.Trigger
+    low: int = 0
+    high: int = clock.END_OF_TIME
+
+    @staticmethod
+    def of(schedule: Schedule, anchor: datetime) -> "Timetable":
+        if schedule.at is not None:
+            return Timetable(_once(clock.ceiling(schedule.at)))
+        if schedule.every is not None:
+            trigger = _every(schedule.every, schedule.start or anchor, schedule.timezone)
+        else:
+            trigger = _cron(schedule.cron, schedule.timezone)
+        low = clock.ceiling(schedule.start) if schedule.start else 0
+        return Timetable(trigger, low, clock.floor(schedule.end) + 1 if schedule.end else clock.END_OF_TIME)
+
+    def after(self, when: datetime) -> Iterator[datetime]:
+        """The slots strictly later than `when`, oldest first."""
+        low = max(self.low, clock.floor(checks.moment(when, "after")) + 1)
+        return map(clock.moment, self.trigger.each(low, self.high))
+
+    def next_after(self, when: datetime) -> datetime | None:
+        """Where an edited schedule goes on from, so that the edit itself starts nothing."""
+        return next(self.after(when), None)
+
+    def between(self, first: datetime, last: datetime) -> Iterator[datetime]:
+        """The slots from `first` to `last`, both included, found one at a time."""
+        return map(clock.moment, self.trigger.each(*self._range(first, last)))
+
+    def count_between(self, first: datetime, last: datetime) -> int:
+        return self.trigger.count(*self._range(first, last))
+
+    def _range(self, first: datetime, last: datetime) -> tuple[int, int]:
+        first, last = checks.moment(first, "The range's start"), checks.moment(last, "The range's end")
+        if last < first:
+            raise InvalidInput(f"The range ends at {last.isoformat()}, before its start at {first.isoformat()}.")
+        return max(self.low, clock.ceiling(first)), min(self.high, clock.floor(last) + 1)
+
+
+def first_slot(schedule: Schedule, anchor: datetime) -> datetime | None:
+    """Where a new schedule begins. That is in the past if `start` or `at` is, and its misfire policy then decides."""
+    since = checks.moment(schedule.at or schedule.start or anchor, "anchor")
+    return Timetable.of(schedule, anchor).next_after(since - timedelta(microseconds=1))
+
+
+def check_fires(schedule: Schedule, now: datetime) -> None:
+    """Refuses a schedule that has no slot at all. One that has only ended passes, so its file still applies."""
+    if schedule.start and schedule.end:
+        if first_slot(schedule, now) is None:
+            raise InvalidInput("It never fires: no slot lies between start and end.")
+    elif schedule.cron and _cron(schedule.cron, schedule.timezone).first(clock.floor(now), clock.END_OF_TIME) is None:
+        raise InvalidInput(f"It never fires: clocks in {schedule.timezone} skip every time that its cron matches.")
+
+
+def preview(expression: str, timezone: str = "UTC", *, after: datetime, count: int = 5) -> list[datetime]:
+    """The next fire times of a bare cron expression."""
+    trigger = _cron(cron.expression(expression, "cron"), zones.zone_name(timezone, "timezone"))
+    return list(islice(Timetable(trigger).after(after), checks.integer(count, "count", least=1, most=MAX_PREVIEW)))
+
+
+@lru_cache(maxsize=16_384)
+def _cron(expression: str, timezone: str) -> triggers.Trigger:
+    return triggers.Cron(cron.pattern(expression), ZoneInfo(timezone))
+
+
+def _every(interval: timedelta | CalendarInterval, anchor: datetime, timezone: str) -> triggers.Trigger:
+    if isinstance(interval, CalendarInterval):
+        return _calendar(interval, clock.ceiling(anchor), timezone)
+    period = int(interval.total_seconds())
+    return _elapsed(period, clock.ceiling(anchor) % period)
+
+
+@lru_cache(maxsize=16_384)
+def _calendar(interval: CalendarInterval, anchor: int, timezone: str) -> triggers.Trigger:
+    return triggers.Calendar(interval, anchor, ZoneInfo(timezone))
+
+
+_elapsed = lru_cache(maxsize=16_384)(triggers.Elapsed)
+_once = lru_cache(maxsize=1024)(triggers.Once)

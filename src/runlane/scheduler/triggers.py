@@ -1,0 +1,142 @@
+"""A trigger is a set of instants that can be searched and counted. Every range is `low <= instant < high`.
+
+Triggers hold no position and read no clock, so schedules share them, and a restart cannot shift one.
+"""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from calendar import monthrange
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from apscheduler.triggers.calendarinterval import CalendarIntervalTrigger
+from apscheduler.triggers.date import DateTrigger
+from apscheduler.triggers.interval import IntervalTrigger
+
+from runlane.scheduler import clock
+from runlane.schemas.cron import DAY, HORIZON_DAYS, CronPattern
+from runlane.schemas.durations import CalendarInterval
+
+
+class Trigger(ABC):
+    @abstractmethod
+    def first(self, low: int, high: int) -> int | None: ...
+
+    def each(self, low: int, high: int) -> Iterator[int]:
+        while low < high and (slot := self.first(low, high)) is not None:
+            yield slot
+            low = slot + 1
+
+    def count(self, low: int, high: int) -> int:
+        """A trigger that can fire more than once a day counts without visiting its slots."""
+        return sum(1 for _ in self.each(low, high))
+
+    def start_of_newest(self, wanted: int, low: int, high: int) -> int:
+        """The oldest of the newest `wanted` slots in the range, or `low` if there are fewer."""
+        reach = 1
+        while self.count(max(low, high - reach), high) < wanted:
+            if high - reach <= low:
+                return low
+            reach *= 8
+        reaches = range(min(reach, high - low))
+        return high - bisect_left(reaches, wanted, key=lambda back: self.count(high - back, high))
+
+
+class Cron(Trigger):
+    """Debian's rules. A wildcard job fires whenever the clock shows a matching time: twice in a repeated hour, and
+    never in a skipped one. A fixed-time job fires when the clock first reaches or passes its time.
+    """
+
+    def __init__(self, pattern: CronPattern, zone: ZoneInfo) -> None:
+        self._pattern = pattern
+        self._zone = zone
+
+    def first(self, low: int, high: int) -> int | None:
+        for start, end, shift in clock.stretches(self._zone, low, min(high, low + HORIZON_DAYS * DAY)):
+            reading = self._pattern.first(self._first_reading(start, shift), end + shift)
+            if reading is not None:
+                return max(start, reading - shift)
+        return None
+
+    def count(self, low: int, high: int) -> int:
+        total = 0
+        for start, end, shift in clock.stretches(self._zone, low, high):
+            reading = self._first_reading(start, shift)
+            if reading < start + shift:  # the skipped readings all land on one instant, which is one slot
+                total += min(1, self._pattern.count(reading, start + shift + 1))
+                reading = start + shift + 1
+            total += self._pattern.count(reading, end + shift)
+        return total
+
+    def _first_reading(self, start: int, shift: int) -> int:
+        return clock.first_unseen_reading(self._zone, start) if self._pattern.fixed_time else start + shift
+
+
+class Elapsed(Trigger):
+    """Every `period` seconds of real time, before and after `anchor`."""
+
+    def __init__(self, period: int, anchor: int) -> None:
+        self._period = period
+        self._phase = anchor % period
+        self._trigger = IntervalTrigger(seconds=period, start_date=clock.moment(self._phase), timezone=UTC)
+
+    def first(self, low: int, high: int) -> int | None:
+        slot = clock.floor(self._trigger.get_next_fire_time(None, clock.moment(low)))
+        return slot if slot < high else None
+
+    def count(self, low: int, high: int) -> int:
+        return max(0, (self._phase - low) // self._period - (self._phase - high) // self._period)
+
+
+class Calendar(Trigger):
+    """Every so many days or months before and after `anchor`, at its local time of day.
+
+    APScheduler drops a month that lacks the day, and a day that lacks the time. So it steps through bare dates only,
+    by firsts of the month. A short month then gets its last day, and a clock change is met as by a fixed-time cron job.
+    """
+
+    def __init__(self, interval: CalendarInterval, anchor: int, zone: ZoneInfo) -> None:
+        self._interval = interval
+        self._anchor = anchor
+        self._zone = zone
+        reading = anchor + clock.offset(zone, anchor)
+        self._time = reading % DAY
+        self._date = clock.moment(reading - self._time)
+        self._trigger = CalendarIntervalTrigger(
+            days=interval.days, months=interval.months, start_date=self._date.date(), timezone=UTC
+        )
+
+    def first(self, low: int, high: int) -> int | None:
+        return next(self.each(low, high), None)
+
+    def each(self, low: int, high: int) -> Iterator[int]:
+        period = self._period_holding(clock.moment(low - 2 * DAY))
+        while (slot := self._slot_of(period)) < high:
+            if slot >= low:
+                yield slot
+                low = slot + 1
+            period = self._trigger.get_next_fire_time(period, period)
+
+    def _period_holding(self, when: datetime) -> datetime:
+        if days := self._interval.days:
+            return self._date + timedelta(days=(when - self._date).days // days * days)
+        origin, month = (each.year * 12 + each.month - 1 for each in (self._date, when))
+        month -= (month - origin) % self._interval.months
+        return datetime(month // 12, month % 12 + 1, 1, tzinfo=UTC)
+
+    def _slot_of(self, day: datetime) -> int:
+        if self._interval.months:
+            day = day.replace(day=min(self._date.day, monthrange(day.year, day.month)[1]))
+        if day == self._date:  # the anchor is a slot even in the second pass of a repeated hour
+            return self._anchor
+        return clock.first_reaching(self._zone, clock.floor(day) + self._time)
+
+
+class Once(Trigger):
+    def __init__(self, instant: int) -> None:
+        self._trigger = DateTrigger(clock.moment(instant), timezone=UTC)
+
+    def first(self, low: int, high: int) -> int | None:
+        slot = clock.floor(self._trigger.get_next_fire_time(None, clock.moment(low)))
+        return slot if low <= slot < high else None

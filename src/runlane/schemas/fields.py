@@ -1,0 +1,100 @@
+"""Annotated types for pydantic models. Each takes what people write, and reads back the JSON that it writes."""
+
+import json
+import re
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from enum import StrEnum
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator
+
+from runlane.schemas import checks, cron, durations, values, zones
+from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.spec import SUBJECT, listing
+
+_DECIMAL = re.compile(r"[0-9]{1,30}(\.[0-9]{1,400})?(E[-+]?[0-9]{1,3})?")
+_BEFORE_OFFSET = re.compile(r"\s+(?=(Z|[-+][0-9:]+)$)")
+
+
+def checked(check: Callable[..., object], **options: object) -> BeforeValidator:
+    """A validator from a function shaped like those of `checks`: it takes the value and the field's name."""
+    bound = partial(check, field=SUBJECT, **options)
+    return BeforeValidator(lambda value: bound(value))
+
+
+def one_of(choices: type[StrEnum]) -> BeforeValidator:
+    """A validator for an enum, which suggests the nearest choice."""
+    names = [choice.value for choice in choices]
+
+    def check(value: object) -> object:
+        if value in names:
+            return value
+        advice = suggestion(value[:80].lower(), names) if isinstance(value, str) else ""
+        raise InvalidInput(f"{SUBJECT} must be {listing(names, 'or')}, not {value!r:.80}.{advice}")
+
+    return BeforeValidator(check)
+
+
+def _whole(value: object, field: str, **bounds: int) -> int:
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:  # tokens: 1e6
+        value = int(value)
+    return checks.integer(value, field, **bounds)
+
+
+def _amount(value: object, field: str) -> Decimal:
+    if isinstance(value, str) and _DECIMAL.fullmatch(value):  # JSON holds it as text, to keep it exact
+        value = Decimal(value)
+    return checks.amount(value, field)
+
+
+def _rate(value: object, field: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value <= 10**9:
+        raise InvalidInput(f"{field} must be a number above 0 and at most 1,000,000,000, not {value!r:.80}.")
+    return float(value)
+
+
+def _moment(value: object, field: str) -> datetime:
+    if isinstance(value, date) and not isinstance(value, datetime):
+        value = value.isoformat()
+    if isinstance(value, str):
+        try:
+            parsed = datetime.fromisoformat(_BEFORE_OFFSET.sub("", checks.text(value, field, limit=80).strip().upper()))
+        except ValueError:
+            raise InvalidInput(f"{field} must be a time such as 2027-01-31T08:00:00Z, not {value!r:.80}.") from None
+        if parsed.tzinfo is None:
+            plain = parsed.isoformat()
+            raise InvalidInput(f"{field} {value!r} has no time zone. Write {plain}Z for UTC, or as in {plain}+08:00.")
+        value = parsed
+    return checks.moment(value, field)
+
+
+def _arguments(value: object, field: str) -> dict[str, Any]:
+    plain = {} if value is None else json.loads(values.encode(value, field))
+    if not isinstance(plain, dict):
+        raise InvalidInput(f"{field} must be a mapping from argument names to values, not {value!r:.60}.")
+    return plain
+
+
+_AS_WRITTEN = PlainSerializer(durations.written, return_type=str, when_used="json")
+
+Name = Annotated[str, checked(checks.name)]
+Queue = Annotated[str, checked(checks.queue)]
+Priority = Annotated[int, checked(_whole, least=-(2**31))]
+Count = Annotated[int, checked(_whole, least=1)]
+Quantity = Annotated[int, checked(_whole, least=0, most=2**63 - 1)]
+Amount = Annotated[Decimal, checked(_amount)]
+Rate = Annotated[float, checked(_rate)]
+Arguments = Annotated[dict[str, Any], checked(_arguments)]
+Moment = Annotated[datetime, checked(_moment)]
+Zone = Annotated[str, checked(zones.zone_name)]
+Cron = Annotated[str, checked(cron.expression)]
+Duration = Annotated[timedelta, checked(durations.duration), _AS_WRITTEN]
+PositiveDuration = Annotated[timedelta, checked(durations.duration, positive=True), _AS_WRITTEN]
+Interval = Annotated[
+    timedelta | durations.CalendarInterval,
+    PlainValidator(lambda value: durations.interval(value, SUBJECT), json_schema_input_type=str | float),
+    PlainSerializer(durations.written, return_type=str),
+]

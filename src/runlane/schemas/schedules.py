@@ -1,0 +1,124 @@
+"""One entry of the `schedules` section: what runs, when, and what a missed slot means."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from functools import lru_cache
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from runlane.schemas.checks import MAX_NAME
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.fields import (
+    Arguments,
+    Count,
+    Cron,
+    Duration,
+    Interval,
+    Moment,
+    Name,
+    PositiveDuration,
+    Priority,
+    Queue,
+    Zone,
+    one_of,
+)
+from runlane.schemas.limits import BudgetLimits
+from runlane.schemas.spec import SUBJECT, InvalidAt, Spec, listing
+
+MAX_ID = MAX_NAME - len("-20261024T080005Z")
+FIRST_YEAR, LAST_YEAR = 1970, 8999  # zone rules are unreliable before; after, slot plus interval could leave `datetime`
+
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+class Misfire(StrEnum):
+    RUN_LATEST = "run_latest"
+    RUN_ALL = "run_all"
+    SKIP = "skip"
+    PROMPT = "prompt"
+
+
+class Overlap(StrEnum):
+    ALLOW = "allow"
+    SKIP = "skip"
+    QUEUE = "queue"
+
+
+class Schedule(Spec):
+    """Exactly one of `cron`, `every` and `at` gives the slots. `start` and `end` are both inclusive."""
+
+    id: Name
+    task: Name
+    args: Arguments = Field(default_factory=dict)
+    tenant: Name = "default"
+    queue: Queue | None = None
+    priority: Priority = 0
+    budget: BudgetLimits | None = None
+    deadline: PositiveDuration | None = None
+
+    cron: Cron | None = None
+    every: Interval | None = None
+    at: Moment | None = None
+    timezone: Zone = "UTC"
+    start: Moment | None = None
+    end: Moment | None = None
+    jitter: Duration = timedelta(0)
+
+    grace: PositiveDuration = timedelta(seconds=60)
+    misfire: Annotated[Misfire, one_of(Misfire)] = Misfire.RUN_LATEST
+    max_catch_up: Count = 100
+    overlap: Annotated[Overlap, one_of(Overlap)] = Overlap.ALLOW
+
+    def session_for(self, slot: datetime) -> str:
+        """The slot's own session, such as `daily-report-20261024T0800Z`."""
+        return f"{self.id}-{_stamp(slot.astimezone(UTC))}"
+
+    def run_at_for(self, slot: datetime) -> datetime:
+        """The slot plus its jitter, which every process computes alike, so racing schedulers agree."""
+        slot = slot.astimezone(UTC)
+        if not self.jitter:
+            return slot
+        digest = hashlib.blake2b(self.session_for(slot).encode(), digest_size=8).digest()
+        return slot + _MILLISECOND * (int.from_bytes(digest) % (self.jitter // _MILLISECOND + 1))
+
+    def deadline_for(self, slot: datetime) -> datetime | None:
+        return None if self.deadline is None else slot.astimezone(UTC) + self.deadline
+
+    @field_validator("id")
+    @classmethod
+    def _leaves_room_for_the_slot(cls, value: str) -> str:
+        if len(value) > MAX_ID:
+            raise InvalidInput(
+                f"{SUBJECT} has {len(value)} characters; the limit is {MAX_ID}, since each slot's session is named "
+                "from it and the time."
+            )
+        return value
+
+    @field_validator("at", "start", "end")
+    @classmethod
+    def _within_the_known_years(cls, value: datetime | None) -> datetime | None:
+        if value and not FIRST_YEAR <= value.year <= LAST_YEAR:
+            raise InvalidInput(f"{SUBJECT} must lie between the years {FIRST_YEAR} and {LAST_YEAR}.")
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        triggers = [name for name in ("cron", "every", "at") if getattr(self, name) is not None]
+        if not triggers:
+            raise InvalidInput("A schedule needs one of cron, every and at.")
+        if len(triggers) > 1:
+            raise InvalidAt(f"A schedule takes one trigger, and this has {listing(triggers, 'and')}.", triggers[1])
+        if self.start and self.end and self.end < self.start:
+            raise InvalidAt("end is before start, so it never fires.", "end")
+        if self.at and not (self.start or self.at) <= self.at <= (self.end or self.at):
+            raise InvalidAt("at lies outside start and end, so it never fires.", "at")
+        if self.deadline and self.jitter >= self.deadline:
+            raise InvalidAt("jitter must be shorter than deadline, or a task could expire before it starts.", "jitter")
+        return self
+
+
+@lru_cache(maxsize=1024)
+def _stamp(slot: datetime) -> str:
+    return slot.strftime("%Y%m%dT%H%M%SZ" if slot.second else "%Y%m%dT%H%MZ")

@@ -1,0 +1,90 @@
+"""The base of the models that people write by hand, and their validation errors as plain sentences."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from runlane.schemas.errors import InvalidInput, suggestion
+
+Place = tuple[str | int, ...]
+
+SUBJECT = "value"  # a field's check calls its input this, and `Fault.sentence` puts the field's full name there
+_SHAPES = {"list_type": "a list", "tuple_type": "a list", "dict_type": "a mapping", "model_type": "a mapping"}
+
+
+class InvalidAt(InvalidInput):
+    """Raised by a validator of a whole model or list, to point at the part that is wrong."""
+
+    def __init__(self, message: str, *place: str | int) -> None:
+        super().__init__(message)
+        self.place = place
+
+
+class Fault(NamedTuple):
+    place: Place
+    cause: str
+
+    def sentence(self, *, skip: int = 0, whole: str = "it") -> str:
+        """The cause, with its field named. `skip` leaves off the steps of the place that the caller has named."""
+        if not self.cause.startswith(SUBJECT):
+            return self.cause
+        field = ".".join(f"{step!s:.60}" for step in self.place[skip:])
+        return (field or whole) + self.cause.removeprefix(SUBJECT)
+
+
+class Spec(BaseModel):
+    """Frozen, and refuses a key that it does not know, since a misspelt limit would otherwise be no limit."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @classmethod
+    def parse(cls, data: object) -> Self:
+        """As `model_validate`, but raises `InvalidInput`."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise InvalidInput(" ".join(fault.sentence(whole=cls.__name__) for fault in faults(error))) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, data: Any) -> Any:
+        known = _keys(cls)
+        if isinstance(data, Mapping) and not known.issuperset(data):
+            key = next(str(key) for key in data if key not in known)
+            advice = suggestion(key[:80].lower(), known) or f" The keys are {listing(sorted(known), 'and')}."
+            raise InvalidAt(f"The key {key!r:.80} is not known.{advice}", key)
+        return data
+
+
+def faults(error: ValidationError) -> list[Fault]:
+    return [_fault(detail) for detail in error.errors(include_url=False)]
+
+
+def listing(words: Sequence[str], conjunction: str) -> str:
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else words[0]
+
+
+@cache
+def _keys(model: type[BaseModel]) -> frozenset[str]:
+    return frozenset(field.alias or name for name, field in model.model_fields.items())
+
+
+def _fault(detail: ErrorDetails) -> Fault:
+    place, kind, given = detail["loc"], detail["type"], detail["input"]
+    raised = detail.get("ctx", {}).get("error")
+    if isinstance(raised, InvalidAt):
+        return Fault(place + raised.place, str(raised))
+    if kind == "missing":
+        return Fault(place, f"{SUBJECT} is missing.")
+    if given is None:
+        return Fault(place, f"{SUBJECT} has no value; give it one, or leave it out.")
+    if raised and place[-1:] == ("[key]",):
+        return Fault(place[:-1], "its name" + str(raised).removeprefix(SUBJECT))
+    if raised:
+        return Fault(place, str(raised))
+    if kind in _SHAPES:
+        return Fault(place, f"{SUBJECT} must be {_SHAPES[kind]}, not {given!r:.60}.")
+    return Fault(place, f"{SUBJECT} is not valid: {detail['msg']}.")

@@ -7,6 +7,7 @@ temporary embedded one. Exits with 1 if a run failed; a missed target is only re
 import argparse
 import asyncio
 import json
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -87,6 +88,7 @@ async def compare(server: str, options: argparse.Namespace) -> Results:
 
 def main() -> None:
     options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the run's database is still dropped
     try:
         if options.system != [OURS]:
             install_peers()
@@ -94,6 +96,8 @@ def main() -> None:
             results = asyncio.run(compare(server, options))
     except (RunFailed, psycopg.OperationalError) as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")
     sys.exit(1 if results.failures else 0)
 
 

@@ -78,6 +78,9 @@ async def work(url: str, plan: Plan, journal: Journal) -> None:
             "name": APPLICATION,
             "system_database_url": url,
             "sys_db_pool_size": POOL_SIZE,
+            # The defaults, unbounded threads and a ping before each use of a connection, cost throughput.
+            "max_executor_threads": POOL_SIZE,
+            "db_engine_kwargs": {"pool_pre_ping": False},
             "enable_otlp": False,
             "log_level": "WARNING",
         }

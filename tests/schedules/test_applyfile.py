@@ -73,7 +73,7 @@ def test_json_reads_like_yaml(layout):
 
 
 def test_an_absent_section_differs_from_an_empty_one():
-    assert (parse("# nothing yet\n").schedules, parse("tenants: {}").schedules) == (None, None)
+    assert (parse("{}").schedules, parse("tenants: {}").schedules) == (None, None)
     assert (parse("schedules: []").schedules, parse("tenants: {}").tenants) == ([], {})
     assert refusal("schedules:\n# - id: a\n").startswith("ops.yaml, line 1: schedules has nothing under it.")
 
@@ -116,6 +116,7 @@ def test_a_schedule_that_has_ended_still_applies():
         pytest.param("args: " + "[" * 5000, "nested more than 100 deep", id="deep"),
         ("tenant: 42", "tenant must be text, not int. Put it in quotes."),
         ("budget: {token: 5}", "Did you mean 'tokens'?"),
+        ("priority: '5'", "priority must be a number, and '5' is text. Leave off the quotes."),
         ("budget: 5", "budget must be a mapping"),
     ],
 )
@@ -129,6 +130,7 @@ def test_a_fault_is_named_with_its_file_line_entry_and_cause(line, cause):
     ("content", "beginning"),
     [
         ("schedule: []", ", line 1: The key 'schedule' is not known. Did you mean 'schedules'?"),
+        ("# nothing yet\n", " is empty"),
         ("- id: a", ", line 1: the file must be a mapping"),
         ("schedules: {id: a}", ", line 1: schedules must be a list"),
         ("schedules:\n- task: t\n  every: 1h", ", line 2, schedules entry 1: id is missing."),
@@ -152,6 +154,11 @@ def test_a_fault_is_named_with_its_file_line_entry_and_cause(line, cause):
 )
 def test_a_fault_of_the_whole_is_named_too(content, beginning):
     assert refusal(content).startswith(f"ops.yaml{beginning}")
+
+
+def test_a_syntax_error_points_at_what_the_line_above_hides():
+    assert "no-break space" in refusal("schedules:\n  - id:\N{NO-BREAK SPACE}a\n    task: t")
+    assert "A comment starts with #" in refusal('// export\n{\n  "tenants": {}\n}')
 
 
 def test_several_faults_are_reported_at_once_up_to_ten():

@@ -1,8 +1,10 @@
 """The arithmetic that finds and counts slots, against walking the clock, around real clock changes."""
 
 from datetime import UTC, datetime, timedelta
+from random import Random
 from zoneinfo import ZoneInfo
 
+import pytest
 from cronsim import CronSim
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
@@ -13,28 +15,26 @@ from runlane.schemas.schedules import Misfire, Schedule
 
 SECOND, MINUTE = timedelta(seconds=1), timedelta(minutes=1)
 
-changes = st.sampled_from(
-    [
-        (zone, datetime.fromisoformat(instant))
-        for zone, *instants in [
-            ("America/New_York", "2025-03-09 07:00Z", "2025-11-02 06:00Z"),
-            ("Australia/Lord_Howe", "2025-04-05 15:00Z", "2025-10-04 15:30Z"),
-            ("America/Santiago", "2025-04-06 03:00Z", "2025-09-07 04:00Z"),
-            ("America/Havana", "2025-11-02 05:00Z"),
-            ("Antarctica/Troll", "2025-03-30 01:00Z", "2025-10-26 01:00Z"),  # by two hours
-            ("Pacific/Chatham", "2025-04-05 14:00Z"),  # at 03:45
-            ("Pacific/Apia", "2011-12-30 10:00Z"),  # a whole day is skipped
-            ("UTC", "2024-03-01 00:00Z"),
-        ]
-        for instant in instants
+CHANGES = [
+    (zone, datetime.fromisoformat(instant))
+    for zone, *instants in [
+        ("America/New_York", "2025-03-09 07:00Z", "2025-11-02 06:00Z"),
+        ("Australia/Lord_Howe", "2025-04-05 15:00Z", "2025-10-04 15:30Z"),
+        ("America/Santiago", "2025-04-06 03:00Z", "2025-09-07 04:00Z"),
+        ("America/Havana", "2025-11-02 05:00Z"),
+        ("Antarctica/Troll", "2025-03-30 01:00Z", "2025-10-26 01:00Z"),  # by two hours
+        ("Pacific/Chatham", "2025-04-05 14:00Z"),  # at 03:45
+        ("Pacific/Apia", "2011-12-30 10:00Z"),  # a whole day is skipped
+        ("UTC", "2024-03-01 00:00Z"),
     ]
-)
+    for instant in instants
+]
+changes = st.sampled_from(CHANGES)
 minutes_on = st.tuples(
     st.sampled_from(["*", "*/7", "0", "30", "0,15,45", "10-50/20", "59"]),
     st.sampled_from(["*", "*/2", "*/3", "0", "1", "2", "3", "0-3", "2,3", "23"]),
     st.sampled_from(["* * *", "* * *", "* * 0", "*/2 * *", "1,5,30 * 6", "L * *"]),
 ).map(" ".join)
-quick = settings(max_examples=150, deadline=None, database=None)
 
 
 def walk(cron, zone, first, last, step):
@@ -69,24 +69,34 @@ def agree(cron, zone, first, last, step):
     assert timetable.count_between(first, last) == len(expected)
 
 
-@seed(1)
-@quick
-@given(changes, minutes_on, st.integers(-90_000, 8000) | st.integers(-2, 2), st.integers(0, 150_000))
-def test_five_field_slots_match_a_walk_of_the_clock(change, cron, begin, length):
-    zone, instant = change
-    agree(cron, zone, instant + begin * SECOND, instant + (begin + length) * SECOND, MINUTE)
+def near(random, zone, instant):
+    """Minute and hour fields that mostly name the very hours that the change skips or repeats."""
+    before, after = ((instant + shift).astimezone(ZoneInfo(zone)).hour for shift in (-SECOND, SECOND))
+    hours = ["*", "*/2", "*/3", before, after, (before + 1) % 24, f"{before},{(before + 1) % 24},{after}", "0-23"]
+    minutes = ["*", "*/7", 0, 59, "0,15,45", "10-50/20", "0-59"]
+    days = ["* * *"] * 4 + ["* * 0", "*/2 * *", "1,5,30 * 6", "L * *"]
+    return " ".join(str(random.choice(field)) for field in (minutes, hours, days))
 
 
-@seed(2)
-@settings(quick, max_examples=20)
-@given(changes, st.sampled_from(["*", "*/13", "0,59"]), minutes_on, st.integers(-2000, 2000), st.integers(0, 5000))
-def test_six_field_slots_match_a_walk_of_the_clock(change, seconds, cron, begin, length):
-    zone, instant = change
-    agree(f"{seconds} {cron}", zone, instant + begin * SECOND, instant + (begin + length) * SECOND, SECOND)
+@pytest.mark.parametrize(("zone", "instant"), CHANGES, ids=str)
+def test_five_field_slots_match_a_walk_of_the_clock(zone, instant):
+    random = Random(f"{zone} {instant}")
+    for _ in range(40):
+        begin = random.choice([random.randint(-90_000, 0), random.randint(-3600, 3600), random.randint(-1, 1)])
+        end = max(begin, random.choice([random.randint(0, 90_000), random.randint(0, 7200), random.randint(-1, 1)]))
+        agree(near(random, zone, instant), zone, instant + begin * SECOND, instant + end * SECOND, MINUTE)
+
+
+@pytest.mark.parametrize(("zone", "instant"), CHANGES, ids=str)
+def test_six_field_slots_match_a_walk_of_the_clock(zone, instant):
+    random = Random(f"{zone} {instant}")
+    for seconds in "*", "*/13", "0,59":
+        first, last = instant - random.randint(0, 2000) * SECOND, instant + random.randint(0, 4000) * SECOND
+        agree(f"{seconds} {near(random, zone, instant)}", zone, first, last, SECOND)
 
 
 @seed(3)
-@settings(quick, max_examples=300)
+@settings(max_examples=300, deadline=None, database=None)
 @given(
     changes,
     minutes_on.map(lambda cron: {"cron": cron})

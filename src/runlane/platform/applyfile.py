@@ -58,9 +58,11 @@ def parse(content: bytes, name: str) -> ApplyFile:
         document.load(content)
     except Malformed as error:
         raise InvalidInput(_describe(name, document, Fault(error.place, str(error)), error.line)) from None
+    if document.root is None:  # more likely a failed export than a wish to change nothing
+        raise InvalidInput(printable(f"{name} is empty: it has none of {', '.join(ApplyFile.model_fields)}."))
     found = list(_ambiguities(document))
     try:
-        result = ApplyFile.model_validate({} if document.root is None else document.root)
+        result = ApplyFile.model_validate(document.root)
     except ValidationError as error:
         found += faults(error)
     if not found:

@@ -187,7 +187,7 @@ class Document:
         if not cause:
             began = error.context_mark and error.context_mark.line != mark.line
             context = f", {error.context} from line {error.context_mark.line + 1}" if began else ""
-            cause = f"It is not valid YAML: {error.problem}{context}."
+            cause = f"It is not valid YAML: {error.problem}{context}.{_likely_culprit(mark)}"
         return Malformed(cause, self._place, mark.line + 1)
 
 
@@ -208,6 +208,16 @@ def _line_at(mark: Any) -> str:
     text: str = mark.buffer
     before = text[max(0, mark.pointer - 200) : mark.pointer].rpartition("\n")[2]
     return (before + text[mark.pointer : mark.pointer + 200].partition("\n")[0]).rstrip("\r\0")
+
+
+def _likely_culprit(mark: Any) -> str:
+    """These read as ordinary text, so the parser stumbles only a line or two later."""
+    lines = mark.buffer[max(0, mark.pointer - 400) : mark.pointer].split("\n")[-3:]
+    if any("\N{NO-BREAK SPACE}" in line for line in lines):
+        return " This line or one just above has a no-break space; type a plain space there."
+    if any(line.lstrip().startswith("//") for line in lines):
+        return " A comment starts with #, not //."
+    return ""
 
 
 def _quoting_advice(mark: Any) -> str | None:

@@ -38,7 +38,13 @@ def one_of(choices: type[StrEnum]) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _refuse_quoted_number(value: object, field: str) -> None:
+    if isinstance(value, str) and _DECIMAL.fullmatch(value.removeprefix("-")):
+        raise InvalidInput(f"{field} must be a number, and {value!r:.80} is text. Leave off the quotes.")
+
+
 def _whole(value: object, field: str, **bounds: int) -> int:
+    _refuse_quoted_number(value, field)
     if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:  # tokens: 1e6
         value = int(value)
     return checks.integer(value, field, **bounds)
@@ -51,6 +57,7 @@ def _amount(value: object, field: str) -> Decimal:
 
 
 def _rate(value: object, field: str) -> float:
+    _refuse_quoted_number(value, field)
     if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value <= 10**9:
         raise InvalidInput(f"{field} must be a number above 0 and at most 1,000,000,000, not {value!r:.80}.")
     return float(value)

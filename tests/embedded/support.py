@@ -52,6 +52,6 @@ def parent_of(pid):
     return int(_status(pid)[1])
 
 
-def has_pending_signal(pid):
+def is_pending(signal, pid):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return any(int(line.split()[1], 16) for line in lines if line.startswith("ShdPnd:"))
+    return any(int(line.split()[1], 16) & (1 << (signal - 1)) for line in lines if line.startswith("ShdPnd:"))

@@ -1,6 +1,5 @@
 """Any directory can be a home, and its data is its own."""
 
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -51,7 +50,8 @@ def test_a_deleted_home_takes_its_server_and_data_with_it(place, embedded, priva
     old = embedded(place / "home")
     ask(old.start(), "CREATE TABLE forgotten ()")
     pid = old.pid
-    shutil.rmtree(old.home)
+    # The server may still write a file while its directory is being emptied.
+    until(lambda: subprocess.run(["rm", "-rf", old.home]).returncode == 0)
     new = embedded(old.home)
 
     assert not has_table(new.start(), "forgotten")

@@ -10,7 +10,7 @@ import pytest
 
 from runlane.platform.embedded import EmbeddedPostgres
 from runlane.schemas.errors import Unavailable
-from tests.embedded.support import ask, has_pending_signal, has_table, is_running, parent_of, until
+from tests.embedded.support import ask, has_table, is_pending, is_running, parent_of, until
 
 STARTED_AT = "SELECT pg_postmaster_start_time()"
 
@@ -108,7 +108,7 @@ def test_a_newcomer_during_the_stop_gets_a_new_server_with_the_same_data(server,
         os.kill(stopping, signal.SIGSTOP)  # holds the stop open
         try:
             last.kill()
-            until(lambda: has_pending_signal(stopping))
+            until(lambda: is_pending(signal.SIGINT, stopping))
             arrival = thread.submit(server.start)
             with pytest.raises(TimeoutError):
                 arrival.result(timeout=0.3)

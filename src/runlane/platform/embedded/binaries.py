@@ -7,10 +7,12 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from runlane.platform.embedded.account import Account
 from runlane.platform.embedded.elsewhere import reachable_directory
+from runlane.platform.embedded.home import SHORT_DIRECTORY
 from runlane.schemas.errors import Unavailable
 
 SETTING = "RUNLANE_POSTGRES_BIN"
@@ -56,6 +58,21 @@ def choose(data: Path, account: Account) -> Path:
     )
 
 
+@contextmanager
+def initdb_of(directory: Path) -> Iterator[Path]:
+    """That directory's `initdb`. It hands its own path to a shell unescaped, so it may have to run from a copy."""
+    if not set(str(directory)) & set('"$`\\\n'):
+        yield directory / "initdb"
+    elif directory in _bundled():
+        with tempfile.TemporaryDirectory(prefix="runlane-initdb-", dir=SHORT_DIRECTORY) as scratch:
+            yield _copy_bundled(directory, Path(scratch)) / "initdb"
+    else:
+        raise Unavailable(
+            f"initdb cannot run from {directory}, as that path has a character special to the shell; "
+            f"set {SETTING} to another directory, or to `bundled`."
+        )
+
+
 def _major(directory: Path, account: Account) -> int | None:
     """The version of the server in that directory, or None if the account cannot run one from there."""
     if not os.access(directory / "initdb", os.X_OK):
@@ -86,21 +103,27 @@ def _bundled() -> list[Path]:
 
 def _copy_within_reach(directory: Path, account: Account) -> Path:
     """Copy the wheel's server out of a place that only root can enter. One copy serves every home."""
-    installation, site = directory.parent, directory.parents[2]
     copies = reachable_directory("binaries", account)
     copy = copies / hashlib.sha256((directory / "postgres").read_bytes()).hexdigest()[:16]
     if not copy.exists():
         with tempfile.TemporaryDirectory(prefix="draft-", dir=copies) as scratch:
             draft = Path(scratch, "copy")
-            # The programs find their libraries by relative path, on Linux and on macOS respectively.
-            for part in (installation, site / f"{WHEEL_PACKAGE}.libs", installation.with_name(".dylibs")):
-                if part.exists():
-                    shutil.copytree(part, draft / part.relative_to(site), ignore=shutil.ignore_patterns("include"))
-            for path in [draft, *draft.rglob("*")]:
-                path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+            _copy_bundled(directory, draft)
             try:
                 draft.rename(copy)
             except OSError:
                 if not copy.exists():  # else another home's first start won the race
                     raise
-    return copy / directory.relative_to(site)
+    return copy / directory.relative_to(directory.parents[2])
+
+
+def _copy_bundled(directory: Path, destination: Path) -> Path:
+    """Copy one of the wheel's servers, for every account to run, and give the copy's directory of programs."""
+    installation, site = directory.parent, directory.parents[2]
+    # The programs find their libraries by relative path, on Linux and on macOS respectively.
+    for part in (installation, site / f"{WHEEL_PACKAGE}.libs", installation.with_name(".dylibs")):
+        if part.exists():
+            shutil.copytree(part, destination / part.relative_to(site), ignore=shutil.ignore_patterns("include"))
+    for path in [*destination.rglob("*"), destination]:
+        path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+    return destination / directory.relative_to(site)

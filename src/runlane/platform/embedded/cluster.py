@@ -64,8 +64,9 @@ def _initialise(data: Path, programs: Path, account: Account, turn: LockFile, *,
         options = ["-E", "UTF8", "--locale=C", "-U", SUPERUSER, "--auth-local=trust", "--auth-host=reject"]
         if not durable:
             options.append("--no-sync")
-        # initdb shares the turn, so that if this process is killed the next one waits for initdb to finish.
-        initdb = account.run([programs / "initdb", "-D", draft, *options], pass_fds=[turn.descriptor])
+        with binaries.initdb_of(programs) as program:
+            # initdb shares the turn, so that if this process is killed the next one waits for initdb to finish.
+            initdb = account.run([program, "-D", draft, *options], pass_fds=[turn.descriptor])
         if initdb.returncode != 0:
             raise Unavailable(
                 f"PostgreSQL could not create {data} ({last_words(initdb.stdout)}); "

@@ -1,0 +1,157 @@
+"""The three servers' configuration files and command lines."""
+
+import json
+import shutil
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from infra.rocketmq import build
+from infra.rocketmq.processes import free_ports
+
+CLUSTER = "DefaultCluster"  # the broker refuses a topic that is named like its cluster or itself
+HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Ports:
+    proxy: int = 8081
+    proxy_remoting: int = 8080
+    namesrv: int = 9876
+    broker: int = 10911
+    replication: int = 10912
+
+    @classmethod
+    def free(cls) -> "Ports":
+        proxy, proxy_remoting, namesrv, _fast_lane, replication, broker = free_ports(6)
+        return cls(proxy, proxy_remoting, namesrv, broker, replication)
+
+    def of(self, server: str) -> list[int]:
+        return {
+            "namesrv": [self.namesrv],
+            "broker": [self.broker - 2, self.broker, self.replication],  # the first is its fast lane, not a setting
+            "proxy": [self.proxy, self.proxy_remoting],
+        }[server]
+
+
+@dataclass(frozen=True)
+class Access:
+    """What the proxy asks of its clients. With a certificate, it takes TLS only."""
+
+    certificate: Path | None = None
+    private_key: Path | None = None
+    access_key: str | None = None
+    secret_key: str | None = None
+
+
+def write(home: Path, ports: Ports, access: Access) -> None:
+    """Paths are relative to `home`, the servers' working directory, so that none needs escaping."""
+    conf = home / "conf"
+    conf.mkdir(mode=0o700, exist_ok=True)
+    shutil.copy(build.HERE / "logback.xml", conf)
+    (conf / "hosts").write_text(f"{HOST} localhost {socket.gethostname()}\n")
+    _properties(conf / "namesrv.properties", {"bindAddress": HOST, "listenPort": ports.namesrv})
+    _properties(conf / "broker.properties", _broker(ports, access))
+    (conf / "proxy.json").write_text(json.dumps(_proxy(ports, access), indent=2))
+
+
+def java_command(server: str, home: Path, access: Access) -> list[str]:
+    heap, main, *arguments = {
+        "namesrv": ("96m", "namesrv.NamesrvStartup", "-c", "conf/namesrv.properties"),
+        "broker": ("768m", "broker.BrokerStartup", "-c", "conf/broker.properties"),
+        "proxy": ("384m", "proxy.ProxyStartup", "-pc", "conf/proxy.json"),
+    }[server]
+    opened = ("java.nio", "sun.nio.ch", "jdk.internal.ref", "java.lang")
+    archive = build.class_archive()
+    tls = "enforcing" if server == "proxy" and access.certificate else "disabled"
+    return [
+        *build.java(),
+        f"-XX:SharedArchiveFile={archive}" if archive.exists() else f"-XX:DumpLoadedClassList={server}.classes",
+        f"-Xmx{heap}",
+        "-XX:TieredStopAtLevel=1",  # the optimising compiler would take a core for the first minutes
+        "-XX:-UsePerfData",
+        *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in opened),
+        f"-Duser.home={home / server}",
+        f"-Djava.io.tmpdir={home / server / 'tmp'}",  # native libraries are unpacked here, and a kill leaves them
+        f"-Dtls.server.mode={tls}",  # by default each port spends seconds on making itself a certificate
+        "-Dtls.enable=false",  # else a proxy that demands TLS also speaks it to the others
+        "-Djava.net.preferIPv4Stack=true",
+        "-Djdk.net.hosts.file=conf/hosts",  # no name is ever looked up outside
+        "-Drmq.logback.configurationFile=conf/logback.xml",
+        f"org.apache.rocketmq.{main}",
+        *arguments,
+    ]
+
+
+def environment(home: Path, ports: Ports) -> dict[str, str]:
+    return {
+        "ROCKETMQ_HOME": str(home),
+        "RMQ_PROXY_HOME": str(home),
+        "NAMESRV_ADDR": f"{HOST}:{ports.namesrv}",  # without it, the servers ask an outside host
+        "LD_PRELOAD": "./loopback.so",  # relative, because this variable cannot hold a space
+        "LC_ALL": "C.UTF-8",
+    }
+
+
+def _broker(ports: Ports, access: Access) -> dict[str, object]:
+    settings: dict[str, object] = {
+        "brokerClusterName": CLUSTER,
+        "brokerName": "broker-a",
+        "brokerIP1": HOST,
+        "brokerIP2": HOST,
+        "bindAddress": HOST,
+        "listenPort": ports.broker,
+        "haListenPort": ports.replication,
+        "namesrvAddr": f"{HOST}:{ports.namesrv}",
+        "enableLmq": "true",
+        "enableMultiDispatch": "true",
+        "storeType": "defaultRocksDB",
+        "mappedFileSizeCommitLog": 64 * 2**20,
+        "timerWheelEnable": "false",
+        "autoCreateTopicEnable": "false",
+        # How soon a channel that no consumer could take is offered again. Both are 10 s by default.
+        "liteEventCheckInterval": 500,
+        "liteEventFullDispatchDelayTimeForWildcardGroup": 1000,
+    }
+    if access.access_key:  # the broker keeps the accounts, and the proxy checks signatures against them
+        settings |= {
+            "authenticationMetadataProvider": (
+                "org.apache.rocketmq.auth.authentication.provider.LocalAuthenticationMetadataProvider"
+            ),
+            "initAuthenticationUser": json.dumps({"username": access.access_key, "password": access.secret_key}),
+        }
+    return settings
+
+
+def _proxy(ports: Ports, access: Access) -> dict[str, object]:
+    settings: dict[str, object] = {
+        "rocketMQClusterName": CLUSTER,
+        "proxyMode": "cluster",
+        "namesrvAddr": f"{HOST}:{ports.namesrv}",
+        "grpcServerPort": ports.proxy,
+        "remotingListenPort": ports.proxy_remoting,
+        "localServeAddr": HOST,
+        "remotingAccessAddr": HOST,
+        "grpcShutdownTimeSeconds": 1,
+        # The proxy remembers that a topic or group is missing for this long: 20 s by default.
+        "topicRouteServiceCacheRefreshSeconds": 1,
+        "topicConfigCacheRefreshSeconds": 1,
+        "subscriptionGroupConfigCacheRefreshSeconds": 1,
+    }
+    if access.certificate:
+        settings |= {
+            "tlsTestModeEnable": False,
+            "tlsCertPath": str(access.certificate),
+            "tlsKeyPath": str(access.private_key),
+        }
+    if access.access_key:
+        settings |= {
+            "authenticationEnabled": True,
+            "authenticationMetadataProvider": "org.apache.rocketmq.proxy.auth.ProxyAuthenticationMetadataProvider",
+        }
+    return settings
+
+
+def _properties(path: Path, settings: dict[str, object]) -> None:
+    lines = (f"{key}={value}".replace("\\", "\\\\") for key, value in settings.items())
+    path.write_text("\n".join(lines) + "\n")

@@ -109,6 +109,7 @@ def _broker(ports: Ports, access: Access) -> dict[str, object]:
         "mappedFileSizeCommitLog": 64 * 2**20,
         "timerWheelEnable": "false",
         "autoCreateTopicEnable": "false",
+        "waitTimeMillsInSendQueue": 2000,  # at the default of 200, a cold broker on a busy machine refuses sends
         # How soon a channel that no consumer could take is offered again. Both are 10 s by default.
         "liteEventCheckInterval": 500,
         "liteEventFullDispatchDelayTimeForWildcardGroup": 1000,

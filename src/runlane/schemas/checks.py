@@ -32,6 +32,17 @@ def name(value: object, field: str) -> str:
     raise InvalidInput(f"{field} is empty.")
 
 
+def note(value: object) -> str | None:
+    return None if value is None else text(value, "note", limit=10_000)
+
+
+def flag(value: object, field: str) -> bool:
+    """Strict, since the text "no" is true."""
+    if not isinstance(value, bool):
+        raise InvalidInput(f"{field} must be True or False, not {value!r:.80}.")
+    return value
+
+
 def queue(value: object, field: str = "queue") -> str:
     if not isinstance(value, str) or not _QUEUE.fullmatch(value):
         raise InvalidInput(f"{field} must be 1 to 64 letters, digits, '-' or '_', not {value!r:.80}.")

@@ -63,7 +63,7 @@ def _rate(value: object, field: str) -> float:
     return float(value)
 
 
-def _moment(value: object, field: str) -> datetime:
+def moment(value: object, field: str) -> datetime:
     if isinstance(value, date) and not isinstance(value, datetime):
         value = value.isoformat()
     if isinstance(value, str):
@@ -95,7 +95,7 @@ Quantity = Annotated[int, checked(_whole, least=0, most=2**63 - 1)]
 Amount = Annotated[Decimal, checked(_amount)]
 Rate = Annotated[float, checked(_rate)]
 Arguments = Annotated[dict[str, Any], checked(_arguments)]
-Moment = Annotated[datetime, checked(_moment)]
+Moment = Annotated[datetime, checked(moment)]
 Zone = Annotated[str, checked(zones.zone_name)]
 Cron = Annotated[str, checked(cron.expression)]
 Duration = Annotated[timedelta, checked(durations.duration), _AS_WRITTEN]

@@ -7,14 +7,16 @@ import dataclasses
 import json
 import math
 import re
+from collections import deque
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import AnyUrl, BaseModel
 from pydantic_core import to_jsonable_python
 
 from runlane.schemas.errors import InvalidInput
@@ -43,6 +45,19 @@ def encode(value: object, field: str, *, limit: int = MAX_BYTES) -> str:
         place = "".join(f"[{part!r:.40}]" for part in refusal.path[::-1][:8])
         raise InvalidInput(f"{field}{place} {refusal}.") from None
     return text
+
+
+def file_content(data: object, field: str, *, limit: int = MAX_BYTES) -> bytes:
+    """The bytes of an artifact. Text is stored as UTF-8."""
+    if not isinstance(data, (str, bytes, bytearray, memoryview)):
+        raise InvalidInput(f"{field} must be bytes or text, not {type(data).__name__}.")
+    try:
+        content = data.encode() if isinstance(data, str) else bytes(data)
+    except UnicodeEncodeError:
+        raise InvalidInput(f"{field} contains a lone surrogate.") from None
+    if len(content) > limit:
+        raise InvalidInput(f"{field} is larger than {limit // 2**20} MiB.")
+    return content
 
 
 def printable(text: str, limit: int = 20_000) -> str:
@@ -76,6 +91,7 @@ class _Walk:
 
     def __init__(self, room: int) -> None:
         self.room = room
+        self.models = 0
 
     def plain(self, value: Any, depth: int) -> Any:
         if isinstance(value, Enum):
@@ -92,8 +108,13 @@ class _Walk:
                 raise _Refused(f"is {json.dumps(value)}, which JSON cannot hold")
         elif isinstance(value, (dict, list, tuple)):
             return self._container(value, depth + 1)
+        elif isinstance(value, BaseModel):
+            self.models += 1
+            members = self.plain(value.model_dump(by_alias=True, round_trip=True), depth)
+            self.models -= 1
+            return members
         elif value is not None:
-            return self.plain(_converted(value), depth)
+            return self.plain(_converted(value, in_model=self.models > 0), depth)
         return value
 
     def _container(self, value: Any, depth: int) -> Any:
@@ -130,9 +151,12 @@ class _Walk:
             raise _TooLarge
 
 
-def _converted(value: Any) -> Any:
-    if isinstance(value, BaseModel):
-        return value.model_dump(by_alias=True, round_trip=True)
+def _converted(value: Any, *, in_model: bool) -> Any:
+    """A model's own types will read its fields back, so inside one more types have a faithful JSON form."""
+    if in_model and isinstance(value, (set, frozenset, deque)):
+        return list(value)
+    if in_model and isinstance(value, (AnyUrl, IPv4Address, IPv6Address, IPv4Network, IPv6Network)):
+        return str(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, datetime) and value.utcoffset() is None:

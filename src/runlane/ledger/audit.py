@@ -1,0 +1,151 @@
+"""Checks from the stored rows that the promises were kept.
+
+Each check is one statement, so it sees one snapshot and may run beside live workers. It gives one line of text for each
+violation. None calls the routines that it judges.
+"""
+
+from runlane.ledger.ops import Op, Query
+from runlane.schemas.records import Finding
+
+_FINAL = "('succeeded', 'failed', 'dead_letter', 'cancelled', 'expired')"
+
+CHECKS: list[tuple[int | None, str, str]] = [
+    (
+        1,
+        "Every task that can run has an envelope",
+        """SELECT t.id::text FROM runlane.task t
+        WHERE t.state = 'queued' AND NOT EXISTS (
+            SELECT FROM runlane.outbox o WHERE o.task_id = t.id AND o.attempt = t.attempt + 1
+        ) AND NOT EXISTS (
+            SELECT FROM runlane.session s WHERE (s.tenant, s.name) = (t.tenant, t.session) AND s.paused_at IS NOT NULL
+        ) AND (t.session IS NULL OR t.place = (
+            SELECT min(a.place) FROM runlane.task a
+            WHERE (a.tenant, a.session) = (t.tenant, t.session) AND a.place IS NOT NULL))""",
+    ),
+    (
+        2,
+        "No slot has two tasks",
+        """SELECT format('%%s at %%s', schedule_id, scheduled_fire_time) FROM runlane.task
+        WHERE schedule_id IS NOT NULL GROUP BY schedule_id, scheduled_fire_time HAVING count(*) > 1""",
+    ),
+    (
+        3,
+        "Every attempt has one run, and every success one result",
+        """SELECT t.id::text FROM runlane.task t LEFT JOIN (
+            SELECT task_id, count(*) AS runs, count(DISTINCT attempt) AS attempts, max(attempt) AS last,
+                count(*) FILTER (WHERE outcome = 'succeeded') AS successes,
+                max(attempt) FILTER (WHERE outcome = 'succeeded') AS succeeded_in,
+                count(*) FILTER (WHERE ended_at IS NULL) AS open
+            FROM runlane.task_run GROUP BY task_id) r ON r.task_id = t.id
+        WHERE t.attempt <> coalesce(r.runs, 0) OR t.attempt <> r.attempts OR t.attempt <> r.last
+           OR coalesce(r.successes, 0) <> (t.state = 'succeeded')::integer OR r.succeeded_in <> t.attempt
+           OR coalesce(r.open, 0) <> (t.fence IS NOT NULL)::integer""",
+    ),
+    (
+        4,
+        "A session's tasks never interleave",
+        """SELECT task_id::text FROM (
+            SELECT task_id, began, max(ended) OVER (
+                PARTITION BY tenant, session ORDER BY began ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS free_at
+            FROM (
+                SELECT t.tenant, t.session, r.task_id, min(r.started_at) AS began,
+                    max(coalesce(r.ended_at, 'infinity')) AS ended
+                FROM runlane.task_run r JOIN runlane.task t ON t.id = r.task_id WHERE t.session IS NOT NULL
+                GROUP BY t.tenant, t.session, r.task_id, r.ticket) stays) lined
+        WHERE began < free_at""",
+    ),
+    (
+        4,
+        "Tasks that joined a line together start in order",
+        """SELECT id::text FROM (
+            SELECT t.id, began.at,
+                max(coalesce(began.at, CASE WHEN t.place > 0 THEN 'infinity'::timestamptz END)) OVER (
+                PARTITION BY t.tenant, t.session, t.joined_at ORDER BY t.ticket
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS ahead
+            FROM runlane.task t, LATERAL (
+                SELECT min(r.started_at) AS at FROM runlane.task_run r WHERE (r.task_id, r.ticket) = (t.id, t.ticket)
+            ) began WHERE t.session IS NOT NULL) lined
+        WHERE at < ahead""",
+    ),
+    (
+        5,
+        "A task's runs never overlap",
+        """SELECT r.task_id::text FROM runlane.task_run r
+        JOIN runlane.task_run later ON later.task_id = r.task_id AND later.attempt = r.attempt + 1
+        WHERE r.ended_at IS NULL OR r.ended_at > later.started_at OR r.id >= later.id""",
+    ),
+    (
+        5,
+        "No run wrote after its end",
+        """SELECT format('%%s of task %%s', w.name, w.task_id) FROM (
+            SELECT task_id, attempt, name, started_at AS at FROM runlane.step
+            UNION ALL SELECT task_id, attempt, name, ended_at FROM runlane.step WHERE kind = 'step' AND NOT effect
+            UNION ALL SELECT task_id, attempt, name, stored_at FROM runlane.artifact) w
+        LEFT JOIN runlane.task_run r USING (task_id, attempt) WHERE r.id IS NULL OR w.at > r.ended_at""",
+    ),
+    (
+        7,
+        "Only a run holds a lease, and a task that waits keeps its place",
+        f"""SELECT id::text FROM runlane.task
+        WHERE state <> 'cancelled' AND (state = 'running') <> (fence IS NOT NULL AND lease_until IS NOT NULL)
+           OR (state IN {_FINAL}) <> (ended_at IS NOT NULL)
+           OR session IS NOT NULL AND CASE
+                WHEN fence IS NOT NULL THEN place IS DISTINCT FROM 0
+                WHEN state = 'scheduled' OR state IN {_FINAL} THEN place IS NOT NULL
+                WHEN state = 'queued' THEN place IS NULL ELSE place IS DISTINCT FROM 0 END""",
+    ),
+    (
+        7,
+        "Every task that waits has something to wake it",
+        """SELECT t.id::text FROM runlane.task t
+        WHERE t.state IN ('scheduled', 'retrying') AND t.due_at IS NULL
+           OR t.state IN ('waiting', 'waiting_approval') AND (
+                NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'waiting')
+                OR EXISTS (
+                    SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'waiting' AND CASE s.kind
+                    WHEN 'approval' THEN NOT EXISTS (
+                        SELECT FROM runlane.approval a
+                        WHERE a.id = (s.awaits ->> 'approval')::uuid AND a.status = 'pending')
+                    WHEN 'signal' THEN EXISTS (
+                        SELECT FROM runlane.signal g
+                        WHERE g.task_id = t.id AND g.name = s.awaits ->> 'signal' AND g.consumed_at IS NULL)
+                    WHEN 'join' THEN NOT EXISTS (
+                        SELECT FROM runlane.task c WHERE c.parent_id = t.id AND c.ended_at IS NULL)
+                    END))""",
+    ),
+    (
+        9,
+        "Every effect of unknown outcome waits for a person",
+        """SELECT t.id::text FROM runlane.task t
+        LEFT JOIN (SELECT DISTINCT task_id FROM runlane.step WHERE status = 'unknown') s ON s.task_id = t.id
+        WHERE CASE WHEN s.task_id IS NULL THEN t.state = 'needs_review'
+                   ELSE t.state NOT IN ('running', 'queued', 'needs_review', 'cancelled') END""",
+    ),
+    (
+        None,
+        "Every approval was decided by its rules",
+        """SELECT a.id::text FROM runlane.approval a LEFT JOIN runlane.task t ON t.id = a.task_id, LATERAL (
+            SELECT count(*) FILTER (WHERE w.approved) AS ayes, count(*) FILTER (WHERE NOT w.approved) AS noes,
+                bool_or(w.by <> ALL (a.approvers) OR w.approved AND w.by = a.barred) AS outsider
+            FROM runlane.approval_answer w WHERE w.approval_id = a.id) votes
+        WHERE votes.outsider OR (a.status = 'rejected') <> (votes.noes > 0)
+           OR (a.status = 'approved') <> (votes.ayes >= a.quorum) OR a.status = 'pending' AND t.ended_at IS NOT NULL""",
+    ),
+    (
+        None,
+        "No budget is overdrawn",
+        """SELECT DISTINCT b.task_id::text FROM runlane.budget b, jsonb_each_text(b.limits) l
+        WHERE (to_jsonb(b) ->> l.key)::numeric > l.value::numeric""",
+    ),
+]
+
+
+def audit() -> Op[list[Finding]]:
+    findings = []
+    for promise, check, sql in CHECKS:
+        rows = yield Query(f"SELECT count(*) OVER () AS total, example FROM ({sql}) AS found (example) LIMIT 5")
+        examples = [row["example"] for row in rows]
+        findings.append(
+            Finding(promise=promise, check=check, violations=rows[0]["total"] if rows else 0, examples=examples)
+        )
+    return findings

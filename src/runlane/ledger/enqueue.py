@@ -1,0 +1,53 @@
+"""Writes new tasks, on runlane's own connection or inside the caller's transaction."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from runlane.ledger.ops import Borrowed, Op, Query, Row, call, call_procedure
+from runlane.schemas.errors import Conflict, InvalidInput
+from runlane.schemas.values import to_json
+
+_MAX_BATCH_CHARACTERS = 200 * 2**20  # at four bytes each, still under PostgreSQL's 1 GiB for one value
+
+# Text in and text out, which every driver under SQLAlchemy treats alike.
+_IN_TRANSACTION = """
+SELECT CAST(runlane.enqueue(
+    CAST(CAST(%(tasks)s AS text) AS json), CAST(%(keyed)s AS boolean),
+    ARRAY(SELECT json_array_elements_text(CAST(CAST(%(tenants)s AS text) AS json))),
+    CAST(CAST(%(only_id)s AS text) AS uuid)) AS text)
+"""
+
+
+class Enqueued(NamedTuple):
+    task: Row
+    """For a batch of one: the task, without its args."""
+    winners: dict[str, str]
+    """For each task whose key was taken, the id of the task that has it."""
+
+
+def insert(rows: Sequence[Row], connection: object = None) -> Op[Enqueued]:
+    if sum(len(row["args"]) for row in rows) > _MAX_BATCH_CHARACTERS:
+        raise InvalidInput("The args of one batch may add up to 200 MiB. Split it.")
+    tenants = list({row["tenant"] for row in rows})
+    batch = {
+        "tasks": to_json(rows),
+        "keyed": any("key" in row for row in rows),
+        "only_id": rows[0]["id"] if len(rows) == 1 else None,
+    }
+    if connection is None:
+        reply = yield from call_procedure("enqueue_and_ring", tenants=tenants, **batch)
+    else:
+        reply = yield from _in_transaction(connection, batch, tenants)
+        if "limited" in reply:
+            yield from call(
+                "admit", tasks=batch["tasks"]
+            )  # not in the caller's transaction, which would keep the locks
+            reply = yield from _in_transaction(connection, batch, [])
+    if "conflict" in reply:
+        raise Conflict(reply["conflict"])
+    return Enqueued(reply["task"], reply["winners"] or {})
+
+
+def _in_transaction(connection: object, batch: Row, tenants: list[str]) -> Op[Any]:
+    return json.loads((yield Borrowed(connection, Query(_IN_TRANSACTION, {**batch, "tenants": to_json(tenants)}))))

@@ -1,0 +1,80 @@
+"""What a run reads and writes while it runs. Every write carries its fence, and may raise `Fenced`."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from runlane.ledger.ops import Op, Query, Row, call
+from runlane.schemas.runs import Claim, Entry, Stored, Wait
+from runlane.schemas.values import to_json
+
+Key = tuple[str, str, int]
+"""An entry's kind, name and occurrence."""
+
+_ENTRIES = """
+SELECT kind, name, occurrence, status, CASE WHEN kind <> 'emit' THEN value::text END AS value, failure
+FROM runlane.step WHERE task_id = %(id)s AND voided = 0 AND status IN ('done', 'failed', 'unknown')
+"""
+_ARGS = "SELECT args::text FROM runlane.task WHERE id = %(id)s"
+_RESULTS = "SELECT id, result::text FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])"
+
+
+def load(claim: Claim) -> Op[dict[Key, Stored]]:
+    rows = yield Query(_ENTRIES, {"id": claim.task_id})
+    return {(r["kind"], r["name"], r["occurrence"]): Stored(r["status"], r["value"], r["failure"]) for r in rows}
+
+
+def arguments(claim: Claim) -> Op[str]:
+    rows = yield Query(_ARGS, {"id": claim.task_id})
+    return str(rows[0]["args"])
+
+
+def results(task_ids: Sequence[str]) -> Op[dict[str, str]]:
+    rows = yield Query(_RESULTS, {"ids": list(task_ids)})
+    return {row["id"]: row["result"] for row in rows}
+
+
+def store(entries: Sequence[Entry]) -> Op[dict[int, str]]:
+    """Gives each fence that may go no further, with why: `lost` or `cancelled`."""
+    stopped = yield from call("store_steps", entries=to_json(entries))
+    return {int(fence): why for fence, why in stopped.items()}
+
+
+def look_at_wait(claim: Claim, wait: Wait) -> Op[str | None]:
+    value: str | None = yield from _fenced("look_at_wait", claim, wait=to_json(wait))
+    return value
+
+
+def abandon_wait(claim: Claim, key: Key) -> Op[None]:
+    yield from _fenced("abandon_wait", claim, of_kind=key[0], of_name=key[1], number=key[2])
+
+
+def spawn(claim: Claim, key: Key, child: Row) -> Op[str]:
+    return str((yield from _fenced("spawn", claim, of_name=key[1], number=key[2], child=to_json(child))))
+
+
+def spend(
+    claim: Claim, key: Key, charge: Mapping[str, str], top_up: str | None = None, topped: str | None = None
+) -> Op[Row | None]:
+    """None if it was charged. Otherwise the `message`, and whether the `budget` that is short `asks` for more."""
+    refusal: Row | None = yield from _fenced(
+        "spend", claim, of_name=key[1], number=key[2], charge=to_json(charge), top_up=top_up, topped=topped
+    )
+    return refusal
+
+
+def store_artifact(claim: Claim, name: str, content: bytes, *, textual: bool) -> Op[None]:
+    yield from _fenced(
+        "store_artifact",
+        claim,
+        of_name=name,
+        content=content,
+        ref=None,
+        bytes=len(content),
+        digest=hashlib.sha256(content).hexdigest(),
+        textual=textual,
+    )
+
+
+def _fenced(routine: str, claim: Claim, **arguments: object) -> Op[Any]:
+    return call(routine, of_task=claim.task_id, run=claim.fence, **arguments)

@@ -1,0 +1,101 @@
+"""Brings a database to this release's schema, in one transaction, however many processes try at once."""
+
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from runlane.ledger import faults, version
+from runlane.ledger.address import connection_options, unreachable
+from runlane.schemas.errors import Unavailable
+
+_MIGRATION_LOCK = 0x72756E6C616E65  # "runlane"
+_OLDEST_SERVER = 150000
+
+_DROP_ROUTINES = """
+DO $$ DECLARE doomed text; BEGIN
+    SELECT string_agg(oid::regprocedure::text, ', ') INTO doomed
+    FROM pg_proc WHERE pronamespace = 'runlane'::regnamespace;
+    IF doomed IS NOT NULL THEN EXECUTE 'DROP ROUTINE ' || doomed || ' CASCADE'; END IF;
+END $$
+"""
+
+# A queue's tables swing between empty and huge faster than their statistics follow, and a plan made while they were
+# empty stays. So every statement is written for index lookups, and the planner is left no other choice.
+# Plain index scans also mark dead entries as they pass them, which bitmap scans do not.
+_PIN_PLANS = """
+DO $$ DECLARE routine regprocedure; BEGIN
+    FOR routine IN
+        SELECT p.oid FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
+        WHERE p.pronamespace = 'runlane'::regnamespace AND p.prokind = 'f' AND l.lanname = 'plpgsql'
+    LOOP
+        EXECUTE 'ALTER FUNCTION ' || routine || ' SET plan_cache_mode = force_generic_plan'
+            ' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off';
+    END LOOP;
+END $$
+"""
+
+_STAMP = """
+CREATE FUNCTION runlane.stamp() RETURNS json LANGUAGE sql STABLE AS $$
+    SELECT json_build_object('revision', (SELECT max(version_num) FROM runlane.alembic_version), 'digest', '{digest}',
+        'isolation', current_setting('default_transaction_isolation'))
+$$
+"""
+
+
+def migrate(url: str, *, up_to: str = "head") -> bool:
+    """Says whether anything changed."""
+    options = connection_options(url)
+    options["autocommit"] = False
+    engine = create_engine(
+        "postgresql+psycopg://",
+        creator=lambda: psycopg.connect(**options),
+        poolclass=NullPool,
+        isolation_level="READ COMMITTED",
+    )
+    try:
+        with engine.begin() as connection:
+            return _upgrade(connection, up_to)
+    except DBAPIError as wrapped:
+        raise _explained(wrapped.orig, options) from None
+    except psycopg.Error as error:
+        raise _explained(error, options) from None
+
+
+def _explained(error: Any, options: dict[str, Any]) -> BaseException:
+    return faults.refusal(error) or (unreachable(options, error) if faults.is_outage(error) else error)
+
+
+def _upgrade(connection: Connection, up_to: str) -> bool:
+    raw: psycopg.Connection[tuple[Any, ...]] = connection.connection.driver_connection  # type: ignore[assignment]
+
+    def value(sql: str) -> Any:
+        return raw.execute(sql).fetchall()[0][0]
+
+    if raw.info.server_version < _OLDEST_SERVER or value("SHOW server_encoding") != "UTF8":
+        raise Unavailable("runlane needs PostgreSQL 15 or later, and a database whose encoding is UTF8.")
+    value(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+    # Asked of the catalogue itself: this session's name cache may date from before the lock was won.
+    if not value("SELECT count(*) FROM pg_namespace WHERE nspname = 'runlane'"):
+        raw.execute("CREATE SCHEMA runlane")
+    found = MigrationContext.configure(connection, opts={"version_table_schema": "runlane"}).get_current_revision()
+    version.refuse_unknown(found)
+    stamped = value("SELECT to_regprocedure('runlane.stamp()') IS NOT NULL")
+    if found == version.revision() and stamped and value("SELECT runlane.stamp() ->> 'digest'") == version.digest():
+        return False
+
+    raw.execute(_DROP_ROUTINES)
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    command.upgrade(config, up_to)
+    if up_to == "head":
+        raw.execute("SET LOCAL check_function_bodies = off")  # the routines refer to each other in any order
+        raw.execute(version.routines())
+        raw.execute(_PIN_PLANS)
+        raw.execute(_STAMP.format(digest=version.digest()))
+    return True

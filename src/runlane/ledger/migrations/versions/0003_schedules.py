@@ -1,0 +1,8 @@
+"""Schedules, their slots and notices."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass

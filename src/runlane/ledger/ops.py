@@ -1,0 +1,72 @@
+"""Operations: ledger logic written once, as generators, and run by either a blocking or an async database.
+
+An operation yields what it needs done and is sent the answer. Each statement is a transaction of its own and is safe
+to repeat, so a driver may send it again after a deadlock or a dead connection.
+"""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Query:
+    """Answered with its rows."""
+
+    sql: str
+    params: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Together:
+    """Several statements in one transaction. Answered with the rows of each."""
+
+    queries: Sequence[Query]
+
+
+@dataclass(slots=True)
+class Borrowed:
+    """A statement on the caller's own connection, in the caller's transaction. Answered with its one value."""
+
+    connection: Any
+    query: Query
+
+
+@dataclass(slots=True)
+class Pause:
+    seconds: float
+
+
+@dataclass(slots=True)
+class Blocking:
+    """Work outside the database that would stall an event loop. Answered with what it returns."""
+
+    work: Callable[[], object]
+
+
+Op = Generator[Query | Together | Borrowed | Pause | Blocking, Any, T]
+
+
+def invocation(routine: str, /, **arguments: object) -> Query:
+    """A call of one of the functions in `sql/`."""
+    return Query(f"SELECT {_call_text(routine, *arguments)} AS reply", arguments)
+
+
+def call(routine: str, /, **arguments: object) -> Op[Any]:
+    rows = yield invocation(routine, **arguments)
+    return rows[0]["reply"]
+
+
+def call_procedure(routine: str, /, **arguments: object) -> Op[Any]:
+    """For the routines that commit by themselves."""
+    rows = yield Query(f"CALL {_call_text(routine, *arguments)}", arguments)
+    return rows[0]["reply"]
+
+
+@cache
+def _call_text(routine: str, *names: str) -> str:
+    return f"runlane.{routine}({', '.join(f'{name} => %({name})s' for name in names)})"

@@ -1,0 +1,115 @@
+"""Reads one task, and what hangs from it."""
+
+from typing import Any
+
+from runlane.ledger.ops import Op, Query, Row
+from runlane.schemas.errors import NotFound, suggestion
+from runlane.schemas.records import Approval, Artifact, Review, Run, StepRecord, Task, Timeline, Usage
+from runlane.schemas.states import State
+
+_TASK = f"SELECT {', '.join(Task.model_fields)} FROM runlane.task WHERE id = %(id)s"
+_STATE = "SELECT state FROM runlane.task WHERE id = %(id)s"
+_RUNS = """
+SELECT id::text, attempt, outcome, worker, started_at, ended_at, error, traceback
+FROM runlane.task_run WHERE task_id = %(id)s ORDER BY attempt
+"""
+_STEPS = """
+SELECT CASE WHEN effect THEN 'effect' ELSE kind END AS kind, name, occurrence, attempt, status, voided <> 0 AS voided,
+    started_at, ended_at, due_at, value, failure ->> 'summary' AS error, failure ->> 'traceback' AS traceback
+FROM runlane.step WHERE task_id = %(id)s ORDER BY position
+"""
+_REVIEWS = "SELECT * FROM runlane.review WHERE task_id = %(id)s ORDER BY reviewed_at"
+_USAGE = """
+WITH RECURSIVE family (id) AS (
+    SELECT %(id)s::uuid UNION SELECT c.id FROM family JOIN runlane.task c ON c.parent_id = family.id
+)
+SELECT coalesce(sum((s.value ->> 'tokens')::numeric), 0) AS tokens,
+    coalesce(sum((s.value ->> 'tool_calls')::numeric), 0) AS tool_calls,
+    coalesce(sum((s.value ->> 'cost')::numeric), 0) AS cost,
+    coalesce((SELECT b.limits FROM runlane.budget b WHERE b.task_id = %(id)s), '{}') AS limits
+FROM runlane.step s WHERE s.task_id = ANY (ARRAY(SELECT id FROM family)) AND s.kind = 'spend' AND s.status = 'done'
+"""
+# An approval is expired from its moment on, whether or not a sweep has said so yet.
+_APPROVALS = """
+SELECT a.id, a.task_id, a.tenant, a.name, a.details, a.digest, a.approvers, a.quorum, a.requested_at, a.expires_at,
+    a.decided_at, CASE WHEN a.status = 'pending' AND a.expires_at <= now() THEN 'expired' ELSE a.status END AS status,
+    ARRAY(SELECT to_json(w) FROM runlane.approval_answer w WHERE w.approval_id = a.id ORDER BY w.answered_at) AS answers
+FROM runlane.approval a WHERE {} ORDER BY a.requested_at, a.id
+"""
+_PENDING = "a.status = 'pending' AND (a.expires_at > now()) IS NOT FALSE AND a.tenant = coalesce(%(tenant)s, a.tenant)"
+_ARTIFACTS = "SELECT name, size, sha256, attempt, stored_at FROM runlane.artifact WHERE task_id = %(id)s ORDER BY name"
+_ARTIFACT = "SELECT data, payload_ref, is_text FROM runlane.artifact WHERE task_id = %(id)s AND name = %(name)s"
+# A task's entries are written under its row's lock, so within one task positions commit in order.
+_EVENTS = """
+SELECT position, value FROM runlane.step WHERE task_id = %(id)s AND kind = 'emit' AND position > %(position)s
+ORDER BY position OFFSET %(skip)s LIMIT %(limit)s
+"""
+
+
+def task(task_id: str) -> Op[Task]:
+    return Task.model_validate((yield from _of_task(_TASK, task_id)))
+
+
+def state(task_id: str) -> Op[State]:
+    return State((yield from _of_task(_STATE, task_id))["state"])
+
+
+def runs(task_id: str) -> Op[list[Run]]:
+    return [Run.model_validate(row) for row in (yield from _under_task(_RUNS, task_id))]
+
+
+def timeline(task_id: str) -> Op[Timeline]:
+    of_task = {"id": task_id}
+    return Timeline(
+        runs=(yield from runs(task_id)),
+        steps=[StepRecord.model_validate(row) for row in (yield Query(_STEPS, of_task))],
+        approvals=(yield from _approvals("a.task_id = %(id)s", of_task)),
+        reviews=[Review.model_validate(row) for row in (yield Query(_REVIEWS, of_task))],
+        usage=Usage.model_validate((yield Query(_USAGE, of_task))[0]),
+    )
+
+
+def pending_approvals(tenant: str | None) -> Op[list[Approval]]:
+    return _approvals(_PENDING, {"tenant": tenant})
+
+
+def approval(approval_id: str) -> Op[Approval]:
+    found = yield from _approvals("a.id = %(id)s", {"id": approval_id})
+    if not found:
+        raise NotFound(f"There is no approval {approval_id}.")
+    return found[0]
+
+
+def artifacts(task_id: str) -> Op[list[Artifact]]:
+    return [Artifact.model_validate(row) for row in (yield from _under_task(_ARTIFACTS, task_id))]
+
+
+def artifact(task_id: str, name: str) -> Op[Row]:
+    rows: list[Row] = yield Query(_ARTIFACT, {"id": task_id, "name": name})
+    if not rows:
+        names = [stored.name for stored in (yield from artifacts(task_id))]
+        raise NotFound(f"Task {task_id} has no artifact {name!r}.{suggestion(name, names)}")
+    return rows[0]
+
+
+def events(task_id: str, *, after_position: int, skip: int, limit: int) -> Op[list[tuple[int, Any]]]:
+    rows = yield Query(_EVENTS, {"id": task_id, "position": after_position, "skip": skip, "limit": limit})
+    return [(row["position"], row["value"]) for row in rows]
+
+
+def _approvals(condition: str, params: dict[str, Any]) -> Op[list[Approval]]:
+    return [Approval.model_validate(row) for row in (yield Query(_APPROVALS.format(condition), params))]
+
+
+def _of_task(sql: str, task_id: str) -> Op[Row]:
+    rows: list[Row] = yield Query(sql, {"id": task_id})
+    if not rows:
+        raise NotFound(f"There is no task {task_id}.")
+    return rows[0]
+
+
+def _under_task(sql: str, task_id: str) -> Op[list[Row]]:
+    rows: list[Row] = yield Query(sql, {"id": task_id})
+    if not rows:
+        yield from state(task_id)  # tells a task with none from no task
+    return rows

@@ -1,0 +1,117 @@
+-- Enqueue only inserts. It locks no session, so an application's long transaction never stalls a worker.
+
+-- A task and its outbox row share a transaction (promise 1). A task whose id, key or slot exists is left out.
+-- Gives the number written.
+CREATE FUNCTION runlane.insert_tasks(tasks json) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    counted text[] := ARRAY(SELECT p.tenant FROM runlane.tenant_policy p WHERE p.max_backlog IS NOT NULL);
+    total integer;
+BEGIN
+    WITH incoming AS MATERIALIZED (
+        SELECT n.*, nextval('runlane.ticket') AS ticket,
+            nullif(greatest(n.run_at, moment + n.run_at_seconds * interval '1 s', moment), moment) AS due_at
+        FROM json_to_recordset(tasks) AS n (
+            id uuid, name text, args text, tenant text, session text, key text, queue text, priority integer,
+            run_at timestamptz, run_at_seconds float8, deadline timestamptz, deadline_seconds float8,
+            budget jsonb, budget_asks boolean, hold_on_failure boolean,
+            created_by text, parent_id uuid, budgets uuid[], charged_session text,
+            schedule_id text, scheduled_fire_time timestamptz, traceparent text)
+    ), written AS (
+        INSERT INTO runlane.task (
+            id, tenant, session, name, queue, key, state, priority, ticket, place, hold_on_failure, in_backlog,
+            due_at, deadline, created_at, joined_at, created_by, parent_id, budgets, charged_session,
+            schedule_id, scheduled_fire_time, traceparent, args)
+        SELECT n.id, n.tenant, n.session, n.name, n.queue, n.key,
+            CASE WHEN n.due_at IS NULL THEN 'queued' ELSE 'scheduled' END, coalesce(n.priority, 0), n.ticket,
+            CASE WHEN n.session IS NOT NULL AND n.due_at IS NULL THEN n.ticket END,
+            coalesce(n.hold_on_failure, false), n.tenant = ANY (counted),
+            n.due_at, least(n.deadline, moment + n.deadline_seconds * interval '1 s'), moment, now(), n.created_by, n.parent_id,
+            CASE WHEN n.budget IS NULL THEN n.budgets ELSE n.budgets || n.id END, n.charged_session,
+            n.schedule_id, n.scheduled_fire_time, n.traceparent, n.args::json
+        FROM incoming n
+        ON CONFLICT DO NOTHING
+        RETURNING id, tenant, session, name, queue, priority, state
+    ), offered AS (
+        INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name, session)
+        SELECT w.id, 1, w.priority, false,
+            coalesce(w.queue, (SELECT h.queue FROM runlane.handler h WHERE h.name = w.name), 'default'),
+            w.tenant, w.name, w.session
+        FROM written w WHERE w.state = 'queued'
+    ), funded AS (
+        INSERT INTO runlane.budget (task_id, tenant, granted, limits, asks)
+        SELECT n.id, n.tenant, n.budget, n.budget, coalesce(n.budget_asks, false) FROM incoming n
+        WHERE n.budget IS NOT NULL AND (n.id IN (SELECT w.id FROM written w)) IS TRUE
+    )
+    SELECT count(*) INTO total FROM written;
+    RETURN total;
+END $$;
+
+-- Maps the id of each task that lost its key to the id of the winner, or refuses if the two differ.
+CREATE FUNCTION runlane.key_winners(tasks json) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    winners json;
+    clash text;
+BEGIN
+    SELECT json_object_agg(n.id, first.id),
+        min(format('The key %L already names task %s, which has another name or other args.', n.key, first.id))
+            FILTER (WHERE first.name <> n.name OR first.args::jsonb <> n.args::jsonb)
+    INTO winners, clash
+    FROM json_to_recordset(tasks) AS n (id uuid, name text, args text, tenant text, key text)
+    CROSS JOIN LATERAL (
+        SELECT t.id, t.name, t.args FROM runlane.task t WHERE t.tenant = n.tenant AND t.key = n.key LIMIT 1
+    ) first
+    WHERE first.id <> n.id;
+    IF clash IS NOT NULL THEN
+        PERFORM runlane.refuse('conflict', clash);
+    END IF;
+    RETURN winners;
+END $$;
+
+-- Safe in the caller's transaction: a refusal comes back as data, with nothing written and the transaction usable.
+-- `tenants` are those whose limits have yet to be charged. `only_id` is the task of a batch of one, to describe.
+CREATE FUNCTION runlane.enqueue(tasks json, keyed boolean, tenants text[], only_id uuid) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    winners json;
+    described json;
+BEGIN
+    IF EXISTS (
+        SELECT FROM runlane.tenant_policy p WHERE p.tenant = ANY (tenants)
+        AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0
+    ) THEN
+        RETURN json_build_object('limited', true);
+    ELSIF NOT keyed THEN
+        PERFORM runlane.insert_tasks(tasks);  -- with no savepoint: many of those slow a long transaction's neighbours
+    ELSE
+        BEGIN
+            IF runlane.insert_tasks(tasks) < json_array_length(tasks) THEN
+                winners := runlane.key_winners(tasks);
+            END IF;
+        EXCEPTION WHEN SQLSTATE 'RL409' THEN
+            RETURN json_build_object('conflict', SQLERRM);
+        END;
+    END IF;
+    IF only_id IS NOT NULL THEN
+        only_id := coalesce((winners ->> only_id::text)::uuid, only_id);
+        SELECT to_json(t) INTO described FROM (
+            SELECT id, name, tenant, session, state, attempt, result, error, key, queue, priority, created_at,
+                created_by, due_at, deadline, ended_at, parent_id, schedule_id, scheduled_fire_time
+            FROM runlane.task WHERE id = only_id) t;
+    END IF;
+    RETURN json_build_object('winners', winners, 'task', described);
+END $$;
+
+-- On runlane's own connection. The wake-up follows the commit, so that commits can still share a flush.
+CREATE PROCEDURE runlane.enqueue_and_ring(
+    tasks json, keyed boolean, tenants text[], only_id uuid, INOUT reply json DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+BEGIN
+    reply := runlane.enqueue(tasks, keyed, tenants, only_id);
+    IF reply ->> 'limited' IS NOT NULL THEN
+        PERFORM runlane.admit(tasks);
+        reply := runlane.enqueue(tasks, keyed, NULL, only_id);
+    END IF;
+    COMMIT;
+    PERFORM runlane.ring();
+END $$;

@@ -1,0 +1,114 @@
+-- Backpressure. A tenant with no policy never reaches these routines.
+
+CREATE FUNCTION runlane.debt_now(b runlane.bucket, rate float8) RETURNS float8 LANGUAGE sql AS $$
+    SELECT greatest(b.debt - rate * extract(epoch FROM clock_timestamp() - b.drawn_at)::float8, 0)
+$$;
+
+-- Locks a bucket and draws from it. Gives the debt that it had before.
+CREATE FUNCTION runlane.draw(of_tenant text, of_kind text, of_name text, rate float8, units float8) RETURNS float8
+LANGUAGE plpgsql AS $$
+DECLARE
+    owed float8;
+BEGIN
+    INSERT INTO runlane.bucket AS b (tenant, kind, name, debt, drawn_at)
+    VALUES (of_tenant, of_kind, of_name, units, clock_timestamp())
+    ON CONFLICT (tenant, kind, name) DO UPDATE
+    SET debt = runlane.debt_now(b, rate) + units, drawn_at = clock_timestamp()
+    RETURNING b.debt - units INTO owed;
+    RETURN owed;
+END $$;
+
+-- A bucket holds one second's worth. A larger batch passes once it is full, and later calls wait off the rest.
+CREATE FUNCTION runlane.meter(of_tenant text, of_kind text, of_name text, rate float8, units float8, whose text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    room float8 := greatest(rate, 1);
+    excess float8 := runlane.draw(of_tenant, of_kind, of_name, rate, units) + least(units, room) - room;
+BEGIN
+    IF excess > 1e-9 THEN
+        PERFORM runlane.refuse(
+            'rate limited', format('%s may enqueue %s tasks a second.', whose, rate), (excess / rate)::text);
+    END IF;
+END $$;
+
+-- Charges a batch to its tenants' limits, or refuses all of it. A repeated key is no new task, and costs nothing.
+CREATE FUNCTION runlane.admit(tasks json) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    part record;
+    rules runlane.tenant_policy;
+BEGIN
+    FOR part IN
+        SELECT n.tenant, n.session, grouping(n.session) = 1 AS whole,
+            count(DISTINCT n.key) + count(*) FILTER (WHERE n.key IS NULL) AS size
+        FROM json_to_recordset(tasks) AS n (tenant text, session text, key text)
+        WHERE NOT EXISTS (SELECT FROM runlane.task t WHERE t.tenant = n.tenant AND t.key = n.key OFFSET 0)
+        GROUP BY n.tenant, ROLLUP (n.session) ORDER BY n.tenant, whole DESC, n.session
+    LOOP
+        SELECT * INTO rules FROM runlane.tenant_policy p WHERE p.tenant = part.tenant;
+        IF part.whole AND rules.max_backlog IS NOT NULL THEN
+            PERFORM runlane.draw(part.tenant, 'backlog', '', 0, 0);  -- for its lock alone
+            IF part.size + (
+                SELECT count(*) FROM (
+                    SELECT FROM runlane.task t WHERE t.tenant = part.tenant AND t.in_backlog AND t.ended_at IS NULL
+                    LIMIT rules.max_backlog) unfinished
+            ) > rules.max_backlog THEN
+                PERFORM runlane.refuse('rate limited', format(
+                    'Tenant %L may have %s unfinished tasks.', part.tenant, rules.max_backlog), '1');
+            END IF;
+        END IF;
+        IF part.whole AND rules.enqueues_per_second IS NOT NULL THEN
+            PERFORM runlane.meter(
+                part.tenant, 'enqueues', '', rules.enqueues_per_second, part.size, format('Tenant %L', part.tenant));
+        ELSIF part.session IS NOT NULL AND rules.session_enqueues_per_second IS NOT NULL THEN
+            PERFORM runlane.meter(part.tenant, 'session', part.session, rules.session_enqueues_per_second, part.size,
+                format('Session %L', part.session));
+        END IF;
+    END LOOP;
+END $$;
+
+-- How many more of a tenant's tasks (of one name, if given) may start now; null if another worker is deciding that.
+-- `leaving` are being settled in this turn, and `taken` were admitted earlier in it.
+CREATE FUNCTION runlane.allowance(
+    of_tenant text, of_name text, at_once integer, rate float8, leaving uuid[], taken runlane.outbox[]
+) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    allowed integer;
+BEGIN
+    IF NOT EXISTS (SELECT FROM runlane.bucket b WHERE b.tenant = of_tenant AND b.kind = 'claims') THEN
+        PERFORM runlane.draw(of_tenant, 'claims', '', 0, 0);
+    END IF;
+    -- Workers visit tenants in different orders, so waiting here could deadlock.
+    PERFORM FROM runlane.bucket b WHERE b.tenant = of_tenant AND b.kind = 'claims' FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    SELECT least(
+        at_once - (
+            SELECT count(*) FROM runlane.task t
+            WHERE t.tenant = of_tenant AND t.worker IS NOT NULL AND t.name = coalesce(of_name, t.name)
+              AND (t.id IN (SELECT unnest(leaving))) IS NOT TRUE),
+        CASE WHEN rate IS NOT NULL THEN floor(greatest(rate, 1) - coalesce((
+            SELECT runlane.debt_now(b, rate) FROM runlane.bucket b
+            WHERE b.tenant = of_tenant AND b.kind = 'starts' AND b.name = of_name), 0)) END
+    ) - (SELECT count(*) FROM unnest(taken) o WHERE o.tenant = of_tenant AND o.name = coalesce(of_name, o.name))
+    INTO allowed;
+    RETURN greatest(allowed, 0);
+END $$;
+
+CREATE FUNCTION runlane.set_tenant_policies(policies json, prune boolean) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    named text[] := ARRAY(SELECT p ->> 'tenant' FROM json_array_elements(policies) p);
+    counted text[] := ARRAY(SELECT p.tenant FROM runlane.tenant_policy p WHERE p.max_backlog IS NOT NULL);
+BEGIN
+    LOCK runlane.tenant_policy IN SHARE ROW EXCLUSIVE MODE;
+    DELETE FROM runlane.tenant_policy p WHERE prune OR p.tenant = ANY (named);
+    INSERT INTO runlane.tenant_policy SELECT * FROM json_populate_recordset(NULL::runlane.tenant_policy, policies);
+    -- A new backlog limit counts the tasks that were there before it.
+    counted := ARRAY(
+        SELECT p.tenant FROM runlane.tenant_policy p WHERE p.max_backlog IS NOT NULL AND p.tenant <> ALL (counted));
+    IF counted <> '{}' THEN
+        UPDATE runlane.task t SET in_backlog = true
+        WHERE t.tenant = ANY (counted) AND t.ended_at IS NULL AND NOT t.in_backlog;
+    END IF;
+    PERFORM runlane.ring();
+END $$;

@@ -1,0 +1,77 @@
+-- A session's line, and the envelopes that move it.
+
+-- For each session that is not paused: its holder if that can run, else the head of its line (promise 4).
+CREATE FUNCTION runlane.next_in_line(tenants text[], names text[])
+RETURNS TABLE (id uuid, tenant text, name text, queue text, solo boolean) LANGUAGE sql STABLE AS $$
+    SELECT first.id, first.tenant, first.name, first.queue, first.solo
+    FROM (SELECT DISTINCT * FROM unnest(tenants, names) AS u (tenant, name) WHERE u.name IS NOT NULL) s
+    CROSS JOIN LATERAL (
+        SELECT t.id, t.tenant, t.name, t.queue, t.solo, t.state FROM runlane.task t
+        WHERE t.tenant = s.tenant AND t.session = s.name AND t.place IS NOT NULL
+        ORDER BY t.place LIMIT 1
+    ) first
+    WHERE first.state = 'queued'
+      AND (SELECT r.paused_at FROM runlane.session r WHERE r.tenant = s.tenant AND r.name = s.name) IS NULL
+$$;
+
+CREATE FUNCTION runlane.queue_of(chosen text, task_name text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(chosen, (SELECT h.queue FROM runlane.handler h WHERE h.name = task_name), 'default');
+END $$;
+
+-- Give each of these queued tasks an envelope for its next attempt, unless it has one. Gives the number written.
+CREATE FUNCTION runlane.offer(ids uuid[]) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    written integer;
+BEGIN
+    INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name, session)
+    SELECT t.id, t.attempt + 1, t.priority, t.solo, runlane.queue_of(t.queue, t.name), t.tenant, t.name, t.session
+    FROM runlane.task t
+    WHERE t.id = ANY (ids) AND t.state = 'queued'
+      AND NOT EXISTS (SELECT FROM runlane.outbox o WHERE o.task_id = t.id AND o.attempt = t.attempt + 1 OFFSET 0)
+    ORDER BY t.ticket;
+    GET DIAGNOSTICS written = ROW_COUNT;
+    RETURN written;
+END $$;
+
+-- Every change to a session ends here, with the session locked.
+CREATE FUNCTION runlane.advance(tenants text[], names text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.offer(ARRAY(SELECT n.id FROM runlane.next_in_line(tenants, names) n));
+END $$;
+
+-- Drop the envelopes of all but the first in each line, so that a long line costs one look and not one for each task.
+-- The settle before a parked task offers it again.
+CREATE FUNCTION runlane.park(tenants text[], names text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM runlane.outbox WHERE ctid = ANY (ARRAY(
+        SELECT behind.ctid
+        FROM (SELECT DISTINCT * FROM unnest(tenants, names) AS u (tenant, name)) s
+        CROSS JOIN LATERAL (
+            SELECT o.ctid FROM runlane.outbox o
+            WHERE o.tenant = s.tenant AND o.session = s.name AND o.task_id IS DISTINCT FROM (
+                SELECT t.id FROM runlane.task t
+                WHERE t.tenant = s.tenant AND t.session = s.name AND t.place IS NOT NULL ORDER BY t.place LIMIT 1)
+            FOR UPDATE SKIP LOCKED
+        ) behind));
+END $$;
+
+CREATE FUNCTION runlane.pause_session(of_tenant text, session_name text, reason text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.lock_sessions(ARRAY[of_tenant], ARRAY[session_name]);
+    UPDATE runlane.session s SET paused_at = clock_timestamp(), pause_reason = reason
+    WHERE s.tenant = of_tenant AND s.name = session_name AND s.paused_at IS NULL;
+END $$;
+
+-- A session that paused itself starts its count of failures, and its budget if that ran out, afresh.
+CREATE FUNCTION runlane.resume_session(of_tenant text, session_name text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.lock_sessions(ARRAY[of_tenant], ARRAY[session_name]);
+    UPDATE runlane.session s SET tokens = 0, tool_calls = 0, cost = 0
+    WHERE s.tenant = of_tenant AND s.name = session_name AND s.pause_reason LIKE 'its session budget%';
+    UPDATE runlane.session s SET paused_at = NULL, pause_reason = NULL, failures = 0
+    WHERE s.tenant = of_tenant AND s.name = session_name AND s.paused_at IS NOT NULL;
+    PERFORM runlane.advance(ARRAY[of_tenant], ARRAY[session_name]);
+    PERFORM runlane.ring();
+END $$;

@@ -1,0 +1,90 @@
+-- What a run writes while it runs. Every routine here checks the fence (promise 5).
+
+-- Stores a batch of results, failures, events and effects' intents. Gives each fence that may go no further, with why.
+-- A cancelled run may still record what it has done, but no intent to do more.
+CREATE FUNCTION runlane.store_steps(entries json) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    stopped json;
+BEGIN
+    -- The lock keeps recovery from starting the next attempt before these rows can be seen.
+    PERFORM FROM runlane.task t WHERE t.id = ANY (ARRAY(SELECT e.id FROM json_to_recordset(entries) AS e (id uuid)))
+    ORDER BY t.id FOR NO KEY UPDATE;
+
+    WITH judged AS MATERIALIZED (
+        SELECT e.*, t.tenant, t.attempt, t.state, coalesce(runlane.owns(t.fence, t.lease_until, e.fence), false) AS owned
+        FROM json_to_recordset(entries) AS e (
+            id uuid, fence bigint, kind text, name text, occurrence integer, status text, effect boolean,
+            reconcilable boolean, seconds float8, value text, failure json)
+        LEFT JOIN LATERAL (
+            SELECT t.tenant, t.attempt, t.state, t.fence, t.lease_until FROM runlane.task t WHERE t.id = e.id LIMIT 1
+        ) t ON true
+    ), written AS (
+        INSERT INTO runlane.step AS s (
+            task_id, kind, name, occurrence, tenant, attempt, status, effect, reconcilable, started_at, ended_at,
+            value, failure)
+        SELECT j.id, j.kind, j.name, j.occurrence, j.tenant, j.attempt, j.status, coalesce(j.effect, false),
+            coalesce(j.reconcilable, false), moment - make_interval(secs => coalesce(j.seconds, 0)),
+            CASE WHEN j.status <> 'unknown' THEN moment END, j.value::json, j.failure
+        FROM judged j WHERE j.owned AND (j.state = 'running' OR j.status <> 'unknown')
+        ON CONFLICT (task_id, kind, name, occurrence, voided) DO UPDATE SET
+            status = excluded.status, attempt = excluded.attempt, effect = excluded.effect,
+            reconcilable = excluded.reconcilable, started_at = excluded.started_at, ended_at = excluded.ended_at,
+            value = excluded.value, failure = excluded.failure
+        WHERE s.status <> 'done'
+    )
+    SELECT json_object_agg(j.fence, CASE WHEN j.owned THEN 'cancelled' ELSE 'lost' END) INTO stopped
+    FROM judged j WHERE NOT j.owned OR j.state <> 'running';
+    RETURN coalesce(stopped, '{}');
+END $$;
+
+CREATE FUNCTION runlane.stored_value(of_task uuid, of_kind text, of_name text, number integer) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT s.value FROM runlane.step s
+        WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, of_kind, of_name, number, 0));
+END $$;
+
+CREATE FUNCTION runlane.note_done(t runlane.task, of_kind text, of_name text, number integer, stored json)
+RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, started_at, ended_at, value)
+    VALUES (t.id, of_kind, of_name, number, t.tenant, t.attempt, 'done', clock_timestamp(), clock_timestamp(), stored);
+    RETURN stored;
+END $$;
+
+-- Makes a child and records it in one transaction, so a replay finds the same child. Gives its id.
+CREATE FUNCTION runlane.spawn(of_task uuid, run bigint, of_name text, number integer, child jsonb) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    parent runlane.task := runlane.fenced_task(of_task, run);
+    earlier json := runlane.stored_value(of_task, 'spawn', of_name, number);
+    batch json := json_build_array(child || jsonb_build_object(
+        'parent_id', parent.id, 'budgets', parent.budgets, 'created_by', parent.created_by,
+        'deadline', least((child ->> 'deadline')::timestamptz, parent.deadline),
+        'charged_session', coalesce(parent.charged_session, parent.session), 'traceparent', parent.traceparent));
+BEGIN
+    IF earlier IS NOT NULL THEN
+        RETURN earlier;
+    ELSIF runlane.insert_tasks(batch) = 0 THEN
+        earlier := runlane.key_winners(batch) -> (child ->> 'id');
+    END IF;
+    PERFORM runlane.ring();
+    RETURN runlane.note_done(parent, 'spawn', of_name, number, coalesce(earlier, (child -> 'id')::json));
+END $$;
+
+CREATE FUNCTION runlane.store_artifact(
+    of_task uuid, run bigint, of_name text, content bytea, ref text, bytes bigint, digest text, textual boolean
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    t runlane.task := runlane.fenced_task(of_task, run);
+BEGIN
+    INSERT INTO runlane.artifact AS a (
+        task_id, name, tenant, attempt, size, sha256, is_text, data, payload_ref, stored_at)
+    VALUES (t.id, of_name, t.tenant, t.attempt, bytes, digest, textual, content, ref, clock_timestamp())
+    ON CONFLICT (task_id, name) DO UPDATE SET
+        attempt = excluded.attempt, size = excluded.size, sha256 = excluded.sha256, is_text = excluded.is_text,
+        data = excluded.data, payload_ref = excluded.payload_ref, stored_at = excluded.stored_at
+    WHERE (a.sha256, a.is_text) <> (excluded.sha256, excluded.is_text);
+END $$;

@@ -1,0 +1,152 @@
+-- A worker's turn: settle what has finished and claim what there is room for, in one transaction.
+
+-- Promise 3: only a queued task is claimed, and the run's primary key admits each attempt once.
+CREATE FUNCTION runlane.start_runs(ids uuid[], claimant text, serves jsonb, lease float8) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    claims json;
+    late uuid[];
+BEGIN
+    WITH started AS (
+        UPDATE runlane.task t SET
+            state = 'running', attempt = t.attempt + 1, fence = nextval('runlane.fence'), worker = claimant,
+            place = CASE WHEN t.session IS NOT NULL THEN 0 END,
+            lease_until = moment + make_interval(secs => lease),
+            timeout_at = least(moment + make_interval(secs => (serves -> t.name -> 'timeout')::float8), t.deadline),
+            max_attempts = (serves -> t.name -> 'attempts')::integer,
+            hold_on_failure = t.hold_on_failure OR serves -> t.name ? 'hold'
+        WHERE t.id = ANY (ids) AND t.state = 'queued' AND (t.deadline > moment) IS NOT FALSE
+        RETURNING t.*
+    ), recorded AS (
+        INSERT INTO runlane.task_run (task_id, attempt, id, tenant, ticket, worker, started_at)
+        SELECT s.id, s.attempt, s.fence, s.tenant, s.ticket, claimant, moment FROM started s
+    )
+    -- In the order of the fields of `Claim`. Large arguments are left for the run to fetch.
+    SELECT json_agg(json_build_array(
+        s.id, s.fence, s.attempt, s.failures, s.name, s.tenant, s.session,
+        CASE WHEN pg_column_size(s.args) < 8192 THEN s.args::text END,
+        s.solo, extract(epoch FROM s.deadline - moment), s.scheduled_fire_time, s.created_by, s.traceparent
+    ) ORDER BY s.priority DESC, s.ticket),
+        CASE WHEN count(*) < cardinality(ids) THEN ids END
+    INTO claims, late FROM started s;
+
+    IF late IS NOT NULL THEN
+        PERFORM runlane.expire(late);
+    END IF;
+    IF serves @? '$.*.rate' THEN
+        PERFORM runlane.draw(t.tenant, 'starts', t.name, (serves -> t.name -> 'rate')::float8, count(*))
+        FROM runlane.task t WHERE t.id = ANY (ids) AND t.state = 'running' AND serves -> t.name ? 'rate'
+        GROUP BY t.tenant, t.name;
+    END IF;
+    RETURN claims;
+END $$;
+
+-- `offered` is a broker's envelopes, or null to read the outbox itself.
+CREATE FUNCTION runlane.settle_and_claim(
+    claimant text, queues text[], serves jsonb, lease float8, outcomes json, room integer, solo_room integer,
+    only_solo boolean, served_last text[], offered json, OUT reply json, OUT wrote_envelopes boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    leaving uuid[];
+    tenants text[];
+    sessions text[];
+    parents uuid[];
+    taken runlane.outbox[] := '{}';
+    more boolean := false;
+    woken_tenants text[];
+    woken_sessions text[];
+    loose uuid[];
+    refused bigint[];
+    chosen uuid[] := '{}';
+    eligible uuid[];
+    passed_over uuid[];
+    claims json;
+BEGIN
+    SELECT array_agg(t.id), array_agg(t.tenant) FILTER (WHERE t.session IS NOT NULL),
+        array_agg(t.session) FILTER (WHERE t.session IS NOT NULL),
+        array_agg(t.parent_id) FILTER (WHERE t.parent_id IS NOT NULL)
+    INTO leaving, tenants, sessions, parents
+    FROM runlane.task t WHERE t.id = ANY (ARRAY(SELECT o.id FROM json_to_recordset(outcomes) AS o (id uuid)));
+
+    IF offered IS NOT NULL THEN
+        taken := runlane.take_offered(offered, serves, solo_room, only_solo, leaving);
+    ELSIF room > 0 THEN
+        SELECT t.served_last, t.taken, t.more INTO served_last, taken, more
+        FROM runlane.take_from_outbox(queues, serves, room, solo_room, only_solo, leaving, served_last) t;
+    END IF;
+    SELECT array_agg(o.tenant) FILTER (WHERE o.session IS NOT NULL),
+        array_agg(o.session) FILTER (WHERE o.session IS NOT NULL),
+        array_agg(o.task_id) FILTER (WHERE o.session IS NULL)
+    INTO woken_tenants, woken_sessions, loose FROM unnest(taken) o;
+    tenants := tenants || woken_tenants;
+    sessions := sessions || woken_sessions;
+
+    -- Claim and settle serialise on the session's row, so a parked task is always seen by the settle before it.
+    IF sessions IS NOT NULL THEN
+        PERFORM runlane.lock_sessions(tenants, sessions);
+    END IF;
+    PERFORM FROM runlane.task t WHERE t.id = ANY (leaving || parents || loose) ORDER BY t.id FOR NO KEY UPDATE;
+
+    wrote_envelopes := false;
+    IF leaving IS NOT NULL THEN
+        SELECT s.refused, s.eventful INTO refused, wrote_envelopes FROM runlane.settle(outcomes) s;
+    END IF;
+
+    IF loose IS NOT NULL THEN
+        chosen := ARRAY(
+            SELECT DISTINCT o.task_id FROM unnest(taken) o
+            WHERE o.session IS NULL AND o.attempt = (SELECT t.attempt + 1 FROM runlane.task t WHERE t.id = o.task_id));
+    END IF;
+    IF woken_sessions IS NOT NULL THEN
+        PERFORM runlane.park(woken_tenants, woken_sessions);
+    END IF;
+    IF sessions IS NOT NULL THEN
+        -- A session's next task starts if its own envelope was taken. Failing that it may skip the outbox, but only
+        -- into room that no envelope wanted, and only if no limit has a say: so a long line holds up nobody.
+        SELECT chosen || array_agg(n.id) FILTER (WHERE n.admitted),
+            array_agg(n.id) FILTER (WHERE NOT n.admitted AND n.free),
+            array_agg(n.id) FILTER (WHERE NOT n.admitted AND NOT n.free)
+        INTO chosen, eligible, passed_over
+        FROM (
+            SELECT n.id, (n.id, n.solo) IN (SELECT o.task_id, o.solo FROM unnest(taken) o) AS admitted,
+                coalesce(offered IS NULL AND NOT (more OR only_solo OR n.solo)
+                    AND NOT serves -> n.name ?| '{concurrency,rate}'
+                    AND coalesce(n.queue, serves -> n.name ->> 'queue') = ANY (queues)
+                    AND n.tenant NOT IN (SELECT p.tenant FROM runlane.tenant_policy p WHERE p.max_running IS NOT NULL),
+                    false) AS free
+            FROM runlane.next_in_line(tenants, sessions) n OFFSET 0
+        ) n;
+        room := greatest(room - cardinality(chosen), 0);
+        chosen := chosen || eligible[:room];
+        passed_over := passed_over || eligible[room + 1:];
+        IF passed_over <> '{}' AND runlane.offer(passed_over) > 0 THEN
+            wrote_envelopes := true;
+        END IF;
+    END IF;
+    IF chosen <> '{}' THEN
+        claims := runlane.start_runs(chosen, claimant, serves, lease);
+    END IF;
+
+    reply := json_build_object(
+        'claims', coalesce(claims, '[]'), 'refused', coalesce(refused, '{}'), 'served_last', served_last,
+        'more', more OR wrote_envelopes,
+        'solo_waiting', EXISTS (
+            SELECT FROM runlane.outbox o WHERE o.solo AND o.queue = ANY (queues) AND serves ? o.name));
+END $$;
+
+-- Commits before it answers, so a frozen worker that stops reading a long reply holds no lock.
+CREATE PROCEDURE runlane.turn(
+    claimant text, queues text[], serves jsonb, lease float8, outcomes json, room integer, solo_room integer,
+    only_solo boolean, served_last text[], offered json, INOUT reply json DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+DECLARE
+    wrote_envelopes boolean;
+BEGIN
+    SELECT t.reply, t.wrote_envelopes INTO reply, wrote_envelopes FROM runlane.settle_and_claim(
+        claimant, queues, serves, lease, outcomes, room, solo_room, only_solo, served_last, offered) t;
+    COMMIT;
+    IF wrote_envelopes THEN
+        PERFORM runlane.ring();
+    END IF;
+END $$;

@@ -1,0 +1,1 @@
+"""What the ledger knows of a broker's channels."""

@@ -1,0 +1,102 @@
+"""The worker's side of the ledger: turns, leases and the sweep."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from runlane.ledger.ops import Op, call, call_procedure
+from runlane.schemas.runs import Claim, Outcome
+from runlane.schemas.values import to_json
+
+
+@dataclass(frozen=True)
+class Claimant:
+    """A worker as the ledger knows it."""
+
+    id: str
+    queues: Sequence[str]
+    policies: Mapping[str, Mapping[str, object]]
+    lease: float
+
+    @cached_property
+    def serves(self) -> str:
+        return to_json(self.policies)
+
+
+class Turn(NamedTuple):
+    claims: list[Claim]
+    refused: list[int]
+    """The fences whose outcomes came too late."""
+    served_last: list[str] | None
+    more: bool
+    solo_waiting: bool
+
+
+class Sweep(NamedTuple):
+    moved: int
+    more: bool
+    cancelled: list[int]
+
+
+def turn(
+    claimant: Claimant,
+    outcomes: Sequence[Outcome],
+    room: int,
+    *,
+    solo_room: int = 0,
+    only_solo: bool = False,
+    served_last: list[str] | None = None,
+    offered: Sequence[tuple[str, int]] | None = None,
+) -> Op[Turn]:
+    """Settles and claims. `offered` holds the task id and attempt of a broker's envelopes; None reads the outbox."""
+    reply = yield from call_procedure(
+        "turn",
+        claimant=claimant.id,
+        queues=list(claimant.queues),
+        serves=claimant.serves,
+        lease=claimant.lease,
+        outcomes=to_json(outcomes),
+        room=room,
+        solo_room=solo_room,
+        only_solo=only_solo,
+        served_last=served_last,
+        offered=None if offered is None else to_json([{"task_id": id, "attempt": number} for id, number in offered]),
+    )
+    reply["claims"] = list(map(Claim._make, reply["claims"]))
+    return Turn(**reply)
+
+
+def register(claimant: Claimant, concurrency: int) -> Op[None]:
+    yield from call(
+        "register_worker",
+        claimant=claimant.id,
+        served=list(claimant.queues),
+        serves=claimant.serves,
+        slots=concurrency,
+        lease=claimant.lease,
+    )
+
+
+def renew(claimant: Claimant) -> Op[set[int]]:
+    return set((yield from call("renew_leases", claimant=claimant.id, lease=claimant.lease)))
+
+
+def release_strays(claimant: Claimant, known: Sequence[int]) -> Op[None]:
+    yield from call("release_strays", claimant=claimant.id, known=list(known))
+
+
+def retire(claimant: Claimant, *, exiting: bool) -> Op[None]:
+    """`exiting` says that nothing of this worker's can still be running."""
+    yield from call("retire_worker", claimant=claimant.id, exiting=exiting)
+
+
+def sweep(claimant: Claimant | None = None) -> Op[Sweep]:
+    serves = claimant.serves if claimant else "{}"
+    return Sweep(**(yield from call("sweep", claimant=claimant and claimant.id, serves=serves)))
+
+
+def unserved(claimant: Claimant) -> Op[set[tuple[str, str]]]:
+    """The queue and name of what waits in this worker's queues for a handler that no live worker has."""
+    found = yield from call("unserved", queues=list(claimant.queues), serves=claimant.serves)
+    return {(queue, name) for queue, name in found}

@@ -1,0 +1,81 @@
+"""Which schema this release needs, and the check that refuses any other.
+
+The tables are at an Alembic revision. The routines in `sql/` have one current form, which `migrate` installs whole and
+stamps with its digest.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from runlane.ledger.ops import Borrowed, Op, Query
+from runlane.schemas.errors import Unavailable
+from runlane.schemas.states import moves
+
+_HERE = Path(__file__).parent
+
+# `runlane.stamp()` is absent before the first migration, and naming it would abort a caller's transaction.
+_IS_STAMPED = Query("SELECT to_regprocedure('runlane.stamp()') IS NOT NULL AS value")
+_STAMP = Query("SELECT CAST(runlane.stamp() AS text) AS value")
+
+
+class OutOfDate(Unavailable):
+    """`migrate` would mend it."""
+
+
+@cache
+def revision() -> str:
+    return max(path.name[:4] for path in (_HERE / "migrations" / "versions").glob("[0-9]*.py"))
+
+
+@cache
+def routines() -> str:
+    """The source of every routine, and of the guard that enforces the transition table."""
+    legal = ",".join(f"{old}>{new}" for old, new in moves())
+    sources = (path.read_text(encoding="utf-8") for path in sorted((_HERE / "sql").glob("*.sql")))
+    return "\n".join(sources).replace("LEGAL_MOVES", legal)
+
+
+@cache
+def digest() -> str:
+    return hashlib.sha256(routines().encode()).hexdigest()[:16]
+
+
+def require_current(connection: object = None) -> Op[None]:
+    """Checks runlane's own connection, or else the caller's."""
+    ask = _on_own if connection is None else _on_borrowed(connection)
+    if not (yield from ask(_IS_STAMPED)):
+        raise OutOfDate("The database has no runlane schema. Run `runlane migrate`, then start again.")
+    stamp = json.loads(str((yield from ask(_STAMP))))
+    refuse_unknown(stamp["revision"])
+    if (stamp["revision"], stamp["digest"]) != (revision(), digest()):
+        raise OutOfDate(
+            f"The database has runlane schema {stamp['revision']} ({stamp['digest']}), and this release needs "
+            f"{revision()} ({digest()}). Run `runlane migrate`, then start again."
+        )
+    if connection is None and stamp["isolation"] != "read committed":
+        raise Unavailable(
+            f"This role's transactions default to {stamp['isolation']}, and runlane needs read committed. "
+            "Run `ALTER ROLE CURRENT_USER SET default_transaction_isolation = 'read committed'`."
+        )
+
+
+def refuse_unknown(found: str | None) -> None:
+    if found is not None and not (found.isdigit() and len(found) == 4 and found <= revision()):
+        raise Unavailable(
+            f"The database has runlane schema {found}, which this release does not know: it goes up to {revision()}. "
+            "Upgrade runlane to the release that last ran `runlane migrate` there."
+        )
+
+
+def _on_own(query: Query) -> Op[object]:
+    return (yield query)[0]["value"]
+
+
+def _on_borrowed(connection: object) -> Callable[[Query], Op[object]]:
+    def ask(query: Query) -> Op[object]:
+        return (yield Borrowed(connection, query))
+
+    return ask

@@ -1,0 +1,68 @@
+"""What passes between a worker and the ledger."""
+
+from typing import Literal, NamedTuple, NotRequired, TypedDict
+
+Ending = Literal["succeeded", "failed", "timed_out", "lost", "suspended", "released", "cancelled", "expired"]
+
+
+class Claim(NamedTuple):
+    """One attempt that a worker has won. `runlane.start_runs` gives the fields in this order."""
+
+    task_id: str
+    fence: int
+    attempt: int
+    failures: int
+    name: str
+    tenant: str
+    session: str | None
+    args: str | None  # None when too large to come with the claim
+    solo: bool
+    seconds_to_deadline: float | None
+    scheduled_fire_time: str | None
+    created_by: str | None
+    traceparent: str | None
+
+
+class Wait(TypedDict):
+    kind: str
+    name: str
+    occurrence: int
+    seconds: float | None
+    awaits: dict[str, object]
+    request: NotRequired[dict[str, object]]
+
+
+class Outcome(TypedDict):
+    id: str
+    fence: int
+    how: Ending
+    result: NotRequired[str]
+    error: NotRequired[str]
+    traceback: NotRequired[str]
+    backoff: NotRequired[float]
+    permanent: NotRequired[bool]
+    waits: NotRequired[list[Wait]]
+
+
+class Entry(TypedDict):
+    """A step's result or failure, an effect's intent, or an event."""
+
+    id: str
+    fence: int
+    kind: str
+    name: str
+    occurrence: int
+    status: Literal["done", "failed", "unknown", "not_performed"]
+    seconds: NotRequired[float]
+    effect: NotRequired[bool]
+    reconcilable: NotRequired[bool]
+    value: NotRequired[str]
+    failure: NotRequired[dict[str, object]]
+
+
+class Stored(NamedTuple):
+    """An entry as a later attempt finds it."""
+
+    status: str
+    value: str | None
+    failure: dict[str, object] | None

@@ -1,0 +1,163 @@
+"""What an async handler is given: the facts of its run, and its durable operations.
+
+Each method takes its key when it is called, not when it is awaited, so calls gathered in one place keep their order.
+"""
+
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import partial
+from typing import Any, ParamSpec, TypeVar, overload
+
+from runlane.schemas import checks, values
+from runlane.schemas.checks import Duration
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.ids import new_id
+from runlane.schemas.options import Arguments, NewTask, TaskRef, task_row
+from runlane.workers import naming, records, steps, waits
+from runlane.workers.journal import Journal
+from runlane.workers.naming import Operation
+from runlane.workers.records import Child
+from runlane.workers.waits import Need, Verdict
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Pending = Coroutine[Any, Any, T]
+
+
+class RunFacts:
+    """What both kinds of context know without asking the ledger."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        claim = journal.claim
+        self.task_id: str = claim.task_id
+        self.tenant: str = claim.tenant
+        self.session: str | None = claim.session
+        self.attempt: int = claim.attempt
+        self.created_by: str | None = claim.created_by
+
+    @property
+    def scheduled_fire_time(self) -> datetime | None:
+        planned = self._journal.claim.scheduled_fire_time
+        return datetime.fromisoformat(planned).astimezone(UTC) if planned else None
+
+    @property
+    def stopping(self) -> bool:
+        """True once the run was cancelled, timed out or lost. Long loops in threads should ask this."""
+        return self._journal.closed
+
+    def idempotency_key(self, name: str) -> str:
+        """A key for outside systems, for the step or effect of that name that is running, or else the next one."""
+        _, path, occurrence = self._journal.names.current_or_next(checks.name(name, "name"), self._journal.is_running)
+        return str(uuid.uuid5(uuid.UUID(self.task_id), f"{path}#{occurrence}"))
+
+
+class Context(RunFacts):
+    @overload
+    def step(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
+    @overload
+    def step(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
+    def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Pending[Any]:
+        """Calls `fn` and stores its result, which later attempts replay. A crash before that calls it again."""
+        return self._begin("step", checks.name(name, "name"), steps.step, _bound(fn, args, kwargs))
+
+    @overload
+    def effect(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
+    @overload
+    def effect(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
+    def effect(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Pending[Any]:
+        """As `step`, but any end other than a return or `NotPerformed` sends the task to a person for review."""
+        return self._begin("step", checks.name(name, "name"), steps.effect, _bound(fn, args, kwargs))
+
+    def approval(
+        self,
+        name: str,
+        details: object = None,
+        *,
+        expires: Duration | None = None,
+        approvers: Iterable[str] | None = None,
+        quorum: int = 1,
+        allow_creator: bool = False,
+    ) -> Pending[Verdict]:
+        """Waits for people to approve exactly these `details`."""
+        request = waits.approval_request(checks.name(name, "name"), details, approvers, quorum, allow_creator)
+        return self._begin("approval", name, waits.approval, request, _seconds(expires, "expires"))
+
+    def sleep(self, duration: Duration, *, name: str | None = None) -> Pending[None]:
+        """A durable timer."""
+        return self._begin("sleep", _optional(name), waits.sleep, checks.seconds(duration, "duration"))
+
+    def wait_for(self, name: str, *, timeout: Duration | None = None) -> Pending[Any]:
+        """The value of the next signal of that name, even one sent earlier. Raises `TimeoutError`."""
+        return self._begin("signal", checks.name(name, "name"), waits.signal, name, _seconds(timeout, "timeout"))
+
+    def spawn(
+        self, /, task: TaskRef, args: Arguments | None = None, *, name: str | None = None, **options: Any
+    ) -> Pending[Child]:
+        """Enqueues a child once, however often this is replayed. `options` are those of `enqueue`."""
+        if options.setdefault("tenant", self.tenant) != self.tenant:
+            raise InvalidInput("tenant must be the parent's own: a child never crosses tenants.")
+        child = task_row(NewTask(task, args, **options), new_id())
+        return self._begin("spawn", _optional(name) or child["name"], records.spawn, child)
+
+    def join(self, children: Iterable[str], *, need: Need = "all") -> Pending[list[Any]]:
+        """The results of the children that succeeded, in the order given. Raises `ChildFailed` if too few can."""
+        if isinstance(children, str):
+            raise InvalidInput("children must be a list of what `spawn` gave.")
+        ids = [checks.identifier(child, "child") for child in children]
+        if len(set(ids)) < len(ids):
+            raise InvalidInput("children names the same child twice.")
+        count = waits.needed(need, len(ids))
+        return self._begin("join", waits.digest_of([sorted(ids), count])[:16], waits.join, ids, count, exclusive=False)
+
+    def spend(
+        self, *, tokens: int = 0, tool_calls: int = 0, cost: float | Decimal = 0, name: str | None = None
+    ) -> Pending[None]:
+        """Charges the task's budgets, once. Raises `BudgetExceeded`, and then charges nothing."""
+        amounts = {"tokens": tokens, "tool_calls": tool_calls, "cost": cost}
+        charge = {measure: f"{checks.amount(amount, measure):f}" for measure, amount in amounts.items()}
+        return self._begin("spend", _optional(name), records.spend, charge, exclusive=False)
+
+    def emit(self, event: object, *, name: str | None = None) -> Pending[None]:
+        """Appends to the task's progress stream, once."""
+        return self._begin("emit", _optional(name), records.emit, values.encode(event, "event"), exclusive=False)
+
+    def artifact(self, name: str, data: bytes | str) -> Pending[None]:
+        """Stores a file under the task. The same name again replaces it."""
+        content = values.file_content(data, "data")
+        textual = isinstance(data, str)
+        return self._begin(
+            "artifact", "", records.artifact, checks.name(name, "name"), content, textual, exclusive=False
+        )
+
+    def _begin(
+        self, kind: str, name: str, body: Callable[..., Awaitable[T]], *details: object, exclusive: bool = True
+    ) -> Pending[T]:
+        # Off the loop, this is a lambda that a step called in a thread. Its key is taken when it is awaited.
+        take_key = partial(self._journal.names.next, kind, name, exclusive=exclusive)
+        return self._perform(take_key() if naming.on_loop() else take_key, body, details)
+
+    async def _perform(
+        self, key: Operation | Callable[[], Operation], body: Callable[..., Awaitable[T]], details: tuple[object, ...]
+    ) -> T:
+        operation = key if isinstance(key, Operation) else key()
+        with self._journal.working(operation):
+            return await body(self._journal, operation, *details)
+
+
+def _bound(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> partial[Any]:
+    if not callable(fn):
+        raise InvalidInput(
+            f"fn is a {type(fn).__name__}. Pass the function and then its arguments, without calling it."
+        )
+    return partial(fn, *args, **kwargs)
+
+
+def _optional(name: str | None) -> str:
+    return "" if name is None else checks.name(name, "name")
+
+
+def _seconds(duration: Duration | None, field: str) -> float | None:
+    return None if duration is None else checks.seconds(duration, field)

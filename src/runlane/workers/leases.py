@@ -1,0 +1,60 @@
+"""Renews a worker's leases from a thread and a connection of their own.
+
+So a handler that blocks the event loop keeps its lease, and a frozen process loses it.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from types import TracebackType
+
+from runlane.ledger import turns
+from runlane.ledger.database import Database, Locate
+from runlane.ledger.turns import Claimant
+from runlane.schemas.errors import Unavailable
+
+log = logging.getLogger("runlane.worker")
+
+_RETRY_SECONDS = 0.2
+
+
+class LeaseKeeper:
+    def __init__(
+        self,
+        locate: Locate,
+        claimant: Claimant,
+        known: Callable[[], set[int]],
+        renewed: Callable[[set[int], set[int]], None],
+    ) -> None:
+        """`renewed` is called, from the thread, with the fences known before a renewal and those that it kept."""
+        self._database = Database(locate, size=1)
+        self._claimant = claimant
+        self._known = known
+        self._renewed = renewed
+        self._stopping = threading.Event()
+        self.renewed_at = time.monotonic()
+        """No lease is older than this, by this process's clock."""
+
+    def __enter__(self) -> "LeaseKeeper":
+        threading.Thread(target=self._renew_until_stopped, name="runlane-leases", daemon=True).start()
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self._stopping.set()
+
+    def _renew_until_stopped(self) -> None:
+        pause = interval = self._claimant.lease / 4
+        while not self._stopping.wait(pause):
+            began, known = time.monotonic(), self._known()
+            try:
+                held = self._database.run(turns.renew(self._claimant))
+            except Exception as error:
+                if not isinstance(error, Unavailable):  # the sweep reports an outage
+                    log.exception("Leases could not be renewed.")
+                pause = min(_RETRY_SECONDS, interval)
+                continue
+            self.renewed_at, pause = began, interval
+            if not self._stopping.is_set():
+                self._renewed(known, held)
+        self._database.close()

@@ -1,0 +1,80 @@
+"""What a run adds to the ledger besides steps: children, charges, events and artifacts."""
+
+import json
+from functools import partial
+from typing import Any
+
+from runlane.ledger import journal as ledger
+from runlane.ledger.ops import Row
+from runlane.schemas.errors import BudgetExceeded, Conflict
+from runlane.workers import naming, waits
+from runlane.workers.journal import Journal
+from runlane.workers.naming import Operation
+
+_TOP_UP = "top up budget"
+
+
+class Child(str):
+    """A child task's id."""
+
+    __slots__ = ()
+
+    @property
+    def id(self) -> str:
+        return str.__str__(self)
+
+
+async def spawn(journal: Journal, operation: Operation, child: Row) -> Child:
+    stored = await journal.replay(operation)
+    if stored and stored.value:
+        return Child(json.loads(stored.value))
+    await journal.write(operation)
+    try:
+        return Child(await journal.ask(partial(ledger.spawn, journal.claim, operation.key, child)))
+    except Conflict as error:
+        await journal.failed(operation, error)
+        raise
+
+
+async def spend(journal: Journal, operation: Operation, charge: dict[str, str]) -> None:
+    kind, name, occurrence = operation.key
+    if await journal.replay(operation):
+        return
+    if operation.parent:  # a step that runs again has spent again; one that is replayed never gets here
+        operation.key = kind, f"{name}@{journal.claim.attempt}", occurrence
+    await journal.write(operation)
+    attempt = partial(ledger.spend, journal.claim, operation.key, charge)
+    refusal = await journal.ask(attempt)
+    while refusal and refusal["asks"] and not operation.inside_effect():
+        verdict = await _ask_for_top_up(journal, operation, f"{name}#{occurrence}", refusal, charge)
+        if not verdict:
+            break
+        refusal = await journal.ask(partial(attempt, verdict.id, refusal["budget"]))
+    if refusal:
+        error = BudgetExceeded(refusal["message"])
+        await journal.failed(operation, error)
+        raise error
+
+
+async def emit(journal: Journal, operation: Operation, event: str) -> None:
+    if not await journal.replay(operation):
+        await journal.write(operation, journal.entry(operation, "done", value=event))
+
+
+async def artifact(journal: Journal, operation: Operation, name: str, content: bytes, textual: bool) -> None:
+    await journal.replay(operation)
+    await journal.ask(partial(ledger.store_artifact, journal.claim, name, content, textual=textual))
+
+
+async def _ask_for_top_up(
+    journal: Journal, spending: Operation, place: str, refusal: dict[str, Any], charge: dict[str, str]
+) -> waits.Verdict:
+    details = {"budget_of_task": refusal["budget"], "granted": refusal["granted"], "charge": charge}
+    token = naming.enclosing.set(None)  # `place` already holds the enclosing steps' names
+    try:
+        asking = journal.names.next("approval", f"{place} {_TOP_UP}", exclusive=False)
+    finally:
+        naming.enclosing.reset(token)
+    asking.parent = spending
+    with journal.working(asking):
+        return await waits.approval(journal, asking, waits.approval_request(_TOP_UP, details, None, 1, False), None)

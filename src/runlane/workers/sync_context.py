@@ -1,0 +1,81 @@
+"""What a plain `def` handler is given: the methods of `Context`, blocking. Each call runs on the worker's loop."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Awaitable, Callable
+from functools import partial, wraps
+from queue import SimpleQueue
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
+
+from runlane.schemas.errors import InvalidInput
+from runlane.workers import naming
+from runlane.workers.context import Context, Pending, RunFacts
+from runlane.workers.journal import Journal
+from runlane.workers.threads import Job
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(method: Callable[Concatenate[Context, P], Pending[T]]) -> Callable[Concatenate["SyncContext", P], T]:
+    @wraps(method)
+    def call(self: "SyncContext", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._call(partial(method, self._context, *args, **kwargs))
+
+    return call
+
+
+class SyncContext(RunFacts):
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal)
+        self._context = Context(journal)
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.current_thread()
+
+    @overload
+    def step(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    def step(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """See `Context.step`. A plain `fn` runs in the calling thread."""
+        return self._call(lambda: self._context.step(name, fn, *args, **kwargs))
+
+    @overload
+    def effect(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    def effect(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    def effect(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """See `Context.effect`. A plain `fn` runs in the calling thread."""
+        return self._call(lambda: self._context.effect(name, fn, *args, **kwargs))
+
+    approval = _blocking(Context.approval)
+    sleep = _blocking(Context.sleep)
+    wait_for = _blocking(Context.wait_for)
+    spawn = _blocking(Context.spawn)
+    join = _blocking(Context.join)
+    spend = _blocking(Context.spend)
+    emit = _blocking(Context.emit)
+    artifact = _blocking(Context.artifact)
+
+    def _call(self, begin: Callable[[], Pending[T]]) -> T:
+        if threading.current_thread() is self._loop_thread:
+            raise InvalidInput(
+                "A plain handler's context cannot be used from an async function. Make the handler async."
+            )
+        if self._journal.closed:
+            raise asyncio.CancelledError
+        inbox: SimpleQueue[Job | asyncio.Task[T]] = SimpleQueue()
+
+        async def perform() -> T:
+            return await begin()
+
+        def launch() -> None:
+            self._loop.create_task(perform()).add_done_callback(inbox.put)
+
+        context = contextvars.copy_context()
+        context.run(naming.caller.set, naming.Caller(threading.current_thread(), inbox.put))
+        self._loop.call_soon_threadsafe(launch, context=context)
+        while not isinstance(message := inbox.get(), asyncio.Task):
+            message()
+        return message.result()

@@ -1,0 +1,268 @@
+"""The worker loop. Each turn settles whatever has finished and claims as much as there is room for.
+
+So batches form by themselves: an idle worker adds no delay, and a busy one shares each commit among hundreds.
+"""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from runlane.ledger import turns
+from runlane.ledger.database import AsyncDatabase, Locate
+from runlane.ledger.patience import patiently
+from runlane.ledger.turns import Claimant, Turn
+from runlane.relay.transport import Delivery, Transport
+from runlane.schemas import checks
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.runs import Claim, Ending, Outcome
+from runlane.workers.attempt import Attempt, Supervised
+from runlane.workers.handler import Handler
+from runlane.workers.leases import LeaseKeeper
+from runlane.workers.link import BATCH_CHARACTERS, Link
+from runlane.workers.solo import SoloAttempt
+
+log = logging.getLogger("runlane.worker")
+
+DEFAULT_CONCURRENCY = 100
+_POLL_SECONDS = 0.2
+_UNSERVED_SECONDS = 2.0
+_SOLO_PROCESSES = 8
+_HAND_BACK_SECONDS = 5.0
+
+
+class Worker:
+    def __init__(
+        self,
+        handlers: Mapping[str, Handler],
+        locate: Locate,
+        transport: Transport,
+        *,
+        lease: float,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        queues: Sequence[str] | None = None,
+        solo_command: Sequence[str] | None = None,
+    ) -> None:
+        """Without `solo_command`, a task that must run alone runs in this process, once the others have finished."""
+        if isinstance(queues, str):
+            raise InvalidInput("queues must be a list of names, not one text.")
+        for handler in handlers.values():
+            handler.signature  # noqa: B018 - a hint that cannot be read stops the worker, not each task
+        self._handlers = dict(handlers)
+        self._concurrency = checks.integer(concurrency, "concurrency", least=1, most=100_000)
+        self.claimant = Claimant(
+            id=f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}",
+            queues=sorted(map(checks.queue, set(queues or ["default", *(h.queue for h in handlers.values())]))),
+            policies={name: handler.policy() for name, handler in handlers.items()},
+            lease=lease,
+        )
+        self._transport = transport
+        self._solo_command = solo_command
+        self._database = AsyncDatabase(locate, size=3)
+        self._link = Link(locate)
+        self._leases = LeaseKeeper(locate, self.claimant, lambda: set(self._runs), self._on_renewal)
+        self._runs: dict[int, Supervised] = {}
+        """By fence, from the claim until the ledger has the outcome."""
+        self._deliveries: dict[int, Delivery] = {}
+        self._outcomes: list[Outcome] = []
+        self._solos: set[int] = set()
+        self._renewed: set[int] = set()
+        self._last = Turn([], [], None, more=False, solo_waiting=False)
+        self._wake = asyncio.Event()
+        self._stopping = False
+        self._time_limit = asyncio.timeout(None)
+
+    async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
+        """Works until `stop`. `exiting` says that the process ends with it, and any abandoned threads too."""
+        self._loop = asyncio.get_running_loop()
+        try:
+            await self._database.run(turns.register(self.claimant, self._concurrency))
+            log.info("Worker %s serves the queues %s.", self.claimant.id, ", ".join(self.claimant.queues))
+            with self._leases:
+                await self._serve(until_idle, exiting)
+        except TimeoutError:
+            log.warning("The ledger could not be reached. Unfinished runs will be recovered when their leases end.")
+        finally:
+            self._interrupt(list(self._runs), "lost")
+            self._database.close()
+
+    def stop(self, grace: float) -> None:
+        """Claims nothing more, and after `grace` seconds hands back what is still running, at no cost in retries."""
+        loop = asyncio.get_running_loop()
+        self._stopping = True
+        self._wake.set()
+        loop.call_later(grace, lambda: self._interrupt(list(self._runs), "released"))
+        with suppress(RuntimeError):  # not serving yet, or no longer
+            self._time_limit.reschedule(loop.time() + grace + _HAND_BACK_SECONDS)
+
+    async def _serve(self, until_idle: bool, exiting: bool) -> None:
+        async with self._time_limit, asyncio.TaskGroup() as group:
+            services = [
+                group.create_task(service)
+                for service in (
+                    self._transport.serve(self.claimant.queues, self._wake.set),
+                    self._link.write_steps(),
+                    self._sweep_forever(),
+                    self._watch_leases(),
+                    self._report_unserved(),
+                )
+            ]
+            await self._take_turns(until_idle)
+            await patiently("The worker", lambda: self._database.run(turns.retire(self.claimant, exiting=exiting)))
+            for service in services:
+                service.cancel()
+
+    async def _take_turns(self, until_idle: bool) -> None:
+        while self._runs or not self._stopping:
+            self._wake.clear()  # before the turn, so that a wake-up during it is not lost
+            swept = until_idle and not self._runs and not (await self._database.run(turns.sweep())).moved
+            if not self._renewed <= self._runs.keys():
+                await self._release_strays()
+            again = await self._turn()
+            if until_idle and not self._runs and not again:
+                self._stopping = swept
+            elif not again and (self._runs or not self._stopping):
+                await self._wake.wait()
+
+    async def _turn(self) -> bool:
+        """Says whether another turn should follow at once."""
+        outcomes = self._next_outcomes()
+        room, solo_room, only_solo = self._room(outcomes)
+        deliveries = self._transport.take(room)
+        if not (outcomes or deliveries or (room and deliveries is None) or self._last.solo_waiting):
+            return False
+        offered = None if deliveries is None else [(delivery.task_id, delivery.attempt) for delivery in deliveries]
+        last = self._last.served_last
+
+        async def attempt() -> Turn:
+            return await self._database.run(
+                turns.turn(
+                    self.claimant,
+                    outcomes,
+                    room,
+                    solo_room=solo_room,
+                    only_solo=only_solo,
+                    served_last=last,
+                    offered=offered,
+                )
+            )
+
+        was_waiting, turn = self._last.solo_waiting, await patiently("The worker", attempt)
+        self._last = turn
+        self._settled(outcomes, turn.refused)
+        for claim in turn.claims:
+            self._start(claim)
+        if deliveries is not None:
+            self._acknowledge(outcomes, deliveries, turn.claims)
+        has_room = len(self._runs) < self._concurrency and not self._stopping
+        return bool(self._outcomes) or (has_room and (turn.more or turn.solo_waiting != was_waiting))
+
+    def _next_outcomes(self) -> list[Outcome]:
+        size = taken = 0
+        for outcome in self._outcomes:
+            if size > BATCH_CHARACTERS:
+                break
+            size += len(outcome.get("result", ""))
+            if "waits" in outcome:
+                size += sum(len(str(wait.get("request", {}).get("details"))) for wait in outcome["waits"])
+            taken += 1
+        batch, self._outcomes = self._outcomes[:taken], self._outcomes[taken:]
+        return batch
+
+    def _room(self, leaving: Sequence[Outcome]) -> tuple[int, int, bool]:
+        """How many runs may be claimed, how many of them solo, and whether only solo ones."""
+        staying = len(self._runs) - len(leaving)
+        solos = len(self._solos - {outcome["fence"] for outcome in leaving}) if self._solos else 0
+        if self._stopping:
+            return 0, 0, False
+        if self._solo_command:
+            return self._concurrency - staying, _SOLO_PROCESSES - solos, False
+        if solos or self._last.solo_waiting:
+            return int(not staying), int(not staying), True
+        return self._concurrency - staying, 0, False
+
+    def _start(self, claim: Claim) -> None:
+        handler = self._handlers[claim.name]
+        if claim.solo:
+            self._solos.add(claim.fence)
+        if claim.solo and self._solo_command:
+            self._runs[claim.fence] = SoloAttempt(claim, handler, self._finished, self._link, self._solo_command)
+        else:
+            self._runs[claim.fence] = Attempt(claim, handler, self._finished, self._link)
+        if self._stopping:  # the claim was on its way when the stop came
+            self._runs[claim.fence].interrupt("released")
+
+    def _finished(self, outcome: Outcome) -> None:
+        self._outcomes.append(outcome)
+        self._wake.set()
+
+    def _settled(self, outcomes: Sequence[Outcome], refused: Sequence[int]) -> None:
+        for outcome in outcomes:
+            claim = self._runs.pop(outcome["fence"]).claim
+            self._solos.discard(claim.fence)
+            if claim.fence in refused:
+                log.warning("Attempt %d of task %s no longer held its lease.", claim.attempt, claim.task_id)
+            elif error := outcome.get("error"):
+                log.warning("Attempt %d of %r (%s) ended: %r", claim.attempt, claim.name, claim.task_id, error)
+
+    def _acknowledge(self, settled: Sequence[Outcome], deliveries: Sequence[Delivery], claims: Sequence[Claim]) -> None:
+        """An envelope that started a run is held until that run's outcome is committed (promise 6)."""
+        answered = [
+            self._deliveries.pop(outcome["fence"]) for outcome in settled if outcome["fence"] in self._deliveries
+        ]
+        fences = {(claim.task_id, claim.attempt): claim.fence for claim in claims}
+        for delivery in deliveries:
+            if (fence := fences.pop((delivery.task_id, delivery.attempt), None)) is None:
+                answered.append(delivery)
+            else:
+                self._deliveries[fence] = delivery
+        if answered:
+            self._transport.acknowledge(answered)
+
+    async def _release_strays(self) -> None:
+        """No turn is in flight here, so any lease that this worker does not know of came with a reply that was lost."""
+        self._renewed = set()
+        await patiently("The worker", lambda: self._database.run(turns.release_strays(self.claimant, list(self._runs))))
+
+    def _on_renewal(self, known: set[int], held: set[int]) -> None:
+        def apply() -> None:
+            self._interrupt(list(known - held), "lost")
+            self._renewed = held - known
+
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(apply)
+
+    def _interrupt(self, fences: Sequence[int], why: Ending) -> None:
+        for fence in fences:
+            if run := self._runs.get(fence):
+                run.interrupt(why)
+
+    async def _sweep_forever(self) -> None:
+        """Also the poll that finds what no wake-up announced, and how a cancellation reaches its handler."""
+        while True:
+            sweep = await patiently("Recovery", lambda: self._database.run(turns.sweep(self.claimant)))
+            self._interrupt(sweep.cancelled, "cancelled")
+            self._wake.set()
+            if not sweep.more:
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _watch_leases(self) -> None:
+        """Cut off from the ledger for a whole lease, a worker stops its handlers: their successors may be starting."""
+        while True:
+            await asyncio.sleep(min(self.claimant.lease / 8, 1))
+            lapsed = time.monotonic() - self.claimant.lease
+            if self._leases.renewed_at < lapsed:
+                self._interrupt([fence for fence, run in self._runs.items() if run.started_at < lapsed], "lost")
+
+    async def _report_unserved(self) -> None:
+        reported: set[tuple[str, str]] = set()
+        while True:
+            unserved = await patiently("The worker", lambda: self._database.run(turns.unserved(self.claimant)))
+            for queue, name in unserved - reported:
+                log.warning("No live worker has a handler for %r in the queue %s. Its tasks stay queued.", name, queue)
+            reported = unserved
+            await asyncio.sleep(_UNSERVED_SECONDS)

@@ -1,1 +1,52 @@
-"""Durable task orchestration for agent jobs, on one PostgreSQL ledger."""
+"""Durable task orchestration for agent jobs, on one PostgreSQL ledger.
+
+What is exported here, and by `runlane.testing`, is the public API. The subpackages are internal.
+"""
+
+from runlane.platform.app import App
+from runlane.platform.client import AsyncClient, Client
+from runlane.schemas.errors import (
+    BudgetExceeded,
+    ChildFailed,
+    Conflict,
+    InvalidInput,
+    NotFound,
+    NotPerformed,
+    Permanent,
+    RateLimited,
+    RunlaneError,
+    Unavailable,
+)
+from runlane.schemas.options import Budget, NewTask, Retry
+from runlane.schemas.records import Approval, Run, Task
+from runlane.schemas.states import State
+from runlane.workers.context import Context
+from runlane.workers.steps import Happened, reconcile
+from runlane.workers.sync_context import SyncContext
+
+__all__ = [
+    "App",
+    "Approval",
+    "AsyncClient",
+    "Budget",
+    "BudgetExceeded",
+    "ChildFailed",
+    "Client",
+    "Conflict",
+    "Context",
+    "Happened",
+    "InvalidInput",
+    "NewTask",
+    "NotFound",
+    "NotPerformed",
+    "Permanent",
+    "RateLimited",
+    "Retry",
+    "Run",
+    "RunlaneError",
+    "State",
+    "SyncContext",
+    "Task",
+    "Unavailable",
+    "reconcile",
+]

@@ -1,0 +1,13 @@
+import os
+
+pytest_plugins = ["tests.support.fixtures"]
+
+# A developer's own settings must never point a test at a real ledger or broker.
+for name in (
+    "RUNLANE_DATABASE_URL",
+    "RUNLANE_HOME",
+    "RUNLANE_TRANSPORT",
+    "RUNLANE_PAYLOAD_STORE",
+    "RUNLANE_LEASE_SECONDS",
+):
+    os.environ.pop(name, None)

@@ -1,0 +1,3 @@
+from runlane.platform.cli import main
+
+main()

@@ -1,0 +1,112 @@
+"""An application's tasks, and a worker for them."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, overload
+
+from runlane.ledger.database import Locate
+from runlane.platform.location import locator
+from runlane.platform.settings import settings
+from runlane.platform.transports import worker_transport
+from runlane.schemas import checks
+from runlane.schemas.checks import Duration
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.options import DECLARATION, OnFailure, Retry, holds
+from runlane.workers.handler import Handler
+from runlane.workers.worker import DEFAULT_CONCURRENCY, Worker
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class App:
+    """Creating one connects to nothing. `url` defaults to `RUNLANE_DATABASE_URL`, and then to the embedded database."""
+
+    def __init__(self, url: str | None = None) -> None:
+        self._url = url
+        self._handlers: dict[str, Handler] = {}
+
+    @overload
+    def task(self, function: F, /) -> F: ...
+    @overload
+    def task(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        queue: str | None = None,
+        retry: Retry | None = None,
+        timeout: Duration = 3600,
+        concurrency: int | None = None,
+        rate: float | None = None,
+        on_failure: OnFailure = "continue",
+    ) -> Callable[[F], F]: ...
+    def task(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        queue: str | None = None,
+        retry: Retry | None = None,
+        timeout: Duration = 3600,
+        concurrency: int | None = None,
+        rate: float | None = None,
+        on_failure: OnFailure = "continue",
+    ) -> F | Callable[[F], F]:
+        """Registers a handler, and gives the function back as it is.
+
+        `concurrency` (runs at once) and `rate` (starts a second) hold for each tenant, across all workers.
+        """
+        if retry is not None and not isinstance(retry, Retry):
+            raise InvalidInput(f"retry must be a Retry, such as Retry(attempts=5), not {retry!r:.80}.")
+        if rate is not None and not checks.amount(rate, "rate"):
+            raise InvalidInput("rate must be more than 0.")
+
+        def register(function: F) -> F:
+            if not callable(function):
+                raise InvalidInput("@app.task takes its options by name, as in @app.task(name='report').")
+            handler = Handler(
+                function,
+                checks.name(getattr(function, "__name__", "") if name is None else name, "name"),
+                queue="default" if queue is None else checks.queue(queue),
+                retry=retry or Retry(),
+                timeout=checks.seconds(timeout, "timeout", positive=True),
+                concurrency=None if concurrency is None else checks.integer(concurrency, "concurrency", least=1),
+                rate=None if rate is None else float(rate),
+                hold=holds(on_failure),
+            )
+            if self._handlers.setdefault(handler.name, handler) is not handler:
+                raise InvalidInput(f"This app already has a task named {handler.name!r}. Give one of them `name=`.")
+            with suppress(AttributeError):  # a bound method takes no attribute, and is enqueued by name
+                setattr(function, DECLARATION, (handler.name, queue))
+            return function
+
+        return register if function is None else register(function)
+
+    async def work(
+        self, *, concurrency: int = DEFAULT_CONCURRENCY, queues: Sequence[str] | None = None, grace: Duration = 2
+    ) -> None:
+        """Runs a worker in this event loop until cancelled. Runs then get `grace` to finish, and are handed back."""
+        seconds = checks.seconds(grace, "grace")
+        worker = worker_for(self, concurrency=concurrency, queues=queues)
+        working = asyncio.create_task(worker.run())
+        try:
+            await asyncio.shield(working)
+        except asyncio.CancelledError:
+            worker.stop(seconds)
+            await working
+            raise
+
+
+def handlers_of(app: App) -> dict[str, Handler]:
+    return app._handlers
+
+
+def locator_of(app: App) -> Locate:
+    return locator(app._url)
+
+
+def worker_for(app: App, **options: Any) -> Worker:
+    locate = locator_of(app)
+    return Worker(app._handlers, locate, worker_transport(locate), lease=settings().lease_seconds, **options)

@@ -1,0 +1,36 @@
+"""The `runlane` command. Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
+
+import logging
+import sys
+import warnings
+
+import typer
+
+from runlane.platform.cli import approvals, demo, ledger, services, sessions, tasks, transport
+from runlane.platform.cli.output import literal
+from runlane.schemas.errors import RunlaneError
+
+cli = typer.Typer(
+    help="Durable task orchestration for agent jobs. With no RUNLANE_DATABASE_URL, an embedded PostgreSQL is used.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, which may be secrets
+)
+cli.add_typer(demo.commands)
+cli.add_typer(services.commands)
+cli.add_typer(transport.commands)
+cli.add_typer(ledger.commands)
+cli.command()(tasks.enqueue)
+cli.add_typer(tasks.commands, name="tasks")
+cli.add_typer(approvals.commands, name="approvals")
+cli.add_typer(sessions.commands, name="sessions")
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
+    logging.getLogger("runlane").setLevel(logging.INFO)
+    warnings.formatwarning = lambda message, *place, **details: f"Warning: {message}\n"
+    try:
+        cli(prog_name="runlane")
+    except (RunlaneError, TimeoutError) as error:
+        sys.exit(literal(error, lines=True))

@@ -1,0 +1,5 @@
+"""`runlane demo`."""
+
+import typer
+
+commands = typer.Typer()

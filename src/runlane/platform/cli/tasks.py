@@ -1,0 +1,162 @@
+"""`runlane enqueue` and `runlane tasks`."""
+
+import getpass
+import sys
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from runlane.ledger.faults import WouldRepeatEffects
+from runlane.platform.cli.output import AsJson, Limit, TenantFilter, brief, parsed_json, print_json, print_table, say
+from runlane.platform.cli.output import state as coloured
+from runlane.platform.cli.timeline import print_timeline
+from runlane.platform.client import Client
+from runlane.schemas import durations, fields
+from runlane.schemas.errors import Conflict
+from runlane.schemas.records import Task
+
+commands = typer.Typer(help="List, inspect, cancel, retry and review tasks.", no_args_is_help=True)
+
+TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
+By = Annotated[str | None, typer.Option(help="Who to record.", show_default="your user name")]
+Note = Annotated[str | None, typer.Option(help="A remark to keep with it.")]
+_WHEN = "A time with its zone, or a duration from now such as 15m."
+
+
+def enqueue(
+    name: str,
+    args: Annotated[str | None, typer.Option(help="The handler's arguments, as a JSON object.")] = None,
+    tenant: str = "default",
+    session: Annotated[str | None, typer.Option(help="Tasks of one session run one at a time, in order.")] = None,
+    key: Annotated[str | None, typer.Option(help="The same key again gives the first task back.")] = None,
+    queue: str | None = None,
+    priority: int = 0,
+    run_at: Annotated[str | None, typer.Option(help=_WHEN)] = None,
+    deadline: Annotated[str | None, typer.Option(help=_WHEN)] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for its end; exit 1 unless it succeeds.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add a task, and print its id."""
+    with Client() as client:
+        task = client.enqueue(
+            name,
+            parsed_json(args, "--args"),
+            tenant=tenant,
+            session=session,
+            key=key,
+            queue=queue,
+            priority=priority,
+            run_at=_when(run_at, "--run-at"),
+            deadline=_when(deadline, "--deadline"),
+        )
+        if not as_json:
+            say(task.id)
+        if wait:
+            task = client.wait(task.id)
+    if as_json:
+        print_json(task)
+    elif wait and task.state == "succeeded":
+        say(coloured(task.state), brief(task.result, 10_000))
+    if wait and task.state != "succeeded":
+        raise Conflict(f"Task {task.id} ended as {task.state}: {task.error}")
+
+
+@commands.command("list")
+def list_tasks(
+    state: str | None = None,
+    tenant: TenantFilter = None,
+    session: str | None = None,
+    name: str | None = None,
+    before: Annotated[str | None, typer.Option(help="Only tasks older than this one, for the next page.")] = None,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List tasks, newest first."""
+    with Client() as client:
+        found = client.tasks(state=state, tenant=tenant, session=session, name=name, before=before, limit=limit)
+    if as_json:
+        return print_json(found)
+    rows = ((t.id, t.name, coloured(t.state), t.attempt, t.tenant, t.session, t.created_at) for t in found)
+    return print_table(("id", "name", "state", "attempt", "tenant", "session", "created"), rows, empty="No tasks.")
+
+
+@commands.command()
+def show(task_id: TaskId, as_json: AsJson = False) -> None:
+    """Show a task, with the timeline of its attempts and steps."""
+    with Client() as client:
+        task, timeline, artifacts = client.get(task_id), client.timeline(task_id), client.artifacts(task_id)
+    if as_json:
+        print_json({**dict(task), **dict(timeline), "artifacts": artifacts})
+    else:
+        print_timeline(task, timeline, artifacts)
+
+
+@commands.command()
+def cancel(task_id: TaskId, as_json: AsJson = False) -> None:
+    """Cancel a task and its children. Nothing is undone."""
+    with Client() as client:
+        _report(client.cancel(task_id), as_json)
+
+
+@commands.command()
+def retry(
+    task_id: TaskId,
+    from_step: Annotated[str | None, typer.Option("--from", help="Run again from this step: NAME or NAME#N.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before repeating effects.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a task that ended badly again, with its steps kept."""
+    with Client() as client:
+        try:
+            task = client.retry(task_id, from_step=from_step, repeat_effects=yes)
+        except WouldRepeatEffects as warning:
+            if not sys.stdin.isatty():
+                raise Conflict(f"{warning} Pass --yes to do so.") from None
+            say(warning)
+            typer.confirm("Repeat them?", abort=True)
+            task = client.retry(task_id, from_step=from_step, repeat_effects=True)
+    _report(task, as_json)
+
+
+@commands.command()
+def review(
+    task_id: TaskId,
+    happened: Annotated[bool, typer.Option("--happened/--not-happened", help="If not, the effect runs again.")],
+    result: Annotated[str | None, typer.Option(help="The result to keep for it, as JSON.")] = None,
+    effect: Annotated[str | None, typer.Option(help="Which effect, if there are several.")] = None,
+    by: By = None,
+    note: Note = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what became of an effect whose outcome is unknown."""
+    value = parsed_json(result, "--result")
+    with Client() as client:
+        task = client.review(task_id, happened=happened, result=value, by=person(by), note=note, effect=effect)
+    _report(task, as_json)
+
+
+@commands.command()
+def signal(
+    task_id: TaskId, name: str, value: Annotated[str | None, typer.Option(help="The value, as JSON.")] = None
+) -> None:
+    """Send a signal to a task."""
+    with Client() as client:
+        client.signal(task_id, name, parsed_json(value, "--value"))
+
+
+def person(by: str | None) -> str:
+    return getpass.getuser() if by is None else by
+
+
+def _report(task: Task, as_json: bool) -> None:
+    if as_json:
+        print_json(task)
+    else:
+        say("Task", task.id, "is", coloured(task.state))
+
+
+def _when(text: str | None, option: str) -> datetime | timedelta | None:
+    if text is None:
+        return None
+    return fields.moment(text, option) if "-" in text[1:] else durations.duration(text, option)

@@ -1,0 +1,5 @@
+"""The commands that concern the transport."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,125 @@
+"""The clients. Each method's logic is one operation in the modules beside this, and both classes only run it."""
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from runlane.ledger.database import AsyncDatabase, Database
+from runlane.ledger.ops import Op
+from runlane.platform.client import approvals as approval_ops
+from runlane.platform.client import outputs
+from runlane.platform.client import sessions as session_ops
+from runlane.platform.client import tasks as task_ops
+from runlane.platform.client.scope import Scope
+from runlane.platform.location import locator
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Operation = Callable[Concatenate[Scope, P], Op[T]]
+
+
+def _blocking(operation: Operation[P, T]) -> Callable[Concatenate["Client", P], T]:
+    @wraps(operation)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._database.run(operation(self._scope, *args, **kwargs))
+
+    return method
+
+
+def _awaited(operation: Operation[P, T]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @wraps(operation)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._database.run(operation(self._scope, *args, **kwargs))
+
+    return method
+
+
+class Client:
+    """Connects on first use, and again by itself after a database restart. Safe to share between threads."""
+
+    def __init__(self, url: str | None = None) -> None:
+        self._database = Database(locator(url))
+        self._scope = Scope()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def events(self, id: str, *, after: int = 0) -> Iterator[Any]:
+        """Follows a task's progress stream until the task is final, leaving out its first `after` events."""
+        stream = outputs.EventStream(id, after)
+        while not stream.ended:
+            yield from self._database.run(stream.more())
+
+    enqueue = _blocking(task_ops.enqueue)
+    enqueue_many = _blocking(task_ops.enqueue_many)
+    get = _blocking(task_ops.get)
+    wait = _blocking(task_ops.wait)
+    tasks = _blocking(task_ops.tasks)
+    runs = _blocking(task_ops.runs)
+    timeline = _blocking(task_ops.timeline)
+    cancel = _blocking(task_ops.cancel)
+    retry = _blocking(task_ops.retry)
+    signal = _blocking(task_ops.signal)
+    review = _blocking(task_ops.review)
+    audit = _blocking(task_ops.audit)
+    approvals = _blocking(approval_ops.approvals)
+    approval = _blocking(approval_ops.approval)
+    approve = _blocking(approval_ops.approve)
+    reject = _blocking(approval_ops.reject)
+    sessions = _blocking(session_ops.sessions)
+    pause = _blocking(session_ops.pause)
+    resume = _blocking(session_ops.resume)
+    artifacts = _blocking(outputs.artifacts)
+    artifact = _blocking(outputs.artifact)
+
+
+class AsyncClient:
+    """`Client`, with every method awaited."""
+
+    def __init__(self, url: str | None = None) -> None:
+        self._database = AsyncDatabase(locator(url))
+        self._scope = Scope()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._database.close()
+
+    async def events(self, id: str, *, after: int = 0) -> AsyncIterator[Any]:
+        """Follows a task's progress stream until the task is final, leaving out its first `after` events."""
+        stream = outputs.EventStream(id, after)
+        while not stream.ended:
+            for event in await self._database.run(stream.more()):
+                yield event
+
+    enqueue = _awaited(task_ops.enqueue)
+    enqueue_many = _awaited(task_ops.enqueue_many)
+    get = _awaited(task_ops.get)
+    wait = _awaited(task_ops.wait)
+    tasks = _awaited(task_ops.tasks)
+    runs = _awaited(task_ops.runs)
+    timeline = _awaited(task_ops.timeline)
+    cancel = _awaited(task_ops.cancel)
+    retry = _awaited(task_ops.retry)
+    signal = _awaited(task_ops.signal)
+    review = _awaited(task_ops.review)
+    audit = _awaited(task_ops.audit)
+    approvals = _awaited(approval_ops.approvals)
+    approval = _awaited(approval_ops.approval)
+    approve = _awaited(approval_ops.approve)
+    reject = _awaited(approval_ops.reject)
+    sessions = _awaited(session_ops.sessions)
+    pause = _awaited(session_ops.pause)
+    resume = _awaited(session_ops.resume)
+    artifacts = _awaited(outputs.artifacts)
+    artifact = _awaited(outputs.artifact)

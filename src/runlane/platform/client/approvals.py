@@ -1,0 +1,33 @@
+"""The clients' operations on approvals."""
+
+from runlane.ledger import interventions, reads
+from runlane.ledger.ops import Op
+from runlane.platform.client.scope import Scope
+from runlane.schemas import checks
+from runlane.schemas.records import Approval
+
+
+def approvals(self: Scope, /, *, tenant: str | None = None) -> Op[list[Approval]]:
+    """Those pending, oldest first."""
+    return reads.pending_approvals(None if tenant is None else checks.name(tenant, "tenant"))
+
+
+def approval(self: Scope, /, id: str) -> Op[Approval]:
+    """One approval, pending or not, with its answers."""
+    return reads.approval(checks.identifier(id, "approval"))
+
+
+def approve(self: Scope, /, id: str, *, by: str, note: str | None = None) -> Op[Approval]:
+    """`Conflict` if it was rejected, has expired or was withdrawn. The same answer twice is harmless."""
+    return _answer(id, True, by, note)
+
+
+def reject(self: Scope, /, id: str, *, by: str, note: str | None = None) -> Op[Approval]:
+    """One rejection ends it. `Conflict` if it was approved, has expired or was withdrawn."""
+    return _answer(id, False, by, note)
+
+
+def _answer(id: str, approves: bool, by: str, note: str | None) -> Op[Approval]:
+    id = checks.identifier(id, "approval")
+    yield from interventions.answer(id, approves=approves, by=checks.name(by, "by"), note=checks.note(note))
+    return (yield from reads.approval(id))

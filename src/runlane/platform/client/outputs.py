@@ -1,0 +1,42 @@
+"""The clients' operations on what a task puts out as it runs: artifacts and events."""
+
+from typing import Any
+
+from runlane.ledger import reads
+from runlane.ledger.ops import Op, Pause
+from runlane.platform.client.scope import Scope
+from runlane.platform.client.tasks import task_id
+from runlane.schemas import checks
+from runlane.schemas.records import Artifact
+
+_PAGE = 500
+_POLL_SECONDS = 0.1
+
+
+def artifacts(self: Scope, /, id: str) -> Op[list[Artifact]]:
+    return reads.artifacts(task_id(id))
+
+
+def artifact(self: Scope, /, id: str, name: str) -> Op[bytes | str]:
+    """An artifact's content, as the bytes or the text that was stored."""
+    row = yield from reads.artifact(task_id(id), checks.name(name, "name"))
+    content: bytes = row["data"]
+    return content.decode() if row["is_text"] else content
+
+
+class EventStream:
+    def __init__(self, id: str, after: int) -> None:
+        self.ended = False
+        self._id = task_id(id)
+        self._to_skip = checks.integer(after, "after", least=0)
+        self._position = 0
+
+    def more(self) -> Op[list[Any]]:
+        final = (yield from reads.state(self._id)).final  # first, so that no event can follow the last page
+        page = yield from reads.events(self._id, after_position=self._position, skip=self._to_skip, limit=_PAGE)
+        self.ended = final and len(page) < _PAGE
+        if page:
+            self._position, self._to_skip = page[-1][0], 0
+        elif not final:
+            yield Pause(_POLL_SECONDS)
+        return [event for _, event in page]

@@ -1,0 +1,24 @@
+"""The clients' operations on sessions."""
+
+from runlane.ledger import interventions
+from runlane.ledger.ops import Op
+from runlane.platform.client.scope import Scope
+from runlane.schemas import checks
+from runlane.schemas.records import Session
+
+
+def sessions(self: Scope, /, *, tenant: str | None = None, limit: int = 100) -> Op[list[Session]]:
+    """Those that are paused, then those with a task in line."""
+    from runlane.ledger import listings
+
+    tenant = None if tenant is None else checks.name(tenant, "tenant")
+    return listings.sessions(tenant, limit=checks.integer(limit, "limit", least=0))
+
+
+def pause(self: Scope, /, session: str, *, tenant: str = "default") -> Op[None]:
+    """Starts no further attempt in the session. One that is running goes on."""
+    return interventions.pause(checks.name(tenant, "tenant"), checks.name(session, "session"))
+
+
+def resume(self: Scope, /, session: str, *, tenant: str = "default") -> Op[None]:
+    return interventions.resume(checks.name(tenant, "tenant"), checks.name(session, "session"))

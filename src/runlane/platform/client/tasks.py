@@ -1,0 +1,209 @@
+"""The clients' operations on tasks."""
+
+import json
+import time
+import warnings
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from runlane.ledger import audit as ledger_audit
+from runlane.ledger import enqueue as ledger
+from runlane.ledger import interventions, reads, version
+from runlane.ledger.ops import Op, Pause, Row
+from runlane.platform.client.scope import Scope
+from runlane.schemas import checks, values
+from runlane.schemas.checks import Duration
+from runlane.schemas.errors import InvalidInput, Unavailable, suggestion
+from runlane.schemas.ids import new_id
+from runlane.schemas.options import Arguments, Budget, NewTask, OnFailure, TaskRef, task_row
+from runlane.schemas.records import Finding, Run, Task, Timeline
+from runlane.schemas.states import State
+
+_FIRST_POLL, _SLOWEST_POLL = 0.002, 0.1
+
+
+def enqueue(
+    self: Scope,
+    /,
+    task: TaskRef,
+    args: Arguments | None = None,
+    *,
+    tenant: str = "default",
+    session: str | None = None,
+    key: str | None = None,
+    queue: str | None = None,
+    priority: int = 0,
+    run_at: datetime | Duration | None = None,
+    deadline: datetime | Duration | None = None,
+    budget: Budget | None = None,
+    on_failure: OnFailure = "continue",
+    created_by: str | None = None,
+    connection: Any = None,
+) -> Op[Task]:
+    """Adds a task. The same `key` in a tenant gives the first task back, or `Conflict` if its name or args differ.
+
+    With `connection`, the task is written in that connection's transaction, and exists only if that commits.
+    """
+    new = NewTask(
+        task,
+        args,
+        tenant=tenant,
+        session=session,
+        key=key,
+        queue=queue,
+        priority=priority,
+        run_at=run_at,
+        deadline=deadline,
+        budget=budget,
+        on_failure=on_failure,
+        created_by=created_by,
+    )
+    row = task_row(new, new_id())
+    enqueued = yield from _insert(self, [row], connection)
+    return Task.model_validate({**enqueued.task, "args": json.loads(row["args"])})
+
+
+def enqueue_many(self: Scope, /, tasks: Iterable[NewTask], *, connection: Any = None) -> Op[list[str]]:
+    """Adds all of the tasks or none, and gives their ids in order."""
+    rows = []
+    for index, task in enumerate(tasks):
+        if not isinstance(task, NewTask):
+            raise InvalidInput(f"tasks[{index}] must be a NewTask, not {type(task).__name__}.")
+        try:
+            rows.append(task_row(task, new_id()))
+        except InvalidInput as error:
+            raise InvalidInput(f"tasks[{index}]: {error}") from None
+    winners = (yield from _insert(self, rows, connection)).winners if rows else {}
+    return [winners.get(row["id"], row["id"]) for row in rows]
+
+
+def get(self: Scope, /, id: str) -> Op[Task]:
+    return reads.task(task_id(id))
+
+
+def wait(self: Scope, /, id: str, timeout: Duration | None = None) -> Op[Task]:
+    """Gives the task once it is in any final state, or raises `TimeoutError`. It waits through a database restart."""
+    id = task_id(id)
+    give_up = float("inf") if timeout is None else time.monotonic() + checks.seconds(timeout, "timeout")
+    pause, state = _FIRST_POLL, None
+    while True:
+        try:
+            if (state := (yield from reads.state(id))).final and (task := (yield from reads.task(id))).state.final:
+                return task
+        except Unavailable:
+            if state is None or time.monotonic() >= give_up:
+                raise
+        if (left := give_up - time.monotonic()) <= 0:
+            raise TimeoutError(f"Task {id} is still {state}.")
+        yield Pause(min(pause, left))
+        pause = min(pause * 1.5, _SLOWEST_POLL)
+
+
+def tasks(
+    self: Scope,
+    /,
+    *,
+    state: State | str | None = None,
+    tenant: str | None = None,
+    session: str | None = None,
+    name: str | None = None,
+    parent_id: str | None = None,
+    before: str | None = None,
+    limit: int = 100,
+) -> Op[list[Task]]:
+    """The newest tasks first. For the next page, pass the last one's id as `before`."""
+    from runlane.ledger import listings
+
+    equal = task_filter(state=state, tenant=tenant, session=session, name=name, parent_id=parent_id)
+    return listings.tasks(equal, before=before and task_id(before), limit=checks.integer(limit, "limit", least=0))
+
+
+def runs(self: Scope, /, id: str) -> Op[list[Run]]:
+    """A task's attempts, oldest first."""
+    return reads.runs(task_id(id))
+
+
+def timeline(self: Scope, /, id: str) -> Op[Timeline]:
+    """A task's attempts, steps, approvals, reviews and spending."""
+    return reads.timeline(task_id(id))
+
+
+def cancel(self: Scope, /, id: str) -> Op[Task]:
+    """Cancels a task and its descendants. It undoes nothing. `Conflict` if the task has ended in another way."""
+    yield from interventions.cancel(task_id(id))
+    return (yield from get(self, id))
+
+
+def retry(self: Scope, /, id: str, *, from_step: str | None = None, repeat_effects: bool = False) -> Op[Task]:
+    """Runs a task that ended badly again, with its steps kept, or only those before `from_step`.
+
+    If that would repeat an effect, it raises `Conflict` unless `repeat_effects` is set.
+    """
+    step = None if from_step is None else checks.text(from_step, "from_step", limit=1000)
+    yield from interventions.retry(task_id(id), step, repeat_effects=checks.flag(repeat_effects, "repeat_effects"))
+    return (yield from get(self, id))
+
+
+def signal(self: Scope, /, id: str, name: str, value: object = None) -> Op[None]:
+    """Sends a value to a task's `wait_for`. It is kept until that takes it."""
+    return interventions.signal(task_id(id), checks.name(name, "name"), values.encode(value, "value"))
+
+
+def review(
+    self: Scope,
+    /,
+    id: str,
+    *,
+    happened: bool,
+    result: object = None,
+    by: str,
+    note: str | None = None,
+    effect: str | None = None,
+) -> Op[Task]:
+    """Says what became of an effect: keep `result` for it, or run it again. `effect` picks one among several."""
+    if not checks.flag(happened, "happened") and result is not None:
+        raise InvalidInput("result is only for an effect that happened.")
+    worker = yield from interventions.review(
+        task_id(id),
+        None if effect is None else checks.text(effect, "effect", limit=1000),
+        happened=happened,
+        result=values.encode(result, "result"),
+        by=checks.name(by, "by"),
+        note=checks.note(note),
+    )
+    if worker and not happened:
+        warnings.warn(
+            f"Worker {worker} is not known to be dead. If it is only frozen or cut off, its call may still go through.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return (yield from get(self, id))
+
+
+def audit(self: Scope, /) -> Op[list[Finding]]:
+    """Checks from the stored rows that the promises were kept."""
+    return ledger_audit.audit()
+
+
+def task_id(id: object) -> str:
+    return checks.identifier(id.id if isinstance(id, Task) else id, "task")
+
+
+def task_filter(*, state: str | None = None, parent_id: str | None = None, **names: str | None) -> dict[str, str]:
+    equal = {field: checks.name(value, field) for field, value in names.items() if value is not None}
+    if parent_id is not None:
+        equal["parent_id"] = task_id(parent_id)
+    if state is not None:
+        known = [member.value for member in State]
+        if state not in known:
+            raise InvalidInput(f"state must be one of {', '.join(known)}.{suggestion(str(state), known)}")
+        equal["state"] = str(state)
+    return equal
+
+
+def _insert(scope: Scope, rows: Sequence[Row], connection: object) -> Op[ledger.Enqueued]:
+    if connection is not None and not scope.borrowed_schema_checked:
+        yield from version.require_current(connection)
+        scope.borrowed_schema_checked = True
+    return (yield from ledger.insert(rows, connection))

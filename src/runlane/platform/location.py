@@ -1,0 +1,51 @@
+"""Finds the ledger: at the URL given, else at `RUNLANE_DATABASE_URL`, else in the embedded database."""
+
+import atexit
+import threading
+from functools import cache
+from pathlib import Path
+
+from runlane.ledger import version
+from runlane.ledger.database import Database, Locate
+from runlane.platform.embedded import EmbeddedPostgres
+from runlane.platform.settings import settings
+from runlane.schemas.errors import InvalidInput
+
+
+def locator(url: str | None = None) -> Locate:
+    if url is not None and not isinstance(url, str):
+        raise InvalidInput(f"url must be text, not {type(url).__name__}.")
+    chosen = url or settings().database_url
+    return (lambda: chosen) if chosen else embedded(settings().home.absolute())
+
+
+@cache
+def embedded(home: Path) -> Locate:
+    """Starts and migrates on first use. The process then shares that server until it exits."""
+    server = EmbeddedPostgres(home)
+    atexit.register(server.close)
+    lock = threading.Lock()
+    migrated = False
+
+    def locate() -> str:
+        nonlocal migrated
+        with lock:
+            url = server.start()
+            if not migrated:
+                migrate_if_behind(url)
+                migrated = True
+            return url
+
+    return locate
+
+
+def migrate_if_behind(url: str) -> None:
+    database = Database(lambda: url)
+    try:
+        database.run(version.require_current())
+    except version.OutOfDate:
+        from runlane.ledger.migrate import migrate  # Alembic is slow to import
+
+        migrate(url)
+    finally:
+        database.close()

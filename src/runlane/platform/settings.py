@@ -1,0 +1,26 @@
+"""The `RUNLANE_*` environment variables."""
+
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from runlane.schemas.errors import InvalidInput
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RUNLANE_", env_ignore_empty=True, frozen=True)
+
+    database_url: str | None = Field(default=None, repr=False)
+    home: Path = Path(".runlane")
+    transport: str = "postgres"
+    payload_store: str | None = None
+    lease_seconds: float = Field(default=30, ge=0.5, le=86_400)
+
+
+def settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        faults = (f"RUNLANE_{str(fault['loc'][0]).upper()} is not valid: {fault['msg']}." for fault in error.errors())
+        raise InvalidInput(" ".join(faults)) from None

@@ -1,0 +1,92 @@
+"""Run your own tasks in tests, on the real engine and a throwaway database.
+
+With pytest, the `runlane_sandbox` fixture makes a `Sandbox` and closes it after the test.
+"""
+
+import asyncio
+import atexit
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from runlane.ledger import scratch
+from runlane.ledger.database import Database
+from runlane.platform.app import App, handlers_of
+from runlane.platform.client import Client
+from runlane.platform.embedded import EmbeddedPostgres
+from runlane.relay.postgres import PostgresTransport
+from runlane.schemas import checks
+from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.options import Arguments, TaskRef
+from runlane.schemas.records import Task
+from runlane.workers.worker import Worker
+
+__all__ = ["Sandbox"]
+
+_MOST_TIMERS = 1000
+
+
+class Sandbox:
+    """An empty ledger of its own for `app`. It never touches `RUNLANE_DATABASE_URL` or `RUNLANE_HOME`."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._resources = ExitStack()
+        self.url: str = self._resources.enter_context(scratch.database(_server().start()))
+        self.client: Client = self._resources.enter_context(Client(self.url))
+        self._database = Database(lambda: self.url)
+        self._resources.callback(self._database.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def drain(self) -> None:
+        """Runs whatever can run now, and returns."""
+        with ThreadPoolExecutor(1) as elsewhere:  # an async test has a loop in this thread already
+            elsewhere.submit(asyncio.run, self._work_until_idle()).result()
+
+    def advance(self, seconds: float = 0, **span: float) -> None:
+        """Lets time pass for timers, backoffs, deadlines and expiries. `span` is as for `timedelta`."""
+        self._database.run(scratch.skip_ahead(checks.seconds(timedelta(seconds=seconds, **span), "The time")))
+
+    def run(self, task: TaskRef, args: Arguments | None = None, **options: Any) -> Task:
+        """Enqueues a task, and then does as `finish`."""
+        handlers = handlers_of(self._app)
+        if isinstance(task, str) and task not in handlers:
+            raise InvalidInput(f"This app has no task {task!r}.{suggestion(task, handlers)}")
+        return self.finish(self.client.enqueue(task, args, **options).id)
+
+    def finish(self, id: str) -> Task:
+        """Drains and skips over timers until the task is final, or waits for a person or a signal."""
+        for _ in range(_MOST_TIMERS):
+            self.drain()
+            task = self.client.get(id)
+            seconds = self._database.run(scratch.seconds_to_next_timer())
+            if seconds is None or task.state.final or task.state in ("waiting_approval", "needs_review"):
+                return task
+            self.advance(max(seconds, 0))
+        raise TimeoutError(f"Task {id} is still {task.state} after {_MOST_TIMERS:,} timers.")
+
+    async def _work_until_idle(self) -> None:
+        def locate() -> str:
+            return self.url
+
+        worker = Worker(handlers_of(self._app), locate, PostgresTransport(locate), lease=600)
+        await worker.run(until_idle=True)
+
+
+@cache
+def _server() -> EmbeddedPostgres:
+    server = EmbeddedPostgres(Path(tempfile.mkdtemp(prefix="runlane-sandbox-")), durable=False)
+    atexit.register(server.discard)
+    return server

@@ -116,34 +116,3 @@ BEGIN
         EXIT WHEN cardinality(taken) >= room;
     END LOOP;
 END $$;
-
--- A broker's envelopes. One with no outbox row is a duplicate. One that cannot start keeps its row, and is deferred.
-CREATE FUNCTION runlane.take_offered(
-    offered json, serves jsonb, solo_room integer, only_solo boolean, leaving uuid[], OUT taken runlane.outbox[]
-) LANGUAGE plpgsql AS $$
-DECLARE
-    lane record;
-    allowed integer;
-BEGIN
-    taken := '{}';
-    FOR lane IN
-        SELECT (found_row.o).tenant, (found_row.o).name, (found_row.o).solo,
-            array_agg(found_row.o ORDER BY (found_row.o).priority DESC, (found_row.o).position) AS members,
-            array_agg(found_row.at ORDER BY (found_row.o).priority DESC, (found_row.o).position) AS places
-        FROM (SELECT DISTINCT * FROM json_to_recordset(offered) AS e (task_id uuid, attempt integer) ORDER BY 1, 2) e
-        CROSS JOIN LATERAL (
-            SELECT o, o.ctid AS at FROM runlane.outbox o WHERE o.task_id = e.task_id AND o.attempt = e.attempt
-            FOR UPDATE) found_row
-        GROUP BY 1, 2, 3
-    LOOP
-        allowed := 0;
-        IF serves ? lane.name AND (lane.solo OR NOT only_solo) THEN
-            allowed := coalesce(runlane.lane_room(
-                lane.tenant, lane.name, lane.solo, cardinality(lane.members), serves, solo_room, leaving, taken), 0);
-        END IF;
-        taken := taken || lane.members[:allowed];
-        DELETE FROM runlane.outbox WHERE ctid = ANY (lane.places[:allowed]);
-        UPDATE runlane.outbox SET published_at = NULL, deferred_until = runlane.from_now(1)
-        WHERE ctid = ANY (lane.places[allowed + 1:]);
-    END LOOP;
-END $$;

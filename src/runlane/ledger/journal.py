@@ -15,18 +15,15 @@ _ENTRIES = """
 SELECT kind, name, occurrence, status, CASE WHEN kind <> 'emit' THEN value::text END AS value, failure
 FROM runlane.step WHERE task_id = %(id)s AND voided = 0 AND status IN ('done', 'failed', 'unknown')
 """
-_ARGS = "SELECT args::text FROM runlane.task WHERE id = %(id)s"
+_SAME_ARTIFACT = """
+SELECT 1 FROM runlane.artifact WHERE (task_id, name, sha256, is_text) = (%(id)s, %(name)s, %(digest)s, %(textual)s)
+"""
 _RESULTS = "SELECT id, result::text FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])"
 
 
 def load(claim: Claim) -> Op[dict[Key, Stored]]:
     rows = yield Query(_ENTRIES, {"id": claim.task_id})
     return {(r["kind"], r["name"], r["occurrence"]): Stored(r["status"], r["value"], r["failure"]) for r in rows}
-
-
-def arguments(claim: Claim) -> Op[str]:
-    rows = yield Query(_ARGS, {"id": claim.task_id})
-    return str(rows[0]["args"])
 
 
 def results(task_ids: Sequence[str]) -> Op[dict[str, str]]:
@@ -63,13 +60,19 @@ def spend(
     return refusal
 
 
-def store_artifact(claim: Claim, name: str, content: bytes, *, textual: bool) -> Op[None]:
+def has_artifact(claim: Claim, name: str, content: bytes, *, textual: bool) -> Op[bool]:
+    params = {"id": claim.task_id, "name": name, "digest": hashlib.sha256(content).hexdigest(), "textual": textual}
+    return bool((yield Query(_SAME_ARTIFACT, params)))
+
+
+def store_artifact(claim: Claim, name: str, content: bytes, *, textual: bool, ref: str | None = None) -> Op[None]:
+    """With `ref`, the payload store holds the content."""
     yield from _fenced(
         "store_artifact",
         claim,
         of_name=name,
-        content=content,
-        ref=None,
+        content=None if ref else content,
+        ref=ref,
         bytes=len(content),
         digest=hashlib.sha256(content).hexdigest(),
         textual=textual,

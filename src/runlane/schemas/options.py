@@ -78,14 +78,14 @@ class NewTask:
     created_by: str | None = None
 
 
-def task_row(task: NewTask, task_id: str) -> dict[str, Any]:
+def task_row(task: NewTask, task_id: str, limit: int = values.MAX_BYTES) -> dict[str, Any]:
     """`task`, checked, as `runlane.insert_tasks` reads it. What is left at its default is left out."""
     name, queue = (task.name, None) if isinstance(task.name, str) else _declaration(task.name)
     row: dict[str, Any] = {
         "id": task_id,
         "name": checks.name(name, "name"),
         "tenant": checks.name(task.tenant, "tenant"),
-        "args": "{}" if task.args is None else _arguments(task.args),
+        "args": "{}" if task.args is None else _arguments(task.args, limit),
     }
     if task.session is not None:
         row["session"] = checks.name(task.session, "session")
@@ -123,8 +123,8 @@ def _declaration(function: object) -> tuple[str, str | None]:
         raise InvalidInput(f"name must be text or a function with @app.task, not {function!r:.80}.") from None
 
 
-def _arguments(args: object) -> str:
-    text = values.encode(dict(args) if isinstance(args, Mapping) else args, "args")
+def _arguments(args: object, limit: int) -> str:
+    text = values.encode(dict(args) if isinstance(args, Mapping) else args, "args", limit=limit)
     if not text.startswith("{"):
         raise InvalidInput(f"args must map the handler's parameter names to values, not be a {type(args).__name__}.")
     return text

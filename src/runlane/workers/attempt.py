@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from runlane.ledger import journal as ledger
+from runlane.ledger import pointers
 from runlane.schemas.runs import Claim, Ending, Outcome, Wait
-from runlane.workers import failures
+from runlane.workers import failures, inputs
 from runlane.workers.context import Context
 from runlane.workers.handler import Handler
 from runlane.workers.journal import Journal
@@ -122,10 +122,12 @@ class Attempt(Supervised):
 
     async def _handle(self) -> Outcome:
         claim, handler = self.claim, self.handler
-        text = claim.args or await self._link.run(partial(ledger.arguments, claim))
+        link, text = self._link, claim.args
+        if text is None or pointers.key_of(text):
+            text = await link.run(partial(inputs.arguments, claim, link.payloads))
         arguments = handler.signature.arguments(text)
-        stored = await self._link.run(partial(ledger.load, claim)) if claim.attempt > 1 else {}
-        journal = self._journal = Journal(claim, self._link, Names(self._task, self._context), stored, self.interrupt)
+        stored = await link.run(partial(inputs.stored_entries, claim, link.payloads)) if claim.attempt > 1 else {}
+        journal = self._journal = Journal(claim, link, Names(self._task, self._context), stored, self.interrupt)
         try:
             if handler.is_async:
                 returned = await handler.function(Context(journal), **arguments)
@@ -137,7 +139,8 @@ class Attempt(Supervised):
             journal.closed = True
         if journal.halted:  # the handler went on without an effect's result, so its own result cannot stand
             return self._outcome("suspended", waits=[])
-        return self._outcome("succeeded", result=handler.signature.result(returned))
+        result = handler.signature.result(returned, link.payloads.limit)
+        return self._outcome("succeeded", result=await link.stow(claim.task_id, result))
 
     def _in_thread(self, journal: Journal, handle: Callable[[], object]) -> asyncio.Future[Any]:
         def as_root() -> object:

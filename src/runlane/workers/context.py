@@ -82,7 +82,8 @@ class Context(RunFacts):
         allow_creator: bool = False,
     ) -> Pending[Verdict]:
         """Waits for people to approve exactly these `details`."""
-        request = waits.approval_request(checks.name(name, "name"), details, approvers, quorum, allow_creator)
+        barred = None if checks.flag(allow_creator, "allow_creator") else self.created_by
+        request = waits.approval_request(checks.name(name, "name"), details, approvers, quorum, barred)
         return self._begin("approval", name, waits.approval, request, _seconds(expires, "expires"))
 
     def sleep(self, duration: Duration, *, name: str | None = None) -> Pending[None]:
@@ -99,7 +100,7 @@ class Context(RunFacts):
         """Enqueues a child once, however often this is replayed. `options` are those of `enqueue`."""
         if options.setdefault("tenant", self.tenant) != self.tenant:
             raise InvalidInput("tenant must be the parent's own: a child never crosses tenants.")
-        child = task_row(NewTask(task, args, **options), new_id())
+        child = task_row(NewTask(task, args, **options), new_id(), self._journal.link.payloads.limit)
         return self._begin("spawn", _optional(name) or child["name"], records.spawn, child)
 
     def join(self, children: Iterable[str], *, need: Need = "all") -> Pending[list[Any]]:
@@ -126,7 +127,7 @@ class Context(RunFacts):
 
     def artifact(self, name: str, data: bytes | str) -> Pending[None]:
         """Stores a file under the task. The same name again replaces it."""
-        content = values.file_content(data, "data")
+        content = values.file_content(data, "data", limit=self._journal.link.payloads.limit)
         textual = isinstance(data, str)
         return self._begin(
             "artifact", "", records.artifact, checks.name(name, "name"), content, textual, exclusive=False

@@ -4,12 +4,18 @@ import json
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
+from pydantic import ValidationError
+from pydantic_core import PydanticCustomError
+
+from runlane.relay.objects import ObjectLost
 from runlane.schemas import values
 from runlane.schemas.errors import BudgetExceeded, ChildFailed, InvalidInput, Permanent
 
-_NOT_WORTH_RETRYING = (Permanent, InvalidInput, BudgetExceeded, ChildFailed)
+_NOT_WORTH_RETRYING = (Permanent, InvalidInput, BudgetExceeded, ChildFailed, ObjectLost)
+_FIXED_TEXT = "_replayed_text"
 _LARGEST_PART = 2**20
 
 
@@ -30,31 +36,62 @@ def trace(error: BaseException) -> str:
 
 
 def record(error: BaseException) -> dict[str, object]:
-    return {
+    attributes = dict(vars(error))
+    if isinstance(error, OSError) and error.filename is not None:
+        attributes["filename"] = error.filename
+    stored: dict[str, object] = {
         "summary": summary(error),
         "traceback": trace(error),
         "message": values.printable(_message(error)),
         "types": [_full_name(kind) for kind in type(error).__mro__],
         "args": _stored(error.args),
-        "attributes": {name: text for name, value in vars(error).items() if (text := _stored(value))},
+        "attributes": {name: text for name, value in attributes.items() if (text := _stored(value))},
     }
+    if isinstance(error, ExceptionGroup):
+        stored |= {"title": values.printable(error.message), "members": list(map(record, error.exceptions[:20]))}
+    elif isinstance(error, ValidationError):
+        faults = [[fault["type"], fault["msg"], fault["loc"]] for fault in error.errors()[:100]]
+        stored |= {"title": error.title, "faults": _stored(faults) or "[]"}
+    return stored
 
 
 def rebuild(stored: Mapping[str, Any]) -> Exception:
-    """The same type, or else its nearest base that this process knows, with the same arguments and attributes.
+    """The same type, or else its nearest base that this process knows, with its text and its JSON attributes.
 
     `__init__` is not run, since its parameters need not be the exception's `args`.
     """
-    known = {_full_name(kind): kind for kind in _family(Exception)}
+    if "faults" in stored:  # pydantic's error can be neither constructed nor subclassed
+        faults: Any = [
+            {"type": PydanticCustomError(kind, text), "loc": tuple(place), "input": None}
+            for kind, text, place in json.loads(stored["faults"])
+        ]
+        return ValidationError.from_exception_data(stored["title"], faults, hide_input=True)
     args = json.loads(stored["args"]) if stored["args"] else [stored["message"]]
+    if "members" in stored:
+        args = [stored["title"], list(map(rebuild, stored["members"]))]
+    known = {_full_name(kind): kind for kind in _family(Exception)}
     for kind in filter(None, map(known.get, stored["types"])):
         with suppress(Exception):
-            error = kind.__new__(kind, *args)
-            error.args = tuple(args)
-            vars(error).update({name: json.loads(text) for name, text in stored["attributes"].items()})
+            error = _instance(kind, args, stored["attributes"])
+            if _message(error) != stored["message"]:  # its text came from something that was not stored
+                error = _instance(_with_fixed_text(kind), args, stored["attributes"])
+                vars(error)[_FIXED_TEXT] = stored["message"]
             error.add_note("This failure was stored by an earlier attempt, and is being replayed.")
             return error
     return Exception(stored["message"])
+
+
+def _instance(kind: type[Exception], args: list[object], attributes: Mapping[str, str]) -> Exception:
+    error = kind.__new__(kind, *args)
+    error.args = tuple(args)
+    for name, text in attributes.items():
+        setattr(error, name, json.loads(text))
+    return error
+
+
+@cache
+def _with_fixed_text(kind: type[Exception]) -> type[Exception]:
+    return type(kind.__name__, (kind,), {"__str__": lambda error: vars(error)[_FIXED_TEXT], "__module__": __name__})
 
 
 def _message(error: BaseException) -> str:

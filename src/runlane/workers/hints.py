@@ -43,14 +43,14 @@ class Signature:
         except ValidationError as error:
             raise InvalidInput(f"The args do not fit {self._name}: {self._faults(error, 'args')}") from None
 
-    def result(self, returned: object) -> str:
+    def result(self, returned: object, limit: int) -> str:
         if self._result is not None:
             try:
                 returned = self._result.validate_python(returned)
             except ValidationError as error:
                 faults = self._faults(error, "result")
                 raise InvalidInput(f"The result does not fit the return type of {self._name}: {faults}") from None
-        return values.encode(returned, "result")
+        return values.encode(returned, "result", limit=limit)
 
     def _faults(self, error: ValidationError, whole: str) -> str:
         """Places and reasons only: the values may be secret."""

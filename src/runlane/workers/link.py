@@ -10,6 +10,7 @@ from runlane.ledger import journal
 from runlane.ledger.database import AsyncDatabase, Locate
 from runlane.ledger.ops import Op, T
 from runlane.ledger.patience import patiently
+from runlane.relay import payloads
 from runlane.schemas.runs import Entry
 from runlane.workers.threads import Threads
 
@@ -27,12 +28,17 @@ class Link:
     def __init__(self, locate: Locate) -> None:
         self.locate = locate
         self.threads = Threads()
+        self.payloads = payloads.configured()
         self._database = AsyncDatabase(locate, size=4)
         self._batches: deque[_Batch] = deque()
         self._pending = asyncio.Event()
 
     async def run(self, operation: Callable[[], Op[T]]) -> T:
         return await patiently("A run", lambda: self._database.run(operation()))
+
+    async def stow(self, task_id: str, text: str) -> str:
+        """What to store for a value: its text, or a pointer to it in the payload store."""
+        return await self.run(partial(self.payloads.stow, task_id, text)) if self.payloads.takes(text) else text
 
     def store(self, entries: Iterable[Entry]) -> asyncio.Future[dict[int, str]]:
         """Entries that arrive while a write is in flight share the next commit. The future is shared, so shield it."""

@@ -29,6 +29,9 @@ async def spawn(journal: Journal, operation: Operation, child: Row) -> Child:
     if stored and stored.value:
         return Child(json.loads(stored.value))
     await journal.write(operation)
+    child["args"] = await journal.ask(
+        partial(journal.link.payloads.stow, child["id"], child["args"], comparable="key" in child)
+    )
     try:
         return Child(await journal.ask(partial(ledger.spawn, journal.claim, operation.key, child)))
     except Conflict as error:
@@ -63,7 +66,12 @@ async def emit(journal: Journal, operation: Operation, event: str) -> None:
 
 async def artifact(journal: Journal, operation: Operation, name: str, content: bytes, textual: bool) -> None:
     await journal.replay(operation)
-    await journal.ask(partial(ledger.store_artifact, journal.claim, name, content, textual=textual))
+    is_stored = partial(ledger.has_artifact, journal.claim, name, content, textual=textual)
+    if journal.claim.attempt > 1 and await journal.ask(is_stored):
+        return
+    payloads = journal.link.payloads
+    ref = await journal.ask(partial(payloads.put, journal.claim.task_id, content)) if payloads.takes(content) else None
+    await journal.ask(partial(ledger.store_artifact, journal.claim, name, content, textual=textual, ref=ref))
 
 
 async def _ask_for_top_up(
@@ -77,4 +85,6 @@ async def _ask_for_top_up(
         naming.enclosing.reset(token)
     asking.parent = spending
     with journal.working(asking):
-        return await waits.approval(journal, asking, waits.approval_request(_TOP_UP, details, None, 1, False), None)
+        return await waits.approval(
+            journal, asking, waits.approval_request(_TOP_UP, details, None, 1, journal.claim.created_by), None
+        )

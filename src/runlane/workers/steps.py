@@ -56,11 +56,11 @@ async def step(journal: Journal, operation: Operation, work: partial[Any]) -> An
     if stored:  # an earlier deploy ran it as an effect, with an unknown outcome
         await journal.halt(operation)
     try:
-        text = _encoded(operation, await journal.invoke(operation, work))
+        text = _encoded(journal, operation, await journal.invoke(operation, work))
     except Exception as error:
         await journal.failed(operation, error)
         raise
-    await journal.write(operation, journal.entry(operation, "done", value=text))
+    await _store(journal, operation, text)
     return hints.step_value(text, work)
 
 
@@ -76,7 +76,7 @@ async def effect(journal: Journal, operation: Operation, work: partial[Any]) -> 
     try:
         text = await (_reconciled(journal, operation, work) if stored else _performed(journal, operation, work))
         if text is not None:
-            await journal.write(operation, journal.entry(operation, "done", value=text))
+            await _store(journal, operation, text)
     except NotPerformed:
         raise
     except BaseException:
@@ -102,7 +102,7 @@ async def _record_intent(journal: Journal, operation: Operation, work: partial[A
 async def _performed(journal: Journal, operation: Operation, work: partial[Any]) -> str | None:
     """The result's text, or None if nobody can tell what happened."""
     try:
-        return _encoded(operation, await journal.invoke(operation, work))
+        return _encoded(journal, operation, await journal.invoke(operation, work))
     except NotPerformed as error:
         await journal.write(operation, journal.entry(operation, "not_performed", failure=failures.record(error)))
         await journal.failed(operation, error)
@@ -120,11 +120,16 @@ async def _reconciled(journal: Journal, operation: Operation, work: partial[Any]
         return None
     try:
         answer = await journal.invoke(operation, partial(check, *work.args, **work.keywords))
-        return _encoded(operation, answer.result) if isinstance(answer, Happened) else None
+        return _encoded(journal, operation, answer.result) if isinstance(answer, Happened) else None
     except Exception as error:
         log.warning("A reconcile check of task %s failed: %r", journal.claim.task_id, failures.summary(error))
         return None
 
 
-def _encoded(operation: Operation, result: object) -> str:
-    return values.encode(result, f"The result of step {operation.key[1]!r}")
+def _encoded(journal: Journal, operation: Operation, result: object) -> str:
+    return values.encode(result, f"The result of step {operation.key[1]!r}", limit=journal.link.payloads.limit)
+
+
+async def _store(journal: Journal, operation: Operation, text: str) -> None:
+    stored = await journal.link.stow(journal.claim.task_id, text)
+    await journal.write(operation, journal.entry(operation, "done", value=stored))

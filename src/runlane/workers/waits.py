@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from runlane.ledger import journal as ledger
 from runlane.schemas import checks, values
 from runlane.schemas.errors import ChildFailed, InvalidInput
 from runlane.schemas.ids import new_id
 from runlane.schemas.runs import Wait
+from runlane.workers import inputs
 from runlane.workers.journal import Journal
 from runlane.workers.naming import Operation
 
@@ -33,16 +33,17 @@ class Verdict:
 
 
 def approval_request(
-    name: str, details: object, approvers: Iterable[str] | None, quorum: int, allow_creator: bool
+    name: str, details: object, approvers: Iterable[str] | None, quorum: int, barred: str | None
 ) -> dict[str, object]:
     if isinstance(approvers, str):
         raise InvalidInput("approvers must be a list of names, not one text.")
     people = None if approvers is None else sorted({checks.name(person, "approvers") for person in approvers})
     checks.integer(quorum, "quorum", least=1)
-    if people is not None and quorum > len(people):
-        raise InvalidInput(f"quorum is {quorum}, but approvers names {len(people)} distinct people.")
+    if people is not None and quorum > (count := len(set(people) - {barred})):
+        besides = " besides the task's creator" if barred in people else ""
+        raise InvalidInput(f"quorum is {quorum}, but approvers names {count} distinct people{besides}.")
     text = values.encode(details, "details")
-    return {"name": name, "details": text, "approvers": people, "quorum": quorum, "allow_creator": bool(allow_creator)}
+    return {"name": name, "details": text, "approvers": people, "quorum": quorum, "allow_creator": barred is None}
 
 
 async def approval(journal: Journal, operation: Operation, request: dict[str, Any], expires: float | None) -> Verdict:
@@ -83,7 +84,7 @@ async def join(journal: Journal, operation: Operation, children: Sequence[str], 
     ending = await _ended(journal, operation, None, {"children": children, "need": need}, look_first=True)
     if "failed" in ending:
         raise ChildFailed(f"{need} of {len(children)} children had to succeed, but {' '.join(ending['failed'])}")
-    results = await journal.ask(partial(ledger.results, ending["succeeded"]))
+    results = await journal.ask(partial(inputs.results, ending["succeeded"], journal.link.payloads))
     return [json.loads(results[child]) for child in children if child in results]
 
 

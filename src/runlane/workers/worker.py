@@ -74,7 +74,7 @@ class Worker:
         self._last = Turn([], [], None, more=False, solo_waiting=False)
         self._wake = asyncio.Event()
         self._stopping = False
-        self._time_limit = asyncio.timeout(None)
+        self._time_limit = asyncio.Timeout(None)
 
     async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
         """Works until `stop`. `exiting` says that the process ends with it, and any abandoned threads too."""

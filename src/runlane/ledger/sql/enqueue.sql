@@ -47,6 +47,11 @@ BEGIN
     RETURN total;
 END $$;
 
+-- Args in the payload store are compared by their digest, since each enqueue writes an object of its own.
+CREATE FUNCTION runlane.comparable(args json) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN starts_with(args::text, '{ "$payload"') THEN args::jsonb #> '{$payload,same}' ELSE args::jsonb END
+$$;
+
 -- Maps the id of each task that lost its key to the id of the winner, or refuses if the two differ.
 CREATE FUNCTION runlane.key_winners(tasks json) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
@@ -55,7 +60,7 @@ DECLARE
 BEGIN
     SELECT json_object_agg(n.id, first.id),
         min(format('The key %L already names task %s, which has another name or other args.', n.key, first.id))
-            FILTER (WHERE first.name <> n.name OR first.args::jsonb <> n.args::jsonb)
+            FILTER (WHERE first.name <> n.name OR runlane.comparable(first.args) <> runlane.comparable(n.args::json))
     INTO winners, clash
     FROM json_to_recordset(tasks) AS n (id uuid, name text, args text, tenant text, key text)
     CROSS JOIN LATERAL (

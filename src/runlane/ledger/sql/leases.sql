@@ -1,21 +1,24 @@
 -- Workers, their leases, and the sweep that recovers runs and fires timers.
 
--- A task enqueued by name goes to its handler's queue, also when it was enqueued before any worker had said which.
-CREATE FUNCTION runlane.rehome(serves jsonb) RETURNS void LANGUAGE plpgsql AS $$
+-- A task enqueued by name goes to its handler's queue, also when it was enqueued before any worker had said which,
+-- or before a deploy moved the handler.
+CREATE FUNCTION runlane.rehome(serves jsonb, queues text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE runlane.outbox o SET queue = runlane.queue_of(NULL, o.name), published_at = NULL
     WHERE o.ctid = ANY (ARRAY(
-        SELECT stray.ctid FROM runlane.lanes(ARRAY['default']) l CROSS JOIN LATERAL (
+        SELECT stray.ctid FROM runlane.lanes(queues) l CROSS JOIN LATERAL (
             SELECT x.ctid FROM runlane.outbox x
             WHERE (x.queue, x.tenant, x.name, x.solo) = (l.queue, l.tenant, l.name, l.solo)
               AND (SELECT t.queue IS NULL FROM runlane.task t WHERE t.id = x.task_id)
             FOR UPDATE SKIP LOCKED) stray
-        WHERE serves ? l.name AND runlane.queue_of(NULL, l.name) <> 'default'));
+        WHERE serves ? l.name AND runlane.queue_of(NULL, l.name) <> l.queue));
 END $$;
 
 CREATE FUNCTION runlane.register_worker(
     claimant text, served text[], serves jsonb, slots integer, lease float8
 ) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    former text[] := ARRAY(SELECT h.queue FROM runlane.handler h WHERE serves ? h.name UNION SELECT 'default');
 BEGIN
     INSERT INTO runlane.worker (id, queues, names, concurrency, started_at, alive_until)
     VALUES (claimant, served, ARRAY(SELECT jsonb_object_keys(serves)), slots, clock_timestamp(), runlane.from_now(lease))
@@ -23,7 +26,7 @@ BEGIN
     INSERT INTO runlane.handler (name, queue, policy)
     SELECT h.key, h.value ->> 'queue', h.value FROM jsonb_each(serves) h ORDER BY h.key
     ON CONFLICT (name) DO UPDATE SET queue = excluded.queue, policy = excluded.policy;
-    PERFORM runlane.rehome(serves);
+    PERFORM runlane.rehome(serves, former);
 END $$;
 
 -- Extends every lease that the worker holds, and gives their fences. Going by the worker, not by a list, also covers
@@ -120,7 +123,7 @@ BEGIN
         PERFORM runlane.ring();
     END IF;
     IF serves @? '$.*.queue ? (@ != "default")' THEN
-        PERFORM runlane.rehome(serves);
+        PERFORM runlane.rehome(serves, '{default}');
     END IF;
     RETURN json_build_object(
         'moved', cardinality(found_ids), 'more', cardinality(found_ids) >= batch, 'cancelled', coalesce(cancelled, '{}'));

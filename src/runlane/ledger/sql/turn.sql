@@ -48,7 +48,8 @@ CREATE FUNCTION runlane.settle_and_claim(
     only_solo boolean, served_last text[], offered json, OUT reply json, OUT wrote_envelopes boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    leaving uuid[];
+    reported uuid[];
+    leaving uuid[];  -- those whose outcome comes from their present run, and so frees a place under a limit
     tenants text[];
     sessions text[];
     parents uuid[];
@@ -63,11 +64,12 @@ DECLARE
     passed_over uuid[];
     claims json;
 BEGIN
-    SELECT array_agg(t.id), array_agg(t.tenant) FILTER (WHERE t.session IS NOT NULL),
+    SELECT array_agg(t.id), array_agg(t.id) FILTER (WHERE runlane.owns(t.fence, t.lease_until, o.fence)),
+        array_agg(t.tenant) FILTER (WHERE t.session IS NOT NULL),
         array_agg(t.session) FILTER (WHERE t.session IS NOT NULL),
         array_agg(t.parent_id) FILTER (WHERE t.parent_id IS NOT NULL)
-    INTO leaving, tenants, sessions, parents
-    FROM runlane.task t WHERE t.id = ANY (ARRAY(SELECT o.id FROM json_to_recordset(outcomes) AS o (id uuid)));
+    INTO reported, leaving, tenants, sessions, parents
+    FROM json_to_recordset(outcomes) AS o (id uuid, fence bigint) JOIN runlane.task t ON t.id = ANY (ARRAY[o.id]);
 
     IF offered IS NOT NULL THEN
         taken := runlane.take_offered(offered, serves, solo_room, only_solo, leaving);
@@ -86,10 +88,10 @@ BEGIN
     IF sessions IS NOT NULL THEN
         PERFORM runlane.lock_sessions(tenants, sessions);
     END IF;
-    PERFORM FROM runlane.task t WHERE t.id = ANY (leaving || parents || loose) ORDER BY t.id FOR NO KEY UPDATE;
+    PERFORM FROM runlane.task t WHERE t.id = ANY (reported || parents || loose) ORDER BY t.id FOR NO KEY UPDATE;
 
     wrote_envelopes := false;
-    IF leaving IS NOT NULL THEN
+    IF reported IS NOT NULL THEN
         SELECT s.refused, s.eventful INTO refused, wrote_envelopes FROM runlane.settle(outcomes) s;
     END IF;
 

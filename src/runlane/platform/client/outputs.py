@@ -6,6 +6,7 @@ from runlane.ledger import reads
 from runlane.ledger.ops import Op, Pause
 from runlane.platform.client.scope import Scope
 from runlane.platform.client.tasks import task_id
+from runlane.relay import payloads
 from runlane.schemas import checks
 from runlane.schemas.records import Artifact
 
@@ -20,7 +21,7 @@ def artifacts(self: Scope, /, id: str) -> Op[list[Artifact]]:
 def artifact(self: Scope, /, id: str, name: str) -> Op[bytes | str]:
     """An artifact's content, as the bytes or the text that was stored."""
     row = yield from reads.artifact(task_id(id), checks.name(name, "name"))
-    content: bytes = row["data"]
+    content: bytes = (yield from payloads.configured().get(row["payload_ref"])) if row["payload_ref"] else row["data"]
     return content.decode() if row["is_text"] else content
 
 

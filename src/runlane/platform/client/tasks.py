@@ -9,9 +9,11 @@ from typing import Any
 
 from runlane.ledger import audit as ledger_audit
 from runlane.ledger import enqueue as ledger
-from runlane.ledger import interventions, reads, version
+from runlane.ledger import interventions, pointers, reads, version
 from runlane.ledger.ops import Op, Pause, Row
 from runlane.platform.client.scope import Scope
+from runlane.relay import payloads
+from runlane.relay.objects import ObjectLost
 from runlane.schemas import checks, values
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, Unavailable, suggestion
@@ -59,19 +61,22 @@ def enqueue(
         on_failure=on_failure,
         created_by=created_by,
     )
-    row = task_row(new, new_id())
+    row = task_row(new, new_id(), payloads.configured().limit)
+    given = json.loads(row["args"])
     enqueued = yield from _insert(self, [row], connection)
-    return Task.model_validate({**enqueued.task, "args": json.loads(row["args"])})
+    return (yield from _with_payloads(Task.model_validate({**enqueued.task, "args": given}), "result"))
 
 
 def enqueue_many(self: Scope, /, tasks: Iterable[NewTask], *, connection: Any = None) -> Op[list[str]]:
     """Adds all of the tasks or none, and gives their ids in order."""
-    rows = []
+    if not isinstance(tasks, Iterable):
+        raise InvalidInput(f"tasks must be a list of NewTask, not {type(tasks).__name__}.")
+    rows, limit = [], payloads.configured().limit
     for index, task in enumerate(tasks):
         if not isinstance(task, NewTask):
             raise InvalidInput(f"tasks[{index}] must be a NewTask, not {type(task).__name__}.")
         try:
-            rows.append(task_row(task, new_id()))
+            rows.append(task_row(task, new_id(), limit))
         except InvalidInput as error:
             raise InvalidInput(f"tasks[{index}]: {error}") from None
     winners = (yield from _insert(self, rows, connection)).winners if rows else {}
@@ -79,7 +84,7 @@ def enqueue_many(self: Scope, /, tasks: Iterable[NewTask], *, connection: Any = 
 
 
 def get(self: Scope, /, id: str) -> Op[Task]:
-    return reads.task(task_id(id))
+    return (yield from _with_payloads((yield from reads.task(task_id(id))), "args", "result"))
 
 
 def wait(self: Scope, /, id: str, timeout: Duration | None = None) -> Op[Task]:
@@ -89,7 +94,7 @@ def wait(self: Scope, /, id: str, timeout: Duration | None = None) -> Op[Task]:
     pause, state = _FIRST_POLL, None
     while True:
         try:
-            if (state := (yield from reads.state(id))).final and (task := (yield from reads.task(id))).state.final:
+            if (state := (yield from reads.state(id))).final and (task := (yield from get(self, id))).state.final:
                 return task
         except Unavailable:
             if state is None or time.monotonic() >= give_up:
@@ -112,11 +117,16 @@ def tasks(
     before: str | None = None,
     limit: int = 100,
 ) -> Op[list[Task]]:
-    """The newest tasks first. For the next page, pass the last one's id as `before`."""
+    """The newest tasks first. For the next page, pass the last one's id as `before`.
+
+    Values in the payload store are shown as pointers. `get` fetches them.
+    """
     from runlane.ledger import listings
 
     equal = task_filter(state=state, tenant=tenant, session=session, name=name, parent_id=parent_id)
-    return listings.tasks(equal, before=before and task_id(before), limit=checks.integer(limit, "limit", least=0))
+    return listings.tasks(
+        equal, before=None if before is None else task_id(before), limit=checks.integer(limit, "limit", least=0)
+    )
 
 
 def runs(self: Scope, /, id: str) -> Op[list[Run]]:
@@ -206,4 +216,22 @@ def _insert(scope: Scope, rows: Sequence[Row], connection: object) -> Op[ledger.
     if connection is not None and not scope.borrowed_schema_checked:
         yield from version.require_current(connection)
         scope.borrowed_schema_checked = True
+    store = payloads.configured()
+    for row in rows:
+        if store.takes(row["args"]):
+            row["args"] = yield from store.stow(row["id"], row["args"], comparable="key" in row)
     return (yield from ledger.insert(rows, connection))
+
+
+def _with_payloads(task: Task, *fields: str) -> Op[Task]:
+    for field in fields:
+        if not pointers.may_be_pointer(getattr(task, field)):
+            continue
+        try:
+            text = yield from payloads.configured().fetch((yield from pointers.stored_text(task.id, field)))
+        except (ObjectLost, payloads.NoStore):
+            if field == "result":
+                raise
+            continue  # a task that failed for want of its args must still be readable
+        task = task.model_copy(update={field: json.loads(text)})
+    return task

@@ -1,0 +1,50 @@
+"""What the ledger holds in place of a value that is in the payload store, and which objects it still points to."""
+
+import json
+from collections.abc import Sequence
+
+from runlane.ledger.ops import Op, Query
+
+# No encoder puts a space after a brace, and `json` columns keep their text, so a user's value never starts like this.
+_START = '{ "$payload": '
+
+# A copy of a ledger, such as a backup restored for staging, has another identity, and spares the original's objects.
+_IDENTITY = """
+SELECT left(md5(system_identifier || ':' || (SELECT oid FROM pg_database WHERE datname = current_database())), 12) AS id
+FROM pg_control_system()
+"""
+_TEXT = "SELECT {}::text AS text FROM runlane.task WHERE id = %(id)s"
+_REFERENCED = """
+SELECT value -> '$payload' ->> 'key' AS key FROM (
+    SELECT unnest(ARRAY[args, result]) AS value FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])
+    UNION ALL SELECT value FROM runlane.step WHERE task_id = ANY (%(ids)s::uuid[])
+) stored WHERE starts_with(value::text, %(start)s)
+UNION ALL SELECT payload_ref FROM runlane.artifact WHERE task_id = ANY (%(ids)s::uuid[])
+"""
+
+
+def pointer(key: str, size: int, same: str | None = None) -> str:
+    """`same` is equal for equal values, so that a repeated enqueue key can be checked without fetching either."""
+    return f"{_START}{json.dumps({'key': key, 'bytes': size} | ({'same': same} if same else {}))}}}"
+
+
+def key_of(text: str) -> str | None:
+    """The object that a stored text points to, or None if it is the value itself."""
+    return json.loads(text)["$payload"]["key"] if text.startswith(_START) else None
+
+
+def may_be_pointer(value: object) -> bool:
+    return isinstance(value, dict) and "$payload" in value
+
+
+def stored_text(task_id: str, column: str) -> Op[str]:
+    """A task's `args` or `result`, exactly as stored."""
+    return str((yield Query(_TEXT.format(column), {"id": task_id}))[0]["text"])
+
+
+def identity() -> Op[str]:
+    return str((yield Query(_IDENTITY))[0]["id"])
+
+
+def referenced(task_ids: Sequence[str]) -> Op[set[str]]:
+    return {row["key"] for row in (yield Query(_REFERENCED, {"ids": list(task_ids), "start": _START}))}

@@ -1,0 +1,91 @@
+"""Keeps large values out of the ledger, in the store that `RUNLANE_PAYLOAD_STORE` names.
+
+An object is written before the row that points to it, under a key that no other write shares. So a row never points at
+nothing, and a former owner can only add an orphan, which `collect_orphans` removes.
+"""
+
+import hashlib
+import json
+import os
+import re
+from datetime import timedelta
+from functools import cache, partial
+from itertools import islice
+
+from runlane.ledger import pointers
+from runlane.ledger.ops import Blocking, Op
+from runlane.relay.objects import MAX_OBJECT_BYTES, ObjectStore
+from runlane.schemas.errors import RunlaneError
+from runlane.schemas.ids import new_id
+from runlane.schemas.values import MAX_BYTES
+
+LARGE_BYTES = 256 * 1024
+ORPHAN_AGE = timedelta(days=1)  # an object's row may still be in an application's open transaction
+
+_PAGE = 1000
+_OURS = re.compile(r"\w+/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/")
+
+
+class NoStore(RunlaneError):
+    """A value is in a payload store, and this process has none."""
+
+
+class Payloads:
+    def __init__(self, url: str | None) -> None:
+        self._store = ObjectStore(url) if url else None
+        self.limit = MAX_OBJECT_BYTES if url else MAX_BYTES
+
+    def takes(self, content: str | bytes) -> bool:
+        if self._store is None or len(content) * 4 <= LARGE_BYTES:
+            return False
+        return len(content) > LARGE_BYTES or (isinstance(content, str) and len(content.encode()) > LARGE_BYTES)
+
+    def put(self, task_id: str, content: bytes) -> Op[str]:
+        folder = f"{(yield from pointers.identity())}/{task_id}/{new_id()}"
+        return str((yield Blocking(partial(self._required().put, folder, content))))
+
+    def get(self, key: str) -> Op[bytes]:
+        content: bytes = yield Blocking(partial(self._required().get, key))
+        return content
+
+    def stow(self, task_id: str, text: str, *, comparable: bool = False) -> Op[str]:
+        """What the ledger should store for this JSON text: itself, or a pointer."""
+        if not self.takes(text):
+            return text
+        content = text.encode()
+        same = (yield Blocking(partial(_digest_in_key_order, text))) if comparable else None
+        return pointers.pointer((yield from self.put(task_id, content)), len(content), same)
+
+    def fetch(self, stored: str) -> Op[str]:
+        """The JSON text that the ledger's text stands for."""
+        key = pointers.key_of(stored)
+        return stored if key is None else (yield from self.get(key)).decode()
+
+    def collect_orphans(self, older_than: timedelta = ORPHAN_AGE) -> Op[int]:
+        """Deletes this ledger's objects that no row points to, such as those of pruned tasks. Gives their number."""
+        if self._store is None:
+            return 0
+        found = self._store.list((yield from pointers.identity()))
+        old = (stored.key for stored in found if stored.age >= older_than and _OURS.match(stored.key))
+        deleted = 0
+        while keys := (yield Blocking(lambda: list(islice(old, _PAGE)))):
+            orphans = set(keys) - (yield from pointers.referenced(list({key.split("/")[1] for key in keys})))
+            yield Blocking(partial(self._store.delete, orphans))
+            deleted += len(orphans)
+        return deleted
+
+    def _required(self) -> ObjectStore:
+        if self._store is None:
+            raise NoStore("This value is in a payload store. Set RUNLANE_PAYLOAD_STORE as it is set for the others.")
+        return self._store
+
+
+def configured() -> Payloads:
+    return _for_setting(os.environ.get("RUNLANE_PAYLOAD_STORE"))
+
+
+_for_setting = cache(Payloads)
+
+
+def _digest_in_key_order(text: str) -> str:
+    return hashlib.sha256(json.dumps(json.loads(text), sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,29 @@
+"""What a run reads from the ledger, with whatever is in the payload store fetched."""
+
+from collections.abc import Sequence
+
+from runlane.ledger import journal, pointers
+from runlane.ledger.journal import Key
+from runlane.ledger.ops import Op
+from runlane.relay.payloads import Payloads
+from runlane.schemas.runs import Claim, Stored
+
+
+def arguments(claim: Claim, payloads: Payloads) -> Op[str]:
+    return (yield from payloads.fetch(claim.args or (yield from pointers.stored_text(claim.task_id, "args"))))
+
+
+def stored_entries(claim: Claim, payloads: Payloads) -> Op[dict[Key, Stored]]:
+    """All before the handler starts, so that it cannot catch a missing object's error and take another path."""
+    entries = yield from journal.load(claim)
+    for key, entry in entries.items():
+        if entry.value and pointers.key_of(entry.value):
+            entries[key] = entry._replace(value=(yield from payloads.fetch(entry.value)))
+    return entries
+
+
+def results(task_ids: Sequence[str], payloads: Payloads) -> Op[dict[str, str]]:
+    texts = yield from journal.results(task_ids)
+    for task_id, text in texts.items():
+        texts[task_id] = yield from payloads.fetch(text)
+    return texts

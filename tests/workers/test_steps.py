@@ -1,0 +1,311 @@
+import asyncio
+import random
+from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import pytest
+from pydantic import BaseModel, ValidationError
+
+from runlane import Conflict, InvalidInput, Permanent, Retry
+from runlane.ledger import journal
+
+
+class Quote(BaseModel):
+    price: float
+    at: datetime
+
+
+class Declined(Exception):
+    def __init__(self, code, *, advice):
+        super().__init__(f"declined with {code}")
+        self.code, self.advice = code, advice
+
+
+def fail_first_attempt(ctx):
+    if ctx.attempt == 1:
+        raise OSError("once")
+
+
+def test_a_step_gives_the_same_value_first_and_on_replay(app, box):
+    seen = []
+
+    def quote() -> Quote:
+        return Quote(price=random.random(), at=datetime.now(UTC))
+
+    def mislabelled() -> int:
+        return "5"
+
+    @app.task
+    async def job(ctx):
+        loose = await ctx.step("loose", lambda: {1: (2, random.random())})
+        seen.append((loose, await ctx.step("typed", quote), await ctx.step("stale", mislabelled)))
+        fail_first_attempt(ctx)
+
+    assert box.run(job).state == "succeeded"
+    first, replayed = seen
+    assert first == replayed
+    assert (first[0]["1"][0], type(first[1]), first[2]) == (2, Quote, "5")
+
+
+def test_a_name_used_again_is_numbered_and_each_round_has_its_own_key(app, box):
+    calls, keys = [], {1: [], 2: []}
+
+    @app.task
+    async def job(ctx):
+        for round in range(3):
+            before = ctx.idempotency_key("pay")
+            within = await ctx.step("pay", lambda n: calls.append(n) or ctx.idempotency_key("pay"), round)
+            assert within == before
+            keys[ctx.attempt].append(before)
+        fail_first_attempt(ctx)
+
+    assert box.run(job).state == "succeeded"
+    assert calls == [0, 1, 2]
+    assert keys[1] == keys[2]
+    assert len(set(keys[1])) == 3
+
+
+def test_keys_differ_between_tasks_and_between_gathered_calls(app, box):
+    @app.task
+    async def job(ctx):
+        return await asyncio.gather(*(ctx.step("pay", str, ctx.idempotency_key("pay")) for _ in range(3)))
+
+    assert len({*box.run(job).result, *box.run(job).result}) == 6
+
+
+def test_a_caught_failure_is_replayed_with_its_type_and_attributes(app, box):
+    calls, caught = [], []
+
+    def pay(round):
+        calls.append(round)
+        if round == 0:
+            raise Declined(51, advice="try the other card")
+
+    @app.task
+    async def job(ctx):
+        for round in range(2):
+            try:
+                await ctx.step("pay", pay, round)
+            except Declined as error:
+                caught.append((str(error), error.code, error.advice))
+        fail_first_attempt(ctx)
+
+    assert box.run(job).state == "succeeded"
+    assert calls == [0, 1]
+    assert caught == [("declined with 51", 51, "try the other card")] * 2
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        FileNotFoundError(2, "No such file", "report.txt"),
+        KeyError("id"),
+        TimeoutError(),
+        UnicodeDecodeError("utf-8", b"\xff", 0, 1, "invalid start byte"),
+        ValueError(object),
+        ExceptionGroup("several", [ValueError("one")]),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_a_failure_caught_before_a_wait_reads_the_same_on_replay(app, box, error):
+    seen = []
+
+    def fail():
+        raise error
+
+    @app.task
+    async def job(ctx):
+        try:
+            await ctx.step("risky", fail)
+        except type(error) as caught:
+            seen.append((caught is error, str(caught), getattr(caught, "errno", None)))
+        await ctx.sleep(1)
+
+    assert box.run(job).state == "succeeded"
+    assert seen == [(was_raised, str(error), getattr(error, "errno", None)) for was_raised in (True, False)]
+
+
+def test_a_caught_validation_error_is_replayed_as_one(app, box):
+    seen = []
+
+    @app.task
+    async def job(ctx):
+        try:
+            await ctx.step("parse", Quote.model_validate, {"price": "{dear}"})
+        except ValidationError as error:
+            seen.append([(fault["type"], fault["loc"], fault["msg"]) for fault in error.errors()])
+        await ctx.sleep(1)
+
+    assert box.run(job).state == "succeeded"
+    assert len(seen[0]) == 2
+    assert seen[0] == seen[1]
+
+
+def test_a_failure_with_nothing_stored_after_it_runs_afresh(app, box):
+    @app.task
+    async def job(ctx):
+        with suppress(OSError):
+            return await ctx.step("flaky", fail_first_attempt, ctx) or "worked"
+        raise RuntimeError("gave up")
+
+    assert box.run(job).result == "worked"
+
+
+def test_a_siblings_progress_does_not_make_a_failure_permanent(app, box):
+    async def flaky(ctx):
+        fail_first_attempt(ctx)
+
+    @app.task
+    async def job(ctx):
+        async def other():
+            return [await ctx.step(f"other-{n}", asyncio.sleep, 0, n) for n in range(3)]
+
+        async def failing():
+            return await ctx.step("flaky", flaky, ctx)
+
+        for result in await asyncio.gather(failing(), other(), return_exceptions=True):
+            if isinstance(result, Exception):
+                raise result
+
+    task = box.run(job)
+    assert (task.state, task.attempt) == ("succeeded", 2)
+
+
+def test_a_gathered_failure_that_the_handler_went_on_from_is_replayed(app, box):
+    kinds = []
+
+    @app.task
+    async def job(ctx):
+        results = await asyncio.gather(ctx.step("flaky", fail_first_attempt, ctx), return_exceptions=True)
+        kinds.append(type(results[0]))
+        await ctx.step("after", int)
+        fail_first_attempt(ctx)
+
+    box.run(job)
+    assert kinds == [OSError, OSError]
+
+
+def test_steps_gathered_in_one_place_keep_their_results_whatever_order_they_finish_in(app, box):  # S7
+    @app.task
+    async def job(ctx):
+        results = await asyncio.gather(*(ctx.step("fetch", asyncio.sleep, n / 50, n) for n in (2, 3, 1)))
+        fail_first_attempt(ctx)
+        return results
+
+    assert box.run(job).result == [2, 3, 1]
+
+
+@pytest.mark.parametrize("fetch", ["fetch", "fetch-{}"])
+def test_a_name_shared_by_concurrent_branches_is_refused(app, box, fetch):  # S7
+    @app.task
+    async def job(ctx):
+        async def branch(n):
+            await ctx.step(fetch.format(n), asyncio.sleep, n / 10)
+            return await ctx.step("parse", int, n)
+
+        return await asyncio.gather(branch(2), branch(3), branch(1))
+
+    task = box.run(job)
+    assert (task.state, task.attempt) == ("failed", 1)
+    assert "Give each branch a name of its own" in task.error
+
+
+def test_a_name_may_be_used_by_branches_that_follow_each_other(app, box):
+    calls = []
+
+    @app.task
+    async def job(ctx):
+        async def branch(name, round):
+            return await ctx.step(name, lambda: calls.append(round) or f"{name}{round}")
+
+        results = [await ctx.step("a", str, "first")]
+        for round in range(2):
+            results += await asyncio.gather(branch("a", round), branch("b", round))
+        results.append(await asyncio.wait_for(branch("a", 2), 60))
+        fail_first_attempt(ctx)
+        return results
+
+    assert box.run(job).result == ["first", "a0", "b0", "a1", "b1", "a2"]
+    assert len(calls) == 5
+
+
+def test_steps_inside_a_step_do_not_shift_the_numbers_outside_it(app, box):
+    @app.task
+    async def job(ctx):
+        async def outer():
+            return await ctx.step("load", str, "inner")
+
+        results = [await ctx.step("outer", outer), await ctx.step("load", str, "plain")]
+        fail_first_attempt(ctx)
+        return results
+
+    assert box.run(job).result == ["inner", "plain"]
+
+
+def test_a_deploy_may_add_and_reorder_steps_while_a_task_waits(app, box):
+    calls, names = [], ["a", "b"]
+
+    @app.task
+    async def job(ctx):
+        results = {name: await ctx.step(name, lambda name: calls.append(name) or name * 2, name) for name in names}
+        await ctx.wait_for("go")
+        return results
+
+    task = box.run(job)
+    names[:] = ["b", "new", "a"]
+    box.client.signal(task.id, "go")
+    assert box.finish(task.id).result == {"b": "bb", "new": "newnew", "a": "aa"}
+    assert calls == ["a", "b", "new"]
+
+
+def test_ten_thousand_steps_are_replayed_from_one_query(app, box, monkeypatch):
+    statements = Counter()
+    for name in ("load", "store"):
+        original = getattr(journal, name)
+        monkeypatch.setattr(journal, name, lambda *a, f=original: statements.update([f.__name__]) or f(*a))
+
+    async def same(n):
+        return n
+
+    @app.task
+    async def job(ctx):
+        results = await asyncio.gather(*(ctx.step("item", same, n) for n in range(10_000)))
+        fail_first_attempt(ctx)
+        return results == list(range(10_000))
+
+    assert box.run(job).result is True
+    assert statements == {"load": 1, "store": 1}
+
+
+def test_calling_the_function_in_place_of_passing_it_is_explained(app, box):
+    @app.task
+    async def job(ctx):
+        await ctx.step("load", len("abc"))
+
+    assert "without calling it" in box.run(job).error
+
+
+def test_a_retry_from_a_step_runs_it_and_all_after_it_again_but_asks_before_repeating_an_effect(app, box):
+    calls = []
+
+    @app.task(retry=Retry(attempts=1))
+    async def job(ctx):
+        await ctx.step("load", calls.append, "load")
+        await ctx.effect("pay", calls.append, "pay")
+        await ctx.step("format", calls.append, "format")
+        raise Permanent("wrong format")
+
+    task = box.run(job)
+    box.client.retry(task.id, from_step="format")
+    box.drain()
+    assert calls == ["load", "pay", "format", "format"]
+
+    with pytest.raises(InvalidInput, match="no step 'laod'"):
+        box.client.retry(task.id, from_step="laod")
+    with pytest.raises(Conflict, match=r"repeat effects.*'pay'"):
+        box.client.retry(task.id, from_step="load")
+    box.client.retry(task.id, from_step="load", repeat_effects=True)
+    box.drain()
+    assert calls[4:] == ["load", "pay", "format"]
+    assert [step.voided for step in box.client.timeline(task.id).steps if step.kind == "effect"] == [True, False]

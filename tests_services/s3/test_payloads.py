@@ -1,0 +1,1 @@
+from tests.workers.payload_promises import *  # noqa: F403

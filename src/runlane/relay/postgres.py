@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from runlane.ledger import bell
 from runlane.ledger.database import Locate
+from runlane.ledger.turns import Claimant
 from runlane.relay.transport import Delivery
 
 
@@ -11,7 +12,7 @@ class PostgresTransport:
     def __init__(self, locate: Locate) -> None:
         self._locate = locate
 
-    async def serve(self, queues: Sequence[str], wake: Callable[[], None]) -> None:
+    async def serve(self, claimant: Claimant, wake: Callable[[], None]) -> None:
         await bell.listen(self._locate, wake)
 
     def take(self, room: int) -> None:

@@ -6,6 +6,8 @@ A transport only carries wake-ups. The ledger owns order and truth, so a transpo
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from runlane.ledger.turns import Claimant
+
 
 class Delivery(Protocol):
     """One envelope, held for this worker until it is acknowledged."""
@@ -18,7 +20,7 @@ class Delivery(Protocol):
 
 
 class Transport(Protocol):
-    async def serve(self, queues: Sequence[str], wake: Callable[[], None]) -> None:
+    async def serve(self, claimant: Claimant, wake: Callable[[], None]) -> None:
         """Receives until cancelled, riding out outages, and calls `wake` when there may be something to take."""
 
     def take(self, room: int) -> Sequence[Delivery] | None:

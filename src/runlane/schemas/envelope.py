@@ -1,16 +1,23 @@
 """The message that tells a worker to look at a task. It holds pointers and limits, never a body."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+_UUID = "^[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}$"
 
 
 class Envelope(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    """A worker acts on `task_id` and `attempt` alone, and reads everything else from the ledger."""
 
-    task_id: str
+    model_config = ConfigDict(frozen=True, strict=True, defer_build=True)
+
+    task_id: Annotated[str, Field(pattern=_UUID)]
     session_id: str | None
-    attempt: int
+    attempt: Annotated[int, Field(ge=1, lt=2**31)]
     tenant: str
     deadline_ms: int | None = None
+    """Since the Unix epoch."""
     budget: dict[str, str] | None = None
     idempotency_key: str
     traceparent: str | None = None

@@ -104,7 +104,7 @@ class Worker:
             services = [
                 group.create_task(service)
                 for service in (
-                    self._transport.serve(self.claimant.queues, self._wake.set),
+                    self._transport.serve(self.claimant, self._wake.set),
                     self._link.write_steps(),
                     self._sweep_forever(),
                     self._watch_leases(),

@@ -5,8 +5,13 @@ CREATE FUNCTION runlane.take_offered(
 DECLARE
     lane record;
     allowed integer;
+    answered runlane.outbox[] := '{}';
+    unanswered json;
 BEGIN
     taken := '{}';
+    IF json_array_length(offered) = 0 THEN
+        RETURN;
+    END IF;
     FOR lane IN
         SELECT (found_row.o).tenant, (found_row.o).name, (found_row.o).solo,
             array_agg(found_row.o ORDER BY (found_row.o).priority DESC, (found_row.o).position) AS members,
@@ -19,12 +24,23 @@ BEGIN
     LOOP
         allowed := 0;
         IF serves ? lane.name AND (lane.solo OR NOT only_solo) THEN
-            allowed := coalesce(runlane.lane_room(
-                lane.tenant, lane.name, lane.solo, cardinality(lane.members), serves, solo_room, leaving, taken), 0);
+            allowed := runlane.lane_room(
+                lane.tenant, lane.name, lane.solo, cardinality(lane.members), serves, solo_room, leaving, taken);
         END IF;
-        taken := taken || lane.members[:allowed];
-        DELETE FROM runlane.outbox WHERE ctid = ANY (lane.places[:allowed]);
-        UPDATE runlane.outbox SET published_at = NULL, deferred_until = runlane.from_now(1)
-        WHERE ctid = ANY (lane.places[allowed + 1:]);
+        answered := answered || lane.members;
+        taken := taken || lane.members[:coalesce(allowed, 0)];
+        DELETE FROM runlane.outbox WHERE ctid = ANY (lane.places[:coalesce(allowed, 0)]);
+        CONTINUE WHEN allowed = cardinality(lane.members);
+        -- Null says only that another worker was applying the tenant's limits, which takes a moment.
+        UPDATE runlane.outbox SET published_at = NULL, sending = NULL, publications = 0,
+            deferred_until = runlane.from_now(CASE WHEN allowed IS NULL THEN 0.02 ELSE 1 END)
+        WHERE ctid = ANY (lane.places[coalesce(allowed, 0) + 1:]);
     END LOOP;
+
+    IF cardinality(answered) <> json_array_length(offered) THEN
+        SELECT json_agg(rest) INTO unanswered FROM (
+            SELECT * FROM json_to_recordset(offered) AS e (task_id uuid, attempt integer)
+            EXCEPT ALL SELECT a.task_id, a.attempt FROM unnest(answered) a) rest;
+        PERFORM runlane.note_unanswered(unanswered);
+    END IF;
 END $$;

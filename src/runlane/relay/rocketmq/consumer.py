@@ -61,6 +61,11 @@ class Consumer:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    @property
+    def subscribed(self) -> bool:
+        """Whether, as far as it knows, a message sent now could be given to it."""
+        return self._member.subscribed
+
     async def join(self) -> None:
         """Subscribe now, or raise `Unavailable` with the reason and go on trying in the background."""
         self._want()

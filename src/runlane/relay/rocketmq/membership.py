@@ -27,7 +27,7 @@ class Membership:
         self.brokers: list[Any] = []
         self.outage: Unavailable | None = None
         self._proxy, self._queue, self._on_change = proxy, queue, on_change
-        self._subscribed = False
+        self._subscribed = self._confirmed = False
         self._last_active: float | None = None
         self._turn = asyncio.Lock()  # a renewal must not overtake a leave
         self._due = asyncio.Event()
@@ -37,6 +37,10 @@ class Membership:
     @property
     def introduced(self) -> bool:
         return self._stream is not None and not self._stream.done()
+
+    @property
+    def subscribed(self) -> bool:
+        return self.wanted and self._confirmed and self.introduced and self.outage is None
 
     def want(self) -> None:
         """Subscribe in the background, and stay subscribed."""
@@ -107,6 +111,7 @@ class Membership:
         if self.wanted:
             self._subscribed = True  # a call that fails may have reached some brokers
             await self._subscription("COMPLETE_ADD")
+            self._confirmed = True
 
     async def _is_known(self) -> bool:
         fields: dict[str, Any] = {"group": self.group, "client_type": _CLIENT_TYPE}
@@ -122,6 +127,7 @@ class Membership:
         self._stream.add_done_callback(lambda task: stream.cancel() if task.cancelled() else self.doubt())
 
     async def _unsubscribe(self) -> None:
+        self._confirmed = False
         await self._subscription("COMPLETE_REMOVE")
         self._subscribed, self._last_active = False, None
 

@@ -1,0 +1,101 @@
+"""The ledger's side of a broker: the relay's turn, workers' readiness, and what is known of each channel."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from runlane.ledger.ops import Op, Query, call, call_procedure
+from runlane.schemas.channels import Channel, SetAside
+from runlane.schemas.values import to_json
+
+PROBE_REASON = "probe"
+
+# An envelope is unacknowledged from its publication until its run's outcome is committed.
+_CHANNELS = """
+WITH open AS (
+    SELECT u.tenant, coalesce(u.session, '') AS session, count(*) AS size FROM (
+        SELECT o.tenant, o.session FROM runlane.outbox o WHERE o.publications IS NOT NULL AND o.published_at IS NOT NULL
+        UNION ALL
+        SELECT t.tenant, t.session FROM runlane.task t
+        WHERE t.worker IS NOT NULL AND t.worker IN (SELECT r.worker FROM runlane.receiver r)
+    ) u GROUP BY 1, 2
+)
+SELECT c.tenant, nullif(c.session, '') AS session, c.last_message_at, c.messages, c.republished, c.redeliveries,
+    coalesce(open.size, 0) AS unacknowledged
+FROM runlane.channel c LEFT JOIN open USING (tenant, session)
+WHERE c.tenant = coalesce(%(tenant)s, c.tenant) AND c.session = coalesce(%(session)s, c.session)
+ORDER BY open.size IS NULL, c.last_message_at DESC, c.tenant, c.session LIMIT %(limit)s
+"""
+_SET_ASIDE = "SELECT * FROM runlane.set_aside WHERE reason <> %(probe)s ORDER BY received_at DESC LIMIT %(limit)s"
+_TAKE_PROBE = "DELETE FROM runlane.set_aside WHERE message_id = %(id)s AND reason = %(probe)s RETURNING 1 AS taken"
+
+
+class Reserved(NamedTuple):
+    """An outbox row that one relay has in hand."""
+
+    task_id: str
+    position: int
+    publications: int
+    queue: str
+    tenant: str
+    session: str | None
+    attempt: int
+    deadline_ms: int | None
+    budget: dict[str, str] | None
+    traceparent: str | None
+
+
+class Send(NamedTuple):
+    row: Reserved
+    retry_in: float | None = None
+    """None if the broker took it."""
+
+
+def relay_turn(sends: Sequence[Send], most: int, limits: Mapping[str, int]) -> Op[tuple[list[Reserved], bool]]:
+    """Stamps `sends`, and reserves up to `most` rows of each queue that `limits` gives no other number.
+
+    Also says whether rows were parked, in which case others may be waiting behind them.
+    """
+    ended = [
+        {
+            "task_id": row.task_id,
+            "position": row.position,
+            "publications": row.publications,
+            "tenant": row.tenant,
+            "session": row.session,
+            "retry_in": retry_in,
+        }
+        for row, retry_in in sends
+    ]
+    reply = yield from call_procedure(
+        "relay_turn", sends=to_json(ended) if ended else None, most=most, limits=to_json(limits)
+    )
+    return list(map(Reserved._make, reply["rows"])), reply["parked"]
+
+
+def relay_heartbeat(relay_id: str, seconds: float) -> Op[set[str]]:
+    """Gives the queues that have rows, and no live worker on the broker."""
+    return set((yield from call("relay_heartbeat", relay_id=relay_id, seconds=seconds)))
+
+
+def report_ready(worker: str, queues: Sequence[str], seconds: float) -> Op[set[str]]:
+    """Gives the queues on which some other worker can receive."""
+    return set((yield from call("report_ready", claimant=worker, ready=list(queues), seconds=seconds)))
+
+
+def set_aside(messages: Sequence[Mapping[str, str]]) -> Op[None]:
+    yield from call("set_messages_aside", messages=to_json(messages))
+
+
+def take_probe(message_id: str) -> Op[bool]:
+    """Says whether a worker has received this probe."""
+    return bool((yield Query(_TAKE_PROBE, {"id": message_id, "probe": PROBE_REASON})))
+
+
+def list_channels(tenant: str | None, session: str | None, limit: int) -> Op[list[Channel]]:
+    """Those with something unacknowledged come first, and then the most recent."""
+    rows = yield Query(_CHANNELS, {"tenant": tenant, "session": session, "limit": limit})
+    return [Channel(**row) for row in rows]
+
+
+def list_set_aside(limit: int) -> Op[list[SetAside]]:
+    return [SetAside(**row) for row in (yield Query(_SET_ASIDE, {"probe": PROBE_REASON, "limit": limit}))]

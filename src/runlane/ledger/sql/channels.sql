@@ -1,0 +1,86 @@
+-- What workers and relays tell the ledger about the broker, and about themselves.
+
+-- Says on which queues a worker can receive now. Gives the queues on which some other worker can.
+CREATE FUNCTION runlane.report_ready(claimant text, ready text[], seconds float8) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM set_config('synchronous_commit', 'off', true);
+    IF NOT EXISTS (SELECT FROM runlane.receiver r WHERE r.worker = claimant AND r.queues @> ready) THEN
+        PERFORM runlane.ring();
+    END IF;
+    INSERT INTO runlane.receiver (worker, queues, ready_until) VALUES (claimant, ready, runlane.from_now(seconds))
+    ON CONFLICT (worker) DO UPDATE SET queues = excluded.queues, ready_until = excluded.ready_until;
+    RETURN ARRAY(
+        SELECT DISTINCT unnest(r.queues) FROM runlane.receiver r
+        WHERE r.worker <> claimant AND r.ready_until > clock_timestamp());
+END $$;
+
+-- Only the newest thousand are kept, so a stranger's flood cannot fill the ledger.
+CREATE FUNCTION runlane.set_messages_aside(messages json) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO runlane.set_aside (message_id, received_at, reason, queue, channel, excerpt)
+    SELECT m.message_id, clock_timestamp(), m.reason, m.queue, m.channel, m.excerpt
+    FROM json_populate_recordset(NULL::runlane.set_aside, messages) m ORDER BY m.message_id
+    ON CONFLICT DO NOTHING;
+    DELETE FROM runlane.set_aside WHERE ctid = ANY (ARRAY(
+        SELECT s.ctid FROM runlane.set_aside s
+        WHERE s.received_at <= (SELECT x.received_at FROM runlane.set_aside x ORDER BY 1 DESC OFFSET 1000 LIMIT 1)
+        FOR UPDATE SKIP LOCKED));
+END $$;
+
+-- Envelopes that no outbox row answered: each is a redelivery, or foreign, or for a task that has moved on.
+CREATE FUNCTION runlane.note_unanswered(envelopes json) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    foreigners json;
+BEGIN
+    WITH envelope AS MATERIALIZED (
+        SELECT e.*, t.tenant, t.session, t.attempt >= e.attempt AS claimed
+        FROM json_to_recordset(envelopes) AS e (task_id uuid, attempt integer) LEFT JOIN LATERAL (
+            SELECT t.tenant, t.session, t.attempt FROM runlane.task t WHERE t.id = e.task_id LIMIT 1) t ON true
+    ), counted AS (
+        INSERT INTO runlane.channel AS c (tenant, session, last_message_at, redeliveries)
+        SELECT e.tenant, coalesce(e.session, ''), clock_timestamp(), count(*) FROM envelope e WHERE e.claimed
+        GROUP BY 1, 2 ORDER BY 1, 2
+        ON CONFLICT (tenant, session) DO UPDATE SET redeliveries = c.redeliveries + excluded.redeliveries
+    )
+    SELECT json_agg(json_build_object(
+        'message_id', format('%s-a%s', e.task_id, e.attempt),
+        'reason', 'It names a task that this ledger does not have. Does another ledger use this topic?',
+        'excerpt', json_build_object('task_id', e.task_id, 'attempt', e.attempt)::text))
+    INTO foreigners FROM envelope e WHERE e.tenant IS NULL;
+    IF foreigners IS NOT NULL THEN
+        PERFORM runlane.set_messages_aside(foreigners);
+    END IF;
+END $$;
+
+-- A relay's heartbeat, which also forgets what is long over. Gives the queues that have rows and no live worker.
+CREATE FUNCTION runlane.relay_heartbeat(relay_id text, seconds float8) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    INSERT INTO runlane.relay (id, alive_until) VALUES (relay_id, runlane.from_now(seconds))
+    ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until;
+    DELETE FROM runlane.relay WHERE ctid = ANY (ARRAY(
+        SELECT r.ctid FROM runlane.relay r WHERE r.alive_until < moment FOR UPDATE SKIP LOCKED));
+    DELETE FROM runlane.receiver WHERE ctid = ANY (ARRAY(
+        SELECT r.ctid FROM runlane.receiver r WHERE r.ready_until < moment - interval '1 min' FOR UPDATE SKIP LOCKED));
+    DELETE FROM runlane.channel WHERE ctid = ANY (ARRAY(
+        SELECT c.ctid FROM runlane.channel c WHERE c.last_message_at < moment - interval '1 day'
+        ORDER BY c.last_message_at LIMIT 50000 FOR UPDATE SKIP LOCKED));
+    RETURN ARRAY(
+        SELECT q.name FROM unnest(runlane.queues_with_rows()) AS q (name) WHERE NOT EXISTS (
+            SELECT FROM runlane.receiver r JOIN runlane.worker w ON w.id = ANY (ARRAY[r.worker])
+            WHERE w.alive_until > moment AND q.name = ANY (w.queues)));
+END $$;
+
+-- One index probe for each queue, however deep it is.
+CREATE FUNCTION runlane.queues_with_rows() RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE found (name) AS (
+            SELECT min(o.queue) FROM runlane.outbox o
+            UNION ALL
+            SELECT (SELECT min(o.queue) FROM runlane.outbox o WHERE o.queue > f.name) FROM found f
+            WHERE f.name IS NOT NULL
+        )
+        SELECT f.name FROM found f WHERE f.name IS NOT NULL);
+END $$;

@@ -1,0 +1,257 @@
+-- The relay's side of the outbox. It reserves rows, publishes them with no lock held, and then stamps them.
+--
+-- A row is in one of these states, and stays in the outbox until a claim answers it:
+--   waiting    not stamped, and `deferred_until` is null or past
+--   reserved   `sending`, until `deferred_until`; if the relay dies, it is waiting again from then
+--   published  `published_at` is set
+--   declined   a worker could not start it: `publications` is 0, until `deferred_until`
+--   unsent     its send failed: `sending` is false, until `deferred_until`
+
+-- Longer than a send may take.
+CREATE FUNCTION runlane.reservation() RETURNS interval LANGUAGE sql IMMUTABLE AS $$ SELECT interval '12 s' $$;
+
+-- When the row went on its way to a worker, or null if it is not on its way.
+CREATE FUNCTION runlane.sent_at(o runlane.outbox, moment timestamptz) RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT coalesce(o.published_at,
+        CASE WHEN o.sending AND o.deferred_until > moment THEN o.deferred_until - runlane.reservation() END)
+$$;
+
+-- How many more of a tenant's rows (of one name, if given) a limit would let start, after those on their way.
+-- It is an estimate and takes no lock, so it never gets in the way of the claim, which decides.
+CREATE FUNCTION runlane.headroom(of_tenant text, of_name text, at_once integer, rate float8, moment timestamptz)
+RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    promised integer := (
+        SELECT count(*) FROM runlane.outbox o
+        WHERE o.publications IS NOT NULL AND o.tenant = of_tenant AND o.name = coalesce(of_name, o.name)
+          AND runlane.sent_at(o, moment) IS NOT NULL);
+BEGIN
+    RETURN least(2 ^ 30,
+        at_once - (
+            SELECT count(*) FROM runlane.task t
+            WHERE t.tenant = of_tenant AND t.worker IS NOT NULL AND t.name = coalesce(of_name, t.name)),
+        CASE WHEN rate IS NOT NULL THEN floor(greatest(rate, 1) - coalesce((
+            SELECT runlane.debt_now(b, rate) FROM runlane.bucket b
+            WHERE b.tenant = of_tenant AND b.kind = 'starts' AND b.name = of_name), 0)) END
+    ) - promised;
+END $$;
+
+-- The free slots of the workers that can receive on a queue: in all, and for each task name.
+CREATE FUNCTION runlane.free_slots(of_queue text, OUT total integer, OUT by_name jsonb) LANGUAGE plpgsql AS $$
+DECLARE
+    busy jsonb := (
+        SELECT jsonb_object_agg(b.worker, b.runs)
+        FROM (SELECT t.worker, count(*) AS runs FROM runlane.task t WHERE t.worker IS NOT NULL GROUP BY 1) b);
+BEGIN
+    WITH ready AS (
+        SELECT w.names, greatest(w.concurrency - coalesce((busy -> w.id)::integer, 0), 0) AS slots
+        FROM runlane.receiver r JOIN runlane.worker w ON w.id = ANY (ARRAY[r.worker])
+        WHERE of_queue = ANY (r.queues) AND least(r.ready_until, w.alive_until) > clock_timestamp()
+    )
+    SELECT (SELECT coalesce(sum(slots), 0) FROM ready), jsonb_object_agg(n.name, n.slots) INTO total, by_name
+    FROM (SELECT name, sum(slots) AS slots FROM ready, unnest(names) AS name GROUP BY 1) n;
+END $$;
+
+-- Up to `room` waiting rows, as a postgres worker would take them: tenants in turn, each by priority and then by age.
+-- `slots` is the room for each name, and `used` is how much of it is gone, with solo rows counted apart.
+CREATE FUNCTION runlane.next_to_publish(
+    of_queue text, room integer, slots jsonb, used jsonb, served_last text, moment timestamptz,
+    OUT places tid[], OUT last_tenant text
+) LANGUAGE plpgsql AS $$
+BEGIN
+    WITH lane AS MATERIALIZED (
+        SELECT l.tenant, l.name, l.solo, n.name_room,
+            (SELECT runlane.headroom(l.tenant, NULL, p.max_running, NULL, moment) FROM runlane.tenant_policy p
+             WHERE p.tenant = l.tenant AND p.max_running IS NOT NULL) AS tenant_room,
+            (SELECT runlane.headroom(
+                l.tenant, l.name, (h.policy ->> 'concurrency')::integer, (h.policy ->> 'rate')::float8, moment)
+             FROM runlane.handler h WHERE h.name = l.name AND h.policy::jsonb ?| '{concurrency,rate}') AS lane_room
+        FROM runlane.lanes(ARRAY[of_queue]) l, LATERAL (
+            SELECT (slots -> l.name)::integer - coalesce((used -> (l.solo || l.name))::integer, 0)) n (name_room)
+        WHERE n.name_room > 0 AND (
+            SELECT true FROM runlane.outbox o
+            WHERE o.queue = of_queue AND o.tenant = l.tenant AND o.name = l.name AND o.solo = l.solo
+              AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
+            ORDER BY o.priority DESC, o.position LIMIT 1)
+    ), open AS MATERIALIZED (
+        SELECT lane.*, dense_rank() OVER (ORDER BY lane.tenant <= served_last COLLATE "C", lane.tenant) AS turn
+        FROM lane WHERE least(lane.tenant_room, lane.lane_room, 1) > 0
+    ), share AS MATERIALIZED (
+        SELECT ceil(room::float8 / max(open.turn))::integer AS size FROM open
+    ), candidate AS (
+        SELECT open.*, o.at, least(open.tenant_room, share.size) AS most,
+            row_number() OVER (PARTITION BY open.turn ORDER BY o.priority DESC, o.position) AS round
+        FROM open, share, LATERAL (
+            SELECT o.ctid AS at, o.priority, o.position FROM runlane.outbox o
+            WHERE o.queue = of_queue AND o.tenant = open.tenant AND o.name = open.name AND o.solo = open.solo
+              AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
+            ORDER BY o.priority DESC, o.position LIMIT least(share.size, open.name_room, open.lane_room)) o
+        WHERE open.turn <= room
+    ), chosen AS (
+        SELECT c.at, c.tenant, c.round, c.turn FROM (
+            SELECT c.*, row_number() OVER (PARTITION BY c.name, c.solo ORDER BY c.round, c.turn) AS of_its_name
+            FROM candidate c WHERE c.round <= c.most) c
+        WHERE c.of_its_name <= c.name_room ORDER BY c.round, c.turn LIMIT room
+    )
+    SELECT array_agg(c.at ORDER BY c.round, c.turn), (array_agg(c.tenant ORDER BY c.round DESC, c.turn DESC))[1]
+    INTO places, last_tenant FROM chosen c;
+END $$;
+
+-- One queue's rows to send now: those whose stamp has grown old, and as many new ones as there are slots to fill.
+-- So a backlog stays in the ledger, and nothing at all is sent to workers that are merely behind.
+CREATE FUNCTION runlane.choose_for_queue(of_queue text, most integer) RETURNS tid[] LANGUAGE plpgsql AS $$
+DECLARE
+    -- A row that no claim has answered for this long is lost, or stuck behind a dead worker's hold on its channel.
+    -- Up to `most_stalled` of those leave their slots to other rows.
+    stall constant interval := '2 s';
+    most_stalled constant integer := 256;
+    moment timestamptz := clock_timestamp();
+    served_last text;
+    slots record;
+    room integer;
+    used jsonb;
+    stale tid[];
+    fresh record;
+BEGIN
+    INSERT INTO runlane.relayed_queue (name)
+    SELECT of_queue WHERE NOT EXISTS (SELECT FROM runlane.relayed_queue q WHERE q.name = of_queue)
+    ON CONFLICT DO NOTHING;
+    SELECT q.tenant_served_last INTO served_last FROM runlane.relayed_queue q WHERE q.name = of_queue
+    FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    SELECT * INTO slots FROM runlane.free_slots(of_queue);
+    IF slots.total = 0 THEN
+        RETURN NULL;
+    END IF;
+
+    WITH relayed AS MATERIALIZED (
+        -- Without the queue, which would let the planner walk the backlog in the index of lanes.
+        SELECT o.ctid AS at, o.queue, o.name, o.solo, runlane.sent_at(o, moment) AS sent_at,
+            o.publications = 0 AND o.sending IS NULL AND o.deferred_until > moment AS declined,
+            o.published_at + least(5 * 2 ^ least(o.publications, 5), 120) * interval '1 s' <= moment AS is_stale
+        FROM runlane.outbox o WHERE o.publications IS NOT NULL
+    ), own AS MATERIALIZED (
+        SELECT * FROM relayed r WHERE r.queue = of_queue AND slots.by_name ? r.name
+    )
+    SELECT slots.total - count(*) FILTER (WHERE sent_at > moment - stall)
+            - greatest(count(*) FILTER (WHERE sent_at <= moment - stall) - most_stalled, 0),
+        (array_agg(at ORDER BY sent_at) FILTER (WHERE is_stale AND (slots.by_name -> name)::integer > 0))[:most],
+        (SELECT jsonb_object_agg(u.solo || u.name, u.size) FROM (
+            SELECT solo, name, count(*) AS size FROM own WHERE sent_at > moment - stall OR declined GROUP BY 1, 2) u)
+    INTO room, stale, used FROM own;
+
+    room := least(room, most) - coalesce(cardinality(stale), 0);
+    IF room <= 0 THEN
+        RETURN stale;
+    END IF;
+    SELECT * INTO fresh FROM runlane.next_to_publish(of_queue, room, slots.by_name, used, served_last, moment);
+    IF fresh.last_tenant <> served_last THEN
+        UPDATE runlane.relayed_queue q SET tenant_served_last = fresh.last_tenant WHERE q.name = of_queue;
+    END IF;
+    RETURN stale || fresh.places;
+END $$;
+
+-- Reserves up to `most` rows of each queue, or what `limits` says for it, and gives what their envelopes hold.
+-- Only the first in a session's line is published, so a channel is in order however many relays there are.
+CREATE FUNCTION runlane.reserve_envelopes(most integer, limits jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    wanted record;
+    places tid[];
+    reserved json;
+    tenants text[];
+    sessions text[];
+BEGIN
+    FOR wanted IN
+        SELECT q.name, coalesce((limits -> q.name)::integer, most) AS most
+        FROM (SELECT DISTINCT unnest(r.queues) FROM runlane.receiver r WHERE r.ready_until > clock_timestamp()) q (name)
+        WHERE (SELECT true FROM runlane.outbox o WHERE o.queue = q.name ORDER BY o.tenant LIMIT 1) ORDER BY 1
+    LOOP
+        CONTINUE WHEN wanted.most <= 0;
+        places := places || runlane.choose_for_queue(wanted.name, wanted.most);
+    END LOOP;
+    IF places IS NULL THEN
+        RETURN json_build_object('rows', '[]'::json, 'parked', false);
+    END IF;
+
+    WITH locked AS MATERIALIZED (
+        SELECT o.ctid AS at, o.tenant, o.session, o.session IS NULL OR o.task_id IS NOT DISTINCT FROM (
+            SELECT t.id FROM runlane.task t
+            WHERE t.tenant = o.tenant AND t.session = o.session AND t.place IS NOT NULL ORDER BY t.place LIMIT 1
+        ) AS in_turn
+        FROM runlane.outbox o WHERE o.ctid = ANY (places) FOR UPDATE SKIP LOCKED
+    ), marked AS (
+        UPDATE runlane.outbox o
+        SET sending = true, published_at = NULL, deferred_until = clock_timestamp() + runlane.reservation(),
+            publications = coalesce(o.publications, 0) + 1
+        WHERE o.ctid = ANY (ARRAY(SELECT l.at FROM locked l WHERE l.in_turn))
+        RETURNING o.*
+    )
+    -- In the order of the fields of `Reserved`.
+    SELECT (
+        SELECT json_agg(json_build_array(
+            m.task_id, m.position, m.publications, m.queue, m.tenant, m.session, m.attempt,
+            (extract(epoch FROM t.deadline) * 1000)::bigint,
+            (SELECT json_object_agg(l.key, l.value) FROM runlane.budget b, jsonb_each_text(b.limits) l
+             WHERE t.budgets IS NOT NULL AND b.task_id = t.budgets[cardinality(t.budgets)]),
+            t.traceparent
+        ) ORDER BY m.priority DESC, m.position)
+        FROM marked m LEFT JOIN LATERAL (
+            SELECT t.deadline, t.budgets, t.traceparent FROM runlane.task t WHERE t.id = m.task_id LIMIT 1) t ON true
+    ), array_agg(l.tenant), array_agg(l.session)
+    INTO reserved, tenants, sessions FROM locked l WHERE NOT l.in_turn;
+
+    IF sessions IS NOT NULL THEN
+        PERFORM runlane.lock_sessions(tenants, sessions);
+        PERFORM runlane.park(tenants, sessions);
+        PERFORM runlane.advance(tenants, sessions);
+    END IF;
+    RETURN json_build_object('rows', coalesce(reserved, '[]'), 'parked', sessions IS NOT NULL);
+END $$;
+
+-- Records how sends ended. `retry_in` is null for one that the broker took.
+CREATE FUNCTION runlane.stamp_envelopes(sends json) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    WITH still AS MATERIALIZED (
+        -- A row that is gone, locked or no longer this reservation's has had its answer from a worker already.
+        SELECT o.at, s.retry_in
+        FROM json_to_recordset(sends) AS s (task_id uuid, position bigint, publications integer, retry_in float8),
+        LATERAL (
+            SELECT o.ctid AS at FROM runlane.outbox o
+            WHERE o.task_id = s.task_id AND o.position = s.position
+              AND (o.sending AND o.publications = s.publications) IS TRUE
+            FOR UPDATE SKIP LOCKED) o
+    ), taken AS (
+        UPDATE runlane.outbox o SET sending = NULL, published_at = moment, deferred_until = NULL
+        WHERE o.ctid = ANY (ARRAY(SELECT still.at FROM still WHERE still.retry_in IS NULL))
+    )
+    UPDATE runlane.outbox o SET sending = false, publications = o.publications - 1,
+        deferred_until = moment + (SELECT still.retry_in FROM still WHERE still.at = o.ctid LIMIT 1) * interval '1 s'
+    WHERE o.ctid = ANY (ARRAY(SELECT still.at FROM still WHERE still.retry_in IS NOT NULL));
+
+    INSERT INTO runlane.channel AS c (tenant, session, last_message_at, messages, republished)
+    SELECT s.tenant COLLATE "C", coalesce(s.session, '') COLLATE "C", moment, count(*),
+        count(*) FILTER (WHERE s.publications > 1)
+    FROM json_to_recordset(sends) AS s (tenant text, session text, publications integer, retry_in float8)
+    WHERE s.retry_in IS NULL GROUP BY 1, 2 ORDER BY 1, 2
+    ON CONFLICT (tenant, session) DO UPDATE SET last_message_at = moment, messages = c.messages + excluded.messages,
+        republished = c.republished + excluded.republished;
+END $$;
+
+-- A relay's turn. It commits before it answers, so a frozen relay holds no lock. It does not wait for the disk:
+-- if a crash loses a stamp, the row is published once more.
+CREATE PROCEDURE runlane.relay_turn(sends json, most integer, limits jsonb, INOUT reply json DEFAULT NULL)
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF sends IS NOT NULL THEN
+        SET LOCAL synchronous_commit = off;
+        PERFORM runlane.stamp_envelopes(sends);
+        COMMIT;
+    END IF;
+    SET LOCAL synchronous_commit = off;
+    reply := runlane.reserve_envelopes(most, limits);
+    COMMIT;
+END $$;

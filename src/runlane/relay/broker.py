@@ -1,0 +1,196 @@
+"""A worker's end of the RocketMQ transport.
+
+The worker tells the ledger on which queues it can receive, and relays publish only into such workers' free slots. The
+broker then gives each channel to any subscriber, so a full worker leaves a subscription while another has room.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import cast
+
+from runlane.ledger import channels
+from runlane.ledger.database import AsyncDatabase, Locate
+from runlane.ledger.turns import Claimant
+from runlane.relay import messages, rocketmq
+from runlane.relay.holds import Holds
+from runlane.relay.rocketmq import Address, Consumer, Security
+from runlane.relay.rocketmq.consumer import SHORTEST_HOLD
+from runlane.relay.transport import Delivery
+from runlane.schemas.errors import Unavailable
+
+log = logging.getLogger("runlane.worker")
+
+_LONGEST_HOLD = 30.0  # how long a dead worker's channels can stay shut
+_FULL_SECONDS = 0.1  # a busy worker is full for a moment all the time
+_SURPLUS_SECONDS = 2.0
+_REVIEW_SECONDS = 0.1
+_REPORT_SECONDS, _READY_SECONDS = 1.0, 5.0
+_WARN_SECONDS = 30.0
+
+
+@dataclass(eq=False)
+class _Subscription:
+    consumer: Consumer
+    holds: Holds
+    wanted: bool = True
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+@dataclass(eq=False, slots=True)
+class _Received:
+    task_id: str
+    attempt: int
+    message: rocketmq.Delivery
+    source: _Subscription
+    at: float
+
+
+class BrokerTransport:
+    def __init__(self, locate: Locate, address: Address, security: Security) -> None:
+        self._address, self._security = address, security
+        self._database = AsyncDatabase(locate, size=1)
+        self._subscriptions: list[_Subscription] = []
+        self._waiting: deque[_Received] = deque()
+        self._room = 0
+        self._turn_at = self._had_room_at = time.monotonic()
+        self._served_elsewhere: set[str] = set()
+        self._report_due = asyncio.Event()
+        self._wake: Callable[[], None] = lambda: None
+        self._hold = SHORTEST_HOLD
+
+    async def serve(self, claimant: Claimant, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._hold = min(max(claimant.lease, SHORTEST_HOLD), _LONGEST_HOLD)
+        for queue in claimant.queues:
+            consumer = Consumer(self._address, self._security, queue=queue, hold=self._hold)
+            self._subscriptions.append(_Subscription(consumer, Holds(consumer, self._is_taking_turns)))
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._report(claimant.id))
+                for subscription in self._subscriptions:
+                    group.create_task(self._receive(subscription))
+                    group.create_task(self._review(subscription))
+                    group.create_task(subscription.holds.serve())
+        finally:
+            await asyncio.gather(self._withdraw(claimant.id), *map(_close, self._subscriptions))
+
+    def take(self, room: int) -> Sequence[Delivery]:
+        taken = [self._waiting.popleft() for _ in range(min(room, len(self._waiting)))]
+        was_full = self._is_full()
+        self._turn_at = time.monotonic()
+        if room or self._room:
+            self._had_room_at = self._turn_at
+        self._room = room - len(taken)
+        if room:
+            for subscription in self._subscriptions:
+                subscription.wanted = True
+                subscription.changed.set()
+            if was_full:
+                self._report_due.set()
+        return taken
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        for received in cast(Sequence[_Received], deliveries):
+            received.source.holds.acknowledge(received.message)
+        self._wake()  # those that started no run have left their room free
+
+    def _is_full(self) -> bool:
+        return not self._room and time.monotonic() - self._had_room_at > _FULL_SECONDS
+
+    def _is_taking_turns(self) -> bool:
+        """A worker that is cut off from the ledger loses its leases, and must not keep its successors' channels."""
+        return time.monotonic() - self._turn_at < self._hold
+
+    async def _receive(self, subscription: _Subscription) -> None:
+        consumer, warned_at = subscription.consumer, None
+        while True:
+            subscription.changed.clear()
+            free = self._room - len(self._waiting)
+            # A full worker still polls for one, since the broker shuns a subscriber that leaves a channel unread.
+            if not subscription.wanted or (free <= 0 and any(r.source is subscription for r in self._waiting)):
+                await subscription.changed.wait()
+                continue
+            try:
+                if not consumer.subscribed:
+                    await consumer.join()
+                    self._report_due.set()
+                await self._admit(subscription, await consumer.receive(max(free, 1)))
+            except Unavailable as outage:
+                if warned_at is None or time.monotonic() - warned_at > _WARN_SECONDS:
+                    warned_at = time.monotonic()
+                    log.warning("The worker is waiting for the queue %s. %s", consumer.queue, outage)
+                await asyncio.sleep(0.5)
+            else:
+                if warned_at is not None:
+                    log.info("The worker has resumed for the queue %s.", consumer.queue)
+                warned_at = None
+
+    async def _admit(self, subscription: _Subscription, arrived: Sequence[rocketmq.Delivery]) -> None:
+        strays, now = {}, time.monotonic()
+        for message in arrived:
+            if isinstance(found := messages.read(message.body), str):
+                strays[message] = messages.record(message, subscription.consumer.queue, found)
+            else:
+                subscription.holds.keep([message])
+                self._waiting.append(_Received(found.task_id, found.attempt, message, subscription, now))
+        self._wake()
+        if strays:
+            await self._database.run(channels.set_aside(list(strays.values())))
+            for message, record in strays.items():
+                subscription.holds.acknowledge(message)
+                if record["reason"] != channels.PROBE_REASON:
+                    log.warning("The message %r was set aside. %r", record["message_id"], record["reason"])
+
+    async def _review(self, subscription: _Subscription) -> None:
+        """Gives up channels that this worker cannot serve now."""
+        while True:
+            await asyncio.sleep(_REVIEW_SECONDS)
+            # The last subscriber stays however full it is: what is sent to an empty group comes 5 s late.
+            yielding = self._is_full() and subscription.consumer.queue in self._served_elsewhere
+            if subscription.wanted and (yielding or not self._is_taking_turns()):
+                subscription.wanted = False
+                await subscription.consumer.leave()
+            too_early = time.monotonic() - (_SURPLUS_SECONDS if subscription.wanted else 0)
+            for surplus in [r for r in self._waiting if r.source is subscription and r.at <= too_early]:
+                self._waiting.remove(surplus)
+                subscription.holds.hand_back(surplus.message)
+                subscription.changed.set()
+
+    async def _report(self, worker: str) -> None:
+        reported: list[str] = []
+        reported_at = float("-inf")
+        while True:
+            self._report_due.clear()
+            full = self._is_full()
+            subscribed = [s.consumer.queue for s in self._subscriptions if s.consumer.subscribed]
+            ready = [] if full else subscribed
+            # While it is full and subscribed, it asks each time whether another worker has room.
+            if ready != reported or (full and subscribed) or time.monotonic() - reported_at > _REPORT_SECONDS:
+                with suppress(Unavailable):  # the worker's own turn reports it
+                    elsewhere = await self._database.run(channels.report_ready(worker, ready, _READY_SECONDS))
+                    self._served_elsewhere, reported = elsewhere, ready
+                reported_at = time.monotonic()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_REVIEW_SECONDS):
+                    await self._report_due.wait()
+
+    async def _withdraw(self, worker: str) -> None:
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(2):
+                await self._database.run(channels.report_ready(worker, [], 0))
+        self._database.close()
+
+
+async def _close(subscription: _Subscription) -> None:
+    try:
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(2):
+                await subscription.consumer.leave()  # first, or its own poll would get what it hands back
+                await subscription.holds.close()
+    finally:
+        await subscription.consumer.close()

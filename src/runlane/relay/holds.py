@@ -1,0 +1,85 @@
+"""Keeps one consumer's messages held for as long as they are needed, and then ends them.
+
+Extending a hold changes its receipt. So one loop does both, and never acknowledges a message while it extends it.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from runlane.relay.rocketmq import Consumer, Delivery
+from runlane.schemas.errors import Unavailable
+
+_BATCH = 256
+_CHECK_SECONDS = 0.5
+
+
+class Holds:
+    def __init__(self, consumer: Consumer, wanted: Callable[[], bool]) -> None:
+        """While `wanted` is false, holds are left to run out."""
+        self._consumer = consumer
+        self._wanted = wanted
+        self._kept: set[Delivery] = set()
+        self._finished: list[Delivery] = []
+        self._unwanted: list[Delivery] = []
+        self._due = asyncio.Event()
+
+    def keep(self, messages: Sequence[Delivery]) -> None:
+        self._kept.update(messages)
+
+    def acknowledge(self, message: Delivery) -> None:
+        self._kept.discard(message)
+        self._finished.append(message)
+        self._due.set()
+
+    def hand_back(self, message: Delivery) -> None:
+        self._kept.discard(message)
+        self._unwanted.append(message)
+        self._due.set()
+
+    async def serve(self) -> None:
+        next_check = 0.0
+        while True:
+            self._due.clear()
+            try:
+                await self._let_go()
+                if time.monotonic() >= next_check and not await self._extend():
+                    next_check = time.monotonic() + _CHECK_SECONDS
+            except Unavailable:  # the receiving loop reports it
+                self._finished = [message for message in self._finished if message.held_until > time.monotonic()]
+                await asyncio.sleep(_CHECK_SECONDS)
+                continue
+            with suppress(TimeoutError):
+                async with asyncio.timeout(next_check - time.monotonic()):
+                    await self._due.wait()
+
+    async def close(self) -> None:
+        """Acknowledges what is finished, and hands back the rest."""
+        self._unwanted += self._kept
+        self._kept.clear()
+        await self._let_go()
+
+    async def _let_go(self) -> None:
+        for _ in range(0, len(self._finished), _BATCH):
+            batch = self._finished[:_BATCH]
+            await self._consumer.acknowledge(batch)  # any that it does not end come again, as duplicates
+            del self._finished[: len(batch)]
+        if self._unwanted:
+            unwanted, self._unwanted = self._unwanted, []
+            await self._consumer.hand_back(unwanted)
+
+    async def _extend(self) -> bool:
+        """Extends a batch of the holds that are half over. Says whether there may be more."""
+        if not self._wanted():
+            return False
+        soon = time.monotonic() + self._consumer.hold / 2
+        due = list(islice((message for message in self._kept if message.held_until < soon), _BATCH))
+        replies = await asyncio.gather(*map(self._consumer.extend, due), return_exceptions=True)
+        # A hold that has ended cannot be had again. Its message is redelivered, and the ledger knows it as a duplicate.
+        self._kept.difference_update(message for message, held in zip(due, replies, strict=True) if held is False)
+        for reply in replies:
+            if isinstance(reply, BaseException):
+                raise reply
+        return len(due) == _BATCH

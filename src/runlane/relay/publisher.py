@@ -1,0 +1,149 @@
+"""The relay: publishes outbox rows to the broker. The ledger chooses the rows, so any number of relays may run."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from runlane.ledger import bell, channels
+from runlane.ledger.channels import Reserved, Send
+from runlane.ledger.database import AsyncDatabase, Locate
+from runlane.ledger.patience import patiently
+from runlane.relay.rocketmq import MessageRefused, channel_name
+from runlane.schemas.envelope import Envelope
+from runlane.schemas.errors import Unavailable
+
+log = logging.getLogger("runlane.relay")
+
+_MOST_SENDS = 256  # at once, for each queue
+_TRIAL_SENDS = 8  # while a queue's sends are failing
+_BATCH_SECONDS = 0.1  # a slow send holds up the next batch no longer than this
+_SHORTEST_POLL, _LONGEST_POLL = 0.005, 0.2
+_LONGEST_REST = 2.0
+_UNSENT_SECONDS = 3.0  # longer than a rest, so that the next trial is made with other rows
+_REFUSED_SECONDS = 30.0
+_HEARTBEAT_SECONDS = 5.0
+_REPORT_SECONDS = 30.0
+
+
+class Sender(Protocol):
+    async def send(self, channel: str, body: bytes, *, queue: str) -> str: ...
+
+
+@dataclass
+class _Outage:
+    rest: float = 0.05
+    rests_until: float = 0.0
+    reported_at: float = float("-inf")
+
+
+class Relay:
+    def __init__(self, locate: Locate, sender: Sender) -> None:
+        self.id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
+        self._locate = locate
+        self._sender = sender
+        self._database = AsyncDatabase(locate, size=2)
+        self._wake = asyncio.Event()
+        self._sending: Counter[str] = Counter()
+        self._ended: list[Send] = []
+        self._outages: dict[str, _Outage] = {}
+
+    async def run(self) -> None:
+        """Publishes until cancelled, through any outage of the broker or the ledger."""
+        try:
+            await self._database.run(channels.relay_heartbeat(self.id, 3 * _HEARTBEAT_SECONDS))
+            log.info("Relay %s publishes the outbox.", self.id)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(bell.listen(self._locate, self._wake.set))
+                group.create_task(self._beat())
+                await self._take_turns(group)
+        finally:
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(2):
+                    await self._database.run(channels.relay_turn(self._ended, 0, {}))
+                    await self._database.run(channels.relay_heartbeat(self.id, 0))
+            self._database.close()
+
+    async def _take_turns(self, group: asyncio.TaskGroup) -> None:
+        last_busy = 0.0
+        while True:
+            self._wake.clear()  # before the turn, so that a wake-up during it is not lost
+            rows, parked = await patiently("The relay", self._turn)
+            if rows:
+                self._sending.update(row.queue for row in rows)
+                await asyncio.wait([group.create_task(self._send(row)) for row in rows], timeout=_BATCH_SECONDS)
+            if rows or parked:
+                last_busy = time.monotonic()
+                continue
+            # Nothing rings when a run ends and frees a slot, so the poll is short while work is flowing.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(_SHORTEST_POLL + (time.monotonic() - last_busy) / 8, _LONGEST_POLL)):
+                    await self._wake.wait()
+
+    async def _turn(self) -> tuple[list[Reserved], bool]:
+        limits = {queue: _MOST_SENDS - count for queue, count in self._sending.items()}
+        for queue, outage in self._outages.items():
+            limits[queue] = 0 if time.monotonic() < outage.rests_until else _TRIAL_SENDS - self._sending[queue]
+        ended = list(self._ended)
+        reply = await self._database.run(channels.relay_turn(ended, _MOST_SENDS, limits))
+        del self._ended[: len(ended)]
+        return reply
+
+    async def _send(self, row: Reserved) -> None:
+        retry_in: float | None = _UNSENT_SECONDS
+        try:
+            # A task without a session is a session of its own.
+            await self._sender.send(channel_name(row.tenant, row.session or row.task_id), _body(row), queue=row.queue)
+        except MessageRefused as refusal:
+            retry_in = _REFUSED_SECONDS
+            log.warning("Task %s is not published, and will be tried again in %g s. %s", row.task_id, retry_in, refusal)
+        except Unavailable as fault:
+            self._rest(row.queue, fault)
+        else:
+            retry_in = None
+            if self._outages.pop(row.queue, None):
+                log.info("The relay has resumed for the queue %s.", row.queue)
+        finally:
+            self._sending[row.queue] -= 1
+            self._ended.append(Send(row, retry_in))
+
+    def _rest(self, queue: str, fault: Unavailable) -> None:
+        outage, now = self._outages.setdefault(queue, _Outage()), time.monotonic()
+        if now >= outage.rests_until:  # the failures of one batch count once
+            outage.rest = min(2 * outage.rest, _LONGEST_REST)
+            outage.rests_until = now + outage.rest
+        if now - outage.reported_at > _REPORT_SECONDS:
+            outage.reported_at = now
+            log.warning("The relay is waiting for the queue %s. %s", queue, fault)
+
+    async def _beat(self) -> None:
+        reported: set[str] = set()
+        while True:
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            unserved = await patiently(
+                "The relay", lambda: self._database.run(channels.relay_heartbeat(self.id, 3 * _HEARTBEAT_SECONDS))
+            )
+            for queue in unserved - reported:
+                log.warning("No live worker on the broker serves the queue %s. Its tasks stay in the ledger.", queue)
+            reported = unserved
+
+
+def _body(row: Reserved) -> bytes:
+    envelope = Envelope(
+        task_id=row.task_id,
+        session_id=row.session,
+        attempt=row.attempt,
+        tenant=row.tenant,
+        deadline_ms=row.deadline_ms,
+        budget=row.budget,
+        idempotency_key=f"{row.task_id}-a{row.attempt}",
+        traceparent=row.traceparent,
+        payload_ref=f"ledger:task/{row.task_id}",
+    )
+    return envelope.model_dump_json().encode()

@@ -29,6 +29,28 @@ CHECKS: list[tuple[int | None, str, str]] = [
         WHERE schedule_id IS NOT NULL GROUP BY schedule_id, scheduled_fire_time HAVING count(*) > 1""",
     ),
     (
+        2,
+        "Every schedule's task is the one that its slot records",
+        """SELECT format('%%s at %%s', s.id, coalesce(l.scheduled_fire_time, t.scheduled_fire_time))
+        FROM (SELECT * FROM runlane.slot WHERE outcome = 'fired') l
+        FULL JOIN (SELECT * FROM runlane.task WHERE schedule_id IS NOT NULL) t USING (schedule_id, scheduled_fire_time)
+        JOIN runlane.schedule s ON s.id = schedule_id
+        WHERE CASE  -- retention deletes either of the two, but only once the task has ended
+            WHEN l.outcome IS NULL THEN (t.scheduled_fire_time <= s.pruned_until
+                OR t.scheduled_fire_time <> date_trunc('second', t.scheduled_fire_time)) IS NOT TRUE
+            WHEN t.id IS NULL THEN l.task_id IS NULL OR l.fired_at IS NULL
+            ELSE t.id IS DISTINCT FROM l.task_id OR t.session IS DISTINCT FROM l.session
+                OR l.fired_at < l.scheduled_fire_time END""",
+    ),
+    (
+        2,
+        "Every slot that did not fire has a reason or a pending approval",
+        """SELECT format('%%s at %%s', l.schedule_id, l.scheduled_fire_time) FROM runlane.slot l
+        LEFT JOIN runlane.approval a ON a.id = l.approval_id
+        WHERE l.outcome <> 'fired' AND (l.missed_reason IS NULL OR l.task_id IS NOT NULL OR a.status = 'approved')
+           OR (l.outcome = 'asking') <> coalesce(a.status = 'pending', false)""",
+    ),
+    (
         3,
         "Every attempt has one run, and every success one result",
         """SELECT t.id::text FROM runlane.task t LEFT JOIN (
@@ -98,7 +120,12 @@ CHECKS: list[tuple[int | None, str, str]] = [
         7,
         "Every task that waits has something to wake it",
         """SELECT t.id::text FROM runlane.task t
-        WHERE t.state IN ('scheduled', 'retrying') AND t.due_at IS NULL
+        WHERE t.state IN ('scheduled', 'retrying') AND t.due_at IS NULL AND NOT (
+                t.state = 'scheduled' AND (
+                    t.schedule_id IN (SELECT n.schedule_id FROM runlane.schedule_nudge n)
+                    OR t.schedule_id IN (
+                        SELECT a.schedule_id FROM runlane.task a
+                        WHERE a.schedule_id IS NOT NULL AND (a.place IS NOT NULL OR a.due_at IS NOT NULL))) IS TRUE)
            OR t.state IN ('waiting', 'waiting_approval') AND (
                 NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'waiting')
                 OR EXISTS (

@@ -1,20 +1,25 @@
-"""An application's tasks, and a worker for them."""
+"""An application's tasks and schedules, and a worker for them."""
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar, overload
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from runlane.ledger.database import Locate
+from runlane.ledger.database import Database, Locate
+from runlane.platform import declared
 from runlane.platform.location import locator
+from runlane.platform.schedule_options import ScheduleOptions, schedule_of
 from runlane.platform.settings import settings
 from runlane.platform.transports import worker_transport
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.options import DECLARATION, OnFailure, Retry, holds
+from runlane.schemas.options import DECLARATION, Arguments, OnFailure, Retry, holds
 from runlane.workers.handler import Handler
 from runlane.workers.worker import DEFAULT_CONCURRENCY, Worker
+
+if TYPE_CHECKING:
+    from runlane.schemas.schedules import Schedule
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +30,9 @@ class App:
     def __init__(self, url: str | None = None) -> None:
         self._url = url
         self._handlers: dict[str, Handler] = {}
+        self._schedules: list[tuple[str | None, Callable[..., Any], Arguments | None, ScheduleOptions]] = []
+        self._implied: dict[Callable[..., Any], str] = {}
+        """The tasks that `schedule` registered, each of which gives way to an `@app.task` above it."""
 
     @overload
     def task(self, function: F, /) -> F: ...
@@ -76,6 +84,8 @@ class App:
                 rate=None if rate is None else float(rate),
                 hold=holds(on_failure),
             )
+            if self._implied and function in self._implied:
+                del self._handlers[self._implied.pop(function)]
             if self._handlers.setdefault(handler.name, handler) is not handler:
                 raise InvalidInput(f"This app already has a task named {handler.name!r}. Give one of them `name=`.")
             with suppress(AttributeError):  # a bound method takes no attribute, and is enqueued by name
@@ -84,12 +94,41 @@ class App:
 
         return register if function is None else register(function)
 
+    def schedule(
+        self,
+        /,
+        *mistaken: object,
+        id: str | None = None,
+        args: Arguments | None = None,
+        **options: Unpack[ScheduleOptions],
+    ) -> Callable[[F], F]:
+        """Declares a schedule for a function, which becomes a task if it is not one. A worker stores it as it starts.
+
+        `options` are the keys of an entry in the apply file, and `id` defaults to the task's name.
+        """
+        if mistaken:
+            raise InvalidInput('@app.schedule takes its options by name, as in @app.schedule(cron="0 8 * * *").')
+
+        def declare(function: F) -> F:
+            schedule_of(id, getattr(function, "__name__", "task"), args, options)  # so that a fault points here
+            if self._name_of(function) is None:
+                self.task(function)
+                self._implied[function] = function.__name__
+            self._schedules.append((id, function, args, options))
+            return function
+
+        return declare
+
+    def _name_of(self, function: Callable[..., Any]) -> str | None:
+        return next((name for name, handler in self._handlers.items() if handler.function == function), None)
+
     async def work(
         self, *, concurrency: int = DEFAULT_CONCURRENCY, queues: Sequence[str] | None = None, grace: Duration = 2
     ) -> None:
         """Runs a worker in this event loop until cancelled. Runs then get `grace` to finish, and are handed back."""
         seconds = checks.seconds(grace, "grace")
         worker = worker_for(self, concurrency=concurrency, queues=queues)
+        await asyncio.to_thread(store_schedules, self)
         working = asyncio.create_task(worker.run())
         try:
             await asyncio.shield(working)
@@ -101,6 +140,20 @@ class App:
 
 def handlers_of(app: App) -> dict[str, Handler]:
     return app._handlers
+
+
+def schedules_of(app: App) -> list["Schedule"]:
+    found: dict[str, Schedule] = {}
+    for id, function, args, options in app._schedules:
+        schedule = schedule_of(id, app._name_of(function) or "", args, options)
+        if found.setdefault(schedule.id, schedule) is not schedule:
+            raise InvalidInput(f"This app has two schedules named {schedule.id!r}. Give one of them `id=`.")
+    return list(found.values())
+
+
+def store_schedules(app: App) -> None:
+    with closing(Database(locator_of(app))) as database:
+        database.run(declared.store(schedules_of(app), app._handlers))
 
 
 def locator_of(app: App) -> Locate:

@@ -29,6 +29,10 @@ class Policy(StrEnum):
     SKIP = "skip"
     PROMPT = "prompt"
     PAUSE = "pause"
+    OVERLAP = "overlap"
+    EDIT = "edit"
+    BACKFILL = "backfill"
+    TRIGGER = "trigger"
 
 
 class Reason(StrEnum):
@@ -38,6 +42,11 @@ class Reason(StrEnum):
     SUPERSEDED = "superseded"  # late, and a newer slot stands in for it
     CATCH_UP_LIMIT = "catch_up_limit"  # late, and not among the newest `max_catch_up`
     PAUSED = "paused"
+    OVERLAP = "overlap"  # an earlier task was unfinished
+    REJECTED = "rejected"  # late, and a person said no
+    WITHDRAWN = "withdrawn"  # late, and the schedule was removed before anyone answered
+    REMOVED = "removed"
+    BROKEN = "broken"
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +105,12 @@ def plan_paused(
     before = _missed(trigger, low, late, Policy.PAUSE, Reason.LATE)
     during = _missed(trigger, late, due, Policy.PAUSE, Reason.PAUSED)
     return Plan(before + during, None, (), _next_slot(trigger, due, end))
+
+
+def unhandled(schedule: Schedule, first: datetime, last: datetime, *, anchor: datetime) -> tuple[Missed, ...]:
+    """The slots from `first` to `last`, singly or as one range, as if all of them were skipped."""
+    trigger, low, end = Timetable.of(schedule, anchor)
+    return _missed(trigger, max(low, clock.ceiling(first)), min(end, clock.floor(last) + 1), Policy.SKIP, Reason.LATE)
 
 
 @lru_cache(maxsize=256)

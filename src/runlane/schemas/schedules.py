@@ -73,15 +73,10 @@ class Schedule(Spec):
 
     def session_for(self, slot: datetime) -> str:
         """The slot's own session, such as `daily-report-20261024T0800Z`."""
-        return f"{self.id}-{_stamp(slot.astimezone(UTC))}"
+        return session_for(self.id, slot.astimezone(UTC))
 
     def run_at_for(self, slot: datetime) -> datetime:
-        """The slot plus its jitter, which every process computes alike, so racing schedulers agree."""
-        slot = slot.astimezone(UTC)
-        if not self.jitter:
-            return slot
-        digest = hashlib.blake2b(self.session_for(slot).encode(), digest_size=8).digest()
-        return slot + _MILLISECOND * (int.from_bytes(digest) % (self.jitter // _MILLISECOND + 1))
+        return run_at_for(self.id, slot.astimezone(UTC), self.jitter)
 
     def deadline_for(self, slot: datetime) -> datetime | None:
         return None if self.deadline is None else slot.astimezone(UTC) + self.deadline
@@ -119,6 +114,20 @@ class Schedule(Spec):
         return self
 
 
+def session_for(schedule_id: str, slot: datetime) -> str:
+    """`slot` is in UTC. A run triggered by hand has microseconds, for which a very long id gives up its end."""
+    stamp = _stamp(slot)
+    return f"{schedule_id[: MAX_NAME - len(stamp) - 1]}-{stamp}"
+
+
+def run_at_for(schedule_id: str, slot: datetime, jitter: timedelta) -> datetime:
+    """The slot plus its jitter, which every process computes alike, so racing schedulers agree."""
+    digest = hashlib.blake2b(session_for(schedule_id, slot).encode(), digest_size=8).digest()
+    return slot + _MILLISECOND * (int.from_bytes(digest) % (jitter // _MILLISECOND + 1))
+
+
 @lru_cache(maxsize=1024)
 def _stamp(slot: datetime) -> str:
+    if slot.microsecond:
+        return slot.strftime("%Y%m%dT%H%M%S.%fZ")
     return slot.strftime("%Y%m%dT%H%M%SZ" if slot.second else "%Y%m%dT%H%MZ")

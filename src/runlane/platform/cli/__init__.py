@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from runlane.platform.cli import approvals, demo, ledger, services, sessions, tasks, transport
+from runlane.platform.cli import apply, approvals, demo, ledger, schedules, services, sessions, tasks, transport
 from runlane.platform.cli.output import literal
 from runlane.schemas.errors import RunlaneError
 
@@ -21,7 +21,9 @@ cli.add_typer(services.commands)
 cli.add_typer(transport.commands)
 cli.add_typer(ledger.commands)
 cli.command()(tasks.enqueue)
+cli.command()(apply.apply)
 cli.add_typer(tasks.commands, name="tasks")
+cli.add_typer(schedules.commands, name="schedules")
 cli.add_typer(approvals.commands, name="approvals")
 cli.add_typer(sessions.commands, name="sessions")
 

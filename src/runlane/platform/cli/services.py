@@ -1,12 +1,19 @@
-"""`runlane worker` and `runlane dev`."""
+"""`runlane worker`, `runlane scheduler` and `runlane dev`."""
 
+import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from runlane.platform.app import worker_for
+from runlane.platform.app import handlers_of, locator_of, store_schedules, worker_for
+from runlane.platform.cli.apply import print_changes
+from runlane.platform.cli.output import literal, say
+from runlane.platform.cli.schedules import when
 from runlane.platform.cli.serving import serve
+from runlane.platform.client import Client
 from runlane.platform.loading import load_app, solo_command
+from runlane.platform.location import locator, migrate_if_behind
 from runlane.workers.worker import DEFAULT_CONCURRENCY
 
 commands = typer.Typer()
@@ -24,5 +31,54 @@ def worker(
     app: AppSpec, concurrency: Concurrency = DEFAULT_CONCURRENCY, queues: Queues = None, grace: Grace = 10
 ) -> None:
     """Run an app's tasks. Start any number of workers."""
-    loaded = worker_for(load_app(app), concurrency=concurrency, queues=queues, solo_command=solo_command(app))
-    serve(worker=loaded, grace=grace)
+    loaded = load_app(app)
+    working = worker_for(loaded, concurrency=concurrency, queues=queues, solo_command=solo_command(app))
+    store_schedules(loaded)
+    serve(worker=working, grace=grace)
+
+
+@commands.command()
+def scheduler() -> None:
+    """Fire the schedules' slots. Start any number of schedulers."""
+    from runlane.scheduler.service import Scheduler
+
+    serve(Scheduler(locator()).run)
+
+
+@commands.command()
+def dev(
+    app: AppSpec,
+    file: Annotated[Path | None, typer.Option("--apply", metavar="FILE", help="Apply this file first.")] = None,
+    concurrency: Concurrency = DEFAULT_CONCURRENCY,
+    grace: Grace = 10,
+) -> None:
+    """Run the database, a scheduler and a worker for an app, in one process."""
+    from runlane.scheduler.service import Scheduler
+
+    loaded = load_app(app)
+    locate = locator_of(loaded)
+    working = worker_for(loaded, concurrency=concurrency, solo_command=solo_command(app))
+    migrate_if_behind(locate())
+    with Client(locate()) as client:
+        if file is not None:
+            print_changes(client.apply(file))
+        store_schedules(loaded)
+        _print_next_steps(client, list(handlers_of(loaded)))
+    serve(Scheduler(locate).run, worker=working, grace=grace)
+
+
+def _print_next_steps(client: Client, names: list[str]) -> None:
+    schedules = client.schedules(limit=10)
+    say("Tasks:", ", ".join(names) or "none yet. Put @app.task above a function.")
+    for schedule in schedules:
+        upcoming = f"next at {literal(schedule.next_fire_time)}" if schedule.next_fire_time else schedule.status
+        say(f"Schedule {schedule.id}: {when(schedule)}, {upcoming}")
+    say("In another terminal, in this directory:")
+    if schedules:
+        say(f"  runlane schedules trigger {shlex.quote(schedules[0].id)}")
+        say(f"  runlane schedules history {shlex.quote(schedules[0].id)}")
+    elif names:
+        say(f"  runlane enqueue {shlex.quote(names[0])} --args '{{}}' --wait")
+    say("  runlane tasks list")
+    say("  runlane approvals list")
+    say("Ctrl-C stops this process. The ledger keeps its data.")

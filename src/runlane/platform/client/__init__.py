@@ -8,6 +8,7 @@ from runlane.ledger.database import AsyncDatabase, Database
 from runlane.ledger.ops import Op
 from runlane.platform.client import approvals as approval_ops
 from runlane.platform.client import outputs
+from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
 from runlane.platform.client.scope import Scope
@@ -77,6 +78,17 @@ class Client:
     resume = _blocking(session_ops.resume)
     artifacts = _blocking(outputs.artifacts)
     artifact = _blocking(outputs.artifact)
+    apply = _blocking(schedule_ops.apply)
+    set_schedule = _blocking(schedule_ops.set_schedule)
+    schedule = _blocking(schedule_ops.schedule)
+    schedules = _blocking(schedule_ops.schedules)
+    remove_schedule = _blocking(schedule_ops.remove_schedule)
+    pause_schedule = _blocking(schedule_ops.pause_schedule)
+    resume_schedule = _blocking(schedule_ops.resume_schedule)
+    trigger_schedule = _blocking(schedule_ops.trigger_schedule)
+    backfill = _blocking(schedule_ops.backfill)
+    schedule_history = _blocking(schedule_ops.schedule_history)
+    schedule_slot = _blocking(schedule_ops.schedule_slot)
 
 
 class AsyncClient:
@@ -123,3 +135,14 @@ class AsyncClient:
     resume = _awaited(session_ops.resume)
     artifacts = _awaited(outputs.artifacts)
     artifact = _awaited(outputs.artifact)
+    apply = _awaited(schedule_ops.apply)
+    set_schedule = _awaited(schedule_ops.set_schedule)
+    schedule = _awaited(schedule_ops.schedule)
+    schedules = _awaited(schedule_ops.schedules)
+    remove_schedule = _awaited(schedule_ops.remove_schedule)
+    pause_schedule = _awaited(schedule_ops.pause_schedule)
+    resume_schedule = _awaited(schedule_ops.resume_schedule)
+    trigger_schedule = _awaited(schedule_ops.trigger_schedule)
+    backfill = _awaited(schedule_ops.backfill)
+    schedule_history = _awaited(schedule_ops.schedule_history)
+    schedule_slot = _awaited(schedule_ops.schedule_slot)

@@ -1,0 +1,148 @@
+"""Reads and writes schedules and their slots. What to write is decided in `scheduler`."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from runlane.ledger.ops import Op, Query, Row, call, call_procedure, invocation
+from runlane.schemas.errors import NotFound, suggestion
+from runlane.schemas.values import to_json
+
+_NOW = Query("SELECT clock_timestamp() AS now")
+_SOME = """
+SELECT * FROM runlane.schedule WHERE id = ANY (%(ids)b::text[])
+UNION SELECT * FROM runlane.schedule WHERE %(origin)s::text IS NOT NULL AND origin = %(origin)s AND removed_at IS NULL
+"""
+_LISTED = """
+SELECT * FROM runlane.schedule WHERE removed_at IS NULL AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+ORDER BY id LIMIT %(limit)s
+"""
+_NEIGHBOURS = "SELECT id FROM runlane.schedule WHERE removed_at IS NULL LIMIT 1000"
+_SLOTS = """
+SELECT l.schedule_id, l.scheduled_fire_time, l.last_fire_time, l.count, l.outcome, l.policy_applied, l.missed_reason,
+    l.fired_at, l.task_id, l.session, l.approval_id, t.state AS task_state, t.error AS task_error,
+    coalesce(t.state = 'scheduled' AND t.due_at IS NULL, false) AS held,
+    CASE WHEN l.count = 1 THEN 0 ELSE (
+        SELECT count(*) FROM runlane.slot b
+        WHERE b.schedule_id = l.schedule_id AND b.scheduled_fire_time BETWEEN l.scheduled_fire_time AND l.last_fire_time
+          AND b.policy_applied = 'backfill') END AS backfilled
+FROM (
+    (SELECT * FROM runlane.slot WHERE schedule_id = %(id)s AND scheduled_fire_time BETWEEN %(since)s AND %(until)s
+     ORDER BY scheduled_fire_time DESC LIMIT %(limit)s + 1)
+    UNION ALL
+    SELECT * FROM runlane.slot
+    WHERE schedule_id = %(id)s AND count > 1 AND scheduled_fire_time < %(since)s AND last_fire_time >= %(since)s
+) l LEFT JOIN runlane.task t ON t.id = l.task_id
+ORDER BY l.scheduled_fire_time DESC, l.count LIMIT %(limit)s
+"""
+_TALLY = """
+SELECT count(*) FILTER (WHERE l.outcome = 'fired') AS fired,
+    count(*) FILTER (WHERE l.missed_reason = 'rejected') AS rejected,
+    count(*) FILTER (WHERE l.outcome IS NULL AND w.at <= s.pruned_until) AS pruned
+FROM runlane.schedule s CROSS JOIN unnest(%(slots)b::timestamptz[]) AS w (at) LEFT JOIN LATERAL (
+    SELECT * FROM runlane.slot x WHERE (x.schedule_id, x.scheduled_fire_time, x.count) = (s.id, w.at, 1) OFFSET 0
+) l ON true WHERE s.id = %(id)s
+"""
+
+
+class Due(NamedTuple):
+    """A schedule as a scheduler needs it. The moments are ISO text."""
+
+    id: str
+    revision: int
+    timing: str
+    anchor: str
+    next_slot: str
+    args_size: int
+
+
+class DueBatch(NamedTuple):
+    now: datetime
+    due: list[Due]
+    idle_seconds: float | None
+    """Until the next schedule that is not due yet."""
+
+
+class Tally(NamedTuple):
+    """The slots that a backfill leaves alone."""
+
+    fired: int
+    rejected: int
+    pruned: int
+
+
+def now() -> Op[datetime]:
+    moment: datetime = (yield _NOW)[0]["now"]
+    return moment.astimezone(UTC)
+
+
+def due(batch: int) -> Op[DueBatch]:
+    reply = yield from call("due_schedules", batch=batch)
+    moment = datetime.fromisoformat(reply["now"]).astimezone(UTC)
+    return DueBatch(moment, list(map(Due._make, reply["due"])), reply["idle_seconds"])
+
+
+def fire(plans: Sequence[Row], entries: Sequence[Row], *, good_until: datetime) -> Op[set[str]]:
+    """Gives the ids of the schedules whose plans were not written."""
+    lost = yield from call_procedure(
+        "fire_schedules", plans=to_json(plans), entries=to_json(entries), good_until=good_until
+    )
+    return {plan["id"] for plan in plans} if lost is None else set(lost)
+
+
+def fire_by_hand(schedule: Row, entries: Sequence[Row]) -> Op[int]:
+    return call("fire_by_hand", wanted=schedule["id"], seen=schedule["revision"], entries=to_json(entries))
+
+
+def mark_broken(schedule: Due, cause: str, *, retry_seconds: float) -> Op[bool]:
+    return call("mark_broken", wanted=schedule.id, seen=schedule.revision, cause=cause, retry_seconds=retry_seconds)
+
+
+def release_held() -> Op[tuple[int, bool]]:
+    """How many tasks were released, and whether more may be ready."""
+    reply = yield from call("release_held")
+    return reply["released"], reply["more"]
+
+
+def store(rows: Sequence[Row], entries: Sequence[Row]) -> Query:
+    """A statement, so that `apply` can store it together with the file's other sections."""
+    plain = [{key: str(value) if isinstance(value, datetime) else value for key, value in row.items()} for row in rows]
+    return invocation("store_schedules", changes=to_json(plain), entries=to_json(entries))
+
+
+def pause(schedule_id: str) -> Op[None]:
+    yield from call("pause_schedule", wanted=schedule_id)
+
+
+def some(ids: Sequence[str], *, also_from: str | None = None) -> Op[dict[str, Row]]:
+    """These schedules, removed or not, and all others of one origin."""
+    return {row["id"]: _in_utc(row) for row in (yield Query(_SOME, {"ids": list(ids), "origin": also_from}))}
+
+
+def one(schedule_id: str, *, or_removed: bool = False) -> Op[Row]:
+    row = (yield from some([schedule_id])).get(schedule_id)
+    if row is None:
+        known = [each["id"] for each in (yield Query(_NEIGHBOURS))]
+        raise NotFound(f"There is no schedule {schedule_id!r}.{suggestion(schedule_id, known)}")
+    if row["removed_at"] and not or_removed:
+        raise NotFound(f"Schedule {schedule_id!r} was removed. Its history can still be read.")
+    return row
+
+
+def listed(tenant: str | None, *, limit: int) -> Op[list[Row]]:
+    return list(map(_in_utc, (yield Query(_LISTED, {"tenant": tenant, "limit": limit}))))
+
+
+def slots(schedule_id: str, since: datetime, until: datetime, *, limit: int) -> Op[list[Row]]:
+    """Newest first, with every range that reaches into the span."""
+    rows = yield Query(_SLOTS, {"id": schedule_id, "since": since, "until": until, "limit": limit})
+    return list(map(_in_utc, rows))
+
+
+def tally(schedule_id: str, among: Sequence[datetime]) -> Op[Tally]:
+    return Tally(**(yield Query(_TALLY, {"id": schedule_id, "slots": list(among)}))[0])
+
+
+def _in_utc(row: Row) -> Row:
+    """The driver gives moments in the server's zone, where Python's arithmetic would follow the wall clock."""
+    return {key: value.astimezone(UTC) if isinstance(value, datetime) else value for key, value in row.items()}

@@ -1,0 +1,89 @@
+-- A schedule's tasks that must not overlap. A held one is `scheduled` with no due time, until a scheduler gives it one.
+-- A live one is any other that is unfinished or still stopping. Each has a session, so it has a place or a due time.
+
+CREATE FUNCTION runlane.first_held(of_schedule text, OUT id uuid, OUT slot timestamptz) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    SELECT t.id, t.scheduled_fire_time INTO id, slot FROM runlane.task t
+    WHERE t.schedule_id = of_schedule AND t.state = 'scheduled' AND t.due_at IS NULL
+    ORDER BY t.scheduled_fire_time LIMIT 1;
+END $$;
+
+CREATE FUNCTION runlane.first_live(of_schedule text, OUT id uuid, OUT slot timestamptz) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    SELECT t.id, t.scheduled_fire_time INTO id, slot FROM runlane.task t
+    WHERE t.schedule_id = of_schedule AND (t.place IS NOT NULL OR t.due_at IS NOT NULL)
+    ORDER BY t.scheduled_fire_time LIMIT 1;
+END $$;
+
+CREATE FUNCTION runlane.is_busy(of_schedule text) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT (runlane.first_live(of_schedule)).id IS NOT NULL OR (runlane.first_held(of_schedule)).id IS NOT NULL
+$$;
+
+-- While late slots of `run_all` are unfinished, new ones line up behind them.
+CREATE FUNCTION runlane.is_catching_up(of_schedule text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    heads timestamptz[] := ARRAY[(runlane.first_held(of_schedule)).slot, (runlane.first_live(of_schedule)).slot];
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM unnest(heads) AS head (at) WHERE head.at IS NOT NULL AND 'run_all' = (
+            SELECT l.policy_applied FROM runlane.slot l
+            WHERE (l.schedule_id, l.scheduled_fire_time, l.count) = (of_schedule, head.at, 1)));
+END $$;
+
+-- For tasks that this transaction wrote with a `run_at` of infinity.
+CREATE FUNCTION runlane.hold_tasks(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH held AS (UPDATE runlane.task t SET due_at = NULL WHERE t.id = ANY (ids) RETURNING t.schedule_id)
+    INSERT INTO runlane.schedule_nudge (schedule_id) SELECT DISTINCT held.schedule_id FROM held;
+END $$;
+
+CREATE FUNCTION runlane.nudge_schedule() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO runlane.schedule_nudge (schedule_id) VALUES (NEW.schedule_id);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER nudge_schedule AFTER UPDATE OF state ON runlane.task FOR EACH ROW
+WHEN (NEW.schedule_id IS NOT NULL AND NEW.ended_at IS NOT NULL AND NEW.place IS NULL)
+EXECUTE FUNCTION runlane.nudge_schedule();
+
+-- Makes the first held task of each nudged schedule due, if nothing is in its way. The sweep then starts it.
+-- Under `overlap: allow` only an older task is in its way, or new slots could keep a catch-up waiting for ever.
+CREATE FUNCTION runlane.release_held() RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    batch constant integer := 1000;
+    nudged text[];
+    waiting text;
+    overlap text;
+    head record;
+    live timestamptz;
+    released integer := 0;
+BEGIN
+    WITH taken AS (
+        DELETE FROM runlane.schedule_nudge n WHERE n.ctid = ANY (ARRAY(
+            SELECT x.ctid FROM runlane.schedule_nudge x ORDER BY x.position LIMIT batch FOR UPDATE SKIP LOCKED))
+        RETURNING n.schedule_id)
+    SELECT array_agg(taken.schedule_id) INTO nudged FROM taken;
+    FOR waiting IN
+        SELECT d.id FROM (SELECT DISTINCT unnest(nudged)) d (id) WHERE (runlane.first_held(d.id)).id IS NOT NULL
+    LOOP
+        SELECT s.overlap INTO overlap FROM runlane.schedule s WHERE s.id = waiting FOR NO KEY UPDATE SKIP LOCKED;
+        IF FOUND THEN
+            head := runlane.first_held(waiting);
+            live := (runlane.first_live(waiting)).slot;
+            CONTINUE WHEN live < head.slot OR live IS NOT NULL AND overlap <> 'allow';
+            UPDATE runlane.task t SET due_at = greatest(clock_timestamp(), (
+                SELECT l.run_at FROM runlane.slot l
+                WHERE (l.schedule_id, l.scheduled_fire_time, l.count) = (waiting, head.slot, 1)))
+            WHERE t.id = (
+                SELECT x.id FROM runlane.task x WHERE x.id = head.id AND (x.state = 'scheduled') IS TRUE
+                FOR NO KEY UPDATE SKIP LOCKED);
+        END IF;
+        IF FOUND THEN
+            released := released + 1;
+        ELSE  -- someone else has the schedule or the task just now
+            INSERT INTO runlane.schedule_nudge (schedule_id) VALUES (waiting);
+        END IF;
+    END LOOP;
+    RETURN json_build_object('released', released, 'more', coalesce(cardinality(nudged), 0) = batch);
+END $$;

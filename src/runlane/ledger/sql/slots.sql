@@ -1,0 +1,157 @@
+-- What becomes of slots. Whoever writes a schedule's slots holds the lock on its row.
+
+-- Writes each entry's slot, and its task or approval. Entries of schedules outside `locked` are left out.
+-- Promise 2: a task is written only with its slot's row, which is written once, or once more if a backfill runs it.
+-- `if_busy` is what an entry does while the schedule has an unfinished task, or `follows` another entry.
+CREATE FUNCTION runlane.record_slots(entries json, locked text[]) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    tasks json;
+    held uuid[];
+    settled uuid[];
+    fired integer := 0;
+BEGIN
+    WITH judged AS MATERIALIZED (
+        SELECT n.*, s.tenant, s.task, s.args, s.queue, s.priority, s.budget, CASE
+            WHEN n.approval IS NOT NULL THEN 'ask'
+            WHEN n.task_id IS NULL THEN 'miss'
+            WHEN n.if_busy IS NULL THEN 'start'
+            WHEN n.if_busy = 'catch up' THEN CASE WHEN runlane.is_catching_up(n.id) THEN 'hold' ELSE 'start' END
+            WHEN n.follows OR runlane.is_busy(n.id) THEN n.if_busy
+            ELSE 'start' END AS action
+        FROM json_to_recordset(entries) AS n (
+            id text, at timestamptz, last timestamptz, count bigint, policy text, reason text, task_id uuid,
+            session text, run_at timestamptz, deadline timestamptz, if_busy text, follows boolean, approval uuid)
+        CROSS JOIN LATERAL (SELECT * FROM runlane.schedule x WHERE x.id = n.id OFFSET 0) s
+        WHERE (n.id IN (SELECT unnest(locked))) IS TRUE
+          AND (n.at >= s.next_slot OR n.policy IN ('backfill', 'trigger'))  -- else a scheduler got there first
+          AND ((n.at <= s.pruned_until) IS NOT TRUE OR n.count > 1 OR EXISTS (
+            SELECT FROM runlane.slot l WHERE (l.schedule_id, l.scheduled_fire_time, l.count) = (n.id, n.at, 1) OFFSET 0))
+    ), written AS (
+        INSERT INTO runlane.slot AS l (
+            schedule_id, scheduled_fire_time, count, last_fire_time, tenant, outcome, policy_applied, missed_reason,
+            recorded_at, fired_at, task_id, session, run_at, approval_id, proposed_task)
+        SELECT j.id, j.at, coalesce(j.count, 1), coalesce(j.last, j.at), j.tenant,
+            CASE WHEN fires THEN 'fired' WHEN j.action = 'ask' THEN 'asking' ELSE 'missed' END,
+            CASE WHEN j.action = 'skip' THEN 'overlap' ELSE j.policy END,
+            CASE WHEN j.action = 'skip' THEN 'overlap' ELSE j.reason END,
+            moment, CASE WHEN fires THEN moment END, CASE WHEN fires THEN j.task_id END,
+            CASE WHEN fires THEN j.session END, j.run_at, j.approval,
+            CASE WHEN j.action = 'ask' THEN json_build_object(
+                'id', j.task_id, 'name', j.task, 'args', j.args, 'tenant', j.tenant, 'session', j.session,
+                'queue', j.queue, 'priority', j.priority, 'budget', j.budget::json,
+                'schedule_id', j.id, 'scheduled_fire_time', j.at) END
+        FROM judged j, LATERAL (SELECT j.action IN ('start', 'hold')) f (fires)
+        ON CONFLICT (schedule_id, scheduled_fire_time, count) DO UPDATE SET
+            outcome = 'fired', policy_applied = excluded.policy_applied, tenant = excluded.tenant, recorded_at = moment,
+            fired_at = moment, task_id = excluded.task_id, session = excluded.session, proposed_task = NULL
+        WHERE excluded.policy_applied = 'backfill' AND l.outcome <> 'fired' AND l.missed_reason <> 'rejected'
+        RETURNING l.task_id, l.approval_id
+    ), asked AS (
+        INSERT INTO runlane.approval (id, tenant, name, details, digest, requested_at)
+        SELECT j.approval, j.tenant, 'missed slot', d.details,
+            encode(sha256(convert_to(d.details::text, 'UTF8')), 'hex'), moment
+        FROM judged j, LATERAL (SELECT json_build_object(
+            'schedule', j.id, 'scheduled_fire_time', to_char(j.at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'),
+            'task', j.task, 'args', j.args::json)) d (details)
+        WHERE j.action = 'ask' AND (j.approval IN (SELECT w.approval_id FROM written w)) IS TRUE
+    )
+    SELECT json_agg(t), array_agg(j.task_id) FILTER (WHERE j.action = 'hold'),
+        ARRAY(SELECT w.approval_id FROM written w WHERE w.approval_id IS NOT NULL AND w.task_id IS NOT NULL)
+    INTO tasks, held, settled
+    FROM judged j, LATERAL (
+        SELECT j.task_id AS id, j.task AS name, j.args, j.tenant, j.session, j.queue, j.priority, j.budget::json,
+            CASE WHEN j.action = 'hold' THEN 'infinity' ELSE j.run_at END AS run_at, j.deadline,
+            j.id AS schedule_id, j.at AS scheduled_fire_time) t
+    WHERE (j.task_id IN (SELECT w.task_id FROM written w WHERE w.task_id IS NOT NULL)) IS TRUE;
+
+    IF tasks IS NOT NULL THEN
+        fired := runlane.insert_tasks(tasks);
+    END IF;
+    IF held IS NOT NULL THEN
+        PERFORM runlane.hold_tasks(held);
+    END IF;
+    UPDATE runlane.approval a SET status = 'withdrawn', decided_at = moment
+    WHERE a.id = ANY (settled) AND (a.status = 'pending') IS TRUE;
+    RETURN fired;
+END $$;
+
+-- A backfill's batch, or a trigger. Gives the number of tasks written.
+CREATE FUNCTION runlane.fire_by_hand(wanted text, seen bigint, entries json) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    fired integer;
+BEGIN
+    PERFORM FROM runlane.schedule s WHERE s.id = wanted AND s.revision = seen FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        PERFORM runlane.refuse('conflict', format('Schedule %L was changed meanwhile. Try again.', wanted));
+    END IF;
+    fired := runlane.record_slots(entries, ARRAY[wanted]);
+    PERFORM runlane.ring();
+    RETURN fired;
+END $$;
+
+-- A `prompt` slot's approval has been answered or withdrawn.
+CREATE FUNCTION runlane.answer_slot() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    asked runlane.slot;
+    overlap text;
+    waits boolean;
+BEGIN
+    SELECT s.overlap INTO overlap FROM runlane.schedule s
+    WHERE s.id = (SELECT l.schedule_id FROM runlane.slot l WHERE l.approval_id = NEW.id) FOR NO KEY UPDATE;
+    SELECT * INTO asked FROM runlane.slot l WHERE l.approval_id = NEW.id AND l.outcome = 'asking';
+    IF NOT FOUND THEN
+        RETURN NULL;
+    ELSIF NEW.status <> 'approved' THEN
+        UPDATE runlane.slot l SET
+            outcome = 'missed', missed_reason = NEW.status, recorded_at = clock_timestamp(), proposed_task = NULL
+        WHERE l.approval_id = NEW.id;
+        RETURN NULL;
+    END IF;
+    waits := overlap <> 'allow' AND runlane.is_busy(asked.schedule_id);
+    UPDATE runlane.slot l SET
+        outcome = 'fired', recorded_at = clock_timestamp(), fired_at = clock_timestamp(), proposed_task = NULL,
+        task_id = (asked.proposed_task ->> 'id')::uuid, session = asked.proposed_task ->> 'session'
+    WHERE l.approval_id = NEW.id;
+    PERFORM runlane.insert_tasks(json_build_array(
+        asked.proposed_task::jsonb || jsonb_build_object('run_at', CASE WHEN waits THEN 'infinity' END)));
+    IF waits THEN
+        PERFORM runlane.hold_tasks(ARRAY[(asked.proposed_task ->> 'id')::uuid]);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER answer_slot AFTER UPDATE OF status ON runlane.approval FOR EACH ROW
+WHEN (NEW.task_id IS NULL AND OLD.status = 'pending' AND NEW.status <> 'pending')
+EXECUTE FUNCTION runlane.answer_slot();
+
+-- Deletes up to `batch` slots that were decided before `older_than`, with their approvals, and gives how many.
+-- A slot stays while its approval is pending, and while its task is unfinished or ended later than that.
+-- `pruned_until` rises in the same transaction, which is what keeps a deleted slot from firing again.
+CREATE FUNCTION runlane.prune_slots(older_than timestamptz, batch integer) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    places tid[];
+    owners text[];
+    deleted integer;
+BEGIN
+    SELECT array_agg(old.ctid), array_agg(old.schedule_id) INTO places, owners FROM (
+        SELECT l.ctid, l.schedule_id FROM runlane.slot l
+        WHERE l.recorded_at < older_than AND l.outcome <> 'asking' AND NOT EXISTS (
+            SELECT FROM runlane.task t WHERE t.id = l.task_id AND (t.ended_at < older_than) IS NOT TRUE OFFSET 0)
+        ORDER BY l.recorded_at LIMIT batch) old;
+    PERFORM FROM runlane.schedule s WHERE s.id = ANY (owners) ORDER BY s.id FOR NO KEY UPDATE;
+    WITH gone AS (
+        DELETE FROM runlane.slot l WHERE l.ctid = ANY (places) AND (l.recorded_at < older_than) IS TRUE
+        RETURNING l.schedule_id, l.last_fire_time, l.policy_applied, l.approval_id
+    ), marked AS (
+        UPDATE runlane.schedule s SET pruned_until = greatest(s.pruned_until, g.newest)
+        FROM (SELECT schedule_id, max(last_fire_time) AS newest FROM gone WHERE policy_applied <> 'trigger' GROUP BY 1) g
+        WHERE s.id = ANY (ARRAY[g.schedule_id])
+    ), unasked AS (
+        DELETE FROM runlane.approval a WHERE a.id = ANY (ARRAY(SELECT approval_id FROM gone))
+    ), unanswered AS (
+        DELETE FROM runlane.approval_answer w WHERE w.approval_id = ANY (ARRAY(SELECT approval_id FROM gone))
+    )
+    SELECT count(*) INTO deleted FROM gone;
+    RETURN deleted;
+END $$;

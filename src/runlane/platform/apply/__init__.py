@@ -1,0 +1,35 @@
+"""Stores a checked file's sections in the ledger, all or none.
+
+A section is a field of `ApplyFile` and a module here, listed in `SECTIONS`. Its `plan(entries, prune)` reads what is
+stored, and gives the changes and the statements that make them. A statement that raises `Conflict` has every section
+planned again.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from runlane.ledger.ops import Op, Query, Together
+from runlane.platform.apply import schedules, tenants
+from runlane.platform.applyfile import ApplyFile
+from runlane.scheduler.edits import afresh
+from runlane.schemas.changes import Change
+
+SECTIONS: dict[str, Callable[[Any, bool], Op[tuple[list[Change], list[Query]]]]] = {
+    "tenants": tenants.plan,
+    "schedules": schedules.plan,
+}
+
+
+def apply(file: ApplyFile, *, dry_run: bool = False, prune: bool = False) -> Op[list[Change]]:
+    def attempt() -> Op[list[Change]]:
+        changes, statements = [], []
+        for name, plan in SECTIONS.items():
+            if (entries := getattr(file, name)) is not None:
+                planned = yield from plan(entries, prune)
+                changes += planned[0]
+                statements += planned[1]
+        if statements and not dry_run:
+            yield Together(statements)
+        return changes
+
+    return afresh(attempt)

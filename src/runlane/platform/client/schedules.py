@@ -1,0 +1,151 @@
+"""The clients' operations on schedules. The scheduler's modules are slow to import, so they are imported on use."""
+
+import os
+from collections.abc import Callable
+from datetime import datetime
+from typing import Unpack
+
+from runlane.ledger import reads
+from runlane.ledger import schedules as ledger
+from runlane.ledger.ops import Blocking, Op
+from runlane.platform.client.scope import Scope
+from runlane.platform.schedule_options import ScheduleOptions, schedule_of
+from runlane.schemas import checks
+from runlane.schemas.changes import Change
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.options import Arguments, TaskRef
+from runlane.schemas.records import Task
+from runlane.schemas.slots import Backfill, Slot, StoredSchedule
+
+
+def apply(
+    self: Scope, /, path: str | os.PathLike[str], *, dry_run: bool = False, prune: bool = False
+) -> Op[list[Change]]:
+    """Stores the file's sections, all or none, and gives what became of each entry."""
+    from runlane.platform import applyfile
+    from runlane.platform.apply import apply
+
+    if not isinstance(path, (str, os.PathLike)):
+        raise InvalidInput(f"path must be text or a Path, not {type(path).__name__}.")
+    file = yield Blocking(lambda: applyfile.read(path))
+    return (yield from apply(file, dry_run=checks.flag(dry_run, "dry_run"), prune=checks.flag(prune, "prune")))
+
+
+def set_schedule(
+    self: Scope, /, id: str, task: TaskRef, args: Arguments | None = None, **options: Unpack[ScheduleOptions]
+) -> Op[StoredSchedule]:
+    """Creates the schedule, or replaces its whole definition. `options` are the keys of an entry in the apply file."""
+    from runlane.scheduler.edits import Edit, afresh
+
+    wanted = schedule_of(id, task, args, options)
+
+    def attempt() -> Op[None]:
+        edit = yield from Edit.begin([wanted.id])
+        old = edit.found.get(wanted.id)
+        edit.put(wanted, old["origin"] if old and not old["removed_at"] else "client")
+        yield from edit.commit()
+
+    yield from afresh(attempt)
+    return (yield from schedule(self, id))
+
+
+def schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
+    """One schedule, also if it was removed."""
+    from runlane.scheduler import stored
+
+    row = yield from ledger.one(_id(id), or_removed=True)
+    return stored.describe(row, (yield from ledger.now()))
+
+
+def schedules(self: Scope, /, *, tenant: str | None = None, limit: int = 1000) -> Op[list[StoredSchedule]]:
+    """In order of id."""
+    from runlane.scheduler import stored
+
+    tenant = None if tenant is None else checks.name(tenant, "tenant")
+    rows = yield from ledger.listed(tenant, limit=checks.integer(limit, "limit", least=0))
+    now = yield from ledger.now()
+    return [stored.describe(row, now) for row in rows]
+
+
+def remove_schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
+    """Fires no further slot. Its tasks go on, and its history stays."""
+    from runlane.scheduler.edits import Edit, afresh
+
+    def attempt() -> Op[None]:
+        edit = yield from Edit.begin([_id(id)])
+        if (old := edit.found.get(id)) and not old["removed_at"]:
+            edit.remove(old)
+            yield from edit.commit()
+
+    yield from afresh(attempt)
+    return (yield from schedule(self, id))
+
+
+def pause_schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
+    """Its slots are missed until it is resumed. Tasks that it has already made go on."""
+    yield from ledger.one(_id(id))
+    yield from ledger.pause(id)
+    return (yield from schedule(self, id))
+
+
+def resume_schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
+    """Goes on from the next slot, and starts nothing by itself."""
+    from runlane.scheduler.edits import Edit, afresh
+
+    def attempt() -> Op[None]:
+        old = yield from ledger.one(_id(id))
+        edit = Edit({id: old}, (yield from ledger.now()))
+        edit.resume(old)
+        yield from edit.commit()
+
+    yield from afresh(attempt)
+    return (yield from schedule(self, id))
+
+
+def trigger_schedule(self: Scope, /, id: str) -> Op[Task]:
+    """Runs the schedule's task now, also while it is paused. No slot is used up."""
+    from runlane.scheduler.by_hand import trigger
+    from runlane.scheduler.edits import afresh
+
+    return (yield from reads.task((yield from afresh(lambda: trigger(_id(id))))))
+
+
+def backfill(
+    self: Scope,
+    /,
+    id: str,
+    first: datetime,
+    last: datetime,
+    *,
+    dry_run: bool = False,
+    progress: Callable[[Backfill], object] | None = None,
+) -> Op[Backfill]:
+    """Runs each past slot from `first` to `last`, both included, that has not run. `progress` follows each batch."""
+    from runlane.scheduler.by_hand import backfill
+
+    first, last = checks.moment(first, "first"), checks.moment(last, "last")
+    return backfill(_id(id), first, last, dry_run=checks.flag(dry_run, "dry_run"), progress=progress)
+
+
+def schedule_history(
+    self: Scope, /, id: str, *, since: datetime | None = None, until: datetime | None = None, limit: int = 200
+) -> Op[list[Slot]]:
+    """What became of each slot, newest first."""
+    from runlane.scheduler.history import history
+
+    since = None if since is None else checks.moment(since, "since")
+    until = None if until is None else checks.moment(until, "until")
+    if since and until and until < since:
+        raise InvalidInput("until is before since.")
+    return history(_id(id), since, until, limit=checks.integer(limit, "limit", least=0, most=1_000_000))
+
+
+def schedule_slot(self: Scope, /, id: str, at: datetime) -> Op[Slot]:
+    """What became of the slot at that time. `NotFound` says why there is none."""
+    from runlane.scheduler.history import slot_at
+
+    return slot_at(_id(id), checks.moment(at, "at"))
+
+
+def _id(value: object) -> str:
+    return checks.name(value, "id")

@@ -1,0 +1,65 @@
+"""A plan as the entries that `runlane.record_slots` reads."""
+
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+
+from runlane.ledger.ops import Row
+from runlane.scheduler.planner import Fire, Missed, Plan, Policy
+from runlane.schemas.ids import new_id
+from runlane.schemas.schedules import Misfire, Overlap, Schedule, run_at_for, session_for
+
+MAX_BATCH_BYTES = 8 * 2**20  # of arguments in one transaction, unless a single task has more
+
+iso = lru_cache(maxsize=1024)(datetime.isoformat)
+
+
+def fitting(args_size: int) -> int:
+    """How many tasks with such arguments one transaction takes."""
+    return max(1, MAX_BATCH_BYTES // max(args_size, 1))
+
+
+def shortened(plan: Plan, most: int) -> Plan:
+    return plan if len(plan.fire) <= most else replace(plan, fire=plan.fire[:most], next_slot=plan.fire[most].slot)
+
+
+def of_plan(schedule_id: str, timing: Schedule, plan: Plan) -> list[Row]:
+    entries = [_missed(schedule_id, each) for each in plan.missed]
+    if plan.prompt:
+        entries.append(_task(schedule_id, plan.prompt) | {"approval": new_id()})
+    for index, fire in enumerate(plan.fire):
+        entry = _task(schedule_id, fire)
+        if timing.jitter:
+            entry["run_at"] = run_at_for(schedule_id, fire.slot, timing.jitter).isoformat()
+        if timing.deadline:
+            entry["deadline"] = iso(fire.slot + timing.deadline)
+        if fire.after_previous:
+            entry |= {"if_busy": "hold", "follows": index > 0}
+        elif timing.overlap is Overlap.SKIP:
+            entry |= {"if_busy": "skip", "follows": index > 0}
+        elif timing.misfire is Misfire.RUN_ALL:
+            entry["if_busy"] = "catch up"
+        entries.append(entry)
+    return entries
+
+
+def by_hand(schedule: Row, slots: list[datetime], policy: Policy) -> list[Row]:
+    """A person asked for these, so none is skipped. Jitter and deadline count from the slot, and do not apply."""
+    entries = [_task(schedule["id"], Fire(slot, policy, None, False)) for slot in slots]
+    if schedule["overlap"] != Overlap.ALLOW:
+        for index, entry in enumerate(entries):
+            entry |= {"if_busy": "hold", "follows": index > 0}
+    return entries
+
+
+def _task(schedule_id: str, fire: Fire) -> Row:
+    session = session_for(schedule_id, fire.slot)
+    entry = {"id": schedule_id, "at": iso(fire.slot), "policy": fire.policy, "task_id": new_id(), "session": session}
+    if fire.reason:
+        entry["reason"] = fire.reason
+    return entry
+
+
+def _missed(schedule_id: str, missed: Missed) -> Row:
+    span = {"at": iso(missed.first), "last": iso(missed.last), "count": missed.count}
+    return {"id": schedule_id, **span, "policy": missed.policy, "reason": missed.reason}

@@ -1,0 +1,153 @@
+"""The scheduler. Any number may run: each reads what is due, plans it, and writes the plans that are still current.
+
+It keeps nothing between ticks and holds no lock between round trips, so one that freezes or dies costs nothing.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from runlane.ledger import schedules as ledger
+from runlane.ledger import turns
+from runlane.ledger.database import AsyncDatabase, Locate
+from runlane.ledger.ops import Blocking, Op, Row
+from runlane.ledger.patience import patiently
+from runlane.ledger.schedules import Due
+from runlane.scheduler import entries, stored
+from runlane.scheduler.planner import Plan, Policy, plan
+from runlane.schemas.errors import Unavailable
+
+log = logging.getLogger("runlane.scheduler")
+
+BATCH = 2000  # schedules read, and roughly the slots written, in one tick
+_PLANNING_SECONDS = 0.25  # after which a tick writes what it has
+_PLAN_LIFETIME = timedelta(seconds=5)
+_BROKEN_RETRY_SECONDS = 30.0
+_POLL_SECONDS = 0.2
+_BRISK_POLL_SECONDS, _BRISK_SECONDS = 0.02, 1.0  # after a release, since the next in that line may soon follow
+
+
+class Tick(NamedTuple):
+    more: bool
+    """Another tick should follow at once."""
+    idle_seconds: float
+    released: int
+
+
+class _Planned(NamedTuple):
+    schedule: Due
+    plan: Plan
+    entries: list[Row]
+
+
+class Scheduler:
+    def __init__(self, locate: Locate) -> None:
+        self._database = AsyncDatabase(locate, size=1)
+
+    async def run(self) -> None:
+        """Works until cancelled, through any outage that begins after the start."""
+        try:
+            await self._database.run(ledger.now())
+            log.info("The scheduler is running.")
+            brisk_until = 0.0
+            while True:
+                done = await patiently("The scheduler", self.tick)
+                if done.released:
+                    brisk_until = time.monotonic() + _BRISK_SECONDS
+                if not done.more:
+                    poll = _BRISK_POLL_SECONDS if time.monotonic() < brisk_until else _POLL_SECONDS
+                    await asyncio.sleep(min(poll, done.idle_seconds))
+        finally:
+            self._database.close()
+
+    async def tick(self) -> Tick:
+        return await self._database.run(tick())
+
+
+def tick() -> Op[Tick]:
+    """One bounded batch each of due slots, held tasks and the sweep."""
+    batch = yield from ledger.due(BATCH)
+    read_at = time.monotonic()
+    handled = 0
+    if batch.due:
+        planned, broken = yield Blocking(lambda: _plan_batch(batch.due, batch.now))
+        handled = yield from _write(planned, batch.now + _PLAN_LIFETIME)
+        for schedule, error in broken:
+            handled += yield from _set_aside(schedule, error)
+    released, more_held = yield from ledger.release_held()
+    sweep = yield from turns.sweep()
+    idle = _POLL_SECONDS if batch.idle_seconds is None else batch.idle_seconds - (time.monotonic() - read_at)
+    if batch.due:  # what another scheduler has locked may yet be left undone
+        idle = min(idle, _BRISK_POLL_SECONDS)
+    # Timers are rounded to milliseconds, and one that ends just before the slot would cost a tick.
+    return Tick(bool(handled) or more_held or sweep.more, max(idle, 0) + 0.001, released)
+
+
+def _plan_batch(due: Sequence[Due], now: datetime) -> tuple[list[_Planned], list[tuple[Due, Exception]]]:
+    planned, broken = [], []
+    plans: dict[tuple[str, str, str], Plan] = {}
+    slots = size = 0
+    stop_at = time.monotonic() + _PLANNING_SECONDS
+    for schedule in due:
+        try:
+            timing = stored.timing(schedule.timing)
+            if (key := (schedule.timing, schedule.next_slot, schedule.anchor)) not in plans:
+                next_slot, anchor = map(datetime.fromisoformat, key[1:])
+                plans[key] = plan(timing, next_slot, now, anchor=anchor)
+            own = entries.shortened(plans[key], entries.fitting(schedule.args_size))
+            rows = entries.of_plan(schedule.id, timing, own)
+        except Exception as error:
+            broken.append((schedule, error))
+            continue
+        planned.append(_Planned(schedule, own, rows))
+        slots += len(rows)
+        size += (len(own.fire) + bool(own.prompt)) * schedule.args_size
+        if slots >= BATCH or size >= entries.MAX_BATCH_BYTES or time.monotonic() > stop_at:
+            break
+    return planned, broken
+
+
+def _write(planned: Sequence[_Planned], good_until: datetime) -> Op[int]:
+    """Gives how many schedules moved on. A batch that the database refuses is halved until the culprit stands alone."""
+    if not planned:
+        return 0
+    moves = [
+        {"id": due.id, "revision": due.revision, "was": due.next_slot, "next": to and entries.iso(to)}
+        for due, to in ((each.schedule, each.plan.next_slot) for each in planned)
+    ]
+    try:
+        lost = yield from ledger.fire(moves, [row for each in planned for row in each.entries], good_until=good_until)
+    except Unavailable:
+        raise
+    except Exception as error:
+        if len(planned) == 1:
+            return (yield from _set_aside(planned[0].schedule, error))
+        half = len(planned) // 2
+        return (yield from _write(planned[:half], good_until)) + (yield from _write(planned[half:], good_until))
+    for each in planned:
+        if (each.plan.missed or each.plan.prompt) and each.schedule.id not in lost:
+            report_missed(each.schedule.id, each.plan)
+    return len(planned) - len(lost)
+
+
+def _set_aside(schedule: Due, error: Exception) -> Op[int]:
+    cause = stored.cause(error)
+    news = yield from ledger.mark_broken(schedule, cause, retry_seconds=_BROKEN_RETRY_SECONDS)
+    if news:
+        log.error("Schedule %r is broken: %r", schedule.id, cause)
+    return int(news)
+
+
+def report_missed(schedule_id: str, plan: Plan) -> None:
+    if plan.missed:
+        first, last = plan.missed[0], plan.missed[-1]
+        log.log(
+            logging.WARNING if first.policy is Policy.SKIP else logging.INFO,
+            "Schedule %r missed %d slot(s) from %s to %s (%s).",
+            *(schedule_id, sum(each.count for each in plan.missed), first.first, last.last, first.policy),
+        )
+    if plan.prompt:
+        log.warning("Schedule %r missed %s, and asks whether to run it.", schedule_id, plan.prompt.slot)

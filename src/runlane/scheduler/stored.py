@@ -1,0 +1,87 @@
+"""A schedule as a row. Its timing is one column of text, so the many schedules that share it are parsed once."""
+
+import json
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+from runlane.ledger.ops import Row
+from runlane.scheduler.timetable import Timetable
+from runlane.schemas import values
+from runlane.schemas.errors import Conflict, RunlaneError
+from runlane.schemas.schedules import Schedule
+from runlane.schemas.slots import StoredSchedule
+
+_NOT_TIMING = {"id", "task", "args", "tenant", "queue", "priority", "budget"}
+
+
+def columns(schedule: Schedule) -> Row:
+    """Defaults are written out, so a release that changes one moves no stored schedule."""
+    return {
+        "id": schedule.id,
+        "task": schedule.task,
+        "args": values.to_json(schedule.args),
+        "tenant": schedule.tenant,
+        "queue": schedule.queue,
+        "priority": schedule.priority,
+        "budget": schedule.budget and schedule.budget.model_dump_json(exclude_none=True),
+        "timing": schedule.model_dump_json(exclude=_NOT_TIMING, exclude_none=True),
+        "overlap": schedule.overlap.value,
+    }
+
+
+def definition(row: Row) -> dict[str, Any]:
+    """The entry that would give this row. It is not checked, so that a broken schedule can be shown."""
+    entry = {key: row[key] for key in ("id", "task", "tenant", "queue", "priority")}
+    timing = _loaded(row["timing"])
+    entry |= {"args": _loaded(row["args"]), "budget": _loaded(row["budget"] or "null")}
+    entry |= timing if isinstance(timing, dict) else {"timing": timing}
+    return {key: value for key, value in entry.items() if value is not None}
+
+
+@lru_cache(maxsize=32_768)
+def timing(text: str) -> Schedule:
+    """A schedule that is good for its timing alone."""
+    return Schedule.parse({**json.loads(text), "id": "-", "task": "-"})
+
+
+def readable(row: Row) -> Schedule | None:
+    try:
+        return timing(row["timing"])
+    except (ValueError, TypeError):
+        return None
+
+
+def timetable(row: Row) -> Timetable:
+    if (schedule := readable(row)) is None:
+        raise Conflict(f"Schedule {row['id']!r} is broken: its definition cannot be read. Apply it again.")
+    return Timetable.of(schedule, row["anchor"])
+
+
+def cause(error: Exception) -> str:
+    text = str(error) if isinstance(error, RunlaneError) else f"{type(error).__name__}: {error}"
+    return values.printable(text.partition("\n")[0], 1000)
+
+
+def describe(row: Row, now: datetime) -> StoredSchedule:
+    schedule, upcoming = readable(row), row["next_slot"]
+    error = row["error"] or (None if schedule else "Its definition cannot be read.")
+    if row["removed_at"]:
+        status, upcoming = "removed", None
+    elif row["paused_at"]:
+        status, upcoming = "paused", None
+    elif error or not schedule:
+        status = "broken"
+    elif upcoming is None:
+        status = "finished"
+    else:
+        status = "overdue" if now - upcoming > schedule.grace else "active"
+    facts = {"status": status, "next_fire_time": upcoming, "error": error, "created_at": row["anchor"]}
+    return StoredSchedule.model_validate({**row, **facts, "definition": definition(row)})
+
+
+def _loaded(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -1,0 +1,59 @@
+"""What callers read back about schedules."""
+
+from typing import Any, Literal
+
+from runlane.schemas.records import Record, Utc
+from runlane.schemas.states import State
+
+Origin = Literal["file", "app", "client"]
+
+
+class StoredSchedule(Record):
+    id: str
+    task: str
+    tenant: str
+    origin: Origin
+    status: Literal["active", "overdue", "paused", "broken", "finished", "removed"]
+    """`overdue` has a slot past its grace that no scheduler has reached."""
+    next_fire_time: Utc | None
+    paused_at: Utc | None
+    error: str | None
+    created_at: Utc
+    changed_at: Utc
+    definition: dict[str, Any]
+    """As an entry of the file for `apply`."""
+
+
+class Slot(Record):
+    """One slot, or `count` missed ones in a row up to `last_fire_time`, of which `backfilled` have run since."""
+
+    schedule_id: str
+    scheduled_fire_time: Utc
+    last_fire_time: Utc
+    count: int = 1
+    backfilled: int = 0
+    outcome: Literal["fired", "missed", "asking", "due"]
+    """`asking` waits for its approval, and `due` for a scheduler."""
+    policy_applied: str | None = None
+    missed_reason: str | None = None
+    fired_at: Utc | None = None
+    task_id: str | None = None
+    task_state: State | None = None
+    session: str | None = None
+    approval_id: str | None = None
+    explanation: str
+
+
+class Backfill(Record):
+    """Of the range's `total` slots, those handled so far."""
+
+    total: int
+    fired: int = 0
+    already_fired: int = 0
+    rejected: int = 0
+    pruned: int = 0
+    """Retention has deleted their records, so they may have fired before and are left alone."""
+
+    @property
+    def done(self) -> int:
+        return self.fired + self.already_fired + self.rejected + self.pruned

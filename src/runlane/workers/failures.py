@@ -90,7 +90,7 @@ def _instance(kind: type[Exception], args: list[object], attributes: Mapping[str
 
 
 @cache
-def _with_fixed_text(kind: type[Exception]) -> type[Exception]:
+def _with_fixed_text(kind: type) -> type[Exception]:
     return type(kind.__name__, (kind,), {"__str__": lambda error: vars(error)[_FIXED_TEXT], "__module__": __name__})
 
 

@@ -1,0 +1,42 @@
+RUN := uv run --all-extras
+PYTEST := $(RUN) pytest
+
+.PHONY: test lint check test-slow test-guards test-ledger test-rocketmq test-s3 test-installs rocketmq rocketmq-stop bench
+
+test:  ## The main suite. It starts its own PostgreSQL.
+	$(PYTEST) -n 3 --dist worksteal
+
+lint:
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+check: lint test
+
+test-ledger:  ## For trying another PostgreSQL: set RUNLANE_POSTGRES_BIN.
+	$(PYTEST) -n 2 tests/ledger tests/client tests/workers
+
+test-slow:  ## Long scenarios. Needs PgBouncer.
+	$(PYTEST) tests_services/slow
+
+test-guards:  ## Removes each promise's guard in a copy of the source, and expects its test to fail.
+	$(RUN) python -m tests.guards
+
+test-rocketmq:  ## Starts a broker of its own. Needs Java 17, Maven and a C compiler.
+	$(PYTEST) tests_services/rocketmq
+
+test-s3:  ## Needs SeaweedFS: `weed` on PATH, or its path in RUNLANE_TEST_WEED.
+	$(PYTEST) tests_services/s3
+
+test-installs:  ## The demo from a built wheel and from git, each with no other package, outside the checkout.
+	bash .ci/installs
+
+rocketmq:
+	$(RUN) python -m infra.rocketmq start
+
+rocketmq-stop:
+	$(RUN) python -m infra.rocketmq stop
+
+bench:
+	$(RUN) python -m benchmarks

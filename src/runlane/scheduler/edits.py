@@ -52,13 +52,15 @@ class Edit:
         upcoming = list(islice(timetable.after(self._now), _TIMES_SHOWN))
         change: Row = {"section": "schedules", "id": schedule.id, "next_fire_times": upcoming}
         next_slot = upcoming[0] if upcoming else None
+        if not upcoming:
+            change["note"] = "It has no slot ahead."
         if old is None:
             next_slot = first_slot(schedule, self._now)
             if next_slot and next_slot <= self._now:
                 behind = timetable.count_between(next_slot, self._now)
                 change["note"] = f"{behind:,} slot(s) lie in the past, and misfire: {schedule.misfire} decides on them."
         if row["paused_at"]:
-            change["note"] = "It is paused."
+            change["note"] = "It is paused, and stays so."
         if old is None or old["removed_at"]:
             change["action"] = "create"
         elif row == old:
@@ -66,6 +68,8 @@ class Edit:
         else:
             before, after = (stored.definition(each) | {"origin": each["origin"]} for each in (old, row))
             change |= {"action": "update", "differences": differences(before, after)}
+            if old["next_slot"] and old["next_slot"] <= self._now and "note" not in change:
+                change["note"] = "Slots that were already due are handled under the old definition."
             self._settle(old)
         self._rows.append(row | {"next_slot": next_slot, "changed_at": self._now, "removed_at": None})
         return Change(**change)

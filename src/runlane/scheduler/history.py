@@ -36,35 +36,40 @@ def history(schedule_id: str, since: datetime | None, until: datetime | None, *,
     """Newest first."""
     schedule = yield from ledger.one(schedule_id, or_removed=True)
     now = yield from ledger.now()
-    return (yield from _between(schedule, since or _EARLIEST, until or _LATEST, now, limit))
+    rows = yield from _between(schedule, since or _EARLIEST, until or _LATEST, now, limit)
+    return [_described(row, schedule) for row in rows]
 
 
 def slot_at(schedule_id: str, at: datetime) -> Op[Slot]:
     """The slot at that time, or the range that holds it. Otherwise `NotFound` says why there is none."""
     schedule = yield from ledger.one(schedule_id, or_removed=True)
     now = yield from ledger.now()
-    found = yield from _between(schedule, at, at, now, 1)
-    is_slot = bool(stored.readable(schedule)) and stored.timetable(schedule).count_between(at, at) == 1
-    if found and (found[0].count == 1 or is_slot or at < schedule["changed_at"]):
-        return found[0]
+    timing = stored.readable(schedule)
+    is_slot = timing is not None and stored.timetable(schedule).count_between(at, at) == 1
+    edited_at = schedule["changed_at"] if schedule["changed_at"] > schedule["anchor"] else _EARLIEST
+    for row in (yield from _between(schedule, at, at, now, 1)):
+        # A range from before an edit holds the times of a definition that is gone.
+        if row["count"] == 1 or is_slot or row["last_fire_time"] <= edited_at:
+            return _described(row, schedule)
+    began = min(schedule["anchor"], (timing and timing.start) or _LATEST)
     if is_slot and at > now and not schedule["removed_at"]:
         why = "That slot is still ahead."
     elif schedule["pruned_until"] and at <= schedule["pruned_until"]:
         why = f"Retention has deleted its records up to {_text(schedule['pruned_until'])}."
-    elif at < schedule["anchor"]:
+    elif at < began:
         why = f"The schedule was created later, at {_text(schedule['anchor'])}."
     elif schedule["removed_at"] and at > schedule["removed_at"]:
         why = f"The schedule was removed at {_text(schedule['removed_at'])}."
-    elif at < schedule["changed_at"]:
-        why = f"That was not one of its times then. It was last changed at {_text(schedule['changed_at'])}."
+    elif at < edited_at:
+        why = f"That was not one of its times then. It was last changed at {_text(edited_at)}."
     else:
         why = "That is not one of its times."
-        if stored.readable(schedule) and (following := stored.timetable(schedule).next_after(at)):
+        if timing and (following := stored.timetable(schedule).next_after(at)):
             why += f" The next is {_text(following)}."
     raise NotFound(f"Schedule {schedule_id!r} has no run for {_text(at)}. {why}")
 
 
-def _between(schedule: Row, since: datetime, until: datetime, now: datetime, limit: int) -> Op[list[Slot]]:
+def _between(schedule: Row, since: datetime, until: datetime, now: datetime, limit: int) -> Op[list[Row]]:
     rows = yield from ledger.slots(schedule["id"], since, until, limit=limit)
     known = {(row["scheduled_fire_time"], row["count"]) for row in rows}
     rows += [
@@ -73,7 +78,11 @@ def _between(schedule: Row, since: datetime, until: datetime, now: datetime, lim
         if (row["scheduled_fire_time"], row["count"]) not in known
     ]
     rows.sort(key=lambda row: (row["scheduled_fire_time"], -row["count"]), reverse=True)
-    return [Slot.model_validate({**row, "explanation": _explain(row, schedule)}) for row in rows[:limit]]
+    return rows[:limit]
+
+
+def _described(row: Row, schedule: Row) -> Slot:
+    return Slot.model_validate({**row, "explanation": _explain(row, schedule)})
 
 
 def _unrecorded(schedule: Row, since: datetime, until: datetime) -> list[Row]:

@@ -9,7 +9,7 @@ import typer
 
 from runlane.platform.cli.output import AsJson, Limit, TenantFilter, literal, print_json, print_table, say
 from runlane.platform.client import Client
-from runlane.schemas.slots import Backfill, Slot, StoredSchedule
+from runlane.schemas.slots import Backfill, StoredSchedule
 
 commands = typer.Typer(help="Inspect and steer schedules.", no_args_is_help=True)
 
@@ -57,8 +57,12 @@ def history(
             slots = client.schedule_history(id, since=first, until=last, limit=limit)
     if as_json:
         return print_json(slots if at is None else slots[0])
-    headers = ("slot", f"in {zone.key}", "fired at", "task", "what happened")
-    return print_table(headers, (_line(slot, zone) for slot in slots), empty="It has no slots to show.")
+    for slot in slots:
+        time = slot.scheduled_fire_time
+        say(time, f"({_local(time, zone)})", slot.explanation)
+        if slot.task_id:
+            say(f"    task {slot.task_id}, fired at {literal(slot.fired_at)}", style="dim")
+    return None if slots else say("It has no slots to show.")
 
 
 @commands.command()
@@ -157,13 +161,8 @@ def _report(schedule: StoredSchedule, as_json: bool) -> None:
     return say(f"Schedule {schedule.id} is {schedule.status}.{upcoming}")
 
 
-def _line(slot: Slot, zone: ZoneInfo) -> tuple[object, ...]:
-    time = slot.scheduled_fire_time
-    return time, _local(time, zone), slot.fired_at, slot.task_id, slot.explanation
-
-
 def _local(moment: datetime, zone: ZoneInfo) -> str:
-    return moment.astimezone(zone).strftime("%a %d %b %H:%M:%S")
+    return moment.astimezone(zone).strftime("%a %d %b %H:%M:%S %Z")
 
 
 def _zone(schedule: StoredSchedule) -> ZoneInfo:

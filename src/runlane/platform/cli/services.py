@@ -71,7 +71,7 @@ def _print_next_steps(client: Client, names: list[str]) -> None:
     schedules = client.schedules(limit=10)
     say("Tasks:", ", ".join(names) or "none yet. Put @app.task above a function.")
     for schedule in schedules:
-        upcoming = f"next at {literal(schedule.next_fire_time)}" if schedule.next_fire_time else schedule.status
+        upcoming = f"next at {literal(schedule.next_fire_time)}" if schedule.status == "active" else schedule.status
         say(f"Schedule {schedule.id}: {when(schedule)}, {upcoming}")
     say("In another terminal, in this directory:")
     if schedules:

@@ -37,7 +37,7 @@ def set_schedule(
     """Creates the schedule, or replaces its whole definition. `options` are the keys of an entry in the apply file."""
     from runlane.scheduler.edits import Edit, afresh
 
-    wanted = schedule_of(id, task, args, options)
+    wanted = schedule_of(_id(id), task, args, options)
 
     def attempt() -> Op[None]:
         edit = yield from Edit.begin([wanted.id])

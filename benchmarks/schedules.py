@@ -1,0 +1,187 @@
+"""Measure the scheduler, and print the results as Markdown.
+
+The server is the one in RUNLANE_DATABASE_URL, where each run creates and drops a database of its own, or else a
+temporary embedded one. Exits with 1 if a run failed; a missed target is only reported.
+"""
+
+import argparse
+import asyncio
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.database import durable_server_version, fresh_database, server_url
+from benchmarks.journal import RunFailed
+from benchmarks.report import describe_machine
+from runlane import Client, NewTask
+from runlane.ledger.database import Database
+from runlane.ledger.migrate import migrate
+from runlane.platform.apply import apply
+from runlane.platform.applyfile import ApplyFile
+from runlane.scheduler.service import tick
+
+BURST, BURST_TARGET = 10_000, 3.0
+FEW, MANY, IDLE_TARGET = 100, 100_000, 1.25  # "the same", give or take the noise of a millisecond's round trips
+IDLE_TICKS = 300
+STEADY_SCHEDULES, STEADY_SECONDS = 100, 10
+PATIENCE = 120
+
+
+def store(url: str, entries: list[dict]) -> None:
+    with closing(Database(lambda: url)) as database:
+        for start in range(0, len(entries), 10_000):
+            database.run(apply(ApplyFile.parse({"schedules": entries[start : start + 10_000]})))
+
+
+def entries(count: int, **timing: object) -> list[dict]:
+    return [{"id": f"report-{n}", "task": "report", "args": {"n": n}, **timing} for n in range(count)]
+
+
+def wait_for(condition: Callable[[], object], what: str) -> None:
+    give_up = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > give_up:
+            raise RunFailed(f"Gave up waiting for {what}.")
+        time.sleep(0.01)
+
+
+@contextmanager
+def scheduler(url: str) -> Iterator[None]:
+    with tempfile.NamedTemporaryFile() as log:
+        command = [sys.executable, "-m", "runlane", "scheduler"]
+        process = subprocess.Popen(command, env=os.environ | {"RUNLANE_DATABASE_URL": url}, stderr=log)
+        try:
+            wait_for(lambda: "is running" in Path(log.name).read_text(), "the scheduler to start")
+            yield
+        finally:
+            process.kill()
+            process.wait()
+
+
+def enqueue_many(url: str) -> float:
+    tasks = [NewTask("report", {"n": n}) for n in range(BURST)]
+    with Client(url) as client:
+        client.enqueue("report")  # connects
+        began = time.perf_counter()
+        client.enqueue_many(tasks)
+        return time.perf_counter() - began
+
+
+def burst(url: str, *, alike: bool = True) -> float:
+    """Seconds from the slot until the last task is committed, with a scheduler that has seen none of the schedules."""
+    with scheduler(url), psycopg.connect(url, autocommit=True) as connection:
+
+        def value(sql: str):
+            return connection.execute(sql).fetchone()[0]
+
+        slot = (value("SELECT clock_timestamp()") + timedelta(seconds=12)).astimezone(UTC).replace(microsecond=0)
+        wanted = entries(BURST, cron=f"{slot.second} {slot.minute} {slot.hour} * * *")
+        store(url, wanted if alike else [entry | {"grace": 60 + n} for n, entry in enumerate(wanted)])
+        if (early := (slot - value("SELECT clock_timestamp()")).total_seconds()) <= 0:
+            raise RunFailed("The schedules were stored only after their slot.")
+        time.sleep(early)
+        wait_for(lambda: value("SELECT min(due_at) FROM runlane.schedule") > slot + timedelta(hours=1), "the burst")
+        seconds = (value("SELECT clock_timestamp()") - slot).total_seconds()
+        if (fired := value("SELECT count(DISTINCT schedule_id) FROM runlane.task")) != BURST:
+            raise RunFailed(f"{fired:,} of {BURST:,} schedules fired.")
+        return seconds
+
+
+def idle_ticks(few_url: str, many_url: str) -> tuple[float, float]:
+    """The two ledgers take turns, so that both meet the same noise."""
+    samples: dict[str, list[float]] = {few_url: [], many_url: []}
+    for url, count in ((few_url, FEW), (many_url, MANY)):
+        store(url, entries(count, every="24h", start=datetime.now(UTC) + timedelta(hours=12)))
+    with closing(Database(lambda: few_url)) as few, closing(Database(lambda: many_url)) as many:
+        for _ in range(IDLE_TICKS):
+            for url, database in ((few_url, few), (many_url, many)):
+                began = time.perf_counter()
+                database.run(tick())
+                samples[url].append(time.perf_counter() - began)
+    return statistics.median(samples[few_url]), statistics.median(samples[many_url])
+
+
+def lateness(url: str) -> list[float]:
+    with scheduler(url), psycopg.connect(url, autocommit=True) as connection:
+        start = (datetime.now(UTC) + timedelta(seconds=3)).replace(microsecond=0)
+        store(url, entries(STEADY_SCHEDULES, every=1, start=start, end=start + timedelta(seconds=STEADY_SECONDS - 1)))
+        time.sleep(STEADY_SECONDS + 2)
+        unfinished = "SELECT FROM runlane.schedule WHERE next_slot IS NOT NULL"
+        wait_for(lambda: not connection.execute(unfinished).rowcount, "the last slot")
+        rows = connection.execute("SELECT created_at - scheduled_fire_time FROM runlane.task").fetchall()
+    if len(rows) != STEADY_SCHEDULES * STEADY_SECONDS:
+        raise RunFailed(f"{len(rows):,} of {STEADY_SCHEDULES * STEADY_SECONDS:,} slots fired.")
+    return sorted(late.total_seconds() for (late,) in rows)
+
+
+async def on_fresh(server: str, measure: Callable[..., object], **options: object):
+    async with fresh_database(server) as (url, _):
+        migrate(url)
+        return measure(url, **options)
+
+
+def spread(samples: list[float]) -> str:
+    return f"{statistics.median(samples):.2f} s ({min(samples):.2f} to {max(samples):.2f})"
+
+
+def verdict(ratio: float, target: float) -> str:
+    return f"{ratio:.2f}x | at most {target}x: {'met' if ratio <= target else 'MISSED'}"
+
+
+async def measure(server: str, repeats: int, parts: list[str]) -> None:
+    machine = describe_machine(await durable_server_version(server), [])
+    print(f"Medians of {repeats}, with the lowest and highest in brackets.\n")
+    print("| | Measured | Ratio | Target |\n| --- | ---: | ---: | ---: |")
+    if "burst" in parts:
+        peer, alike, unalike = [], [], []
+        for _ in range(repeats):
+            peer.append(await on_fresh(server, enqueue_many))
+            alike.append(await on_fresh(server, burst))
+            unalike.append(await on_fresh(server, burst, alike=False))
+        print(f"| `enqueue_many` of {BURST:,} tasks | {spread(peer)} | | |")
+        for label, samples in (("one timing", alike), ("no two timings alike", unalike)):
+            ratio = statistics.median(samples) / statistics.median(peer)
+            print(f"| {BURST:,} schedules due at once, {label} | {spread(samples)} | {verdict(ratio, BURST_TARGET)} |")
+    if "idle" in parts:
+        async with fresh_database(server) as (few_url, _):
+            migrate(few_url)
+            few, many = await on_fresh(server, lambda many_url: idle_ticks(few_url, many_url))
+        print(f"| Idle tick, {FEW:,} schedules (median of {IDLE_TICKS}) | {few * 1000:.2f} ms | | |")
+        print(f"| Idle tick, {MANY:,} schedules | {many * 1000:.2f} ms | {verdict(many / few, IDLE_TARGET)} |")
+    if "lateness" in parts:
+        late = await on_fresh(server, lateness)
+        shown = " / ".join(f"{late[int(share * (len(late) - 1))] * 1000:.0f}" for share in (0.5, 0.99, 1))
+        print(f"| Fire lateness, {STEADY_SCHEDULES} schedules each second: median / p99 / worst | {shown} ms | | |")
+    print("", *(f"- {name}: {value}" for name, value in machine.items()), sep="\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.schedules", description=__doc__)
+    parts = ["burst", "idle", "lateness"]
+    parser.add_argument("--part", action="append", choices=parts, help="may be repeated; default: all")
+    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="of the burst; default: 3")
+    options = parser.parse_args()
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the run's database is still dropped
+    try:
+        with server_url() as server:
+            asyncio.run(measure(server, options.repeats, options.part or parts))
+    except (RunFailed, psycopg.OperationalError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")
+
+
+if __name__ == "__main__":
+    main()

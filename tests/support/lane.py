@@ -2,17 +2,27 @@
 
 import json
 
-from runlane.ledger import journal, scratch, turns
+from runlane.ledger import interventions, journal, scratch, turns
 from runlane.ledger.database import Database
 from runlane.ledger.turns import Claimant
+from runlane.schemas.ids import new_id
+from runlane.schemas.options import NewTask, task_row
+from runlane.workers.waits import approval_request, digest_of
 
 
 class Lane:
     def __init__(self, url, worker="worker-1", names=("job",), queues=("default",), **policy):
+        self.url = url
         self.database = Database(lambda: url)
         self.run = self.database.run
         policy = {"queue": "default", "attempts": 3, "timeout": 3600} | policy
         self.claimant = Claimant(worker, queues, dict.fromkeys(names, policy), lease=600)
+        self._others = []
+
+    def another(self, **options):
+        """A further worker on the same ledger, with connections of its own. It closes with this one."""
+        self._others.append(Lane(self.url, f"{self.claimant.id}.{len(self._others) + 1}", **options))
+        return self._others[-1]
 
     def turn(self, outcomes=(), room=0, **options):
         return self.run(turns.turn(self.claimant, outcomes, room, **{"solo_room": room} | options))
@@ -26,16 +36,73 @@ class Lane:
             if not turn.more or len(claims) == room:
                 return claims
 
+    def started(self, room=100):
+        """Claims, and gives the tasks' ids."""
+        return [claim.task_id for claim in self.claim(room)]
+
+    def deliver(self, task_id, attempt):
+        """Answers one envelope from a broker. Gives the claim, or None."""
+        claims = self.turn(room=1, offered=[(task_id, attempt)]).claims
+        return claims[0] if claims else None
+
     def settle(self, claim, how="succeeded", result=None, **details):
         """Says whether the ledger took the outcome."""
-        outcome = {"id": claim.task_id, "fence": claim.fence, "how": how, "result": json.dumps(result), **details}
-        return not self.turn([outcome]).refused
+        return not self.turn([outcome(claim, how, result, **details)]).refused
+
+    def fail(self, claim):
+        """Fails the task with no retry."""
+        return self.settle(claim, "failed", error="It broke.", permanent=True)
+
+    def suspend(self, claim, *waits):
+        return self.settle(claim, "suspended", waits=waits)
+
+    def drain(self, room=100):
+        """Lets everything that can start succeed. Gives the tasks' ids in the order that they started."""
+        order = []
+        while claims := self.claim(room):
+            order += [claim.task_id for claim in claims]
+            assert not self.turn([outcome(claim) for claim in claims]).refused
+        return order
 
     def store(self, claim, name, value=None, status="done", **details):
         """Says whether the run may go on."""
-        entry = {"id": claim.task_id, "fence": claim.fence, "kind": "step", "name": name, "occurrence": 1}
-        text = json.dumps(value) if status == "done" else None
-        return not self.run(journal.store([entry | {"status": status, "value": text} | details]))
+        return not self.run(journal.store([entry(claim, name, value, status, **details)]))
+
+    def intend(self, claim, name, **details):
+        """Records that an effect is about to run."""
+        return self.store(claim, name, status="unknown", effect=True, **details)
+
+    def look(self, claim, wait):
+        """The wait's value as text, or None while it is open."""
+        return self.run(journal.look_at_wait(claim, wait))
+
+    def replayed(self, claim):
+        """What the attempt finds done, by name."""
+        stored = self.run(journal.load(claim)).items()
+        return {key[1]: json.loads(found.value) for key, found in stored if found.value is not None}
+
+    def spawn(self, claim, name="child", **options):
+        child = task_row(NewTask(claim.name, tenant=claim.tenant, **options), new_id())
+        return self.run(journal.spawn(claim, ("spawn", name, 1), child))
+
+    def spend(self, claim, name, top_up=None, topped=None, **amounts):
+        """None if it was charged, else the refusal."""
+        charge = {measure: str(amounts.get(measure, 0)) for measure in ("tokens", "tool_calls", "cost")}
+        return self.run(journal.spend(claim, ("spend", name, 1), charge, top_up, topped))
+
+    def limit(self, tenant="default", **policy):
+        """Replaces the tenant's policy."""
+
+        def store():
+            yield interventions.set_tenant_policies({tenant: policy}, prune=False)
+
+        self.run(store())
+
+    def register(self):
+        self.run(turns.register(self.claimant, 100))
+
+    def renew(self):
+        return self.run(turns.renew(self.claimant))
 
     def sweep(self):
         return self.run(turns.sweep(self.claimant))
@@ -47,3 +114,40 @@ class Lane:
 
     def close(self):
         self.database.close()
+        for other in self._others:
+            other.close()
+
+
+def outcome(claim, how="succeeded", result=None, **details):
+    return {"id": claim.task_id, "fence": claim.fence, "how": how, "result": json.dumps(result), **details}
+
+
+def entry(claim, name, value=None, status="done", **details):
+    place = {"id": claim.task_id, "fence": claim.fence, "kind": "step", "name": name, "occurrence": 1}
+    return place | {"status": status, "value": json.dumps(value) if status == "done" else None} | details
+
+
+def approval(name="refund", details=None, *, expires=None, approvers=None, quorum=1, allow_creator=False):
+    awaits = {"approval": new_id(), "digest": digest_of([details, approvers, quorum])}
+    request = approval_request(name, details, approvers, quorum, allow_creator)
+    return _wait("approval", name, expires, awaits) | {"request": request}
+
+
+def approval_id(wait):
+    return wait["awaits"]["approval"]
+
+
+def signal(signal_name="go", *, timeout=None, name=None):
+    return _wait("signal", name or signal_name, timeout, {"signal": signal_name})
+
+
+def sleep(seconds, name="nap"):
+    return _wait("sleep", name, seconds, {})
+
+
+def join(children, need=None, name="join"):
+    return _wait("join", name, None, {"children": children, "need": need or len(children)})
+
+
+def _wait(kind, name, seconds, awaits):
+    return {"kind": kind, "name": name, "occurrence": 1, "seconds": seconds, "awaits": awaits}

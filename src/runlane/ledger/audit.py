@@ -127,7 +127,9 @@ CHECKS: list[tuple[int | None, str, str]] = [
                         SELECT a.schedule_id FROM runlane.task a
                         WHERE a.schedule_id IS NOT NULL AND (a.place IS NOT NULL OR a.due_at IS NOT NULL))) IS TRUE)
            OR t.state IN ('waiting', 'waiting_approval') AND (
-                NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'waiting')
+                NOT EXISTS (
+                    SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'waiting'
+                    AND (s.due_at IS NULL OR t.due_at IS NOT NULL))
                 OR EXISTS (
                     SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'waiting' AND CASE s.kind
                     WHEN 'approval' THEN NOT EXISTS (
@@ -136,8 +138,12 @@ CHECKS: list[tuple[int | None, str, str]] = [
                     WHEN 'signal' THEN EXISTS (
                         SELECT FROM runlane.signal g
                         WHERE g.task_id = t.id AND g.name = s.awaits ->> 'signal' AND g.consumed_at IS NULL)
-                    WHEN 'join' THEN NOT EXISTS (
-                        SELECT FROM runlane.task c WHERE c.parent_id = t.id AND c.ended_at IS NULL)
+                    WHEN 'join' THEN (
+                        SELECT (s.awaits ->> 'need')::integer NOT BETWEEN
+                            count(*) FILTER (WHERE c.state = 'succeeded') + 1
+                            AND count(*) FILTER (WHERE c.state = 'succeeded' OR c.ended_at IS NULL)
+                        FROM runlane.task c
+                        WHERE c.id = ANY (ARRAY(SELECT json_array_elements_text(s.awaits -> 'children')::uuid)))
                     END))""",
     ),
     (

@@ -27,9 +27,8 @@ def execute(request: Borrowed) -> object:
 async def execute_async(request: Borrowed) -> object:
     connection, query = request.connection, request.query
     if not _is_async(connection):
-        return execute(
-            request
-        )  # the caller blocks the loop with this connection too, and it may be bound to its thread
+        # The caller blocks the loop with this connection too, and it may be bound to its thread.
+        return execute(request)
     if isinstance(connection, psycopg.AsyncConnection):
         async with psycopg.AsyncCursor(connection, row_factory=tuple_row) as cursor:
             await cursor.execute(query.sql, query.params, prepare=False)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from runlane.ledger.ops import Borrowed, Op, Query, Row, call, call_procedure
-from runlane.schemas.errors import Conflict, InvalidInput
+from runlane.schemas.errors import Conflict, InvalidInput, RateLimited
 from runlane.schemas.values import to_json
 
 _MAX_BATCH_CHARACTERS = 200 * 2**20  # at four bytes each, still under PostgreSQL's 1 GiB for one value
@@ -17,6 +17,7 @@ SELECT CAST(runlane.enqueue(
     ARRAY(SELECT json_array_elements_text(CAST(CAST(%(tenants)s AS text) AS json))),
     CAST(CAST(%(only_id)s AS text) AS uuid)) AS text)
 """
+_BACKLOG_REFUSAL = "SELECT runlane.backlog_refusal(CAST(CAST(%(tasks)s AS text) AS json))"
 
 
 class Enqueued(NamedTuple):
@@ -40,9 +41,10 @@ def insert(rows: Sequence[Row], connection: object = None) -> Op[Enqueued]:
     else:
         reply = yield from _in_transaction(connection, batch, tenants)
         if "limited" in reply:
-            yield from call(
-                "admit", tasks=batch["tasks"]
-            )  # not in the caller's transaction, which would keep the locks
+            # Only the caller's transaction sees its own earlier tasks, and only ours lets go of the limits' locks.
+            if full := (yield Borrowed(connection, Query(_BACKLOG_REFUSAL, {"tasks": batch["tasks"]}))):
+                raise RateLimited(f"{full} Try again in 1.00 s.", 1.0)
+            yield from call("admit", tasks=batch["tasks"])
             reply = yield from _in_transaction(connection, batch, [])
     if "conflict" in reply:
         raise Conflict(reply["conflict"])

@@ -10,6 +10,17 @@ BEGIN
     FROM json_to_record(request) AS r (name text, details text, approvers text[], quorum integer, allow_creator boolean);
 END $$;
 
+-- One whose time has run out has been shown as expired since then, and stays so.
+CREATE FUNCTION runlane.withdraw_approvals(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    UPDATE runlane.approval a
+    SET status = CASE WHEN a.expires_at <= moment THEN 'expired' ELSE 'withdrawn' END,
+        decided_at = least(a.expires_at, moment)
+    WHERE a.id = ANY (ids) AND (a.status = 'pending') IS TRUE;
+END $$;
+
 -- What the handler is told, or null while the approval is pending.
 CREATE FUNCTION runlane.approval_value(wanted uuid) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN

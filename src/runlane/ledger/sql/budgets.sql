@@ -10,7 +10,8 @@ RETURNS text LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Charges every budget that covers the task, or none. Gives null when it was charged, else why not.
--- `top_up` is an approval that raises the budget `topped` once, by what it was first granted or by this charge.
+-- `top_up` is an approval that raises the budget `topped` once: each measure that this charge would overdraw grows by
+-- what it was first granted, or by the charge if that is more.
 CREATE FUNCTION runlane.spend(
     of_task uuid, run bigint, of_name text, number integer, charge jsonb, top_up uuid, topped uuid
 ) RETURNS json LANGUAGE plpgsql AS $$
@@ -34,15 +35,20 @@ BEGIN
     PERFORM FROM runlane.budget b WHERE b.task_id = ANY (t.budgets) ORDER BY b.task_id FOR NO KEY UPDATE;
 
     UPDATE runlane.budget b SET top_ups = b.top_ups || top_up, limits = (
-        SELECT jsonb_object_agg(
-            l.key, l.value::numeric + greatest((b.granted ->> l.key)::numeric, (charge ->> l.key)::numeric))
+        SELECT jsonb_object_agg(l.key, l.value::numeric + CASE
+            WHEN runlane.overdrawn(jsonb_build_object(l.key, l.value), to_jsonb(b), charge) IS NULL THEN 0
+            ELSE greatest((b.granted ->> l.key)::numeric, (charge ->> l.key)::numeric) END)
         FROM jsonb_each_text(b.limits) l)
     WHERE b.task_id = topped AND top_up <> ALL (b.top_ups);
 
     SELECT b.task_id, b.asks, b.granted, over.words INTO short
     FROM runlane.budget b, runlane.overdrawn(b.limits, to_jsonb(b), charge) AS over (words)
     WHERE b.task_id = ANY (t.budgets) AND over.words IS NOT NULL ORDER BY b.asks, b.task_id LIMIT 1;
-    IF FOUND THEN
+    -- A top-up is no use if a session's budget would refuse the charge anyway.
+    IF FOUND AND NOT (short.asks AND EXISTS (
+        SELECT FROM runlane.session s WHERE s.tenant = t.tenant AND s.name = ANY (sessions)
+        AND runlane.overdrawn(session_limits, to_jsonb(s), charge) IS NOT NULL
+    )) THEN
         RETURN json_build_object('budget', short.task_id, 'asks', short.asks, 'granted', short.granted,
             'message', format('The budget of task %s is spent (%s).', short.task_id, short.words));
     END IF;

@@ -96,7 +96,8 @@ BEGIN
     UPDATE runlane.task SET
         state = 'queued', failures = 0, error = NULL, ended_at = NULL, ticket = new_ticket, joined_at = now(),
         place = CASE WHEN session IS NOT NULL THEN new_ticket END,
-        deadline = CASE WHEN deadline > clock_timestamp() THEN deadline END
+        deadline = CASE WHEN deadline > clock_timestamp() THEN deadline END,
+        in_backlog = EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.max_backlog IS NOT NULL)
     WHERE id = t.id;
     PERFORM runlane.offer(ARRAY[t.id]);
     PERFORM runlane.ring();
@@ -115,7 +116,7 @@ DECLARE
 BEGIN
     IF EXISTS (SELECT FROM runlane.review r WHERE r.task_id = t.id AND r.id = review_id) THEN
         RETURN NULL;
-    ELSIF doubts = '{}' OR t.state NOT IN ('needs_review', 'cancelled') THEN
+    ELSIF cardinality(doubts) = 0 OR t.state NOT IN ('needs_review', 'cancelled') THEN
         PERFORM runlane.refuse('conflict', format('Task %s is %s, with no effect %sto review.',
             t.id, t.state, quote_literal(of_effect) || ' '));
     ELSIF t.fence IS NOT NULL THEN

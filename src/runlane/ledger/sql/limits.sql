@@ -31,31 +31,51 @@ BEGIN
     END IF;
 END $$;
 
--- Charges a batch to its tenants' limits, or refuses all of it. A repeated key is no new task, and costs nothing.
+-- How many tasks a batch would add to each tenant as a `whole`, and to each session. A repeated key adds none, and
+-- nor does a batch that is sent again after a lost reply.
+CREATE FUNCTION runlane.additions(tasks json) RETURNS TABLE (tenant text, session text, whole boolean, size bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT n.tenant, n.session, grouping(n.session) = 1, count(DISTINCT n.key) + count(*) FILTER (WHERE n.key IS NULL)
+    FROM json_to_recordset(tasks) AS n (id uuid, tenant text, session text, key text)
+    WHERE NOT EXISTS (SELECT FROM runlane.task t WHERE t.tenant = n.tenant AND t.key = n.key OFFSET 0)
+      AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = n.id OFFSET 0)
+    GROUP BY n.tenant, ROLLUP (n.session)
+$$;
+
+-- Why a batch does not fit its tenants' backlogs, or null. It takes no lock, so it may run in the caller's
+-- transaction, which alone can see that transaction's earlier tasks.
+CREATE FUNCTION runlane.backlog_refusal(tasks json) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT format('Tenant %L may have %s unfinished tasks.', p.tenant, p.max_backlog)
+            || CASE WHEN part.size > p.max_backlog THEN format(' Split this batch of %s.', part.size) ELSE '' END
+        FROM runlane.additions(tasks) part JOIN runlane.tenant_policy p ON p.tenant = ANY (ARRAY[part.tenant])
+        WHERE part.whole AND CASE WHEN p.max_backlog IS NOT NULL THEN p.max_backlog < part.size + (
+            SELECT count(*) FROM (
+                SELECT FROM runlane.task t WHERE t.tenant = p.tenant AND t.in_backlog AND t.ended_at IS NULL
+                LIMIT p.max_backlog) unfinished) END
+        LIMIT 1);
+END $$;
+
+-- Charges a batch to its tenants' limits, or refuses all of it.
 CREATE FUNCTION runlane.admit(tasks json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     part record;
     rules runlane.tenant_policy;
+    refusal text;
 BEGIN
-    FOR part IN
-        SELECT n.tenant, n.session, grouping(n.session) = 1 AS whole,
-            count(DISTINCT n.key) + count(*) FILTER (WHERE n.key IS NULL) AS size
-        FROM json_to_recordset(tasks) AS n (tenant text, session text, key text)
-        WHERE NOT EXISTS (SELECT FROM runlane.task t WHERE t.tenant = n.tenant AND t.key = n.key OFFSET 0)
-        GROUP BY n.tenant, ROLLUP (n.session) ORDER BY n.tenant, whole DESC, n.session
-    LOOP
+    -- For its lock alone: what follows must count the tasks, and find the keys, of the batch before.
+    PERFORM runlane.draw(limited.tenant, 'admissions', '', 0, 0) FROM (
+        SELECT p.tenant FROM runlane.tenant_policy p
+        WHERE p.tenant = ANY (ARRAY(SELECT n.tenant FROM json_to_recordset(tasks) AS n (tenant text)))
+          AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0
+        ORDER BY p.tenant) limited;
+    refusal := runlane.backlog_refusal(tasks);
+    IF refusal IS NOT NULL THEN
+        PERFORM runlane.refuse('rate limited', refusal, '1');
+    END IF;
+    FOR part IN SELECT * FROM runlane.additions(tasks) a ORDER BY a.tenant, a.whole DESC, a.session LOOP
         SELECT * INTO rules FROM runlane.tenant_policy p WHERE p.tenant = part.tenant;
-        IF part.whole AND rules.max_backlog IS NOT NULL THEN
-            PERFORM runlane.draw(part.tenant, 'backlog', '', 0, 0);  -- for its lock alone
-            IF part.size + (
-                SELECT count(*) FROM (
-                    SELECT FROM runlane.task t WHERE t.tenant = part.tenant AND t.in_backlog AND t.ended_at IS NULL
-                    LIMIT rules.max_backlog) unfinished
-            ) > rules.max_backlog THEN
-                PERFORM runlane.refuse('rate limited', format(
-                    'Tenant %L may have %s unfinished tasks.', part.tenant, rules.max_backlog), '1');
-            END IF;
-        END IF;
         IF part.whole AND rules.enqueues_per_second IS NOT NULL THEN
             PERFORM runlane.meter(
                 part.tenant, 'enqueues', '', rules.enqueues_per_second, part.size, format('Tenant %L', part.tenant));
@@ -87,7 +107,7 @@ BEGIN
             SELECT count(*) FROM runlane.task t
             WHERE t.tenant = of_tenant AND t.worker IS NOT NULL AND t.name = coalesce(of_name, t.name)
               AND (t.id IN (SELECT unnest(leaving))) IS NOT TRUE),
-        CASE WHEN rate IS NOT NULL THEN floor(greatest(rate, 1) - coalesce((
+        CASE WHEN rate IS NOT NULL THEN floor(least(greatest(rate, 1), 1e9) - coalesce((
             SELECT runlane.debt_now(b, rate) FROM runlane.bucket b
             WHERE b.tenant = of_tenant AND b.kind = 'starts' AND b.name = of_name), 0)) END
     ) - (SELECT count(*) FROM unnest(taken) o WHERE o.tenant = of_tenant AND o.name = coalesce(of_name, o.name))

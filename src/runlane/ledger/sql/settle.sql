@@ -11,9 +11,7 @@ DECLARE
     ended record;
     in_a_row integer;
 BEGIN
-    UPDATE runlane.approval a SET status = 'withdrawn', decided_at = clock_timestamp()
-    WHERE a.id = ANY (ARRAY(SELECT x.id FROM runlane.approval x WHERE x.task_id = ANY (ids)))
-      AND (a.status = 'pending') IS TRUE;
+    PERFORM runlane.withdraw_approvals(ARRAY(SELECT a.id FROM runlane.approval a WHERE a.task_id = ANY (ids)));
 
     FOR ended IN
         SELECT t.id, t.tenant, t.session, t.state, p.pause_after_failures,
@@ -109,6 +107,7 @@ CREATE FUNCTION runlane.settle(outcomes json, OUT refused bigint[], OUT eventful
 DECLARE
     moment timestamptz := clock_timestamp();
     succeeded uuid[];
+    settled bigint[];
     children boolean;
     other record;
 BEGIN
@@ -121,12 +120,13 @@ BEGIN
         WHERE t.id = ANY (ARRAY[o.id]) AND o.how = 'succeeded' AND t.state = 'running'
           AND runlane.owns(t.fence, t.lease_until, o.fence)
           AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = o.id AND s.status = 'unknown' OFFSET 0)
-        RETURNING t.id, t.attempt, t.parent_id
+        RETURNING t.id, t.attempt, t.parent_id, o.fence
     ), recorded AS (
         UPDATE runlane.task_run r SET ended_at = moment, outcome = 'succeeded'
         FROM plain WHERE r.task_id = ANY (ARRAY[plain.id]) AND r.attempt = ANY (ARRAY[plain.attempt])
     )
-    SELECT array_agg(plain.id), bool_or(plain.parent_id IS NOT NULL) INTO succeeded, children FROM plain;
+    SELECT array_agg(plain.id), array_agg(plain.fence), bool_or(plain.parent_id IS NOT NULL)
+    INTO succeeded, settled, children FROM plain;
 
     eventful := coalesce(children, false);
     IF eventful OR EXISTS (SELECT FROM runlane.approval a WHERE a.task_id = ANY (succeeded))
@@ -143,7 +143,7 @@ BEGIN
         SELECT * FROM json_to_recordset(outcomes) AS o (
             id uuid, fence bigint, how text, result text, error text, traceback text, backoff float8,
             permanent boolean, waits json)
-        WHERE (o.id IN (SELECT unnest(succeeded))) IS NOT TRUE
+        WHERE (o.fence IN (SELECT unnest(settled))) IS NOT TRUE
     LOOP
         IF (SELECT runlane.owns(t.fence, t.lease_until, other.fence) FROM runlane.task t WHERE t.id = other.id) THEN
             PERFORM runlane.end_run(other.id, other.how, other.error, other.traceback, other.result::json,

@@ -5,7 +5,7 @@ DECLARE
 BEGIN
     UPDATE runlane.task SET due_at = due_at - span, deadline = deadline - span, lease_until = lease_until - span,
         timeout_at = timeout_at - span
-    WHERE ended_at IS NULL OR fence IS NOT NULL;
+    WHERE ended_at IS NULL OR fence IS NOT NULL OR deadline IS NOT NULL;
     UPDATE runlane.step SET due_at = due_at - span WHERE status = 'waiting';
     UPDATE runlane.signal SET sent_at = sent_at - span WHERE consumed_at IS NULL;
     UPDATE runlane.approval SET expires_at = expires_at - span, requested_at = requested_at - span

@@ -71,11 +71,14 @@ BEGIN
     RETURN any_ended;
 END $$;
 
--- Resumes a suspended task, which the caller has locked, if one of its waits can end. It holds its session already,
--- so it needs no session lock. A task that is still running looks for itself when it suspends.
+-- Resumes a suspended task if one of its waits can end. It holds its session already, so it needs no session lock.
+-- A task that is still running looks for itself when it suspends.
 CREATE FUNCTION runlane.wake(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    -- Most callers hold this lock already. A claim that finds a child past its deadline does not.
+    found_state text := (SELECT t.state FROM runlane.task t WHERE t.id = of_task FOR NO KEY UPDATE);
 BEGIN
-    IF (SELECT t.state FROM runlane.task t WHERE t.id = of_task) NOT IN ('waiting', 'waiting_approval') THEN
+    IF found_state NOT IN ('waiting', 'waiting_approval') THEN
         RETURN;
     ELSIF runlane.end_waits(of_task) THEN
         UPDATE runlane.task t SET state = 'queued', due_at = NULL WHERE t.id = of_task;
@@ -93,8 +96,7 @@ BEGIN
     SET voided = s.position, status = CASE WHEN s.status = 'waiting' THEN 'abandoned' ELSE s.status END
     WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, of_kind, of_name, number, 0)
     RETURNING s.awaits ->> 'approval' INTO asked;
-    UPDATE runlane.approval a SET status = 'withdrawn', decided_at = clock_timestamp()
-    WHERE a.id = asked AND (a.status = 'pending') IS TRUE;
+    PERFORM runlane.withdraw_approvals(ARRAY[asked]);
 END $$;
 
 -- Records a wait, unless an earlier attempt did. An approval of other details does not count, and is asked anew.

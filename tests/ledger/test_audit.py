@@ -1,0 +1,139 @@
+"""Every check of `audit` passes on a ledger that has seen much, and fails on rows bent to break it."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from runlane import Budget, NewTask
+from runlane.ledger.audit import CHECKS
+from runlane.scheduler.service import tick
+from tests.support.lane import approval, approval_id, join, signal, sleep
+
+# Tasks are named by their keys, as `:key`.
+CORRUPTIONS = {
+    "Every task that can run has an envelope": [
+        "DELETE FROM outbox WHERE task_id = :queued",
+        "UPDATE outbox SET attempt = 7 WHERE task_id = :queued",
+        "UPDATE session SET paused_at = NULL",
+    ],
+    "No slot has two tasks": [
+        "DROP INDEX task_slot; "
+        "UPDATE task SET schedule_id = 'daily', scheduled_fire_time = now() WHERE id IN (:first, :second)"
+    ],
+    "Every schedule's task is the one that its slot records": [
+        "DELETE FROM slot WHERE outcome = 'fired'",
+        "UPDATE slot SET task_id = :queued WHERE outcome = 'fired'",
+        "UPDATE slot SET fired_at = scheduled_fire_time - interval '1 s' WHERE outcome = 'fired'",
+    ],
+    "Every slot that did not fire has a reason or a pending approval": [
+        "UPDATE slot SET missed_reason = NULL WHERE outcome = 'missed'",
+        "UPDATE slot SET outcome = 'asking' WHERE outcome = 'missed'",
+    ],
+    "Every attempt has one run, and every success one result": [
+        "DELETE FROM task_run WHERE task_id = :second",
+        "UPDATE task_run SET outcome = 'succeeded' WHERE task_id = :first",
+        "UPDATE task_run SET outcome = 'failed' WHERE task_id = :second",
+        "UPDATE task_run SET ended_at = now() WHERE task_id = :running",
+    ],
+    "A session's tasks never interleave": [
+        "UPDATE task_run SET started_at = (SELECT min(ended_at) FROM task_run WHERE task_id = :first) "
+        "WHERE task_id = :second"
+    ],
+    "Tasks that joined a line together start in order": [
+        "UPDATE task_run SET started_at = started_at - interval '1 h', ended_at = ended_at - interval '1 h' "
+        "WHERE task_id = :second"
+    ],
+    "A task's runs never overlap": [
+        "UPDATE task_run SET ended_at = now() WHERE task_id = :first AND attempt = 1",
+        "UPDATE task_run SET id = 0 WHERE task_id = :first AND attempt = 2",
+    ],
+    "No run wrote after its end": [
+        "UPDATE step SET ended_at = now() WHERE task_id = :first",
+        "UPDATE step SET attempt = 9 WHERE task_id = :first",
+        "INSERT INTO artifact VALUES (:first, 'late', 'default', 1, 0, '', false, '', NULL, now())",
+    ],
+    "Only a run holds a lease, and a task that waits keeps its place": [
+        "UPDATE task SET fence = 99, lease_until = now() WHERE id = :sleeping",
+        "UPDATE task SET lease_until = NULL WHERE id = :running",
+        "UPDATE task SET place = NULL WHERE id = :asking",
+        "UPDATE task SET place = 0 WHERE id = :first",
+        "UPDATE task SET ended_at = NULL WHERE id = :first",
+    ],
+    "Every task that waits has something to wake it": [
+        "UPDATE task SET due_at = NULL WHERE id = :scheduled",
+        "UPDATE task SET due_at = NULL WHERE id = :sleeping",
+        "DELETE FROM step WHERE task_id = :sleeping",
+        "UPDATE approval SET status = 'withdrawn' WHERE task_id = :asking",
+        "INSERT INTO signal (task_id, id, tenant, name, value, sent_at) "
+        "VALUES (:listening, gen_random_uuid(), 'default', 'go', '1', now())",
+        "UPDATE task SET state = 'succeeded', ended_at = now() WHERE id = :child",
+        "UPDATE task SET state = 'failed', ended_at = now() WHERE parent_id = :parent",
+    ],
+    "Every effect of unknown outcome waits for a person": [
+        "UPDATE task SET state = 'dead_letter', ended_at = now() WHERE id = :doubtful",
+        "UPDATE step SET status = 'done' WHERE task_id = :doubtful",
+    ],
+    "Every approval was decided by its rules": [
+        "UPDATE approval SET status = 'approved' WHERE task_id = :asking",
+        "UPDATE approval SET quorum = 1 WHERE task_id = :asking",
+        "UPDATE approval SET barred = 'auditor' WHERE task_id = :asking",
+        "UPDATE approval_answer SET by = 'intern'",
+        "UPDATE approval_answer SET approved = false",
+        "UPDATE task SET state = 'cancelled', ended_at = now() WHERE id = :asking",
+    ],
+    "No budget is overdrawn": ["UPDATE budget SET tokens = tokens + 1"],
+}
+
+
+@pytest.fixture
+def history(client, lane):
+    def start(key, **options):
+        return lane.deliver(client.enqueue("job", key=key, **options).id, 1)
+
+    client.enqueue_many(NewTask("job", session="done", key=key) for key in ("first", "second"))
+    [run] = lane.claim()
+    lane.store(run, "load")
+    lane.settle(run, "failed")
+    lane.drain()
+    client.pause("paused")
+    start("parked", session="paused")
+    lane.spend(start("running", budget=Budget(tokens=10)), "call", tokens=10)
+    lane.suspend(start("sleeping"), sleep(100))
+    lane.suspend(start("listening"), signal())
+    lane.suspend(start("asking", session="held"), wait := approval(approvers=["auditor", "finance-lead"], quorum=2))
+    client.approve(approval_id(wait), by="auditor")
+    lane.intend(run := start("doubtful"), "pay")
+    lane.settle(run, "failed")
+    run = start("parent")
+    lane.suspend(run, join([lane.spawn(run, key, key=key) for key in ("child", "sibling")], need=1))
+    client.enqueue_many([NewTask("job", key="queued"), NewTask("job", key="scheduled", run_at=100)])
+    client.set_schedule("hourly", "report", every="1h", start=datetime.now(UTC) - timedelta(minutes=150))
+    lane.run(tick())
+    return {task.key: task.id for task in client.tasks() if task.key}
+
+
+def test_every_check_fails_on_rows_that_break_it(sql, history):
+    assert set(CORRUPTIONS) == {check for _, check, _ in CHECKS}
+    sql("SET search_path = runlane; SET session_replication_role = replica")
+    unnoticed = []
+    for _, check, statement in CHECKS:
+        violations = f"SELECT count(*) FROM ({statement.replace('%%', '%')}) found"
+        assert sql(violations) == [(0,)], check
+        for corruption in CORRUPTIONS[check]:
+            bent = corruption
+            for key, task_id in history.items():
+                bent = bent.replace(f":{key}", f"'{task_id}'")
+            sql(f"BEGIN; {bent}")
+            if sql(violations) == [(0,)]:
+                unnoticed.append(corruption)
+            sql("ROLLBACK")
+    assert unnoticed == []
+
+
+@pytest.mark.breaks_the_ledger
+def test_a_finding_counts_every_violation_and_names_a_few(client, sql):
+    ids = client.enqueue_many([NewTask("job")] * 8)
+    sql("DELETE FROM runlane.outbox")
+    [finding] = [finding for finding in client.audit() if finding.violations]
+    assert (finding.promise, finding.violations, len(finding.examples)) == (1, 8, 5)
+    assert set(finding.examples) < set(ids)

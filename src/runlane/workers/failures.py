@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
@@ -74,7 +74,7 @@ def rebuild(stored: Mapping[str, Any]) -> Exception:
         with suppress(Exception):
             error = _instance(kind, args, stored["attributes"])
             if _message(error) != stored["message"]:  # its text came from something that was not stored
-                error = _instance(_with_fixed_text(kind), args, stored["attributes"])
+                error = _instance(_with_fixed_text(cast(type, kind)), args, stored["attributes"])
                 vars(error)[_FIXED_TEXT] = stored["message"]
             error.add_note("This failure was stored by an earlier attempt, and is being replayed.")
             return error

@@ -1,5 +1,17 @@
 """`runlane demo`."""
 
+import signal
+import sys
+
 import typer
 
 commands = typer.Typer()
+
+
+@commands.command()
+def demo() -> None:
+    """Show the whole chain with real processes, on the embedded database, and exit."""
+    from runlane.platform.demo import play
+
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that its processes are ended
+    play()

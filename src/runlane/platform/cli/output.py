@@ -54,7 +54,8 @@ def brief(value: object, limit: int = 120) -> str:
 
 
 def say(*parts: object, style: str | None = None) -> None:
-    console().print(*(part if isinstance(part, Text) else literal(part) for part in parts), style=style)
+    shown = (part if isinstance(part, Text) else literal(part) for part in parts)
+    console().print(*filter(None, shown), style=style)
 
 
 def print_json(data: object) -> None:

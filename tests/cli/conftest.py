@@ -1,0 +1,9 @@
+import pytest
+
+from runlane.platform.embedded import EmbeddedPostgres
+
+
+@pytest.fixture
+def embedded_home(tmp_path):
+    yield str(tmp_path / "home")
+    EmbeddedPostgres(tmp_path / "home").discard()

@@ -1,0 +1,130 @@
+"""The commands, called in this process for speed. The demo's and the example's tests start real ones."""
+
+import json
+import sys
+import warnings
+
+import pytest
+
+from runlane import Permanent
+from runlane.platform import cli
+
+
+@pytest.fixture
+def runlane(box, monkeypatch, capsys):
+    """Gives a command's standard output, or its error sentence when it is expected to exit with 1."""
+    monkeypatch.setenv("RUNLANE_DATABASE_URL", box.url)
+    monkeypatch.setattr("logging.basicConfig", lambda **options: None)
+    monkeypatch.setattr("warnings.formatwarning", warnings.formatwarning)  # to have it put back
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["runlane", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        output, code = capsys.readouterr().out, ended.value.code
+        assert (1 if isinstance(code, str) else code) == status, code
+        return code if status == 1 else json.loads(output) if "--json" in arguments else output
+
+    return run
+
+
+@pytest.fixture
+def job(app):
+    def check(amount):
+        raise ValueError("over the limit")
+
+    @app.task
+    async def job(ctx, amount: int = 0):
+        await ctx.step("load", dict, total=amount)
+        try:
+            await ctx.step("check", check, amount)
+        except ValueError:
+            if not await ctx.approval("refund", {"amount": amount}):
+                raise Permanent("refused") from None
+        return await ctx.effect("pay", lambda: 1 / amount)
+
+    return job
+
+
+def test_a_task_goes_from_enqueue_through_approval_to_its_timeline(runlane, box, job):
+    task_id = runlane("enqueue", "job", "--args", '{"amount": 4}', "--session", "s", "--key", "k").strip()
+    assert runlane("enqueue", "job", "--args", '{"amount": 4}', "--key", "k", "--json")["id"] == task_id
+    box.drain()
+    [approval] = runlane("approvals", "list", "--json")
+    assert '{"amount": 4}' in runlane("approvals", "list")
+    assert "is approved" in runlane("approvals", "approve", approval["id"], "--by", "ops", "--note", "looks right")
+    assert "already approved by ops" in runlane("approvals", "reject", approval["id"], status=1)
+    box.drain()
+
+    shown = runlane("tasks", "show", task_id)
+    for part in ("Attempt 1 suspended", "step load", 'raise ValueError("over the limit")', "effect pay", "looks right"):
+        assert part in shown
+    data = runlane("tasks", "show", task_id, "--json")
+    assert (data["result"], [run["outcome"] for run in data["runs"]]) == (0.25, ["suspended", "succeeded"])
+    assert data["created_at"].endswith("Z")
+    assert "succeeded 0.25" in runlane("enqueue", "job", "--args", '{"amount": 4}', "--key", "k", "--wait")
+    assert all(not finding["violations"] for finding in runlane("audit", "--json"))
+
+
+def test_an_effect_is_reviewed_and_a_retry_asks_before_repeating_it(runlane, box, job):
+    task = box.run(job)
+    box.client.approve(box.client.approvals()[0].id, by="ops")
+    box.drain()
+    runlane("tasks", "review", task.id, status=2)
+    assert runlane("tasks", "review", task.id, "--happened", "--result", "7", "--json")["state"] == "queued"
+    assert "is cancelled" in runlane("tasks", "cancel", task.id)
+    assert "Pass --yes" in runlane("tasks", "retry", task.id, "--from", "load", status=1)
+    runlane("tasks", "retry", task.id)
+    assert box.finish(task.id).result == 7
+
+
+def test_waiting_for_a_task_that_fails_exits_with_1(runlane, box, job):
+    box.run(job, {"amount": "lots"}, key="k")
+    assert "ended as failed" in runlane("enqueue", "job", "--args", '{"amount": "lots"}', "--key", "k", "--wait", status=1)
+
+
+def test_sessions_are_paused_listed_and_resumed(runlane):
+    runlane("sessions", "pause", "s")
+    runlane("enqueue", "job", "--session", "s", "--run-at", "0s", "--deadline", "2099-01-01T00:00:00Z")
+    [session] = runlane("sessions", "list", "--json")
+    assert (session["name"], session["unfinished"], session["pause_reason"]) == ("s", 1, "it was paused by hand")
+    runlane("sessions", "resume", "s")
+    assert runlane("sessions", "list", "--json")[0]["paused_at"] is None
+
+
+def test_users_text_cannot_steer_the_terminal(runlane):
+    name = "[red]a[/nothing]:smile:\x1b[2J\n\u202e"
+    task_id = runlane("enqueue", name, "--session", name).strip()
+    for command in (("tasks", "list"), ("tasks", "show", task_id), ("sessions", "list")):
+        assert r"[red]a[/nothing]:smile:\x1b[2J\n\u202e" in runlane(*command)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (("enqueue", "job", "--args", "{amount: 1}"), "--args is not JSON"),
+        (("enqueue", "job", "--args", "[1]"), "args must map"),
+        (("enqueue", "job", "--args", '{"n": NaN}'), "args['n'] is NaN"),
+        (("enqueue", "job", "--run-at", "2027-01-01T08:00"), "has no time zone"),
+        (("tasks", "show", "nonsense"), "There is no task 'nonsense'"),
+        (("tasks", "list", "--state", "runing"), "Did you mean 'running'"),
+        (("approvals", "approve", "00000000-0000-0000-0000-000000000000"), "There is no approval"),
+        (("worker", "no_such_module:app"), "There is no module 'no_such_module'"),
+        (("worker", "examples.git_digest:ap"), "Did you mean 'app'"),
+    ],
+)
+def test_an_expected_error_is_one_sentence(runlane, arguments, complaint):
+    assert complaint in runlane(*arguments, status=1)
+
+
+def test_a_bad_setting_is_named(runlane, monkeypatch):
+    monkeypatch.setenv("RUNLANE_LEASE_SECONDS", "soon")
+    assert "RUNLANE_LEASE_SECONDS is not valid" in runlane("tasks", "list", status=1)
+
+
+@pytest.mark.parametrize("command", [("tasks", "list"), ("migrate",), ("worker", "examples.git_digest:app")])
+def test_an_unreachable_database_is_one_sentence_without_the_password(fleet, tmp_path, command):
+    url = f"postgresql://app:hunter2@/ledger?host={tmp_path}"
+    [sentence] = fleet.run(*command, status=1, RUNLANE_DATABASE_URL=url).stderr.splitlines()
+    assert sentence.startswith("Cannot reach the database 'ledger'")
+    assert "hunter2" not in sentence

@@ -1,0 +1,17 @@
+import re
+
+
+def test_the_demo_shows_the_whole_chain_from_its_own_ledger(fleet, client, embedded_home):
+    output = fleet.run("demo", RUNLANE_HOME=embedded_home).stdout
+
+    assert len(re.findall(r"slot \S+ fired: 1 task", output)) >= 2
+    assert len(re.findall(r"chat-.: message 1 at .*message 2 at .*message 3 at", output)) == 3
+    killed = re.search(r"SIGKILL to process (\d+)", output)[1]
+    assert re.search(rf"attempt 1 on \S+:{killed}:\S+: lost", output)
+    assert len(re.findall(rf"replayed made by process {killed}\n", output)) == 2
+    assert "while it is waiting_approval another task succeeded" in output
+    assert "FAILED" not in output
+
+    assert client.tasks() == []  # RUNLANE_DATABASE_URL was set, and left alone
+    [refund] = fleet.json("tasks", "list", "--name", "demo.refund", RUNLANE_HOME=embedded_home, RUNLANE_DATABASE_URL="")
+    assert (refund["state"], refund["result"]["by"]) == ("succeeded", "finance-lead")

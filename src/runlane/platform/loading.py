@@ -8,6 +8,8 @@ from runlane.platform.app import App, handlers_of
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.workers import solo
 
+_loaded_from: dict[str, str] = {}  # importing an app, or running its tasks, may change the directory
+
 
 def load_app(spec: str) -> App:
     """The module is found from the current directory. An error inside it keeps its traceback."""
@@ -15,6 +17,7 @@ def load_app(spec: str) -> App:
     name = path.removesuffix(".py").removeprefix("./").replace("/", ".")
     if not all(part and not part.isspace() for part in name.split(".")):
         raise InvalidInput(f"APP must be module:attribute, such as jobs:app, not {spec!r}.")
+    _loaded_from[spec] = os.getcwd()
     sys.path.insert(0, os.getcwd())
     try:
         module = importlib.import_module(name)
@@ -32,8 +35,10 @@ def load_app(spec: str) -> App:
 
 
 def solo_command(spec: str) -> list[str] | None:
-    return None if sys.platform == "win32" else [sys.executable, "-P", "-m", __name__, spec]
+    directory = _loaded_from.get(spec) or os.getcwd()
+    return None if sys.platform == "win32" else [sys.executable, "-P", "-m", __name__, directory, spec]
 
 
 if __name__ == "__main__":
-    solo.serve(int(sys.argv[2]), lambda: handlers_of(load_app(sys.argv[1])))
+    os.chdir(sys.argv[1])
+    solo.serve(int(sys.argv[3]), lambda: handlers_of(load_app(sys.argv[2])))

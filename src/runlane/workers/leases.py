@@ -35,6 +35,12 @@ class LeaseKeeper:
         self._stopping = threading.Event()
         self.renewed_at = time.monotonic()
         """No lease is older than this, by this process's clock."""
+        self._silence_ended_at = 0.0
+
+    def may_have_lapsed(self, since: float) -> bool:
+        """Whether a lease that was granted no earlier than `since` can have run out, renewals and all."""
+        a_lease_ago = time.monotonic() - self._claimant.lease
+        return since < a_lease_ago and (self.renewed_at < a_lease_ago or self._silence_ended_at > since)
 
     def __enter__(self) -> "LeaseKeeper":
         threading.Thread(target=self._renew_until_stopped, name="runlane-leases", daemon=True).start()
@@ -54,6 +60,8 @@ class LeaseKeeper:
                     log.exception("Leases could not be renewed.")
                 pause = min(_RETRY_SECONDS, interval)
                 continue
+            if (now := time.monotonic()) - self.renewed_at > self._claimant.lease:
+                self._silence_ended_at = now
             self.renewed_at, pause = began, interval
             if not self._stopping.is_set():
                 self._renewed(known, held)

@@ -1,11 +1,13 @@
 """Runs an attempt in a process of its own, because its task is suspected of killing workers.
 
-The worker keeps the lease and settles. Over one socket, in lines of JSON, it sends the claim and then any
-interruption, and the child answers with the outcome. The child exits as soon as that socket closes.
+The worker keeps the lease and settles. They speak over one socket, in lines of JSON. Once the child has loaded the
+app, the worker sends the claim and then any interruption, and the child answers with the outcome. The child exits as
+soon as that socket closes.
 """
 
 import asyncio
 import json
+import logging
 import os
 import signal
 import socket
@@ -17,10 +19,15 @@ from contextlib import suppress
 from typing import NoReturn
 
 from runlane.schemas.runs import Claim, Outcome
+from runlane.workers import signals
 from runlane.workers.attempt import Attempt, Supervised
 from runlane.workers.handler import Handler
 from runlane.workers.link import Link
 from runlane.workers.threads import job_for
+
+log = logging.getLogger("runlane.worker")
+
+_UNSTARTED_SECONDS = 1.0  # before a task whose process could not be started is offered again
 
 
 class SoloAttempt(Supervised):
@@ -29,33 +36,58 @@ class SoloAttempt(Supervised):
     ) -> None:
         """`command` must end by calling `serve` with the descriptor that is appended to it."""
         super().__init__(claim, handler, report)
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            # A session of its own, so that Ctrl-C reaches it only through the worker's orderly shutdown.
-            self._child = subprocess.Popen(
-                [*command, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                start_new_session=True,
-            )
         self._greeted = threading.Event()
-        job, answered = job_for(lambda: self._converse(link.locate()))
-        answered.add_done_callback(lambda done: self._ended(None if done.exception() else done.result()))
+        self._child: subprocess.Popen[bytes] | None = None
+        try:
+            child = self._child = self._launch(command)
+        except OSError as error:  # out of memory or descriptors, which is no fault of the task's
+            log.warning("No process could be started for task %s, so it is handed back: %s", claim.task_id, error)
+            self._loop.call_later(_UNSTARTED_SECONDS, self._finish, self._outcome("released"))
+            return
+        job, answered = job_for(lambda: self._converse(link))
+        answered.add_done_callback(lambda done: self._ended(child, None if done.exception() else done.result()))
         link.threads.start(job)
 
-    def _converse(self, url: str) -> Outcome | None:
-        with self._socket, self._socket.makefile("rb") as lines:
+    def _launch(self, command: Sequence[str]) -> "subprocess.Popen[bytes]":
+        self._socket, theirs = socket.socketpair()
+        with theirs:
             try:
-                self._send({"url": url, "claim": self.claim})
-                self._greeted.set()
-                if self.ending:
-                    self._send(self.ending)
-                return json.loads(lines.readline())  # type: ignore[no-any-return]
-            except (OSError, ValueError):
-                return None
-            finally:
-                self._socket.shutdown(socket.SHUT_RDWR)
-                self._child.wait()
+                # A session of its own, so that Ctrl-C reaches it only through the worker's orderly shutdown.
+                return subprocess.Popen(
+                    [*command, str(theirs.fileno())],
+                    pass_fds=[theirs.fileno()],
+                    stdin=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            except OSError:
+                self._socket.close()
+                raise
+
+    def _converse(self, link: Link) -> Outcome | None:
+        """Returns once the child has exited."""
+        assert self._child
+        outcome = None
+        try:
+            with self._socket, self._socket.makefile("rb") as lines, suppress(OSError, ValueError):
+                if lines.readline() and not self.ending:
+                    self._send({"url": link.locate(), "claim": self.claim})
+                    self._greeted.set()
+                    if self.ending:
+                        self._send(self.ending)
+                    outcome = json.loads(lines.readline())
+                else:
+                    self._let_it_exit()
+        finally:
+            if outcome is None:
+                self._give_up()
+            self._child.wait()
+        return outcome
+
+    def _let_it_exit(self) -> None:
+        """A child whose app failed to load closes the socket before it exits. Its own status says more than a kill."""
+        if self._child and not self.ending:
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(1)
 
     def _send(self, message: object) -> None:
         self._socket.sendall(json.dumps(message).encode() + b"\n")
@@ -66,35 +98,47 @@ class SoloAttempt(Supervised):
                 self._send(self.ending)
 
     def _give_up(self) -> None:
-        self._child.kill()
+        """Whatever the handler started goes too."""
+        if self._child and self._child.returncode is None:
+            with suppress(OSError):
+                os.killpg(self._child.pid, signal.SIGKILL)
 
-    def _ended(self, outcome: Outcome | None) -> None:
+    def _ended(self, child: "subprocess.Popen[bytes]", outcome: Outcome | None) -> None:
         if outcome is None and self.ending:
             outcome = self._interrupted(self.ending)
         elif outcome is None:
-            self._child.kill()
-            status = self._child.wait()
+            status = child.returncode
             death = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            error = f"Worker process {self._child.pid} was lost: it {death} while it ran this task alone."
+            error = f"Worker process {child.pid} was lost: it {death} while it ran this task alone."
             outcome = self._outcome("lost", error=error)
         self._finish(outcome)
 
 
+def _disown(parent: socket.socket) -> None:
+    """A fork that kept the socket open would hide the child's death."""
+    if parent.fileno() >= 0:
+        os.close(parent.detach())
+
+
 def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]]) -> NoReturn:
     """The child's side."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager signals the whole group
+    signals.catch(signal.SIGTERM, lambda: None)  # a service manager signals every process; the worker passes it on
     parent = socket.socket(fileno=descriptor)
     parent.set_inheritable(False)
-    lines = parent.makefile("rb")
-    greeting = json.loads(lines.readline())
+    os.register_at_fork(after_in_child=lambda: _disown(parent))
+    handlers, lines = load_handlers(), parent.makefile("rb")
+    try:
+        parent.sendall(b"null\n")
+        greeting = json.loads(lines.readline())
+    except (OSError, ValueError):
+        os._exit(0)
     claim = Claim(*greeting["claim"])
-    handler = load_handlers()[claim.name]
 
     async def run() -> None:
         loop = asyncio.get_running_loop()
         link = Link(lambda: greeting["url"])
         ended: asyncio.Future[Outcome] = loop.create_future()
-        attempt = Attempt(claim, handler, ended.set_result, link)
+        attempt = Attempt(claim, handlers[claim.name], ended.set_result, link)
 
         def obey() -> None:
             with suppress(OSError):
@@ -106,7 +150,8 @@ def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]]) -
         async with asyncio.TaskGroup() as group:
             group.create_task(link.write_steps())
             outcome = await ended
-            sys.stdout.flush()
+            with suppress(OSError, ValueError):  # a closed stdout must not cost the outcome
+                sys.stdout.flush()
             parent.sendall(json.dumps(outcome).encode() + b"\n")
             os._exit(0)  # abandoned threads and tasks must not keep it alive
 

@@ -1,0 +1,209 @@
+"""Asks a policy's provider: through the cache and the breaker, under a deadline and bounded concurrency.
+
+Whatever the provider does, every question comes back with a valid answer or with the reason why it has none.
+"""
+
+import asyncio
+import contextlib
+import copy
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from runlane.decisions import gate, providers
+from runlane.decisions.breaker import Breaker
+from runlane.decisions.cache import Cache
+from runlane.decisions.provider import Abstention, Answer, Provider, ProviderError, Reply, Request
+from runlane.decisions.questions import Question
+from runlane.decisions.state import Snapshot
+from runlane.schemas.decisions import Policy, ProviderSpec, Reason, Status
+from runlane.schemas.values import printable
+
+log = logging.getLogger("runlane.decisions")
+
+_LONGEST_CALL = 60.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What came of one question. With no `answer`, `status` and `reason` say why."""
+
+    answer: Answer | None = None
+    status: Status = Status.ERROR
+    reason: Reason | None = None
+    detail: str | None = None
+    model: str | None = None
+    cached: bool = False
+
+
+CANCELLED = Finding(status=Status.CANCELLED, reason=Reason.CANCELLED)
+
+
+class _Connection:
+    """One provider, shared by the points that declare it alike."""
+
+    def __init__(self, key: str, spec: ProviderSpec) -> None:
+        self.key = key
+        self.spec = spec
+        self.slots = asyncio.Semaphore(spec.concurrency)
+        # Shadow has slots of its own, so that it can never keep an enforced call waiting.
+        self.shadow_slots = asyncio.Semaphore(spec.concurrency)
+        self._opening: asyncio.Task[Provider] | None = None
+
+    @property
+    def opened(self) -> Provider | None:
+        task = self._opening
+        return task.result() if task and task.done() and not task.cancelled() and not task.exception() else None
+
+    async def open(self) -> Provider:
+        # In a thread, since imports are slow, and shielded, so that a short deadline does not start it over.
+        if self._opening is None or (self._opening.done() and self.opened is None):
+            self._opening = asyncio.create_task(asyncio.to_thread(providers.build, self.spec))
+            self._opening.add_done_callback(_retrieve)
+        return await asyncio.shield(self._opening)
+
+    async def close(self) -> None:
+        if self._opening:
+            with contextlib.suppress(Exception):
+                async with asyncio.timeout(2):
+                    await (await self._opening).aclose()
+
+
+@dataclass
+class _Line:
+    """One point's way to its provider. The breaker is the point's, so one point's short timeout trips no other."""
+
+    policy: Policy
+    connection: _Connection
+    breaker: Breaker
+
+
+class Caller:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._cache = Cache(clock)
+        self._lines: dict[str, _Line] = {}
+        self._connections: dict[str, _Connection] = {}
+        self._retired: dict[_Connection, asyncio.Task[None]] = {}
+
+    async def open(self, policy: Policy) -> Provider:
+        return await self._line(policy).connection.open()
+
+    async def ask(
+        self, policy: Policy, questions: Mapping[str, Question], state: Snapshot, *, shadow: bool = False
+    ) -> dict[str, Finding]:
+        if state.refusal:
+            return dict.fromkeys(questions, Finding(reason=Reason.INVALID, detail=state.refusal))
+        line = self._line(policy)
+        found = {}
+        if (provider := line.connection.opened) and (revision := provider.revision):
+            for name, question in questions.items():
+                if hit := self._cache.get((line.connection.key, revision, question.version, state.digest)):
+                    found[name] = Finding(hit[0], model=hit[1], cached=True)
+        if missing := {name: question for name, question in questions.items() if name not in found}:
+            try:
+                found |= await self._call(line, missing, state, shadow)
+            except ProviderError as error:
+                status = Status.CANCELLED if error.reason == Reason.CANCELLED else Status.ERROR
+                found |= dict.fromkeys(missing, Finding(None, status, error.reason, printable(str(error), 500)))
+        return found
+
+    async def aclose(self) -> None:
+        connections = [*self._connections.values(), *self._retired]
+        for waiting in self._retired.values():
+            waiting.cancel()
+        self._lines, self._connections, self._retired = {}, {}, {}
+        await asyncio.gather(*(connection.close() for connection in connections))
+
+    async def _call(
+        self, line: _Line, questions: Mapping[str, Question], state: Snapshot, shadow: bool
+    ) -> dict[str, Finding]:
+        if not line.breaker.admits():
+            raise ProviderError("The provider has been failing, so its circuit breaker is open.")
+        # A task of its own, so that the deadline holds against a provider that ignores cancellation.
+        call = asyncio.create_task(self._exchange(line, questions, state, shadow))
+        call.add_done_callback(_retrieve)
+        try:
+            done, _ = await asyncio.wait([call], timeout=line.policy.timeout_ms / 1000)
+        finally:
+            call.cancel()
+        try:
+            if not done:
+                raise ProviderError(f"No answer came within {line.policy.timeout_ms:,} ms.", Reason.TIMEOUT)
+            if call.cancelled():
+                raise ProviderError("The provider cancelled the call.", Reason.CANCELLED)
+            found = call.result()
+        except ProviderError as error:
+            if error.reason in (Reason.TIMEOUT, Reason.UNAVAILABLE):
+                line.breaker.failed(error.retry_after)
+            else:
+                line.breaker.succeeded()  # it is there, and quick to refuse
+            raise
+        line.breaker.succeeded()
+        return found
+
+    async def _exchange(
+        self, line: _Line, questions: Mapping[str, Question], state: Snapshot, shadow: bool
+    ) -> dict[str, Finding]:
+        connection = line.connection
+        try:
+            provider = connection.opened or await connection.open()
+            # Rules run in this process and must see the fields that they test. Nothing else sees them.
+            shown = state.plain if connection.spec.kind == "rules" else copy.deepcopy(state.redacted)
+            async with connection.shadow_slots if shadow else connection.slots:
+                reply = await provider.ask(Request(line.policy.name, shown, dict(questions)))
+            found = _findings(questions, reply)
+            if revision := provider.revision:
+                for name, finding in found.items():
+                    if finding.answer:
+                        key = (connection.key, revision, questions[name].version, state.digest)
+                        self._cache.put(key, finding.answer, finding.model)
+            return found
+        except ProviderError:
+            raise
+        except Exception as error:  # its message may quote the state or a key, so only its type is told
+            log.warning("The provider of decision point %r raised %s.", line.policy.name, type(error).__name__)
+            raise ProviderError(f"The provider raised {type(error).__name__}.") from None
+
+    def _line(self, policy: Policy) -> _Line:
+        line = self._lines.get(policy.name)
+        if line and (line.policy is policy or line.policy == policy):
+            return line
+        assert policy.spec is not None, "only a point that is off has no provider"
+        key = policy.spec.model_dump_json()
+        if key not in self._connections:
+            self._connections[key] = _Connection(key, policy.spec)
+        self._lines[policy.name] = current = _Line(policy, self._connections[key], Breaker(self._clock))
+        if line and all(other.connection is not line.connection for other in self._lines.values()):
+            del self._connections[line.connection.key]
+            self._retired[line.connection] = asyncio.create_task(self._retire(line.connection))
+        return current
+
+    async def _retire(self, connection: _Connection) -> None:
+        await asyncio.sleep(_LONGEST_CALL)  # calls under the former policy may still be in flight
+        await connection.close()
+        del self._retired[connection]
+
+
+def _findings(questions: Mapping[str, Question], reply: object) -> dict[str, Finding]:
+    if not isinstance(reply, Reply) or not isinstance(reply.answers, Mapping) or set(reply.answers) - set(questions):
+        raise ProviderError("The reply is not an answer to these questions.", Reason.MALFORMED)
+    model = printable(reply.model, 200) if isinstance(reply.model, str) else None
+    found = {}
+    for name, question in questions.items():
+        answer = reply.answers.get(name)
+        if isinstance(answer, Abstention):
+            found[name] = Finding(None, Status.INCONCLUSIVE, Reason(answer.reason), printable(answer.why, 500), model)
+        elif (fault := gate.fault(question, answer)) or answer is None:
+            found[name] = Finding(None, Status.ERROR, Reason.MALFORMED, fault, model)
+        else:
+            ordered = {key: float(answer.probabilities[key]) for key in question.keys}
+            found[name] = Finding(replace(answer, probabilities=ordered), model=model)
+    return found
+
+
+def _retrieve(task: "asyncio.Future[object]") -> None:
+    """Keeps asyncio from logging the error of a task that nobody waits for any more."""
+    if not task.cancelled():
+        task.exception()

@@ -1,0 +1,79 @@
+"""What a caller hands to the pipeline, and what it gets back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, Self
+
+from runlane.decisions.questions import Question
+from runlane.schemas.decisions import Mode, Outcome, OutcomeRecord, Reason, Source, Status, Value
+from runlane.schemas.errors import Permanent
+
+Guard = Callable[[Any], Value | None]
+Action = Literal["review", "flag"]
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """On whose behalf a question is asked. The rollout is drawn from the session, or failing that the task."""
+
+    tenant: str = "default"
+    session: str | None = None
+    task_id: str | None = None
+    trace_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """A question with the caller's own answer to it.
+
+    `guard` sees the state first, in every mode. If it gives a value, that is final and no provider is asked.
+    """
+
+    question: Question
+    baseline: Any
+    guard: Guard | None = None
+    inverted: bool = field(default=False, kw_only=True)  # a judge's criterion that is met by "false"
+
+
+@dataclass(slots=True)
+class Decision:
+    value: Any
+    status: Status = Status.SKIPPED
+    source: Source = Source.BASELINE
+    mode: Mode = Mode.OFF
+    reason: Reason | None = None
+    detail: str | None = None
+    probabilities: dict[str, float] | None = None
+    score: float | None = None  # a Score's expected level, from 0 to 1
+    threshold: float | None = None
+    suggestion: Value | None = None
+    action: Action | None = None  # left for the caller to do. Until a review ends, `value` is the safe answer
+    if_approved: Any = None
+    id: str | None = None  # of its record, in enforce
+
+    def __bool__(self) -> bool:
+        raise TypeError("A Decision is neither true nor false; test its .value.")
+
+    def reviewed(self, approved: bool) -> Self:
+        """This decision once a person has answered its review."""
+        if self.action != "review":
+            return self
+        if not approved and self.value is None:
+            raise Permanent("The review of a decision was not approved, and its point has no safe_answer.")
+        return replace(self, value=self.if_approved if approved else self.value, source=Source.REVIEW, action=None)
+
+    def outcome(self, applied: bool) -> OutcomeRecord | None:
+        """What became of it, to be written in the transaction that acts on it. None if nothing awaits one."""
+        if self.id is None:
+            return None
+        return OutcomeRecord(decision_id=self.id, outcome=Outcome.APPLIED if applied else Outcome.NOT_APPLIED)
+
+    def to_json(self) -> dict[str, Any]:
+        """For a durable step."""
+        return {name: value for name, value in asdict(self).items() if value is not None or name == "value"}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        enums = {"status": Status, "source": Source, "mode": Mode, "reason": Reason}
+        fields: dict[str, Any] = {name: enums[name](value) if name in enums else value for name, value in stored.items()}
+        return cls(**fields)

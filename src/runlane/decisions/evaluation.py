@@ -1,0 +1,163 @@
+"""One request's way through the pipeline, from the provider's call to its records."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+from uuid import uuid4
+
+from runlane.decisions.calls import CANCELLED, Caller, Finding
+from runlane.decisions.decision import Ask, Decision, Scope
+from runlane.decisions.ruling import Terms, rule, terms_for
+from runlane.decisions.state import Snapshot
+from runlane.decisions.stores import Sink
+from runlane.schemas.decisions import (
+    DecisionRecord,
+    Example,
+    Fallback,
+    Mode,
+    Outcome,
+    OutcomeRecord,
+    Policy,
+    Reason,
+    Risk,
+    Source,
+    Status,
+)
+from runlane.schemas.errors import InvalidInput
+
+log = logging.getLogger("runlane.decisions")
+
+
+def hand(to: Callable[..., None], *items: Any) -> None:
+    """A sink that fails must not change a decision."""
+    try:
+        to(*items)
+    except Exception as error:
+        log.error("The sink of decision records raised %s; a record is lost.", type(error).__name__)
+
+
+@dataclass
+class Evaluation:
+    caller: Caller
+    sink: Sink
+    policy: Policy
+    mode: Mode
+    asks: Mapping[str, Ask]
+    guarded: Mapping[str, Decision]
+    state: Snapshot
+    scope: Scope
+    risk: Risk | None
+    on_unsure: Fallback | None
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    async def run(self) -> dict[str, Decision]:
+        """The decisions as enforce makes them, whichever the mode."""
+        terms, misfits = self._terms()
+        started = time.perf_counter()
+        questions = {name: self.asks[name].question for name in terms}
+        try:
+            shadow = self.mode == Mode.SHADOW
+            found = await self.caller.ask(self.policy, questions, self.state, shadow=shadow) if questions else {}
+        except asyncio.CancelledError:
+            self._conclude(terms, dict.fromkeys(questions, CANCELLED), misfits, started, abandoned=True)
+            raise
+        return self._conclude(terms, found, misfits, started, abandoned=False)
+
+    async def observe(self) -> None:
+        await self.run()
+
+    def drop(self) -> None:
+        hand(self.sink.dropped, self.policy.name, self.policy.version, self.scope.tenant, len(self.asks))
+
+    def _terms(self) -> tuple[dict[str, Terms], dict[str, Decision]]:
+        """A policy that does not fit its question stops an enforced call. In shadow it is recorded, to be found there."""
+        terms, misfits = {}, {}
+        for name, ask in self.asks.items():
+            if name not in self.guarded:
+                try:
+                    terms[name] = terms_for(self.policy, name, ask, self.risk, self.on_unsure)
+                except InvalidInput as error:
+                    if self.mode == Mode.ENFORCE:
+                        raise
+                    misfits[name] = Decision(None, Status.ERROR, reason=Reason.INVALID, detail=str(error))
+        return terms, misfits
+
+    def _conclude(
+        self,
+        terms: Mapping[str, Terms],
+        found: Mapping[str, Finding],
+        misfits: Mapping[str, Decision],
+        started: float,
+        *,
+        abandoned: bool,
+    ) -> dict[str, Decision]:
+        latency_ms, request_id = round((time.perf_counter() - started) * 1000, 3), str(uuid4())
+        # The questions share their state, so one that screens for secrets keeps it out for all.
+        keeps = self.policy.keep_inputs and not any(ask.question.screens_secrets for ask in self.asks.values())
+        settled, decisions = {**self.guarded, **misfits}, {}
+        for name, ask in self.asks.items():
+            made, fallback = (settled[name], None) if name in settled else rule(ask, terms[name], found[name])
+            record = self._record(name, made, fallback, found.get(name, Finding()), request_id, latency_ms)
+            hand(self.sink.record, record)
+            if self.mode == Mode.SHADOW or abandoned:
+                outcome = Outcome.OBSERVED if self.mode == Mode.SHADOW else Outcome.NOT_APPLIED
+                hand(self.sink.outcome, OutcomeRecord(decision_id=record.id, outcome=outcome))
+            else:
+                made.id = record.id
+            if keeps and not self.state.refusal:
+                example = Example(
+                    decision_id=record.id,
+                    point=record.point,
+                    tenant=record.tenant,
+                    question=ask.question.wire(),
+                    state=self.state.redacted,
+                )
+                hand(self.sink.example, example)
+            decisions[name] = made
+        return decisions
+
+    def _record(
+        self, name: str, made: Decision, fallback: Fallback | None, finding: Finding, request_id: str, latency_ms: float
+    ) -> DecisionRecord:
+        question, policy = self.asks[name].question, self.policy
+        baseline, enforced = question.answer(self.asks[name].baseline), question.answer(made.value)
+        acted = self.mode == Mode.ENFORCE or made.source == Source.GUARD
+        return DecisionRecord(
+            id=str(uuid4()),
+            request_id=request_id,
+            at=self.at,
+            point=policy.name,
+            policy_version=policy.version,
+            mode=self.mode,
+            tenant=self.scope.tenant,
+            session=self.scope.session,
+            task_id=self.scope.task_id,
+            trace_id=self.scope.trace_id,
+            risk=self.risk,
+            question=name,
+            question_type=question.type,
+            question_version=question.version,
+            options=question.keys,
+            input_digest=self.state.digest,
+            baseline=baseline,
+            suggestion=made.suggestion,
+            effective=enforced if acted else baseline,
+            enforced=enforced,
+            fallback=fallback,
+            source=made.source if acted else Source.BASELINE,
+            status=made.status,
+            reason=made.reason,
+            detail=made.detail,
+            probabilities=made.probabilities,
+            raw_probabilities=dict(finding.answer.probabilities) if finding.answer else None,
+            confidence=max(made.probabilities.values()) if made.probabilities else None,
+            threshold=policy.for_question(name).threshold_for(len(question.keys)),
+            provider=policy.provider or "",
+            model=finding.model,
+            cached=finding.cached,
+            latency_ms=latency_ms,
+        )

@@ -1,0 +1,75 @@
+"""Folds several Nouls, all required, into one verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from runlane.decisions.decision import Action, Ask, Decision
+from runlane.decisions.questions import Noul
+from runlane.schemas.decisions import Reason, Status
+from runlane.schemas.errors import InvalidInput
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Criterion:
+    question: Noul
+    expected: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.question, Noul) or not isinstance(self.expected, bool):
+            raise InvalidInput("A criterion is a Noul and the answer that is expected, true or false.")
+
+    def ask(self, passes: bool) -> Ask:
+        return Ask(self.question, self.expected == passes, inverted=not self.expected)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`verdict` is what the provider found, and `value` whether to go on once the point's policy is applied."""
+
+    value: bool
+    verdict: Verdict | None  # None when nothing was asked: off, and shadow
+    status: Status
+    action: Action | None
+    failed: tuple[str, ...]
+    decisions: Mapping[str, Decision]
+
+    def __bool__(self) -> bool:
+        raise TypeError("A Judgement is neither true nor false; test its .value.")
+
+
+def fold(criteria: Mapping[str, Criterion], decisions: Mapping[str, Decision]) -> Judgement:
+    made = decisions.values()
+    unmet = [decision for name, decision in decisions.items() if decision.value != criteria[name].expected]
+    failed = tuple(
+        name
+        for name, decision in decisions.items()
+        if decision.status == Status.DECIDED and decision.suggestion != criteria[name].expected
+    )
+    statuses = {decision.status for decision in made}
+    verdict: Verdict | None
+    if Status.SKIPPED in statuses:
+        verdict, status = None, Status.SKIPPED
+    elif statuses & {Status.ERROR, Status.CANCELLED}:
+        cancelled = any(decision.reason == Reason.CANCELLED for decision in made)
+        verdict, status = Verdict.ERROR, Status.CANCELLED if cancelled else Status.ERROR
+    elif failed:
+        verdict, status = Verdict.FAIL, Status.DECIDED
+    elif Status.INCONCLUSIVE in statuses:
+        verdict, status = Verdict.INCONCLUSIVE, Status.INCONCLUSIVE
+    else:
+        verdict, status = Verdict.PASS, Status.DECIDED
+
+    # A criterion that is unmet for good leaves nothing to review: an approval must not outvote it.
+    actions = {decision.action for decision in made}
+    action: Action | None = "flag" if "flag" in actions else None
+    if "review" in actions and all(decision.action == "review" for decision in unmet):
+        action = "review"
+    return Judgement(not unmet, verdict, status, action, failed, decisions)

@@ -1,0 +1,191 @@
+"""The three kinds of question, and their form on the /v1/systemone wire.
+
+Every question has `keys`, under which its probabilities are given, and each key stands for one value: a bool for a
+Noul, an option's name for a Choice, a level's number for a Score.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from runlane.schemas import checks
+from runlane.schemas.decisions import QuestionType, Value
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.values import to_json
+
+MAX_TEXT = 16_384
+MAX_OPTIONS = 255
+MAX_LEVELS = 32
+MAX_QUESTIONS = 64
+
+
+def _wording(value: object, field: str) -> None:
+    if not checks.text(value, field, limit=MAX_TEXT).strip():
+        raise InvalidInput(f"{field} is empty.")
+
+
+@dataclass(frozen=True)
+class Question:
+    type: ClassVar[QuestionType]
+
+    text: str
+    _: KW_ONLY
+    screens_secrets: bool = False  # the inputs of such a question are never kept
+
+    def __post_init__(self) -> None:
+        _wording(self.text, "The question's text")
+
+    @property
+    def answers(self) -> dict[str, Value]:
+        """The value that each key stands for."""
+        raise NotImplementedError
+
+    @property
+    def descriptions(self) -> list[str]:
+        """What each key means, in words."""
+        raise NotImplementedError
+
+    def wire(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @cached_property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(self.answers)
+
+    @cached_property
+    def version(self) -> str:
+        """Changes with any change of wording, which voids a calibration or a trained head."""
+        return hashlib.sha256(to_json(self.wire()).encode()).hexdigest()[:16]
+
+    def key_of(self, value: object) -> str | None:
+        """The key of `value`, if it answers this question. True is no level, and 1 is not true."""
+        for key, answer in self.answers.items():
+            if isinstance(value, type(answer)) and isinstance(value, bool) == isinstance(answer, bool):  # noqa: SIM102
+                if value == answer:
+                    return key
+        return None
+
+    def answer(self, value: object) -> Value | None:
+        key = self.key_of(value)
+        return None if key is None else self.answers[key]
+
+
+@dataclass(frozen=True)
+class Noul(Question):
+    """Is it true? `yes` and `no` may say what each answer means."""
+
+    type: ClassVar[QuestionType] = "noul"
+
+    _: KW_ONLY
+    yes: str | None = None
+    no: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field, meaning in (("yes", self.yes), ("no", self.no)):
+            if meaning is not None:
+                _wording(meaning, field)
+
+    @property
+    def answers(self) -> dict[str, Value]:
+        return {"true": True, "false": False}
+
+    @property
+    def descriptions(self) -> list[str]:
+        return [f"yes: {self.yes}" if self.yes else "yes", f"no: {self.no}" if self.no else "no"]
+
+    def wire(self) -> dict[str, Any]:
+        criteria = {key: meaning for key, meaning in (("true", self.yes), ("false", self.no)) if meaning}
+        return {"type": "noul", "instructions": self.text} | ({"criteria": criteria} if criteria else {})
+
+
+@dataclass(frozen=True)
+class Choice(Question):
+    """Which one? `options` maps each name to its description, or to None when the name says it all."""
+
+    type: ClassVar[QuestionType] = "choice"
+
+    options: Mapping[str, str | None]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.options, Mapping) or not 2 <= len(self.options) <= MAX_OPTIONS:
+            raise InvalidInput(f"A Choice's options must map 2 to {MAX_OPTIONS} names to their descriptions.")
+        for name, description in self.options.items():
+            checks.name(name, "An option's name")
+            if description is not None:
+                checks.text(description, f"The description of {name!r}", limit=MAX_TEXT)
+        object.__setattr__(self, "options", dict(self.options))
+
+    @property
+    def answers(self) -> dict[str, Value]:
+        return {name: name for name in self.options}
+
+    @property
+    def descriptions(self) -> list[str]:
+        return [description or name for name, description in self.options.items()]
+
+    def wire(self) -> dict[str, Any]:
+        return {"type": "choice", "instructions": self.text, "criteria": dict(self.options)}
+
+
+@dataclass(frozen=True)
+class Score(Question):
+    """How much? `levels` run from the lowest, which is level 0."""
+
+    type: ClassVar[QuestionType] = "score"
+
+    levels: Sequence[str]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.levels, (list, tuple)) or not 2 <= len(self.levels) <= MAX_LEVELS:
+            raise InvalidInput(f"A Score's levels must be a list of 2 to {MAX_LEVELS} descriptions.")
+        for level in self.levels:
+            _wording(level, "A level")
+        if len(set(self.levels)) < len(self.levels):
+            raise InvalidInput("A Score's levels must differ from each other.")
+        object.__setattr__(self, "levels", tuple(self.levels))
+
+    @property
+    def answers(self) -> dict[str, Value]:
+        return {str(level): level for level in range(len(self.levels))}
+
+    @property
+    def descriptions(self) -> list[str]:
+        return list(self.levels)
+
+    def wire(self) -> dict[str, Any]:
+        return {"type": "score", "instructions": self.text, "criteria": list(self.levels)}
+
+    def key_of(self, value: object) -> str | None:
+        if isinstance(value, str) and value in self.levels:
+            return str(self.levels.index(value))
+        return super().key_of(value)
+
+
+def as_text(content: Any) -> str:
+    return content if isinstance(content, str) else to_json(content)
+
+
+def from_wire(given: Any) -> Question:
+    """On the wire, any wording may also be an object or an array."""
+
+    def words(content: Any) -> str | None:
+        return None if content is None else as_text(content)
+
+    if not isinstance(given, dict) or given.get("instructions") is None:
+        raise InvalidInput("A question must be an object with type and instructions.")
+    text = as_text(given["instructions"])
+    match given.get("type"), given.get("criteria"):
+        case "noul", None:
+            return Noul(text)
+        case "noul", dict(criteria):
+            return Noul(text, yes=words(criteria.get("true")), no=words(criteria.get("false")))
+        case "choice", dict(criteria):
+            return Choice(text, {name: words(description) for name, description in criteria.items()})
+        case "score", list(criteria):
+            return Score(text, [as_text(level) for level in criteria])
+    raise InvalidInput("A question must be a noul, a choice with an object of criteria, or a score with a list.")

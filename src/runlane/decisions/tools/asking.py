@@ -1,0 +1,97 @@
+"""Puts questions straight to a policy's provider, whatever its mode, and leaves no record."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from runlane.decisions import gate
+from runlane.decisions.calls import Caller, Finding
+from runlane.decisions.providers.local import Local
+from runlane.decisions.questions import Choice, Question
+from runlane.decisions.state import Snapshot
+from runlane.decisions.tools.labels import Labelled, LabelledSet
+from runlane.decisions.tools.statistics import Sample
+from runlane.schemas.decisions import Policy, ProviderSpec, Reason, Status
+from runlane.schemas.errors import InvalidInput, Unavailable
+
+# A Choice by topic, which every kind of model can answer untrained.
+PROBE = Choice(
+    "What is this message about?",
+    {"weather": "a weather forecast", "billing": "an invoice or a payment", "music": "playing a song"},
+)
+PROBE_STATE = "Will it rain tomorrow, or will it be sunny?"
+PROBE_ANSWER = "weather"
+_GIVE_UP_AFTER = 5
+
+
+@dataclass(frozen=True)
+class Probe:
+    ok: bool
+    answer: str | None
+    expected: str
+    probabilities: dict[str, float] | None
+    model: str | None
+    latency_ms: float
+    reason: Reason | None
+    detail: str | None
+
+
+def bare_policy(spec: ProviderSpec, timeout_ms: int = 60_000) -> Policy:
+    """For a provider that no point uses."""
+    return Policy(name="probe", spec=spec, timeout_ms=timeout_ms, max_state_bytes=2**20)
+
+
+@contextlib.asynccontextmanager
+async def _opened(policy: Policy) -> AsyncIterator[Caller]:
+    if policy.spec is None:
+        raise InvalidInput(f"The decision point {policy.name!r} has no provider.")
+    caller = Caller()
+    try:
+        with contextlib.suppress(Exception):  # the first question fails alike, and says why
+            if isinstance(provider := await caller.open(policy), Local):
+                await provider.ready()
+        yield caller
+    finally:
+        await caller.aclose()
+
+
+async def probe(policy: Policy) -> Probe:
+    """Asks a question whose answer is known, under the policy's timeout. Loading a model is not counted."""
+    async with _opened(policy) as caller:
+        started = time.perf_counter()
+        found = (await caller.ask(policy, {"probe": PROBE}, Snapshot(PROBE_STATE, policy)))["probe"]
+        latency_ms = round((time.perf_counter() - started) * 1000, 1)
+    given = dict(found.answer.probabilities) if found.answer else None
+    answer = gate.likeliest(given) if given else None
+    # Rules know only their own points' questions, so their abstaining on this one is no fault.
+    ok = answer == PROBE_ANSWER or (found.model == "rules" and found.status == Status.INCONCLUSIVE)
+    return Probe(ok, answer, PROBE_ANSWER, given, found.model, latency_ms, found.reason, found.detail)
+
+
+async def samples_of(labelled: LabelledSet, question: Question | None, policy: Policy) -> tuple[list[Sample], list[str]]:
+    """Probabilities for each row, asked for where the row has none, and why each row that got none did not."""
+    samples: list[Sample] = [(row.probabilities, row.label) for row in labelled.rows if row.probabilities]
+    waiting = [row for row in labelled.rows if not row.probabilities]
+    if not waiting:
+        return samples, []
+    if question is None:
+        raise InvalidInput(f"Line {waiting[0].line} has no probabilities, so give the question to ask with --question.")
+    failures = []
+    async with _opened(policy) as caller:
+
+        async def ask(row: Labelled) -> Finding:
+            return (await caller.ask(policy, {policy.name: question}, Snapshot(row.state, policy)))[policy.name]
+
+        for start in range(0, len(waiting), _GIVE_UP_AFTER):
+            batch = waiting[start : start + _GIVE_UP_AFTER]
+            found = await asyncio.gather(*map(ask, batch))
+            for row, finding in zip(batch, found, strict=True):
+                if finding.answer:
+                    samples.append((finding.answer.probabilities, row.label))
+                else:
+                    failures.append(f"Line {row.line} got no answer. {finding.detail}")
+            if len(batch) == _GIVE_UP_AFTER and all(not it.answer and it.reason != Reason.INVALID for it in found):
+                raise Unavailable(failures[-len(batch)])
+    return samples, failures

@@ -1,0 +1,96 @@
+"""Finds a point's temperature and threshold from labelled rows. No row is scored under a temperature fitted on it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runlane.decisions import gate
+from runlane.decisions.tools import statistics
+from runlane.decisions.tools.statistics import Bin, Sample
+from runlane.schemas.decisions import QuestionType
+from runlane.schemas.errors import InvalidInput
+
+THRESHOLDS = (0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99)
+MIN_ROWS = 10
+
+
+@dataclass(frozen=True)
+class AtThreshold:
+    threshold: float
+    decided: int
+    unsure: int
+    wrong: int
+    false_allows: int | None  # None when no answer is named as the one that allows
+    false_blocks: int | None
+    error_bound: float  # on the share of decided rows that are wrong
+
+
+@dataclass(frozen=True)
+class Calibration:
+    rows: int
+    accuracy: float
+    majority_accuracy: float
+    temperature: float
+    calibration_error_before: float
+    calibration_error_after: float
+    reliability_before: list[Bin]
+    reliability_after: list[Bin]
+    thresholds: list[AtThreshold]
+    max_error: float
+    confidence: float
+    recommended: AtThreshold | None  # the lowest threshold whose bound is within `max_error`
+
+
+def calibrate(
+    kind: QuestionType,
+    samples: Sequence[Sample],
+    *,
+    allow: str | None = None,
+    max_error: float = 0.05,
+    confidence: float = 0.95,
+) -> Calibration:
+    """`allow` is the key that lets something through; for a Noul it is "true" unless given."""
+    if len(samples) < MIN_ROWS:
+        raise InvalidInput(f"Calibration needs at least {MIN_ROWS} labelled rows, and has {len(samples)}.")
+    for name, share in (("max_error", max_error), ("confidence", confidence)):
+        if not 0 < share < 1:
+            raise InvalidInput(f"{name} must lie between 0 and 1, not {share}.")
+    # Sorted, so that the folds, and with them the figures, do not depend on the order of rows or columns.
+    samples = sorted(samples, key=lambda sample: (sample[1], sorted(sample[0].items())))
+    scaled = statistics.scaled_out_of_fold(samples)
+    before = statistics.reliability([(gate.calibrated(given, None), label) for given, label in samples])
+    after = statistics.reliability(scaled)
+    # The bounds hold for all thresholds at once, so that picking one by its bound does not void it.
+    each = 1 - (1 - confidence) / len(THRESHOLDS)
+    allow = allow or ("true" if kind == "noul" else None)
+    table = [at_threshold(kind, scaled, threshold, allow, each) for threshold in THRESHOLDS]
+    return Calibration(
+        rows=len(samples),
+        accuracy=statistics.accuracy(samples),
+        majority_accuracy=max(Counter(label for _, label in samples).values()) / len(samples),
+        temperature=statistics.fit_temperature(samples),
+        calibration_error_before=statistics.calibration_error(before),
+        calibration_error_after=statistics.calibration_error(after),
+        reliability_before=before,
+        reliability_after=after,
+        thresholds=table,
+        max_error=max_error,
+        confidence=confidence,
+        recommended=next((row for row in table if row.error_bound <= max_error), None),
+    )
+
+
+def at_threshold(
+    kind: QuestionType, samples: Sequence[Sample], threshold: float, allow: str | None = None, confidence: float = 0.95
+) -> AtThreshold:
+    decided = [(gate.likeliest(given), label) for given, label in samples if gate.is_sure(kind, given, threshold)]
+    wrong = [(answer, label) for answer, label in decided if answer != label]
+    return AtThreshold(
+        threshold,
+        decided=len(decided),
+        unsure=len(samples) - len(decided),
+        wrong=len(wrong),
+        false_allows=sum(answer == allow for answer, _ in wrong) if allow else None,
+        false_blocks=sum(label == allow for _, label in wrong) if allow else None,
+        error_bound=statistics.upper_bound(len(wrong), len(decided), confidence),
+    )

@@ -1,0 +1,28 @@
+"""What applying a `decisions` section changes."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+
+from runlane.schemas.decisions import DecisionsSection, Mode, Policy
+
+
+@dataclass(frozen=True)
+class Revision:
+    changed: dict[str, Policy]  # new and changed points, each at its next version
+    warnings: list[str]
+
+
+def revise(section: DecisionsSection, stored: Mapping[str, Policy], shadowed: Container[str] = ()) -> Revision:
+    """`stored` has each point's latest version, and `shadowed` the points of which any version was in shadow."""
+    revision = Revision({}, [])
+    for name, policy in section.policies().items():
+        former = stored.get(name)
+        if former and former.model_dump(exclude={"version"}) == policy.model_dump(exclude={"version"}):
+            continue
+        revision.changed[name] = policy.model_copy(update={"version": former.version + 1 if former else 1})
+        if policy.mode == Mode.ENFORCE and name not in shadowed and (former is None or former.mode == Mode.OFF):
+            revision.warnings.append(
+                f"Decision point {name!r} goes to enforce without having been in shadow. "
+                "In shadow, `runlane decisions report` shows what it would block."
+            )
+    return revision

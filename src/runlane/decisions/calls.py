@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from runlane.decisions import gate, providers
 from runlane.decisions.breaker import Breaker
@@ -203,7 +204,7 @@ def _findings(questions: Mapping[str, Question], reply: object) -> dict[str, Fin
     return found
 
 
-def _retrieve(task: "asyncio.Future[object]") -> None:
+def _retrieve(task: asyncio.Task[Any]) -> None:
     """Keeps asyncio from logging the error of a task that nobody waits for any more."""
     if not task.cancelled():
         task.exception()

@@ -75,5 +75,7 @@ class Decision:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         enums = {"status": Status, "source": Source, "mode": Mode, "reason": Reason}
-        fields: dict[str, Any] = {name: enums[name](value) if name in enums else value for name, value in stored.items()}
+        fields: dict[str, Any] = {
+            name: enums[name](value) if name in enums else value for name, value in stored.items()
+        }
         return cls(**fields)

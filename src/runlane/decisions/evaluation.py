@@ -74,7 +74,7 @@ class Evaluation:
         hand(self.sink.dropped, self.policy.name, self.policy.version, self.scope.tenant, len(self.asks))
 
     def _terms(self) -> tuple[dict[str, Terms], dict[str, Decision]]:
-        """A policy that does not fit its question stops an enforced call. In shadow it is recorded, to be found there."""
+        """A policy that does not fit its question stops an enforced call. In shadow it is only recorded."""
         terms, misfits = {}, {}
         for name, ask in self.asks.items():
             if name not in self.guarded:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import math
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class ShadowQueue:
         self._limits = limits
         self._waiting: deque[Job] = deque()
         self._runners: set[asyncio.Task[None]] = set()
-        self._free_at = 0.0
+        self._free_at = -math.inf
 
     @property
     def full(self) -> bool:

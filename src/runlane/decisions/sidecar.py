@@ -66,7 +66,9 @@ def create_app(provider: Provider, *, api_key: str | None = None, max_waiting: i
             return _error(503, "The model is still loading.")
         answers = {name: _written(question, reply.answers[name]) for name, question in request.questions.items()}
         # The contract requires `usage`. Nothing is billed here.
-        return JSONResponse({"model": reply.model, "answers": answers, "usage": {"input_tokens": 0, "output_tokens": 0}})
+        return JSONResponse(
+            {"model": reply.model, "answers": answers, "usage": {"input_tokens": 0, "output_tokens": 0}}
+        )
 
     return app
 

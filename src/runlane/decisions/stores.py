@@ -4,11 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from pydantic import ValidationError
-
 from runlane.decisions.versions import revise
 from runlane.schemas.decisions import DecisionRecord, DecisionsSection, Example, Outcome, OutcomeRecord, Policy
-from runlane.schemas.errors import InvalidInput
 
 
 class PolicySource(Protocol):
@@ -27,14 +24,6 @@ class Sink(Protocol):
         """`count` shadow questions were not evaluated."""
 
 
-def problems(error: ValidationError, *within: str) -> InvalidInput:
-    lines = (
-        f"{'.'.join(map(str, (*within, *problem['loc'])))}: {problem['msg'].removeprefix('Value error, ')}"
-        for problem in error.errors()
-    )
-    return InvalidInput("\n".join(lines))
-
-
 class StaticPolicies:
     """Policies from a `decisions` section, with no ledger."""
 
@@ -44,10 +33,7 @@ class StaticPolicies:
 
     def apply(self, section: DecisionsSection | Mapping[str, Any]) -> None:
         """Replaces every policy, from the next decision on."""
-        try:
-            parsed = DecisionsSection.model_validate(section)
-        except ValidationError as error:
-            raise problems(error, "decisions") from None
+        parsed = DecisionsSection.parse(section)
         current = self._policies | revise(parsed, self._policies).changed
         self._policies = {name: current[name] for name in parsed.points}
 

@@ -1,5 +1,6 @@
 """What applying a `decisions` section changes."""
 
+import json
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ def revise(section: DecisionsSection, stored: Mapping[str, Policy], shadowed: Co
     revision = Revision({}, [])
     for name, policy in section.policies().items():
         former = stored.get(name)
-        if former and former.model_dump(exclude={"version"}) == policy.model_dump(exclude={"version"}):
+        if former and _content(former) == _content(policy):
             continue
         revision.changed[name] = policy.model_copy(update={"version": former.version + 1 if former else 1})
         if policy.mode == Mode.ENFORCE and name not in shadowed and (former is None or former.mode == Mode.OFF):
@@ -26,3 +27,8 @@ def revise(section: DecisionsSection, stored: Mapping[str, Policy], shadowed: Co
                 "In shadow, `runlane decisions report` shows what it would block."
             )
     return revision
+
+
+def _content(policy: Policy) -> str:
+    """As JSON, where true is not 1 and the order of keys does not count."""
+    return json.dumps(policy.model_dump(mode="json", exclude={"version"}), sort_keys=True)

@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal, NoReturn, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import PydanticCustomError
 
 from runlane.schemas import checks, values
 from runlane.schemas.errors import suggestion
+from runlane.schemas.fields import Name, checked, one_of
+from runlane.schemas.spec import SUBJECT, InvalidAt, Spec, faults
 
 DEFAULT_THRESHOLD = 0.8
 RETENTION = timedelta(days=30)
@@ -79,35 +80,34 @@ def is_loopback(host: str) -> bool:
 
 
 def _refuse(place: tuple[str | int, ...], message: str) -> NoReturn:
-    """Refuses one field from a check that spans several, so that the error still names it."""
-    error = PydanticCustomError("invalid_policy", "{message}", {"message": message})
-    raise ValidationError.from_exception_data("decisions", [{"type": error, "loc": place, "input": None}])
+    """`place` leads from the value being checked to the field at fault."""
+    raise InvalidAt(f"{SUBJECT} {message}{'' if message.endswith(('.', '?')) else '.'}", *place)
 
 
 def _threshold(given: Any) -> Any:
     def check(value: Any) -> float:
         if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value <= 1:
-            raise ValueError(f"must be a number above 0 and at most 1, such as 0.8, not {value!r:.40}")
+            _refuse((), f"must be a number above 0 and at most 1, such as 0.8, not {value!r:.40}")
         return float(value)
 
     if not isinstance(given, dict):
         return check(given)
     if not given or not all(re.fullmatch("[0-9]{1,3}", str(count)) and int(count) >= 2 for count in given):
-        raise ValueError("must be a number, or map numbers of options (2 or more) to one, as in {2: 0.8, 6: 0.6}")
+        _refuse((), "must be a number, or map numbers of options (2 or more) to one, as in {2: 0.8, 6: 0.6}")
     return {int(count): check(value) for count, value in given.items()}
 
 
 def _answer(given: Any) -> Any:
     if not isinstance(given, (bool, int, str)):
-        raise ValueError("must be true or false, an option's name or a level")
-    return checks.name(given, "the answer") if isinstance(given, str) else given
+        _refuse((), "must be true or false, an option's name or a level")
+    return checks.name(given, SUBJECT) if isinstance(given, str) else given
 
 
 def _answer_by_risk(given: Any) -> Any:
     if not isinstance(given, dict):
         return _answer(given)
     if not given or not set(given) <= {*RISKS, "default"}:
-        raise ValueError("must be one answer, or map low, medium, high and default to answers")
+        _refuse((), "must be one answer, or map low, medium, high and default to answers")
     return {risk: _answer(answer) for risk, answer in given.items()}
 
 
@@ -119,61 +119,47 @@ def _endpoint(url: str) -> str:
     except ValueError:
         usable = False
     if not usable or not re.fullmatch(r"[!-\[\]-~]+", url):
-        raise ValueError("must be an http or https URL, such as http://127.0.0.1:8100")
+        _refuse((), "must be an http or https URL, such as http://127.0.0.1:8100")
     if "@" in parts.netloc or "?" in url or "#" in url:
-        raise ValueError("may carry no credentials, query or fragment; name the key's variable in api_key_env")
+        _refuse((), "may carry no credentials, query or fragment; name the key's variable in api_key_env")
     return url
 
 
 def _variable(name: str) -> str:
     if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,127}", name):
-        raise ValueError("must be the name of an environment variable, not the key itself")
+        _refuse((), "must be the name of an environment variable, not the key itself")
     return name
 
 
 def _storable(options: dict[str, Any]) -> dict[str, Any]:
-    values.encode(options, "options", limit=2**20)
+    values.encode(options, SUBJECT, limit=2**20)
     return options
 
 
-_Name = Annotated[str, AfterValidator(lambda value: checks.name(value, "the name"))]
-_Path = Annotated[str, AfterValidator(lambda value: checks.text(value, "the path", limit=4096))]
+_Path = Annotated[str, checked(checks.text, limit=4096)]
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 _Share = Annotated[_Number, Field(ge=0, le=1)]
 _Threshold = Annotated[float | dict[int, float], BeforeValidator(_threshold)]
 _Answer = Annotated[Value, BeforeValidator(_answer)]
 _AnswerByRisk = Annotated[Value | dict[str, Value], BeforeValidator(_answer_by_risk)]
-_Timeout = Annotated[int, Field(strict=True, ge=1, le=60_000)]
-_StateBytes = Annotated[int, Field(strict=True, ge=1, le=2**20)]
+_Fallback = Annotated[Fallback, one_of(Fallback)]
+_Timeout = Annotated[int, checked(checks.integer, least=1, most=60_000)]
+_StateBytes = Annotated[int, checked(checks.integer, least=1, most=2**20)]
 
 
-class _Declared(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_fields(cls, given: Any) -> Any:
-        if given is None:  # a heading with nothing under it
-            return {}
-        if not isinstance(given, dict):
-            return given
-        for key in given:
-            if key == "api_key":
-                _refuse((key,), "a key is never written in the file; name its variable in api_key_env")
-            if key not in cls.model_fields:
-                _refuse((str(key),), f"is not a known field.{suggestion(str(key), cls.model_fields)}")
-        return {key: value for key, value in given.items() if value is not None}
+class _Declared(Spec):
+    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
 
 
 class Rule(_Declared):
     """Gives `answer` when every condition holds for `field` of the state. With no condition it always does."""
 
     answer: _Answer
-    point: _Name | None = None
-    question: _Name | None = None
-    field: _Name | None = None
+    point: Name | None = None
+    question: Name | None = None
+    field: Name | None = None
     equals: Any = None
-    contains: _Name | None = None
+    contains: Name | None = None
     above: _Number | None = None
     below: _Number | None = None
 
@@ -198,23 +184,30 @@ _REQUIRED_OF_KIND = {"systemone": ("url",), "llm": ("url", "model"), "plugin": (
 
 class ProviderSpec(_Declared):
     kind: Literal["rules", "systemone", "llm", "local", "plugin"]
-    concurrency: Annotated[int, Field(strict=True, ge=1, le=1024)] = 16
+    concurrency: Annotated[int, checked(checks.integer, least=1, most=1024)] = 16
     url: Annotated[str, Field(max_length=2048), AfterValidator(_endpoint)] | None = None
     allow_remote: Annotated[bool, Field(strict=True)] = False
     api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
-    model: _Name | None = None
+    model: Name | None = None
     folder: _Path | None = None
     heads: tuple[_Path, ...] = ()
-    threads: Annotated[int, Field(strict=True, ge=1, le=64)] = 1
+    threads: Annotated[int, checked(checks.integer, least=1, most=64)] = 1
     rules: tuple[Rule, ...] = ()
-    entry_point: _Name | None = None
-    options: Annotated[dict[str, Any], AfterValidator(_storable)] = {}
+    entry_point: Name | None = None
+    options: Annotated[dict[str, Any], AfterValidator(_storable)] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_key(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "api_key" in given:
+            _refuse(("api_key",), "is never written in the file; name its variable in api_key_env")
+        return given
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         for name, field in type(self).model_fields.items():
             foreign = name not in ("kind", "concurrency", *_FIELDS_OF_KIND[self.kind])
-            if foreign and getattr(self, name) != field.default:
+            if foreign and getattr(self, name) != field.get_default(call_default_factory=True):
                 _refuse((name,), f"does not apply to a provider of kind {self.kind}")
         for name in _REQUIRED_OF_KIND.get(self.kind, ()):
             if getattr(self, name) is None:
@@ -231,7 +224,7 @@ class ProviderSpec(_Declared):
 class Graduation(_Declared):
     """What a point must show in shadow before it is enforced."""
 
-    min_decisions: Annotated[int, Field(strict=True, ge=1)] | None = None
+    min_decisions: Annotated[int, checked(checks.integer, least=1)] | None = None
     min_days: Annotated[_Number, Field(gt=0, lt=RETENTION.days)] | None = None
     min_agreement: _Share | None = None
     max_error_rate: _Share | None = None
@@ -241,8 +234,8 @@ class Graduation(_Declared):
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
-        if not self.model_fields_set:
-            raise ValueError(f"needs at least one of {', '.join(type(self).model_fields)}")
+        if all(value is None for _, value in self):
+            _refuse((), f"needs at least one of {', '.join(type(self).model_fields)}")
         return self
 
 
@@ -290,27 +283,27 @@ class QuestionPolicy(_Declared):
 
 
 class Defaults(_Declared):
-    provider: _Name | None = None
+    provider: Name | None = None
     threshold: _Threshold = DEFAULT_THRESHOLD
     timeout_ms: _Timeout = 2000
     max_state_bytes: _StateBytes = 65_536
-    redact: tuple[_Name, ...] = ()
+    redact: tuple[Name, ...] = ()
 
 
 class Point(QuestionPolicy):
     """A point as it is written. What it leaves out comes from `Defaults`."""
 
-    provider: _Name | None = None
-    mode: Mode = Mode.OFF
+    provider: Name | None = None
+    mode: Annotated[Mode, one_of(Mode)] = Mode.OFF
     rollout: Annotated[_Number, Field(ge=0, le=100)] = 100
     timeout_ms: _Timeout | None = None
-    on_error: Fallback | None = None
-    on_unsure: Fallback | None = None
+    on_error: _Fallback | None = None
+    on_unsure: _Fallback | None = None
     max_state_bytes: _StateBytes | None = None
-    redact: tuple[_Name, ...] = ()
+    redact: tuple[Name, ...] = ()
     keep_inputs: Annotated[bool, Field(strict=True)] = False
     screens_secrets: Annotated[bool, Field(strict=True)] = False
-    questions: dict[_Name, QuestionPolicy] = {}
+    questions: dict[Name, QuestionPolicy] = Field(default_factory=dict)
     graduation: Graduation | None = None
 
     def for_question(self, name: str) -> QuestionPolicy:
@@ -336,7 +329,7 @@ class Point(QuestionPolicy):
 class Policy(Point):
     """One version of a point with everything inherited filled in: all that a decision needs, in one stored value."""
 
-    name: _Name
+    name: Name
     version: int = 1
     spec: ProviderSpec | None = None
     timeout_ms: _Timeout
@@ -345,8 +338,8 @@ class Policy(Point):
 
 class DecisionsSection(_Declared):
     defaults: Defaults = Field(default_factory=Defaults)
-    providers: dict[_Name, ProviderSpec] = {}
-    points: dict[_Name, Point] = {}
+    providers: dict[Name, ProviderSpec] = Field(default_factory=dict)
+    points: dict[Name, Point] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _names_known_providers(self) -> Self:
@@ -354,15 +347,15 @@ class DecisionsSection(_Declared):
         named |= {("points", name, "provider"): point.provider for name, point in self.points.items()}
         for place, provider in named.items():
             if provider is not None and provider not in self.providers:
-                _refuse(place, f"there is no provider {provider!r}.{suggestion(provider, self.providers)}")
+                _refuse(place, f"is {provider!r}, which is not under providers.{suggestion(provider, self.providers)}")
         for name, point in self.points.items():
             if point.mode != Mode.OFF and not (point.provider or self.defaults.provider):
                 _refuse(("points", name, "provider"), f"is required in mode {point.mode}, here or under defaults")
             try:
                 self._policy(name)
             except ValidationError as error:  # what a point inherits may not fit it
-                first = error.errors()[0]
-                _refuse(("points", name, *first["loc"]), first["msg"])
+                fault = faults(error)[0]
+                raise InvalidAt(fault.cause, "points", name, *fault.place) from None
         return self
 
     def policies(self) -> dict[str, Policy]:

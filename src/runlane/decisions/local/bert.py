@@ -57,12 +57,16 @@ class _Graph:
     def layer(self, x: str, name: str, width: int) -> str:
         def heads(part: str, order: list[int]) -> str:
             shape = np.array([0, 0, _HEADS, width // _HEADS], np.int64)
-            return self.op("Transpose", self.op("Reshape", self.dense(x, f"{name}.attention.self.{part}"), shape), perm=order)
+            return self.op(
+                "Transpose", self.op("Reshape", self.dense(x, f"{name}.attention.self.{part}"), shape), perm=order
+            )
 
         scores = self.op("MatMul", heads("query", [0, 2, 1, 3]), heads("key", [0, 2, 3, 1]))
         attention = self.op("Softmax", self.op("Mul", scores, np.float32((width // _HEADS) ** -0.5)))
         mixed = self.op("Transpose", self.op("MatMul", attention, heads("value", [0, 2, 1, 3])), perm=[0, 2, 1, 3])
-        mixed = self.dense(self.op("Reshape", mixed, np.array([0, 0, width], np.int64)), f"{name}.attention.output.dense")
+        mixed = self.dense(
+            self.op("Reshape", mixed, np.array([0, 0, width], np.int64)), f"{name}.attention.output.dense"
+        )
         x = self.norm(self.op("Add", mixed, x), f"{name}.attention.output")
         inner = self.op("Gelu", self.dense(x, f"{name}.intermediate.dense"))
         return self.norm(self.op("Add", self.dense(inner, f"{name}.output.dense"), x), f"{name}.output")
@@ -85,4 +89,6 @@ def convert(safetensors: Path) -> bytes:
     inputs = [helper.make_tensor_value_info("input_ids", TensorProto.INT64, [1, "tokens"])]
     outputs = [helper.make_tensor_value_info(x, TensorProto.FLOAT, [1, "tokens", width])]
     whole = helper.make_graph(graph.nodes, "encoder", inputs, outputs, graph.constants)
-    return bytes(helper.make_model(whole, opset_imports=[helper.make_opsetid("", 20)], ir_version=9).SerializeToString())
+    return bytes(
+        helper.make_model(whole, opset_imports=[helper.make_opsetid("", 20)], ir_version=9).SerializeToString()
+    )

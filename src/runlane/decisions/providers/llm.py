@@ -69,7 +69,9 @@ def _read(question: Question, body: Any) -> Answer:
             if (letter := candidate["token"].strip(" \n\t.()*:▁Ġ")) in mass:
                 mass[letter] += math.exp(candidate["logprob"])
     except (LookupError, TypeError, AttributeError, OverflowError):
-        raise ProviderError("The reply has no log-probabilities; the server must support them.", Reason.MALFORMED) from None
+        raise ProviderError(
+            "The reply has no log-probabilities; the server must support them.", Reason.MALFORMED
+        ) from None
     total = sum(mass.values())
     if not 0 < total <= 1.01:
         raise ProviderError("The model did not answer with an option's letter.", Reason.MALFORMED)

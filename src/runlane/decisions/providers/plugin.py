@@ -2,6 +2,8 @@
 
 import asyncio
 import inspect
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.metadata import entry_points
 
 from runlane.decisions.provider import ProviderError, Reply, Request
@@ -15,19 +17,31 @@ class Plugin:
     def __init__(self, spec: ProviderSpec) -> None:
         installed, name = entry_points(group=GROUP), spec.entry_point or ""
         if name not in installed.names:
-            raise ProviderError(f"No package has the entry point {name!r} in {GROUP}.{suggestion(name, installed.names)}")
+            raise ProviderError(
+                f"No package has the entry point {name!r} in {GROUP}.{suggestion(name, installed.names)}"
+            )
         self._own = installed[name].load()(**spec.options)
+        # Its own threads: a sync call that hangs cannot be stopped, and must not use up those of the tasks.
+        self._threads = ThreadPoolExecutor(spec.concurrency, "runlane-decision-plugin")
 
     @property
     def revision(self) -> str | None:
-        revision = getattr(self._own, "revision", None)
-        return revision if isinstance(revision, str) else None
+        with suppress(Exception):  # it only keys the cache
+            if isinstance(revision := self._own.revision, str):
+                return revision
+        return None
 
     async def ask(self, request: Request) -> Reply:
         ask = self._own.ask
-        reply: Reply = await (ask(request) if inspect.iscoroutinefunction(ask) else asyncio.to_thread(ask, request))
+        call = (
+            ask(request)
+            if inspect.iscoroutinefunction(ask)
+            else asyncio.wrap_future(self._threads.submit(ask, request))
+        )
+        reply: Reply = await call
         return reply
 
     async def aclose(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
         if hasattr(self._own, "aclose"):
             await self._own.aclose()

@@ -70,7 +70,9 @@ async def probe(policy: Policy) -> Probe:
     return Probe(ok, answer, PROBE_ANSWER, given, found.model, latency_ms, found.reason, found.detail)
 
 
-async def samples_of(labelled: LabelledSet, question: Question | None, policy: Policy) -> tuple[list[Sample], list[str]]:
+async def samples_of(
+    labelled: LabelledSet, question: Question | None, policy: Policy
+) -> tuple[list[Sample], list[str]]:
     """Probabilities for each row, asked for where the row has none, and why each row that got none did not."""
     samples: list[Sample] = [(row.probabilities, row.label) for row in labelled.rows if row.probabilities]
     waiting = [row for row in labelled.rows if not row.probabilities]

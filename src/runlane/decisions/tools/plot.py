@@ -17,7 +17,7 @@ def _line(start: tuple[float, float], end: tuple[float, float], style: str) -> s
 
 def reliability_svg(result: Calibration) -> str:
     parts = [
-        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 450 480" role="img" font-family="sans-serif" font-size="12">',
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 450 480" font-family="sans-serif" font-size="12">',
         f"<title>Reliability of {result.rows:,} labelled rows</title>",
         '<rect width="450" height="480" fill="white"/>',
     ]
@@ -41,7 +41,9 @@ def reliability_svg(result: Calibration) -> str:
     for row, (name, colour, bins, error) in enumerate(curves):
         points = [_at(it.confidence, it.accuracy) for it in bins]
         path = " ".join(f"{x},{y}" for x, y in points)
-        parts.append(f'<text x="{_LEFT}" y="{22 + 18 * row}" fill="{colour}">{name}: calibration error {error:.3f}</text>')
+        parts.append(
+            f'<text x="{_LEFT}" y="{22 + 18 * row}" fill="{colour}">{name}: calibration error {error:.3f}</text>'
+        )
         parts.append(f'<polyline points="{path}" fill="none" stroke="{colour}"/>')
         for (x, y), it in zip(points, bins, strict=True):
             radius = max(1.5, 14 * math.sqrt(it.rows / result.rows))

@@ -44,7 +44,7 @@ def plain_name(name: str) -> str:
 def read_rows(path: Path, required: str, encoding: str = "utf-8-sig") -> Iterator[Row]:
     """`required` names a column, by which a header is told from the titles above it."""
     text = read_text(path, encoding)
-    if re.match(r'\s*(\{|\[\s*\{)', text) or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+    if re.match(r"\s*(\{|\[\s*\{)", text) or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         return _json_rows(text, path)
     return _table_rows(text, path, required)
 
@@ -91,7 +91,7 @@ def _table_rows(text: str, path: Path, required: str) -> Iterator[Row]:
                 raise InvalidInput(f"{path}, line {line}: a quote is opened and never closed.")
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise InvalidInput(
-                    f"{path}, line {line}: there are more cells than columns. Put a cell that holds {delimiter!r} in quotes."
+                    f"{path}, line {line}: there are more cells than columns. Quote cells that hold {delimiter!r}."
                 )
             if any(cell.strip() for cell in cells) and list(map(plain_name, cells)) != names:
                 yield line, {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}

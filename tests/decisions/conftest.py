@@ -1,0 +1,35 @@
+import pytest
+
+from runlane.decisions import Decider, MemorySink, StaticPolicies
+from tests.decisions.support import Server, section
+
+
+@pytest.fixture
+async def server():
+    server = Server()
+    await server.start()
+    yield server
+    await server.stop()
+
+
+@pytest.fixture
+def sink():
+    return MemorySink()
+
+
+@pytest.fixture
+async def point(server, sink):
+    """Makes a decider with the one point "p", which by default enforces `open` against `server`."""
+    made = []
+
+    async def make(using=None, decider=None, **settings):
+        using = {"kind": "systemone"} | (using or {})
+        if using["kind"] in ("systemone", "llm"):
+            using.setdefault("url", server.url)
+        made.append(Decider(StaticPolicies(section(using, **settings)), sink, **(decider or {})))
+        await made[-1].warm("p")
+        return made[-1]
+
+    yield make
+    for decider in made:
+        await decider.aclose(grace=0)

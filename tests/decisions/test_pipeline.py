@@ -91,13 +91,14 @@ async def test_every_shadow_question_is_recorded_or_counted_as_dropped(point, se
     assert (sink.drops["p"], [record.status for record in sink.records]) == (18, ["cancelled"] * 2)
 
 
-async def test_shadow_keeps_to_its_pace_after_a_burst(point, sink):
-    decider = await point(YES, {"shadow": ShadowLimits(per_second=0.001, burst=3)}, mode="shadow")
-    for number in range(10):
-        await decider.decide("p", SAFE, number, baseline=True)
-    await until(lambda: len(sink.records) >= 3)
-    await decider.aclose(grace=0)
-    assert (len(sink.records), sink.drops["p"]) == (3, 7)
+@pytest.mark.parametrize(("size", "evaluated"), [(1, 3), (9000, 2)])
+async def test_shadow_keeps_to_its_pace_and_a_large_state_counts_for_more(point, sink, size, evaluated):
+    decider = await point(YES, {"shadow": ShadowLimits(concurrency=1, per_second=0.001, burst=3)}, mode="shadow")
+    for _ in range(10):
+        await decider.decide("p", SAFE, "x" * size, baseline=True)
+    await until(lambda: len(sink.records) >= evaluated)
+    await decider.aclose(grace=0.05)
+    assert (len(sink.records), sink.drops["p"]) == (evaluated, 10 - evaluated)
 
 
 async def test_a_rollout_is_stable_per_session_and_only_grows(point):

@@ -49,6 +49,7 @@ def test_an_invalid_point_is_refused_by_its_field(point, said):
         ),
         ({"url": "http://localhost", "api_key": "hunter2"}, "api_key is never written"),
         ({"url": "http://localhost", "api_key_env": "sk-hunter2"}, "api_key_env must be"),
+        ({"url": "http://localhost", "api_key_env": "hf_" + "hunter2" * 4}, "api_key_env must be"),
         ({"kind": "llm", "url": "http://localhost"}, "model is required"),
         ({"kind": "rules", "url": "http://localhost"}, "url does not apply"),
         ({"kind": "rules", "rules": [{"field": "a", "answer": True}]}, "rules.0.field needs"),

@@ -107,6 +107,20 @@ async def test_the_sidecar_answers_the_makers_sdk_and_runlane_alike(point, monke
     assert [(it.value, it.reason) for it in ours.values()] == [(None, "unavailable"), ("billing", None), (2, None)]
 
 
+async def test_a_client_that_gives_up_in_mid_request_is_no_fault_of_the_sidecar():
+    sent = []
+
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        sent.append(message)
+
+    request = {"type": "http", "method": "POST", "path": "/v1/systemone", "headers": [], "query_string": b""}
+    await create_app(Scripted())(request, receive, send)
+    assert sent[0]["status"] == 400
+
+
 @pytest.mark.parametrize(
     ("tokens", "value", "reason"),
     [

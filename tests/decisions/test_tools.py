@@ -50,6 +50,7 @@ def test_a_few_faultless_rows_earn_no_recommendation():
     "text",
     [
         "label,probability\ntrue,0.9\nfalse,0.25\n",
+        "label,probability\n是,\uff10\uff0e\uff19\n否,0.25\n",
         "\ufeffsep=;\r\nLabel;Probability;;\r\nTRUE;0,9;;\r\n;;;\r\nFALSE;0,25;;",
         "Refund labels\t\n\n probability \t LABEL\r90%\tYes\r25 %\tno\r",
         '"label", "p_true", "p_false"\n1.0, 9E-01, .1\n0, 0.25, 0.75\n,,\nlabel,p_true,p_false\n',
@@ -71,6 +72,7 @@ def test_rows_read_the_same_however_they_were_saved(tmp_path, text):
         (b"label,probability\ntrue,0,9\n", "line 2: there are more cells"),
         (b"label,probability\n\nmaybe,0.9\n", "line 3: the label 'maybe'"),
         (b"label,probability\n-1,0.9\n", "line 2: the label '-1'"),
+        (b"label,p,state\ntrue,1,a\x00\n", "line 2: there is a NUL"),
         (b"label,p,Label\ntrue,0.9,false\n", "two columns named"),
         (b'label,p,state\ntrue,0.9,"open\nfalse,0.1,b\n', "line 2: a quote is opened"),
         (b"label,p_a,p_b\na,0.9,0.9\n", "sum to 1.800"),

@@ -54,6 +54,10 @@ class Evaluation:
     on_unsure: Fallback | None
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
+    @property
+    def size(self) -> int:
+        return self.state.size
+
     async def run(self) -> dict[str, Decision]:
         """The decisions as enforce makes them, whichever the mode."""
         terms, misfits = self._terms()

@@ -30,7 +30,10 @@ def redact(state: Any, fields: tuple[str, ...] = ()) -> Any:
     paths, assignment = _compiled(fields)
 
     def scrub(text: str) -> str:
-        return _CARD.sub(_mask_card, assignment.sub(rf"\1{MASK}", _SECRET_TEXT.sub(MASK, text)))
+        text = _SECRET_TEXT.sub(MASK, text)
+        if ":" in text or "=" in text or "\uff1a" in text:  # the slowest pattern, which most values can skip
+            text = assignment.sub(rf"\1{MASK}", text)
+        return _CARD.sub(_mask_card, text)
 
     def walk(value: Any, path: str) -> Any:
         if isinstance(value, str):

@@ -11,17 +11,22 @@ from typing import Protocol
 
 log = logging.getLogger("runlane.decisions")
 
+_SIZE_OF_A_CALL = 8192  # redacting this many characters costs about as much as a call, and is paced as one
+
 
 @dataclass(frozen=True)
 class ShadowLimits:
     queue: int = 1024
     concurrency: int = 16
     # A call costs this process CPU time, which a busy worker would otherwise pay for every task.
-    per_second: float = 25.0
-    burst: int = 100
+    per_second: float = 10.0
+    burst: int = 50
 
 
 class Job(Protocol):
+    @property
+    def size(self) -> int: ...
+
     async def observe(self) -> None: ...
 
     def drop(self) -> None: ...
@@ -63,6 +68,7 @@ class ShadowQueue:
                 await asyncio.sleep(self._reserve())
                 if self._waiting:
                     job = self._waiting.popleft()
+                    self._free_at += job.size // _SIZE_OF_A_CALL / self._limits.per_second
                     try:
                         await job.observe()
                     except Exception as error:

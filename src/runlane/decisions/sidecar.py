@@ -10,6 +10,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi import Request as HttpRequest
 from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
 
 from runlane.decisions.provider import Abstention, Answer, Provider, ProviderError, Request
 from runlane.decisions.questions import MAX_QUESTIONS, Question, Score, from_wire
@@ -56,6 +57,8 @@ def create_app(provider: Provider, *, api_key: str | None = None, max_waiting: i
                     return _error(413, "The request is larger than 2 MiB.")
             request = _parse(body)
             reply = await provider.ask(request)
+        except ClientDisconnect:  # its deadline passed
+            return _error(400, "The request ended early.")
         except InvalidInput as error:
             return JSONResponse({"detail": [{"loc": ["body"], "msg": str(error), "type": "value_error"}]}, 422)
         except ProviderError as error:

@@ -22,6 +22,10 @@ class Snapshot:
             self.refusal = f"The state is over max_state_bytes ({policy.max_state_bytes:,}), or is not JSON."
 
     @property
+    def size(self) -> int:
+        return len(self._json)
+
+    @property
     def plain(self) -> Any:
         return json.loads(self._json)
 

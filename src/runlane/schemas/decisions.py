@@ -126,7 +126,8 @@ def _endpoint(url: str) -> str:
 
 
 def _variable(name: str) -> str:
-    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,127}", name):
+    looks_like_a_key = re.search("[A-Za-z0-9]{20}", name) and not name.isupper()
+    if looks_like_a_key or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,127}", name):
         _refuse((), "must be the name of an environment variable, not the key itself")
     return name
 

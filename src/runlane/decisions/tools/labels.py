@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,12 +68,12 @@ def read_labelled(path: Path, question: Question | None = None, encoding: str = 
             if probabilities is None and state is None:
                 raise InvalidInput("it has neither a state nor probabilities.")
             if (keys := keys or tuple(probabilities or ()) or None) is None:
-                raise InvalidInput("it has no probabilities, so give the question to ask with --question.")
+                raise InvalidInput("it has no probabilities. Fill them in, or give --question to have it asked.")
             label = key_for(cells["label"], keys, levels)
         except InvalidInput as error:
             raise InvalidInput(f"{path}, line {line}: {error}") from None
         # A repeated state is one piece of evidence, and would be both fitted and scored on.
-        identity = (json.dumps(state, sort_keys=True), label)
+        identity = (" ".join(state.split()) if isinstance(state, str) else json.dumps(state, sort_keys=True), label)
         if state is not None and identity in seen:
             left_out["repeated"] += 1
             continue
@@ -139,7 +140,7 @@ def _probabilities(cells: dict[str, Any], keys: tuple[str, ...] | None) -> dict[
 
 def _probability(cell: object) -> float:
     """No probability reaches a thousand, so a comma in one can only be a decimal comma."""
-    if found := _NUMBER.fullmatch(str(cell).strip()):
+    if found := _NUMBER.fullmatch(unicodedata.normalize("NFKC", str(cell)).strip()):
         number = float(found[1].replace(",", ".") + (found[2] or "")) / (100 if found[3] else 1)
         if number <= 1:
             return round(number, 15)

@@ -27,12 +27,13 @@ def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
     except LookupError:
         raise InvalidInput(f"There is no encoding {encoding!r}.") from None
     except UnicodeError:
-        text = "\x00"
-    if "\x00" in text:
         raise InvalidInput(
             f"{path} is not {encoding.removesuffix('-sig').upper()} text. Save it as UTF-8 (in a spreadsheet, "
             '"CSV UTF-8"), or name the encoding of labelled rows with --encoding.'
-        )
+        ) from None
+    if "\x00" in text:
+        line = text.count("\n", 0, text.index("\x00")) + 1
+        raise InvalidInput(f"{path}, line {line}: there is a NUL character. If this is UTF-16, give --encoding.")
     return text
 
 

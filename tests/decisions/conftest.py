@@ -5,11 +5,11 @@ from tests.decisions.support import Server, section
 
 
 @pytest.fixture
-async def server():
-    server = Server()
-    await server.start()
-    yield server
-    await server.stop()
+async def endpoint():
+    endpoint = Server()
+    await endpoint.start()
+    yield endpoint
+    await endpoint.stop()
 
 
 @pytest.fixture
@@ -18,14 +18,14 @@ def sink():
 
 
 @pytest.fixture
-async def point(server, sink):
-    """Makes a decider with the one point "p", which by default enforces `open` against `server`."""
+async def point(endpoint, sink):
+    """Makes a decider with the one point "p", which by default enforces `open` against `endpoint`."""
     made = []
 
     async def make(using=None, decider=None, **settings):
         using = {"kind": "systemone"} | (using or {})
         if using["kind"] in ("systemone", "llm"):
-            using.setdefault("url", server.url)
+            using.setdefault("url", endpoint.url)
         made.append(Decider(StaticPolicies(section(using, **settings)), sink, **(decider or {})))
         await made[-1].warm("p")
         return made[-1]

@@ -30,15 +30,15 @@ WAYS = {
         ("flag", (True, "baseline", "flag")),
     ],
 )
-async def test_every_way_of_getting_no_answer_follows_on_error(point, server, sink, way, on_error, expected):
-    server.reply = {
+async def test_every_way_of_getting_no_answer_follows_on_error(point, endpoint, sink, way, on_error, expected):
+    endpoint.reply = {
         "garbage": Raw(b"<html>"),
         "busy": Raw(status=503),
         "refusing": Raw(status=422),
         "cut": answering(0.99, usage={"truncated": True}),
     }.get(way, answering(0.6))
     if way == "hanging":
-        server.released.clear()
+        endpoint.released.clear()
     state = {"oversized": "x" * 70_000, "not json": {"a": float("nan")}}.get(way, "refund 7")
     with down() as url:
         using = {"url": url} if way == "down" else None
@@ -46,7 +46,7 @@ async def test_every_way_of_getting_no_answer_follows_on_error(point, server, si
         decision = await decider.decide("p", SAFE, state, baseline=True)
     assert (decision.value, decision.source, decision.action) == expected
     assert [(it.status, it.reason) for it in (decision, *sink.records)] == [WAYS[way]] * 2
-    assert way not in ("oversized", "not json") or not server.requests
+    assert way not in ("oversized", "not json") or not endpoint.requests
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ async def test_every_way_of_getting_no_answer_follows_on_error(point, server, si
         (URGENCY, {"type": "score", "probabilities": {"0": 1, "1": 0, "2": 0}, "score": 3}),
     ],
 )
-async def test_an_answer_that_does_not_fit_its_question_is_malformed(point, server, question, answer):
-    server.reply = {"answers": {"p": answer}}
+async def test_an_answer_that_does_not_fit_its_question_is_malformed(point, endpoint, question, answer):
+    endpoint.reply = {"answers": {"p": answer}}
     decision = await (await point()).decide("p", question, "x", baseline="as before")
     assert (decision.value, decision.reason) == ("as before", "malformed")
 
@@ -73,21 +73,21 @@ async def test_an_answer_that_does_not_fit_its_question_is_malformed(point, serv
 @pytest.mark.parametrize(
     "body", [b"", b"null", b'{"answers":{"other":{}}}', b"[" * 99_999, b"\xff", b" " * 2**22], ids=len
 )
-async def test_a_body_that_is_no_reply_is_malformed(point, server, body):
-    server.reply = Raw(body)
+async def test_a_body_that_is_no_reply_is_malformed(point, endpoint, body):
+    endpoint.reply = Raw(body)
     assert (await (await point()).decide("p", SAFE, "x", baseline=True)).reason == "malformed"
 
 
-async def test_on_unsure_covers_low_confidence_and_nothing_else(point, server):
+async def test_on_unsure_covers_low_confidence_and_nothing_else(point, endpoint):
     decider = await point(on_error="closed", on_unsure="open")
-    server.reply = answering(0.5)
+    endpoint.reply = answering(0.5)
     assert (await decider.decide("p", SAFE, "a", baseline=True)).value is True
-    server.reply = answering(0.5, usage={"truncated": True})
+    endpoint.reply = answering(0.5, usage={"truncated": True})
     assert (await decider.decide("p", SAFE, "b", baseline=True)).value is False
 
 
-async def test_the_safe_answer_follows_the_risk_and_an_unstated_risk_is_high(point, server):
-    server.reply = Raw(status=500)
+async def test_the_safe_answer_follows_the_risk_and_an_unstated_risk_is_high(point, endpoint):
+    endpoint.reply = Raw(status=500)
     decider = await point(on_error="closed", safe_answer={"low": "next week", "high": 2})
     found = [(await decider.decide("p", URGENCY, "x", baseline=1, risk=risk)).value for risk in ("low", "medium", None)]
     assert found == [0, 2, 2]
@@ -103,8 +103,8 @@ async def test_a_closed_choice_with_no_fitting_safe_answer_shows_in_shadow_and_s
         await (await point(on_error="closed", safe_answer=safe)).decide("p", OWNER, "x", baseline="app")
 
 
-async def test_a_review_is_settled_by_a_person_also_after_a_replay(point, server):
-    server.reply = Raw(status=500)
+async def test_a_review_is_settled_by_a_person_also_after_a_replay(point, endpoint):
+    endpoint.reply = Raw(status=500)
     decider = await point(on_error="review")
     made = await decider.decide("p", SAFE, "x", baseline=True)
     replayed = Decision.from_json(json.loads(json.dumps(made.to_json())))
@@ -116,10 +116,10 @@ async def test_a_review_is_settled_by_a_person_also_after_a_replay(point, server
         choice.reviewed(False)
 
 
-async def test_a_cancelled_caller_leaves_a_record_and_stays_cancelled(point, server, sink):
-    server.released.clear()
+async def test_a_cancelled_caller_leaves_a_record_and_stays_cancelled(point, endpoint, sink):
+    endpoint.released.clear()
     asking = asyncio.create_task((await point()).decide("p", SAFE, "x", baseline=True))
-    await until(lambda: server.requests)
+    await until(lambda: endpoint.requests)
     asking.cancel()
     with pytest.raises(asyncio.CancelledError):
         await asking
@@ -132,8 +132,8 @@ async def test_a_failing_sink_changes_no_decision(point, sink):
     assert (await (await point()).decide("p", SAFE, "x", baseline=False)).value is True
 
 
-async def test_one_bad_answer_spoils_only_its_own_question(point, server):
-    server.reply = {"answers": {"a": {"type": "noul", "noul": 0.9}}}
+async def test_one_bad_answer_spoils_only_its_own_question(point, endpoint):
+    endpoint.reply = {"answers": {"a": {"type": "noul", "noul": 0.9}}}
     made = await (await point()).decide_many("p", {"a": Ask(SAFE, False), "b": Ask(OWNER, "app")}, "x")
     assert [it.status for it in made.values()] == ["decided", "error"]
 
@@ -151,9 +151,11 @@ async def test_one_bad_answer_spoils_only_its_own_question(point, server):
         (0.9, None, "closed", ("error", "error", False, None)),
     ],
 )
-async def test_a_judge_folds_its_criteria_and_closed_never_passes(point, server, polite, harmful, on_error, expected):
-    server.reply = {"answers": {"polite": {"type": "noul", "noul": polite}, "harm": {"type": "noul", "noul": harmful}}}
+async def test_a_judge_folds_its_criteria_and_closed_never_passes(point, endpoint, polite, harmful, on_error, expected):
+    endpoint.reply = {
+        "answers": {"polite": {"type": "noul", "noul": polite}, "harm": {"type": "noul", "noul": harmful}}
+    }
     criteria = {"polite": Noul("Is it polite?"), "harm": Criterion(Noul("Is it harmful?"), expected=False)}
     judged = await (await point(on_error=on_error, safe_answer=False)).judge("p", criteria, "x", baseline=True)
     assert (judged.verdict, judged.status, judged.value, judged.action) == expected
-    assert len(server.requests) == 1
+    assert len(endpoint.requests) == 1

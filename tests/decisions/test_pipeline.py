@@ -29,28 +29,30 @@ YES = {"kind": "rules", "rules": [{"answer": True}]}
         (URGENCY, [0.6, 0.4, 0], {"threshold": 0.5}, 0),
     ],
 )
-async def test_the_gate_wants_its_threshold_and_for_a_choice_a_margin(point, server, question, shares, settings, value):
-    server.reply = answering(*shares)
+async def test_the_gate_wants_its_threshold_and_for_a_choice_a_margin(
+    point, endpoint, question, shares, settings, value
+):
+    endpoint.reply = answering(*shares)
     decision = await (await point(**settings)).decide("p", question, "x", baseline=None)
     assert repr(decision.value) == repr(value)
     assert decision.reason == ("low_confidence" if value is None else None)
 
 
-async def test_questions_on_one_state_travel_together_each_with_its_own_settings(point, server, sink):
-    server.reply = answering(0.1, 0.2, 0.7)
+async def test_questions_on_one_state_travel_together_each_with_its_own_settings(point, endpoint, sink):
+    endpoint.reply = answering(0.1, 0.2, 0.7)
     decider = await point(questions={"urgent": {"threshold": 0.7}})
     asks = {"safe": Ask(SAFE, True), "owner": Ask(OWNER, "app"), "urgent": Ask(URGENCY, "today")}
     made = await decider.decide_many("p", asks, "x")
     assert [it.value for it in made.values()] == [False, "app", "now"]
     assert made["urgent"].score == pytest.approx(0.8)
-    assert len(server.requests) == len({record.request_id for record in sink.records}) == 1
+    assert len(endpoint.requests) == len({record.request_id for record in sink.records}) == 1
 
 
 @pytest.mark.parametrize("name", ["p", "undeclared"])
-async def test_off_makes_no_call_and_no_record_and_never_reads_the_state(point, server, sink, name):
+async def test_off_makes_no_call_and_no_record_and_never_reads_the_state(point, endpoint, sink, name):
     decision = await (await point(mode="off")).decide(name, SAFE, object(), baseline=True)
     assert (decision.value, decision.status, decision.source) == (True, "skipped", "baseline")
-    assert not server.requests + sink.records
+    assert not endpoint.requests + sink.records
 
 
 def test_off_loads_no_model_and_no_client():
@@ -65,28 +67,28 @@ print({"numpy", "onnxruntime", "httpx2", "fastapi", "huggingface_hub"} & set(sys
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set() 1"
 
 
-async def test_shadow_returns_before_the_provider_and_judges_the_state_as_it_was(point, server, sink):
-    server.reply = answering(0.05)
-    server.released.clear()
+async def test_shadow_returns_before_the_provider_and_judges_the_state_as_it_was(point, endpoint, sink):
+    endpoint.reply = answering(0.05)
+    endpoint.released.clear()
     decider, state = await point(mode="shadow"), {"amount": 7}
     decision = await decider.decide("p", SAFE, state, baseline=True, scope=Scope("acme", "s", "t", "trace"))
     assert (decision.value, decision.status, decision.outcome(True)) == (True, "skipped", None)
     state["amount"] = 8
-    server.released.set()
+    endpoint.released.set()
     await decider.drain()
     (record,) = sink.records
     assert (record.baseline, record.suggestion, record.effective, record.enforced) == (True, False, True, False)
     assert (record.tenant, record.trace_id, record.model, record.confidence) == ("acme", "trace", "jev-1.14.0", 0.95)
-    assert (sink.outcomes[record.id], server.requests[0]["state"]) == ("observed", {"amount": 7})
+    assert (sink.outcomes[record.id], endpoint.requests[0]["state"]) == ("observed", {"amount": 7})
 
 
-async def test_every_shadow_question_is_recorded_or_counted_as_dropped(point, server, sink):
-    server.released.clear()
+async def test_every_shadow_question_is_recorded_or_counted_as_dropped(point, endpoint, sink):
+    endpoint.released.clear()
     decider = await point(decider={"shadow": ShadowLimits(queue=5, concurrency=2)}, mode="shadow")
     for number in range(20):
         await decider.decide("p", SAFE, number, baseline=True)
     assert sink.drops["p"] == 15
-    await until(lambda: len(server.requests) == 2)
+    await until(lambda: len(endpoint.requests) == 2)
     await decider.aclose(grace=0)
     assert (sink.drops["p"], [record.status for record in sink.records]) == (18, ["cancelled"] * 2)
 
@@ -124,11 +126,11 @@ async def test_a_new_policy_holds_from_the_next_decision(sink):
 
 
 @pytest.mark.parametrize("mode", ["off", "shadow", "enforce"])
-async def test_a_guard_bypasses_the_provider_and_no_override_undoes_it(point, server, mode):
+async def test_a_guard_bypasses_the_provider_and_no_override_undoes_it(point, endpoint, mode):
     decider = await point(mode=mode, override=True)
     decision = await decider.decide("p", SAFE, 900, baseline=True, guard=lambda amount: False if amount > 500 else None)
     await decider.drain()
-    assert (decision.value, decision.source, server.requests) == (False, "guard", [])
+    assert (decision.value, decision.source, endpoint.requests) == (False, "guard", [])
 
 
 async def test_an_override_outranks_the_provider_at_its_risk(point):
@@ -137,36 +139,36 @@ async def test_an_override_outranks_the_provider_at_its_risk(point):
     assert (high.value, high.source, high.suggestion, low.value) == (False, "override", True, True)
 
 
-async def test_concurrency_is_bounded(point, server):
-    server.released.clear()
+async def test_concurrency_is_bounded(point, endpoint):
+    endpoint.released.clear()
     decider = await point({"concurrency": 2})
     answered = []
-    server.reply = lambda body: answered.append(len(server.requests)) or answering(0.9)(body)
+    endpoint.reply = lambda body: answered.append(len(endpoint.requests)) or answering(0.9)(body)
     asking = asyncio.gather(*(decider.decide("p", SAFE, n, baseline=False) for n in range(8)))
-    await until(lambda: len(server.requests) >= 2)
-    server.released.set()
+    await until(lambda: len(endpoint.requests) >= 2)
+    endpoint.released.set()
     assert all(decision.value for decision in await asking)
     assert max(arrived - done for done, arrived in enumerate(answered)) == 2
 
 
-async def test_the_cache_is_keyed_on_question_input_and_model_and_ages(point, server):
+async def test_the_cache_is_keyed_on_question_input_and_model_and_ages(point, endpoint):
     now = [0.0]
     decider = await point(decider={"clock": lambda: now[0]})
 
     async def calls(question, state):
-        before = len(server.requests)
+        before = len(endpoint.requests)
         await decider.decide("p", question, state, baseline=False)
-        return len(server.requests) - before
+        return len(endpoint.requests) - before
 
     assert [await calls(SAFE, {"a": 1, "b": 2}), await calls(SAFE, {"b": 2, "a": 1})] == [1, 0]
     assert await calls(Noul("Is it late?"), {"a": 1, "b": 2}) == 1
-    server.reply = answering(0.9, model="jev-2")
+    endpoint.reply = answering(0.9, model="jev-2")
     assert [await calls(SAFE, "new"), await calls(SAFE, {"a": 1, "b": 2}), await calls(SAFE, "new")] == [1, 1, 0]
     now[0] += 301
     assert await calls(SAFE, "new") == 1
 
 
-async def test_the_cache_holds_512_answers(point, server, sink):
+async def test_the_cache_holds_512_answers(point, endpoint, sink):
     decider = await point()
     for state in range(8):
         await decider.decide_many("p", {str(n): Ask(Noul(f"{n}?"), False) for n in range(64)}, state)
@@ -175,25 +177,25 @@ async def test_the_cache_holds_512_answers(point, server, sink):
     assert [record.cached for record in sink.records[-4:]] == [True, False, True, False]
 
 
-async def test_the_breaker_spares_a_failing_provider_and_closes_when_it_heals(point, server):
+async def test_the_breaker_spares_a_failing_provider_and_closes_when_it_heals(point, endpoint):
     now = [0.0]
     decider = await point(decider={"clock": lambda: now[0]})
 
     async def ask(times):
         return [(await decider.decide("p", SAFE, [now, n], baseline=None)).value for n in range(times)]
 
-    server.reply = Raw(status=500)
-    assert (await ask(9), len(server.requests)) == ([None] * 9, 5)
+    endpoint.reply = Raw(status=500)
+    assert (await ask(9), len(endpoint.requests)) == ([None] * 9, 5)
     now[0] += 2
-    assert (await ask(3), len(server.requests)) == ([None] * 3, 6)
+    assert (await ask(3), len(endpoint.requests)) == ([None] * 3, 6)
     now[0] += 4
-    server.reply = answering(0.9)
+    endpoint.reply = answering(0.9)
     assert await ask(3) == [True] * 3
     now[0] += 1
-    server.reply = Raw(status=429, headers="Retry-After: 30\r\n")
+    endpoint.reply = Raw(status=429, headers="Retry-After: 30\r\n")
     await ask(1)
     now[0] += 29
-    server.reply = answering(0.9)
+    endpoint.reply = answering(0.9)
     assert await ask(1) == [None]
     now[0] += 1
     assert await ask(1) == [True]

@@ -91,8 +91,8 @@ def test_any_change_is_a_new_version_and_skipping_shadow_warns():
         return revise(DecisionsSection.parse(section(provider, **point)), stored, shadowed)
 
     straight, shadow = apply({}), apply({}, mode="shadow")
-    assert "without having been in shadow" in straight.warnings[0]
-    assert not shadow.warnings + apply(shadow.changed).warnings + apply({}, {"p"}).warnings
+    assert "without having been in shadow" in straight.warnings["p"]
+    assert not shadow.warnings | apply(shadow.changed).warnings | apply({}, {"p"}).warnings
     assert apply(straight.changed).changed == {}
     assert apply(straight.changed, provider=RULES | {"concurrency": 2}).changed["p"].version == 2
     assert apply(apply({}, safe_answer=True).changed, safe_answer=1).changed["p"].version == 2

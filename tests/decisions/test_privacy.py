@@ -47,15 +47,15 @@ def test_a_state_of_near_misses_at_the_size_limit_is_still_redacted(unit):
     assert SECRET not in redact(unit * (2**18 // len(unit)) + f"\n sk-{SECRET}")
 
 
-async def test_no_secret_leaves_and_no_text_is_recorded(point, server, sink, caplog, monkeypatch):
+async def test_no_secret_leaves_and_no_text_is_recorded(point, endpoint, sink, caplog, monkeypatch):
     monkeypatch.setenv("JEV_KEY", SECRET)
-    server.reply = lambda body: Raw(json.dumps(body).encode(), 422)
+    endpoint.reply = lambda body: Raw(json.dumps(body).encode(), 422)
     decider = await point({"api_key_env": "JEV_KEY"}, redact=["email"])
     state = {"email": "a@example.com", "note": "confidential", "token": SECRET}
     await decider.decide("p", SAFE, state, baseline="confidential")
     await decider.decide("p", SAFE, {"confidential": object()}, baseline=True)
-    assert server.requests[0]["state"] == {"email": "[redacted]", "note": "confidential", "token": "[redacted]"}
-    assert server.heads[0]["authorization"] == f"Bearer {SECRET}"
+    assert endpoint.requests[0]["state"] == {"email": "[redacted]", "note": "confidential", "token": "[redacted]"}
+    assert endpoint.heads[0]["authorization"] == f"Bearer {SECRET}"
     kept = repr(sink.records) + caplog.text
     assert (len(sink.records[0].input_digest), "confidential" in kept, SECRET in kept) == (64, False, False)
     assert not sink.examples
@@ -69,10 +69,10 @@ async def test_inputs_are_kept_on_request_but_never_beside_a_secrets_screen(poin
     assert [(it.decision_id, it.state) for it in sink.examples] == [(kept.id, {"note": "n", "token": "[redacted]"})]
 
 
-async def test_a_state_follows_no_redirect_and_no_proxy(point, server, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", server.url)
-    monkeypatch.setenv("http_proxy", server.url)
+async def test_a_state_follows_no_redirect_and_no_proxy(point, endpoint, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", endpoint.url)
+    monkeypatch.setenv("http_proxy", endpoint.url)
     monkeypatch.setenv("no_proxy", "")
-    server.reply = Raw(status=307, headers=f"Location: {server.url}/elsewhere\r\n")
+    endpoint.reply = Raw(status=307, headers=f"Location: {endpoint.url}/elsewhere\r\n")
     assert (await (await point()).decide("p", SAFE, "x", baseline=True)).reason == "unavailable"
-    assert [head["request"] for head in server.heads] == ["POST /v1/systemone HTTP/1.1"]
+    assert [head["request"] for head in endpoint.heads] == ["POST /v1/systemone HTTP/1.1"]

@@ -24,8 +24,8 @@ def sdk_client(url, key="key"):
     return sdk.AsyncTypeSafeClient(api_key=key, base_url=url, retry=sdk.RetryPolicy(max_retries=0))
 
 
-async def test_systemone_sends_and_reads_what_the_makers_sdk_does(point, server, monkeypatch):
-    server.reply = {
+async def test_systemone_sends_and_reads_what_the_makers_sdk_does(point, endpoint, monkeypatch):
+    endpoint.reply = {
         "model": "jev-1.14.0",
         "answers": {
             "retry": {"type": "noul", "noul": 0.04},
@@ -49,11 +49,11 @@ async def test_systemone_sends_and_reads_what_the_makers_sdk_does(point, server,
     monkeypatch.setenv("JEV_KEY", "key")
     state = {"task": "磁盘已满"}
     ours = await (await point({"api_key_env": "JEV_KEY"})).decide_many("p", ASKS, state)
-    async with sdk_client(server.url) as client:
+    async with sdk_client(endpoint.url) as client:
         theirs = (await client.system_one(state, SDK_QUESTIONS)).answers
-    assert server.requests[0] == server.requests[1]
+    assert endpoint.requests[0] == endpoint.requests[1]
     for part in ("request", "authorization", "content-type"):
-        assert server.heads[0][part] == server.heads[1][part]
+        assert endpoint.heads[0][part] == endpoint.heads[1][part]
     assert ours["retry"].probabilities["true"] == pytest.approx(theirs["retry"].noul)
     assert (ours["owner"].value, ours["owner"].probabilities) == (theirs["owner"].choice, theirs["owner"].probabilities)
     assert (ours["urgent"].value, ours["urgent"].score) == (2, theirs["urgent"].score / 2)
@@ -67,9 +67,9 @@ def test_a_base_or_a_full_url_is_taken(path, full):
     assert full_url(f"http://localhost{path}") == f"http://localhost{full}"
 
 
-async def test_a_missing_key_is_named_and_nothing_is_sent(point, server):
+async def test_a_missing_key_is_named_and_nothing_is_sent(point, endpoint):
     decision = await (await point({"api_key_env": "RUNLANE_TEST_UNSET"})).decide("p", SAFE, "x", baseline=True)
-    assert ("RUNLANE_TEST_UNSET" in decision.detail, server.requests) == (True, [])
+    assert ("RUNLANE_TEST_UNSET" in decision.detail, endpoint.requests) == (True, [])
 
 
 class Scripted:
@@ -131,14 +131,14 @@ async def test_a_client_that_gives_up_in_mid_request_is_no_fault_of_the_sidecar(
         (None, None, "malformed"),
     ],
 )
-async def test_llm_reads_the_letters_and_counts_other_tokens_as_doubt(point, server, tokens, value, reason):
+async def test_llm_reads_the_letters_and_counts_other_tokens_as_doubt(point, endpoint, tokens, value, reason):
     top = tokens and {"content": [{"top_logprobs": [{"token": t, "logprob": math.log(p)} for t, p in tokens.items()]}]}
-    server.reply = {"model": "qwen", "choices": [{"logprobs": top}]}
-    decider = await point({"kind": "llm", "url": f"{server.url}/v1", "model": "qwen"})
+    endpoint.reply = {"model": "qwen", "choices": [{"logprobs": top}]}
+    decider = await point({"kind": "llm", "url": f"{endpoint.url}/v1", "model": "qwen"})
     decision = await decider.decide("p", OWNER, "it crashed", baseline=None)
     assert (decision.value, decision.reason) == (value, reason)
-    assert server.heads[0]["request"] == "POST /v1/chat/completions HTTP/1.1"
-    assert "B. app: program bugs" in server.requests[0]["messages"][1]["content"]
+    assert endpoint.heads[0]["request"] == "POST /v1/chat/completions HTTP/1.1"
+    assert "B. app: program bugs" in endpoint.requests[0]["messages"][1]["content"]
 
 
 @pytest.mark.parametrize(

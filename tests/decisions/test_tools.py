@@ -117,17 +117,17 @@ def test_the_calibrate_command_asks_a_points_provider_and_draws_a_plot(tmp_path,
     assert (result.exit_code, "Line 2 got no answer" in result.stderr) == (1, True)
 
 
-async def test_a_probe_tells_right_from_wrong_from_failed(server):
-    policy = StaticPolicies(section({"kind": "systemone", "url": server.url}, mode="off")).policy("p")
+async def test_a_probe_tells_right_from_wrong_from_failed(endpoint):
+    policy = StaticPolicies(section({"kind": "systemone", "url": endpoint.url}, mode="off")).policy("p")
     found = []
-    for server.reply in (answering(1, 0, 0), answering(0, 1, 0), Raw(status=401)):
+    for endpoint.reply in (answering(1, 0, 0), answering(0, 1, 0), Raw(status=401)):
         found.append(await probe(policy))
     assert [(it.ok, it.answer) for it in found] == [(True, "weather"), (False, "billing"), (False, None)]
     assert "Check its key" in found[2].detail
 
 
-async def test_a_report_shows_what_enforce_would_have_done_and_whether_to_graduate(point, server, sink):
-    server.reply = lambda body: Raw(b"?") if body["state"] == "bad" else answering(float(body["state"]))(body)
+async def test_a_report_shows_what_enforce_would_have_done_and_whether_to_graduate(point, endpoint, sink):
+    endpoint.reply = lambda body: Raw(b"?") if body["state"] == "bad" else answering(float(body["state"]))(body)
     decider = await point(mode="shadow", on_error="closed", on_unsure="review")
     for state in (0.9, 0.91, 0.92, 0.1, 0.5, "bad"):
         await decider.decide("p", SAFE, state, baseline=True)

@@ -110,6 +110,9 @@ class Decider:
         scope: Scope = _NO_SCOPE,
     ) -> Judgement:
         """`baseline`, and the point's safe answer and override, all say whether the state passes."""
+        checks.flag(baseline, "baseline")
+        if not isinstance(criteria, Mapping):
+            raise InvalidInput("criteria must map names to Nouls.")
         required = {name: it if isinstance(it, Criterion) else Criterion(it) for name, it in criteria.items()}
         asks = {name: criterion.ask(baseline) for name, criterion in required.items()}
         return fold(required, await self.decide_many(point, asks, state, risk=risk, scope=scope))

@@ -1,7 +1,7 @@
 """What a caller hands to the pipeline, and what it gets back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
 from runlane.decisions.questions import Question
@@ -66,16 +66,17 @@ class Decision:
         """What became of it, to be written in the transaction that acts on it. None if nothing awaits one."""
         if self.id is None:
             return None
-        return OutcomeRecord(decision_id=self.id, outcome=Outcome.APPLIED if applied else Outcome.NOT_APPLIED)
+        outcome = Outcome.APPLIED if applied else Outcome.NOT_APPLIED
+        return OutcomeRecord(decision_id=self.id, outcome=outcome, flagged=self.action == "flag")
 
     def to_json(self) -> dict[str, Any]:
         """For a durable step."""
-        return {name: value for name, value in asdict(self).items() if value is not None or name == "value"}
+        return {name: value for name in _FIELDS if (value := getattr(self, name)) is not None or name == "value"}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        enums = {"status": Status, "source": Source, "mode": Mode, "reason": Reason}
-        fields: dict[str, Any] = {
-            name: enums[name](value) if name in enums else value for name, value in stored.items()
-        }
-        return cls(**fields)
+        return cls(**{name: _ENUMS[name](value) if name in _ENUMS else value for name, value in stored.items()})
+
+
+_FIELDS = tuple(each.name for each in fields(Decision))
+_ENUMS: dict[str, Any] = {"status": Status, "source": Source, "mode": Mode, "reason": Reason}

@@ -1,8 +1,9 @@
 """Folds several Nouls, all required, into one verdict."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any, Self
 
 from runlane.decisions.decision import Action, Ask, Decision
 from runlane.decisions.questions import Noul
@@ -43,6 +44,21 @@ class Judgement:
 
     def __bool__(self) -> bool:
         raise TypeError("A Judgement is neither true nor false; test its .value.")
+
+    def reviewed(self, approved: bool) -> Self:
+        """This judgement once a person has answered its review. The verdict stays what the provider found."""
+        return replace(self, value=approved, action=None) if self.action == "review" else self
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"decisions": {name: made.to_json() for name, made in self.decisions.items()}}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        verdict = stored["verdict"] and Verdict(stored["verdict"])
+        decisions = {name: Decision.from_json(made) for name, made in stored["decisions"].items()}
+        return cls(
+            stored["value"], verdict, Status(stored["status"]), stored["action"], tuple(stored["failed"]), decisions
+        )
 
 
 def fold(criteria: Mapping[str, Criterion], decisions: Mapping[str, Decision]) -> Judgement:

@@ -33,7 +33,8 @@ def results(task_ids: Sequence[str]) -> Op[dict[str, str]]:
 
 def store(entries: Sequence[Entry]) -> Op[dict[int, str]]:
     """Gives each fence that may go no further, with why: `lost` or `cancelled`."""
-    stopped = yield from call("store_steps", entries=to_json(entries))
+    routine = "store_decided_steps" if any("decided" in entry for entry in entries) else "store_steps"
+    stopped = yield from call(routine, entries=to_json(entries))
     return {int(fence): why for fence, why in stopped.items()}
 
 

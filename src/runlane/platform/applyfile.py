@@ -9,6 +9,7 @@ from pydantic import AfterValidator, ValidationError
 
 from runlane.platform.yamlfile import Document, Malformed
 from runlane.scheduler.timetable import check_fires
+from runlane.schemas.decisions import DecisionsSection
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name
 from runlane.schemas.schedules import Schedule
@@ -38,6 +39,7 @@ class ApplyFile(Spec):
 
     schedules: Annotated[list[Annotated[Schedule, AfterValidator(_fires)]], AfterValidator(_distinct)] | None = None
     tenants: dict[Name, TenantPolicy] | None = None
+    decisions: DecisionsSection | None = None
 
 
 def read(path: str | os.PathLike[str]) -> ApplyFile:

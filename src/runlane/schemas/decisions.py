@@ -415,6 +415,7 @@ class DecisionRecord(_Stored):
 class OutcomeRecord(_Stored):
     decision_id: str
     outcome: Outcome
+    flagged: bool = False
 
 
 class Example(_Stored):

@@ -21,6 +21,7 @@ class Claim(NamedTuple):
     scheduled_fire_time: str | None
     created_by: str | None
     traceparent: str | None
+    policies: int = 0  # the decision policies' revision when it was claimed
 
 
 class Wait(TypedDict):
@@ -30,6 +31,14 @@ class Wait(TypedDict):
     seconds: float | None
     awaits: dict[str, object]
     request: NotRequired[dict[str, object]]
+
+
+class Decided(TypedDict):
+    """What became of a decision. It is written with the step or the outcome that carries it."""
+
+    decision_id: str
+    outcome: str
+    flagged: bool
 
 
 class Outcome(TypedDict):
@@ -42,6 +51,7 @@ class Outcome(TypedDict):
     backoff: NotRequired[float]
     permanent: NotRequired[bool]
     waits: NotRequired[list[Wait]]
+    decided: NotRequired[list[Decided]]
 
 
 class Entry(TypedDict):
@@ -58,6 +68,7 @@ class Entry(TypedDict):
     reconcilable: NotRequired[bool]
     value: NotRequired[str]
     failure: NotRequired[dict[str, object]]
+    decided: NotRequired[list[Decided]]
 
 
 class Stored(NamedTuple):

@@ -4,18 +4,22 @@ Each method takes its key when it is called, not when it is awaited, so calls ga
 """
 
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, overload
 
+from runlane.decisions.decision import Ask, Decision, Guard
+from runlane.decisions.judge import Criterion, Judgement
+from runlane.decisions.questions import Noul, Question
 from runlane.schemas import checks, values
 from runlane.schemas.checks import Duration
+from runlane.schemas.decisions import Risk
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, NewTask, TaskRef, task_row
-from runlane.workers import naming, records, steps, waits
+from runlane.workers import deciding, naming, records, steps, waits
 from runlane.workers.journal import Journal
 from runlane.workers.naming import Operation
 from runlane.workers.records import Child
@@ -133,6 +137,40 @@ class Context(RunFacts):
             "artifact", "", records.artifact, checks.name(name, "name"), content, textual, exclusive=False
         )
 
+    def decide(
+        self,
+        point: str,
+        question: Question,
+        state: object,
+        *,
+        baseline: Any,
+        risk: Risk | None = None,
+        guard: Guard | None = None,
+        name: str | None = None,
+    ) -> Pending[Decision]:
+        """Answers a question about `state` by the point's policy, which may leave it at `baseline`. It is a step."""
+        ask = Ask(question, baseline, guard)
+        return self._begin(deciding.KIND, _step_at(point, name), deciding.decide, point, ask, state, risk)
+
+    def decide_many(
+        self, point: str, asks: Mapping[str, Ask], state: object, *, risk: Risk | None = None, name: str | None = None
+    ) -> Pending[dict[str, Decision]]:
+        """Several questions on one state, in one request."""
+        return self._begin("decide_many", _step_at(point, name), deciding.decide_many, point, asks, state, risk)
+
+    def judge(
+        self,
+        point: str,
+        criteria: Mapping[str, Criterion | Noul],
+        state: object,
+        *,
+        baseline: bool,
+        risk: Risk | None = None,
+        name: str | None = None,
+    ) -> Pending[Judgement]:
+        """Whether `state` meets every criterion."""
+        return self._begin("judge", _step_at(point, name), deciding.judge, point, criteria, state, baseline, risk)
+
     def _begin(
         self, kind: str, name: str, body: Callable[..., Awaitable[T]], *details: object, exclusive: bool = True
     ) -> Pending[T]:
@@ -158,6 +196,11 @@ def _bound(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 
 def _optional(name: str | None) -> str:
     return "" if name is None else checks.name(name, "name")
+
+
+def _step_at(point: str, name: str | None) -> str:
+    checks.name(point, "point")
+    return _optional(name) or point
 
 
 def _seconds(duration: Duration | None, field: str) -> float | None:

@@ -1,4 +1,4 @@
-"""What a process's runs share: its connections to the ledger, its step writer and its threads."""
+"""What a process's runs share: its connections to the ledger, its step writer, its decider and its threads."""
 
 import asyncio
 from collections import deque
@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
+from runlane.decisions.decider import Decider
+from runlane.decisions.service import Decisions
 from runlane.ledger import journal
 from runlane.ledger.database import AsyncDatabase, Locate
 from runlane.ledger.ops import Op, T
 from runlane.ledger.patience import patiently
 from runlane.relay import payloads
-from runlane.schemas.runs import Entry
+from runlane.schemas.runs import Claim, Entry
 from runlane.workers.threads import Threads
 
 BATCH_CHARACTERS = 16 * 2**20
@@ -30,11 +32,16 @@ class Link:
         self.threads = Threads()
         self.payloads = payloads.configured()
         self._database = AsyncDatabase(locate, size=4)
+        self.decisions = Decisions(self._database)
         self._batches: deque[_Batch] = deque()
         self._pending = asyncio.Event()
 
     async def run(self, operation: Callable[[], Op[T]]) -> T:
         return await patiently("A run", lambda: self._database.run(operation()))
+
+    async def decider(self, claim: Claim | None = None) -> Decider:
+        """It knows every policy that was applied before `claim` was won."""
+        return await patiently("A run", partial(self.decisions.current, claim.policies if claim else 0))
 
     async def stow(self, task_id: str, text: str) -> str:
         """What to store for a value: its text, or a pointer to it in the payload store."""
@@ -52,7 +59,8 @@ class Link:
         return batch.stored
 
     async def write_steps(self) -> None:
-        """Runs until cancelled."""
+        """Runs until cancelled, and keeps the decider's policies current meanwhile."""
+        watching = asyncio.create_task(self.decisions.watch())
         try:
             while await self._pending.wait():
                 self._pending.clear()
@@ -60,4 +68,9 @@ class Link:
                     batch = self._batches.popleft()
                     batch.stored.set_result(await self.run(partial(journal.store, list(batch.entries.values()))))
         finally:
-            self._database.close()
+            watching.cancel()
+            try:
+                await asyncio.wait([watching])
+                await self.decisions.aclose()
+            finally:
+                self._database.close()

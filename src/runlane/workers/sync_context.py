@@ -57,6 +57,9 @@ class SyncContext(RunFacts):
     spend = _blocking(Context.spend)
     emit = _blocking(Context.emit)
     artifact = _blocking(Context.artifact)
+    decide = _blocking(Context.decide)
+    decide_many = _blocking(Context.decide_many)
+    judge = _blocking(Context.judge)
 
     def _call(self, begin: Callable[[], Pending[T]]) -> T:
         if threading.current_thread() is self._loop_thread:

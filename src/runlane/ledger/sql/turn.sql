@@ -5,6 +5,7 @@ CREATE FUNCTION runlane.start_runs(ids uuid[], claimant text, serves jsonb, leas
 LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
+    policies bigint := runlane.decision_revision();
     claims json;
     late uuid[];
 BEGIN
@@ -26,7 +27,7 @@ BEGIN
     SELECT json_agg(json_build_array(
         s.id, s.fence, s.attempt, s.failures, s.name, s.tenant, s.session,
         CASE WHEN pg_column_size(s.args) < 8192 THEN s.args::text END,
-        s.solo, extract(epoch FROM s.deadline - moment), s.scheduled_fire_time, s.created_by, s.traceparent
+        s.solo, extract(epoch FROM s.deadline - moment), s.scheduled_fire_time, s.created_by, s.traceparent, policies
     ) ORDER BY s.priority DESC, s.ticket),
         CASE WHEN count(*) < cardinality(ids) THEN ids END
     INTO claims, late FROM started s;
@@ -93,6 +94,9 @@ BEGIN
     wrote_envelopes := false;
     IF reported IS NOT NULL THEN
         SELECT s.refused, s.eventful INTO refused, wrote_envelopes FROM runlane.settle(outcomes) s;
+        IF strpos(outcomes::text, '"decided":') > 0 THEN  -- far cheaper than parsing them again
+            PERFORM runlane.conclude_decisions(outcomes, refused);
+        END IF;
     END IF;
 
     IF loose IS NOT NULL THEN

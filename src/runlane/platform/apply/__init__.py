@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runlane.ledger.ops import Op, Query, Together
-from runlane.platform.apply import schedules, tenants
+from runlane.platform.apply import decisions, schedules, tenants
 from runlane.platform.applyfile import ApplyFile
 from runlane.scheduler.edits import afresh
 from runlane.schemas.changes import Change
@@ -17,6 +17,7 @@ from runlane.schemas.changes import Change
 SECTIONS: dict[str, Callable[[Any, bool], Op[tuple[list[Change], list[Query]]]]] = {
     "tenants": tenants.plan,
     "schedules": schedules.plan,
+    "decisions": decisions.plan,
 }
 
 

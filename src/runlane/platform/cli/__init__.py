@@ -6,7 +6,18 @@ import warnings
 
 import typer
 
-from runlane.platform.cli import apply, approvals, demo, ledger, schedules, services, sessions, tasks, transport
+from runlane.platform.cli import (
+    apply,
+    approvals,
+    decisions,
+    demo,
+    ledger,
+    schedules,
+    services,
+    sessions,
+    tasks,
+    transport,
+)
 from runlane.platform.cli.output import literal
 from runlane.schemas.errors import RunlaneError
 
@@ -26,6 +37,7 @@ cli.add_typer(tasks.commands, name="tasks")
 cli.add_typer(schedules.commands, name="schedules")
 cli.add_typer(approvals.commands, name="approvals")
 cli.add_typer(sessions.commands, name="sessions")
+cli.add_typer(decisions.commands, name="decisions")
 
 
 def main() -> None:

@@ -1,0 +1,107 @@
+"""Buffers what decisions leave, and writes it to the ledger in batches."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+
+from runlane.ledger import decisions as ledger
+from runlane.ledger.database import AsyncDatabase
+from runlane.ledger.patience import patiently
+from runlane.schemas.decisions import DecisionRecord, Example, Mode, Outcome, OutcomeRecord
+from runlane.schemas.ids import new_id
+
+log = logging.getLogger("runlane.decisions")
+
+_LINGER_SECONDS = 0.5  # what nobody waits for shares a commit with what follows it
+_MOST_RECORDS = 20_000
+_MOST_EXAMPLES = 1_000
+
+
+@dataclass
+class _Batch:
+    records: list[DecisionRecord] = field(default_factory=list)
+    outcomes: list[OutcomeRecord] = field(default_factory=list)
+    examples: list[Example] = field(default_factory=list)
+    drops: Counter[tuple[str, int, str]] = field(default_factory=Counter)
+    awaited: asyncio.Event = field(default_factory=asyncio.Event)
+    written: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class LedgerSink:
+    """While the ledger is away the buffer is bounded: records past the bound are counted as drops."""
+
+    def __init__(self, database: AsyncDatabase) -> None:
+        self._database = database
+        self._filling: _Batch | None = None
+        self._writing: _Batch | None = None
+        self._writer: asyncio.Task[None] | None = None
+
+    def record(self, record: DecisionRecord) -> None:
+        records = self._batch().records
+        # A run waits for its enforced records to be written, which bounds those.
+        if len(records) < _MOST_RECORDS or (record.task_id and record.mode is Mode.ENFORCE):
+            records.append(record)
+        else:
+            self.dropped(record.point, record.policy_version, record.tenant, 1)
+
+    def outcome(self, outcome: OutcomeRecord) -> None:
+        outcomes = self._batch().outcomes
+        if len(outcomes) < _MOST_RECORDS * (1 if outcome.outcome is Outcome.OBSERVED else 2):
+            outcomes.append(outcome)
+
+    def example(self, example: Example) -> None:
+        if len(examples := self._batch().examples) < _MOST_EXAMPLES:
+            examples.append(example)
+
+    def dropped(self, point: str, policy_version: int, tenant: str, count: int) -> None:
+        self._batch().drops[point, policy_version, tenant] += count
+
+    async def flush(self) -> None:
+        """Returns once everything handed over so far is written."""
+        if last := self._filling or self._writing:
+            last.awaited.set()
+            await last.written.wait()
+
+    async def aclose(self, patience: float) -> None:
+        try:
+            async with asyncio.timeout(patience):
+                await self.flush()
+        except TimeoutError:
+            lost = sum(len(batch.records) for batch in (self._filling, self._writing) if batch)
+            log.warning("The ledger could not be reached, so %d decision records are lost.", lost)
+        finally:
+            if self._writer:
+                self._writer.cancel()
+
+    def _batch(self) -> _Batch:
+        if self._filling is None:
+            self._filling = _Batch()
+            if self._writer is None or self._writer.done():
+                self._writer = asyncio.create_task(self._write_all(), context=contextvars.Context())
+        return self._filling
+
+    async def _write_all(self) -> None:
+        while batch := self._filling:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    await batch.awaited.wait()
+            self._writing, self._filling = batch, None
+            try:
+                await self._write(batch)
+            except Exception as error:
+                log.error("Writing %d decision records raised %s.", len(batch.records), type(error).__name__)
+            self._writing = None
+            batch.written.set()
+
+    async def _write(self, batch: _Batch) -> None:
+        drops = [
+            {"id": new_id(), "point": point, "policy_version": version, "tenant": tenant, "count": count}
+            for (point, version, tenant), count in batch.drops.items()
+        ]
+        await patiently(
+            "The writer of decision records",
+            lambda: self._database.run(ledger.store(batch.records, batch.outcomes, batch.examples, drops)),
+        )

@@ -1,0 +1,76 @@
+"""A process's decider, with its policies from the ledger and its records going there."""
+
+import asyncio
+import contextlib
+import contextvars
+import math
+import time
+
+from runlane.decisions.decider import Decider
+from runlane.decisions.ledger_sink import LedgerSink
+from runlane.ledger import decisions as ledger
+from runlane.ledger.database import AsyncDatabase
+from runlane.schemas.decisions import Mode, Policy
+from runlane.schemas.errors import Unavailable
+
+_POLL_SECONDS = 1.0
+_STALE_SECONDS = 2.0
+_GRACE_SECONDS = 2.0
+
+
+class Decisions:
+    """It belongs to one event loop. Until a point is on it holds nothing but the revision that it has read."""
+
+    def __init__(self, database: AsyncDatabase) -> None:
+        self.sink = LedgerSink(database)
+        self.decider = Decider(self, self.sink)
+        self.revision = 0
+        self.on: dict[str, Policy] = {}
+        """The points that are not off."""
+        self._database = database
+        self._read_at = -math.inf
+        self._reading = asyncio.Lock()
+        self._warming: set[asyncio.Task[None]] = set()
+
+    def policy(self, point: str) -> Policy | None:
+        return self.on.get(point)
+
+    async def current(self, revision: int = 0) -> Decider:
+        """The decider, with policies that are recent and no older than `revision`. May raise `Unavailable`."""
+        if self._is_behind(revision):
+            async with self._reading:
+                if self._is_behind(revision):
+                    await self._read()
+        return self.decider
+
+    async def watch(self) -> None:
+        """Runs until cancelled, so that no decision waits for its policy or for its provider to open."""
+        while True:
+            with contextlib.suppress(Unavailable):  # whoever needs the ledger reports the outage
+                async with self._reading:
+                    await self._read()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def aclose(self, grace: float = _GRACE_SECONDS) -> None:
+        """Shadow evaluations get `grace` seconds to finish, and then the records are written."""
+        for warming in self._warming:
+            warming.cancel()
+        try:
+            await self.decider.aclose(grace)
+        finally:
+            await self.sink.aclose(_GRACE_SECONDS)
+
+    def _is_behind(self, revision: int) -> bool:
+        return self.revision < revision or time.monotonic() - self._read_at > _STALE_SECONDS
+
+    async def _read(self) -> None:
+        for point, latest in (await self._database.run(ledger.latest(self.revision))).items():
+            self.revision = max(self.revision, latest.revision)
+            if latest.policy is None or latest.policy.mode is Mode.OFF:
+                self.on.pop(point, None)
+                continue
+            self.on[point] = latest.policy
+            warming = asyncio.create_task(self.decider.warm(point), context=contextvars.Context())
+            self._warming.add(warming)
+            warming.add_done_callback(self._warming.discard)
+        self._read_at = time.monotonic()

@@ -1,0 +1,40 @@
+"""The `decisions` section. Its entries are the points: a change to a provider or a default is a change to theirs."""
+
+from typing import Any
+
+from runlane.decisions.versions import revise
+from runlane.ledger import decisions as ledger
+from runlane.ledger.ops import Op, Query
+from runlane.schemas.changes import Change, differences
+from runlane.schemas.decisions import DecisionsSection, Policy
+
+
+def plan(section: DecisionsSection, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
+    found = yield from ledger.latest()
+    stored = {point: latest.policy for point, latest in found.items() if latest.policy}
+    revision = revise(section, stored, {point for point, latest in found.items() if latest.shadowed})
+    changes = [
+        _change(point, stored.get(point), revision.changed.get(point), revision.warnings.get(point))
+        for point in section.points
+    ]
+    removed = sorted(stored.keys() - section.points.keys()) if prune else []
+    changes += [Change(section="decisions", id=point, action="remove") for point in removed]
+    changed = {**revision.changed, **dict.fromkeys(removed)}
+    return changes, [ledger.store_policies(found, changed)] if changed else []
+
+
+def _change(point: str, old: Policy | None, new: Policy | None, warning: str | None) -> Change:
+    if new is None:
+        return Change(section="decisions", id=point, action="unchanged")
+    return Change(
+        section="decisions",
+        id=point,
+        action="update" if old else "create",
+        differences=differences(_fields(old), _fields(new)) if old else {},
+        note=warning and f"Warning: {warning}",
+    )
+
+
+def _fields(policy: Policy) -> dict[str, Any]:
+    fields = policy.model_dump(mode="json")
+    return {f"provider.{name}": value for name, value in (fields.pop("spec") or {}).items()} | fields

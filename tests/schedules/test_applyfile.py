@@ -69,7 +69,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
 
 @pytest.mark.parametrize("layout", [{}, {"indent": "\t"}, {"separators": (",", ":")}])
 def test_json_reads_like_yaml(layout):
-    assert parse(json.dumps(parse(CLEAN).model_dump(mode="json"), **layout)) == parse(CLEAN)
+    assert parse(json.dumps(parse(CLEAN).model_dump(mode="json", exclude_none=True), **layout)) == parse(CLEAN)
 
 
 def test_an_absent_section_differs_from_an_empty_one():

@@ -1,3 +1,4 @@
+import asyncio
 import logging
 from datetime import UTC, datetime, timedelta
 
@@ -5,8 +6,10 @@ import pytest
 
 from runlane import Budget, Conflict
 from runlane.ledger import schedules as ledger
-from runlane.scheduler import entries, service
+from runlane.scheduler import entries, service, stored
+from runlane.schemas.schedules import Schedule
 from tests.schedules.support import HOUR, catch_up, fates, fired, hourly
+from tests.support.waiting import eventually
 
 SUPERSEDED = ("missed", "run_latest", "superseded")
 
@@ -204,3 +207,26 @@ def test_an_idle_tick_reads_no_more_with_many_schedules(client, sql):
         FROM runlane.schedule s, generate_series(1, 3000) n""")
 
     assert pages() <= few + 4  # one more level in the index, for each of two probes
+
+
+async def test_a_crowd_is_fired_whole(client, url, monkeypatch):
+    monkeypatch.setattr(service, "BATCH", 2)
+    ids = sorted(f"s{n}" for n in range(30))
+    for id in ids:
+        hourly(client, 1, id=id)
+    running = asyncio.create_task(service.Scheduler(lambda: url).run())
+    await eventually(lambda: len(client.tasks()) >= len(ids))
+    running.cancel()
+    await asyncio.wait([running])
+
+    assert sorted(task.schedule_id for task in client.tasks()) == ids
+
+
+def test_a_stored_timing_reads_back_as_it_was_given():
+    options = {"timezone": "Asia/Kolkata", "start": "2026-01-31T08:00+05:30", "end": "2030-01-01T00:00Z", "jitter": 0.5}
+    options |= {"grace": "2d", "misfire": "run_all", "max_catch_up": 7, "overlap": "queue", "deadline": "1h"}
+    for trigger in ({"cron": "@daily"}, {"every": "1 month"}, {"every": "24h"}, {"at": "2027-01-01T00:00Z"}):
+        schedule = Schedule.parse({"id": "-", "task": "-", **trigger, **options})
+        read = stored.timing(stored.columns(schedule)["timing"])
+        assert read == schedule
+        assert read.misfire is schedule.misfire

@@ -76,8 +76,8 @@ def now() -> Op[datetime]:
     return moment.astimezone(UTC)
 
 
-def due(batch: int) -> Op[DueBatch]:
-    reply = yield from call("due_schedules", batch=batch)
+def due(batch: int, half: int | None) -> Op[DueBatch]:
+    reply = yield from call("due_schedules", batch=batch, half=half)
     moment = datetime.fromisoformat(reply["now"]).astimezone(UTC)
     return DueBatch(moment, list(map(Due._make, reply["due"])), reply["idle_seconds"])
 

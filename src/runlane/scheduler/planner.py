@@ -88,7 +88,11 @@ def plan(schedule: Schedule, next_slot: datetime, now: datetime, *, anchor: date
     """The fate of the slots from `next_slot` to `now`, both included."""
     rules = _Rules(schedule.misfire, schedule.max_catch_up, schedule.overlap)
     due, late = _limits(now.astimezone(UTC), schedule.grace)
-    return _plan(Timetable.of(schedule, anchor), rules, clock.ceiling(next_slot), late, due)
+    trigger, start, end = Timetable.of(schedule, anchor)
+    low = max(clock.ceiling(next_slot), start)
+    due = max(low, min(due, end))
+    # Clamped before the cache, so that schedules which differ only in start or grace still share a plan.
+    return _plan(trigger, rules, low, min(max(low, late), due), due, end)
 
 
 def plan_paused(
@@ -120,11 +124,7 @@ def _limits(now: datetime, grace: timedelta) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=256)  # kept small, since one plan can hold `MAX_FIRES` slots
-def _plan(timetable: Timetable, rules: _Rules, low: int, late: int, due: int) -> Plan:
-    trigger, start, end = timetable
-    low = max(low, start)
-    due = max(low, min(due, end))
-    late = min(max(low, late), due)
+def _plan(trigger: Trigger, rules: _Rules, low: int, late: int, due: int, end: int) -> Plan:
     policy = Policy(rules.misfire)
 
     kept, reason = _late_slots_kept(trigger, rules, low, late, due) if low < late else (low, Reason.LATE)

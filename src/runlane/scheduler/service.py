@@ -22,7 +22,8 @@ from runlane.schemas.errors import Unavailable
 
 log = logging.getLogger("runlane.scheduler")
 
-BATCH = 2000  # schedules read, and roughly the slots written, in one tick
+BATCH = 1000  # schedules read, and roughly the slots written, in one tick
+_CROWDED_TICKS = 5  # then both halves start afresh, so that one which ran dry is not left unwatched
 _PLANNING_SECONDS = 0.25  # after which a tick writes what it has
 _PLAN_LIFETIME = timedelta(seconds=5)
 _BROKEN_RETRY_SECONDS = 30.0
@@ -35,6 +36,8 @@ class Tick(NamedTuple):
     """Another tick should follow at once."""
     idle_seconds: float
     released: int
+    crowded: bool
+    """A whole batch of schedules was due."""
 
 
 class _Planned(NamedTuple):
@@ -45,7 +48,7 @@ class _Planned(NamedTuple):
 
 class Scheduler:
     def __init__(self, locate: Locate) -> None:
-        self._database = AsyncDatabase(locate, size=1)
+        self._database = AsyncDatabase(locate, size=2)
 
     async def run(self) -> None:
         """Works until cancelled, through any outage that begins after the start."""
@@ -55,6 +58,10 @@ class Scheduler:
             brisk_until = 0.0
             while True:
                 done = await patiently("The scheduler", self.tick)
+                if done.crowded and done.more:
+                    async with asyncio.TaskGroup() as group:
+                        for half in (0, 1):
+                            group.create_task(self._clear(half))
                 if done.released:
                     brisk_until = time.monotonic() + _BRISK_SECONDS
                 if not done.more:
@@ -63,13 +70,19 @@ class Scheduler:
         finally:
             self._database.close()
 
-    async def tick(self) -> Tick:
-        return await self._database.run(tick())
+    async def tick(self, half: int | None = None) -> Tick:
+        return await self._database.run(tick(half))
+
+    async def _clear(self, half: int) -> None:
+        """A crowd is fired in two halves at once, so that one is planned while the other is written."""
+        for _ in range(_CROWDED_TICKS):
+            if not (await patiently("The scheduler", lambda: self.tick(half))).more:
+                return
 
 
-def tick() -> Op[Tick]:
+def tick(half: int | None = None) -> Op[Tick]:
     """One bounded batch each of due slots, held tasks and the sweep."""
-    batch = yield from ledger.due(BATCH)
+    batch = yield from ledger.due(BATCH, half)
     read_at = time.monotonic()
     handled = 0
     if batch.due:
@@ -83,7 +96,7 @@ def tick() -> Op[Tick]:
     if batch.due:  # what another scheduler has locked may yet be left undone
         idle = min(idle, _BRISK_POLL_SECONDS)
     # Timers are rounded to milliseconds, and one that ends just before the slot would cost a tick.
-    return Tick(bool(handled) or more_held or sweep.more, max(idle, 0) + 0.001, released)
+    return Tick(bool(handled) or more_held or sweep.more, max(idle, 0) + 0.001, released, len(batch.due) == BATCH)
 
 
 def _plan_batch(due: Sequence[Due], now: datetime) -> tuple[list[_Planned], list[tuple[Due, Exception]]]:

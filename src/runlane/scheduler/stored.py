@@ -2,8 +2,10 @@
 
 import json
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from runlane.ledger.ops import Row
 from runlane.scheduler.timetable import Timetable
@@ -41,8 +43,28 @@ def definition(row: Row) -> dict[str, Any]:
 
 @lru_cache(maxsize=32_768)
 def timing(text: str) -> Schedule:
-    """A schedule that is good for its timing alone."""
-    return Schedule.parse({**json.loads(text), "id": "-", "task": "-"})
+    """A schedule that is good for its timing alone. Timings that differ still share most values, and their checks."""
+    written = {**json.loads(text)}
+    trigger = _trigger(*(written.pop(key, None) for key in ("cron", "every", "at")))
+    return trigger.model_copy(update={key: _setting(key, value) for key, value in written.items()})
+
+
+@lru_cache(maxsize=4096)
+def _trigger(cron: object, every: object, at: object) -> Schedule:
+    return Schedule.parse({"id": "-", "task": "-", "cron": cron, "every": every, "at": at})
+
+
+@lru_cache(maxsize=4096)
+def _setting(key: str, value: object) -> object:
+    try:
+        return _adapter(key).validate_python(value)
+    except (KeyError, ValidationError):  # the whole model words the fault
+        return getattr(Schedule.parse({"id": "-", "task": "-", "every": 1, key: value}), key)
+
+
+@cache
+def _adapter(key: str) -> TypeAdapter[object]:
+    return TypeAdapter(Schedule.model_fields[key].rebuild_annotation())
 
 
 def readable(row: Row) -> Schedule | None:

@@ -1,7 +1,8 @@
 -- Schedules are read without a lock and planned in Python. A plan is then written only if it is still current.
 
 -- The schedules that are due, longest waiting first, and how long it is until the next one after them.
-CREATE FUNCTION runlane.due_schedules(batch integer) RETURNS json LANGUAGE plpgsql AS $$
+-- `half`, 0 or 1, picks one half of all schedules.
+CREATE FUNCTION runlane.due_schedules(batch integer, half integer DEFAULT NULL) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
 BEGIN
@@ -11,7 +12,8 @@ BEGIN
             SELECT coalesce(json_agg(json_build_array(d.id, d.revision, d.timing, d.anchor, d.next_slot, d.size)), '[]')
             FROM (
                 SELECT s.id, s.revision, s.timing, s.anchor, s.next_slot, octet_length(s.args) AS size
-                FROM runlane.schedule s WHERE s.due_at <= moment ORDER BY s.due_at LIMIT batch) d),
+                FROM runlane.schedule s WHERE s.due_at <= moment AND (half IS NULL OR hashtext(s.id) & 1 = half)
+                ORDER BY s.due_at LIMIT batch) d),
         'idle_seconds', (
             SELECT extract(epoch FROM s.due_at - moment) FROM runlane.schedule s WHERE s.due_at > moment
             ORDER BY s.due_at LIMIT 1));

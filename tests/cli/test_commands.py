@@ -80,7 +80,9 @@ def test_an_effect_is_reviewed_and_a_retry_asks_before_repeating_it(runlane, box
 
 def test_waiting_for_a_task_that_fails_exits_with_1(runlane, box, job):
     box.run(job, {"amount": "lots"}, key="k")
-    assert "ended as failed" in runlane("enqueue", "job", "--args", '{"amount": "lots"}', "--key", "k", "--wait", status=1)
+    assert "ended as failed" in runlane(
+        "enqueue", "job", "--args", '{"amount": "lots"}', "--key", "k", "--wait", status=1
+    )
 
 
 def test_sessions_are_paused_listed_and_resumed(runlane):

@@ -18,6 +18,7 @@ FROM runlane.step WHERE task_id = %(id)s AND voided = 0 AND status IN ('done', '
 _SAME_ARTIFACT = """
 SELECT 1 FROM runlane.artifact WHERE (task_id, name, sha256, is_text) = (%(id)s, %(name)s, %(digest)s, %(textual)s)
 """
+_VALUE = "SELECT runlane.stored_value(%(id)s, %(kind)s, %(name)s, %(occurrence)s)::text AS value"
 _RESULTS = "SELECT id, result::text FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])"
 
 
@@ -39,7 +40,9 @@ def store(entries: Sequence[Entry]) -> Op[dict[int, str]]:
 
 
 def look_at_wait(claim: Claim, wait: Wait) -> Op[str | None]:
-    value: str | None = yield from _fenced("look_at_wait", claim, wait=to_json(wait))
+    if not (yield from _fenced("look_at_wait", claim, wait=to_json(wait))):
+        return None
+    value: str | None = (yield Query(_VALUE, {"id": claim.task_id, **wait}))[0]["value"]
     return value
 
 

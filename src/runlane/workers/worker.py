@@ -112,6 +112,7 @@ class Worker:
                 )
             ]
             await self._take_turns(until_idle)
+            await self._release_strays()
             await patiently("The worker", lambda: self._database.run(turns.retire(self.claimant, exiting=exiting)))
             for service in services:
                 service.cancel()
@@ -138,7 +139,11 @@ class Worker:
         offered = None if deliveries is None else [(delivery.task_id, delivery.attempt) for delivery in deliveries]
         last = self._last.served_last
 
+        sent_at = 0.0
+
         async def attempt() -> Turn:
+            nonlocal sent_at
+            sent_at = time.monotonic()
             return await self._database.run(
                 turns.turn(
                     self.claimant,
@@ -156,6 +161,8 @@ class Worker:
         self._settled(outcomes, turn.refused)
         for claim in turn.claims:
             self._start(claim)
+        if self._leases.may_have_lapsed(sent_at):  # frozen with the reply unread: their successors may be running
+            self._interrupt([claim.fence for claim in turn.claims], "released")
         if deliveries is not None:
             self._acknowledge(outcomes, deliveries, turn.claims)
         has_room = len(self._runs) < self._concurrency and not self._stopping

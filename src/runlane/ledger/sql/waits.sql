@@ -131,12 +131,13 @@ BEGIN
         runlane.from_now(w.seconds), w.awaits);
 END $$;
 
--- For a run that goes on meanwhile. Gives the wait's value as text, or null while it is open.
-CREATE FUNCTION runlane.look_at_wait(of_task uuid, run bigint, wait json) RETURNS text LANGUAGE plpgsql AS $$
+-- For a run that goes on meanwhile. Says whether the wait has ended. The value is read afterwards: a reply is sent
+-- before the commit, so a frozen worker that stopped reading a long one would keep the task locked.
+CREATE FUNCTION runlane.look_at_wait(of_task uuid, run bigint, wait json) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM runlane.open_wait(runlane.fenced_task(of_task, run), wait);
     PERFORM runlane.end_waits(of_task);
-    RETURN runlane.stored_value(of_task, wait ->> 'kind', wait ->> 'name', (wait ->> 'occurrence')::integer);
+    RETURN runlane.stored_value(of_task, wait ->> 'kind', wait ->> 'name', (wait ->> 'occurrence')::integer) IS NOT NULL;
 END $$;
 
 CREATE FUNCTION runlane.abandon_wait(of_task uuid, run bigint, of_kind text, of_name text, number integer)

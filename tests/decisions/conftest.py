@@ -1,6 +1,7 @@
 import pytest
 
-from runlane.decisions import Decider, MemorySink, StaticPolicies
+from runlane.decisions.decider import Decider
+from runlane.decisions.stores import MemorySink, StaticPolicies
 from tests.decisions.support import Server, section
 
 

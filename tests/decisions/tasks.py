@@ -19,3 +19,8 @@ def apply(client, section, **options):
 def declare(client, provider, *names, **point):
     point = {"provider": "it", "mode": "enforce", "on_error": "open", "timeout_ms": 20_000} | point
     return apply(client, {"providers": {"it": provider}, "points": dict.fromkeys(names or ["p"], point)})
+
+
+def records(client, *fields, **filters):
+    """These fields of each record, oldest first."""
+    return [tuple(getattr(record, field) for field in fields) for record in reversed(client.decisions(**filters))]

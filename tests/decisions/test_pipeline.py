@@ -4,8 +4,11 @@ import sys
 
 import pytest
 
-from runlane.decisions import Ask, Choice, Decider, Noul, Scope, Score, StaticPolicies
+from runlane.decisions import Ask, Choice, Noul, Score
+from runlane.decisions.decider import Decider
+from runlane.decisions.decision import Scope
 from runlane.decisions.shadow import ShadowLimits
+from runlane.decisions.stores import StaticPolicies
 from runlane.schemas.errors import InvalidInput
 from tests.decisions.support import OWNER, SAFE, URGENCY, Raw, answering, section, until
 
@@ -58,7 +61,9 @@ async def test_off_makes_no_call_and_no_record_and_never_reads_the_state(point, 
 def test_off_loads_no_model_and_no_client():
     program = """
 import asyncio, sys, threading
-from runlane.decisions import *
+from runlane.decisions import Noul
+from runlane.decisions.decider import Decider
+from runlane.decisions.stores import MemorySink, StaticPolicies
 import runlane.platform.cli.decisions
 policies = StaticPolicies({"providers": {"it": {"kind": "local"}}, "points": {"p": {"provider": "it"}}})
 asyncio.run(Decider(policies, MemorySink()).decide("p", Noul("Is it?"), "x", baseline=True))
@@ -95,12 +100,20 @@ async def test_every_shadow_question_is_recorded_or_counted_as_dropped(point, en
 
 @pytest.mark.parametrize(("size", "evaluated"), [(1, 3), (9000, 2)])
 async def test_shadow_keeps_to_its_pace_and_a_large_state_counts_for_more(point, sink, size, evaluated):
-    decider = await point(YES, {"shadow": ShadowLimits(concurrency=1, per_second=0.001, burst=3)}, mode="shadow")
+    never_idle = ShadowLimits(concurrency=1, per_second=0.001, burst=3, idle_below=0)
+    decider = await point(YES, {"shadow": never_idle}, mode="shadow")
     for _ in range(10):
         await decider.decide("p", SAFE, "x" * size, baseline=True)
     await until(lambda: len(sink.records) >= evaluated)
     await decider.aclose(grace=0.05)
     assert (len(sink.records), sink.drops["p"]) == (evaluated, 10 - evaluated)
+
+
+async def test_shadow_catches_up_while_the_process_is_idle(point, sink):
+    decider = await point(YES, {"shadow": ShadowLimits(per_second=0.001, burst=3)}, mode="shadow")
+    for number in range(7):
+        await decider.decide("p", SAFE, number, baseline=True)
+    await until(lambda: len(sink.records) == 7)
 
 
 async def test_a_rollout_is_stable_per_session_and_only_grows(point):

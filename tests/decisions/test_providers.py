@@ -5,8 +5,9 @@ from decimal import Decimal
 import pytest
 import typesafe_sdk as sdk
 
-from runlane.decisions import Abstention, Answer, Ask, Noul, Reply, register_rule
+from runlane.decisions import Abstention, Answer, Ask, Noul, Reply
 from runlane.decisions.providers import rules
+from runlane.decisions.providers.rules import register_rule
 from runlane.decisions.providers.systemone import full_url
 from runlane.decisions.sidecar import create_app
 from tests.decisions.support import OWNER, SAFE, URGENCY, serving

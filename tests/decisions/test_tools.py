@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
-from runlane.decisions import StaticPolicies
+from runlane.decisions.stores import StaticPolicies
 from runlane.decisions.tools.asking import probe
 from runlane.decisions.tools.calibrate import calibrate
 from runlane.decisions.tools.labels import read_labelled

@@ -5,8 +5,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runlane import Budget, NewTask
+from runlane.decisions import Noul
 from runlane.ledger.audit import CHECKS
 from runlane.scheduler.service import tick
+from runlane.workers.deciding import outcomes
+from tests.decisions.tasks import MUTE, declare
 from tests.support.lane import approval, approval_id, join, signal, sleep
 
 # Tasks are named by their keys, as `:key`.
@@ -15,6 +18,20 @@ CORRUPTIONS = {
         "DELETE FROM outbox WHERE task_id = :queued",
         "UPDATE outbox SET attempt = 7 WHERE task_id = :queued",
         "UPDATE session SET paused_at = NULL",
+    ],
+    "No decision was made at a point that was off, and none in shadow changed a value": [
+        "UPDATE decision_policy SET mode = 'off'",
+        "UPDATE decision_policy SET mode = 'shadow'",
+        "UPDATE decision SET mode = 'shadow'",
+    ],
+    "Every decision without an answer followed its failure semantics": [
+        "UPDATE decision SET fallback = 'open', source = 'baseline', effective = baseline",
+        "UPDATE decision SET source = 'provider'",
+    ],
+    "Every decision that a task applied was enforced, and applied by a run that held the task": [
+        "UPDATE decision_outcome SET fence = -1",
+        "UPDATE decision_outcome SET at = at - interval '1 h'",
+        "UPDATE decision SET mode = 'shadow'",
     ],
     "No slot has two tasks": [
         "DROP INDEX task_slot; "
@@ -86,7 +103,7 @@ CORRUPTIONS = {
 
 
 @pytest.fixture
-def history(client, lane):
+def history(sql, client, lane):
     def start(key, **options):
         return lane.deliver(client.enqueue("job", key=key, **options).id, 1)
 
@@ -104,6 +121,10 @@ def history(client, lane):
     client.approve(approval_id(wait), by="auditor")
     lane.intend(run := start("doubtful"), "pay")
     lane.settle(run, "failed")
+    declare(client, MUTE, on_error="closed")
+    run, made = start("deciding"), client.decide("p", Noul("Is it safe?"), {}, baseline=True)
+    sql("UPDATE runlane.decision SET task_id = %s", run.task_id)
+    lane.settle(run, decided=outcomes([made]))
     run = start("parent")
     lane.suspend(run, join([lane.spawn(run, key, key=key) for key in ("child", "sibling")], need=1))
     client.enqueue_many([NewTask("job", key="queued"), NewTask("job", key="scheduled", run_at=100)])

@@ -13,9 +13,11 @@ import typesafe_sdk as sdk
 from huggingface_hub import hf_hub_download
 from typer.testing import CliRunner
 
-from runlane.decisions import Choice, Decider, MemorySink, Noul, StaticPolicies
+from runlane.decisions import Choice, Noul
+from runlane.decisions.decider import Decider
 from runlane.decisions.local import bert, files
 from runlane.decisions.local.encoder import Encoder
+from runlane.decisions.stores import MemorySink, StaticPolicies
 from runlane.decisions.tools.asking import PROBE, bare_policy, probe
 from runlane.platform.cli.decisions import commands
 from runlane.schemas.decisions import ProviderSpec

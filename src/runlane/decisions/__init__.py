@@ -1,15 +1,13 @@
-"""Typed judgments with probabilities: questions, the pipeline that answers them, and its providers.
+"""Typed judgments with probabilities: the questions, their answers, and what a provider of your own needs.
 
-Importing this package loads no HTTP client and no model. A provider is imported when a point first needs it.
+Importing this package loads no HTTP client and no model. Its submodules are internal.
 """
 
-from runlane.decisions.decider import Decider
-from runlane.decisions.decision import Ask, Decision, Scope
-from runlane.decisions.judge import Criterion, Judgement, Verdict
-from runlane.decisions.provider import Abstention, Answer, Provider, ProviderError, Reply, Request
-from runlane.decisions.providers.rules import register_rule
+from runlane.decisions.decision import Ask, Decision
+from runlane.decisions.judge import Criterion, Judgement
+from runlane.decisions.provider import Abstention, Answer, ProviderError, Reply, Request
 from runlane.decisions.questions import Choice, Noul, Score
-from runlane.decisions.stores import MemorySink, StaticPolicies
+from runlane.decisions.seams import register_seam
 
 __all__ = [
     "Abstention",
@@ -17,18 +15,12 @@ __all__ = [
     "Ask",
     "Choice",
     "Criterion",
-    "Decider",
     "Decision",
     "Judgement",
-    "MemorySink",
     "Noul",
-    "Provider",
     "ProviderError",
     "Reply",
     "Request",
-    "Scope",
     "Score",
-    "StaticPolicies",
-    "Verdict",
-    "register_rule",
+    "register_seam",
 ]

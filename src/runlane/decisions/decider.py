@@ -46,6 +46,14 @@ class Decider:
         policy = self._policies.policy(point)
         return policy is not None and policy.mode is not Mode.OFF
 
+    def sheds(self, point: str, scope: Scope) -> bool:
+        """Counts one question as dropped, if it is for a shadow queue that is full. Its state need not be built."""
+        policy = self._policies.policy(point)
+        if policy is None or self._shadow.has_room() or _mode(policy, scope) is not Mode.SHADOW:
+            return False
+        hand(self._sink.dropped, point, policy.version, scope.tenant, 1)
+        return True
+
     async def decide(
         self,
         point: str,
@@ -60,6 +68,8 @@ class Decider:
         _check(point, question, risk)
         if guard is None and not self.is_on(point):
             return Decision(baseline)
+        if guard is None and self.sheds(point, scope):
+            return Decision(baseline, mode=Mode.SHADOW)
         asks = {point: Ask(question, baseline, guard)}
         return (await self.decide_many(point, asks, state, risk=risk, scope=scope))[point]
 
@@ -81,12 +91,14 @@ class Decider:
             if not isinstance(ask, Ask):
                 raise InvalidInput(f"The question {name!r} must be an Ask(question, baseline).")
             _check(point, ask.question, risk)
+            if ask.guard is not None and not callable(ask.guard):
+                raise InvalidInput("guard must be a function of the state.")
 
         policy = self._policies.policy(point)
         mode = Mode.OFF if policy is None else _mode(policy, scope)
         guarded = {name: made for name, ask in asks.items() if (made := _guard(ask, state, mode)) is not None}
         if policy is not None and mode is not Mode.OFF:
-            if mode is Mode.SHADOW and self._shadow.full:
+            if mode is Mode.SHADOW and not self._shadow.has_room():
                 hand(self._sink.dropped, point, policy.version, scope.tenant, len(asks))
             else:
                 own = {name: replace(made) for name, made in guarded.items()}
@@ -128,9 +140,9 @@ class Decider:
             with contextlib.suppress(Exception):
                 await self._caller.open(policy)
 
-    async def drain(self) -> None:
+    async def drain(self, timeout: float | None = None) -> None:
         """Waits for the shadow evaluations that are queued."""
-        await self._shadow.drain()
+        await self._shadow.drain(timeout)
 
     async def aclose(self, grace: float = 2.0) -> None:
         """After `grace` seconds, shadow calls in flight are recorded as cancelled and those queued as dropped."""

@@ -26,6 +26,7 @@ class _Batch:
     outcomes: list[OutcomeRecord] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
     drops: Counter[tuple[str, int, str]] = field(default_factory=Counter)
+    enforced: bool = False
     awaited: asyncio.Event = field(default_factory=asyncio.Event)
     written: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -39,10 +40,16 @@ class LedgerSink:
         self._writing: _Batch | None = None
         self._writer: asyncio.Task[None] | None = None
 
+    @property
+    def holds_enforced(self) -> bool:
+        return bool((self._filling and self._filling.enforced) or (self._writing and self._writing.enforced))
+
     def record(self, record: DecisionRecord) -> None:
-        records = self._batch().records
+        batch = self._batch()
+        records, enforced = batch.records, record.mode is Mode.ENFORCE
+        batch.enforced |= enforced
         # A run waits for its enforced records to be written, which bounds those.
-        if len(records) < _MOST_RECORDS or (record.task_id and record.mode is Mode.ENFORCE):
+        if len(records) < _MOST_RECORDS or (enforced and record.task_id):
             records.append(record)
         else:
             self.dropped(record.point, record.policy_version, record.tenant, 1)

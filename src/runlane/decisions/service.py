@@ -8,6 +8,7 @@ import time
 
 from runlane.decisions.decider import Decider
 from runlane.decisions.ledger_sink import LedgerSink
+from runlane.decisions.seams import SEAMS
 from runlane.ledger import decisions as ledger
 from runlane.ledger.database import AsyncDatabase
 from runlane.schemas.decisions import Mode, Policy
@@ -28,12 +29,30 @@ class Decisions:
         self.on: dict[str, Policy] = {}
         """The points that are not off."""
         self._database = database
+        self._failed_at = -math.inf
         self._read_at = -math.inf
         self._reading = asyncio.Lock()
         self._warming: set[asyncio.Task[None]] = set()
 
     def policy(self, point: str) -> Policy | None:
         return self.on.get(point)
+
+    @property
+    def seams_on(self) -> bool:
+        return bool(self.on) and not self.on.keys().isdisjoint(SEAMS)
+
+    async def latest(self) -> Decider:
+        """The decider, with every policy applied so far. Through an outage it keeps those that it has."""
+        asked_at = time.monotonic()
+        async with self._reading:
+            if self._read_at < asked_at and asked_at - self._failed_at > _STALE_SECONDS:
+                try:
+                    await self._read()
+                except Unavailable:
+                    if self._read_at == -math.inf:  # to guess that a point is off would fail open
+                        raise
+                    self._failed_at = time.monotonic()
+        return self.decider
 
     async def current(self, revision: int = 0) -> Decider:
         """The decider, with policies that are recent and no older than `revision`. May raise `Unavailable`."""
@@ -51,6 +70,12 @@ class Decisions:
                     await self._read()
             await asyncio.sleep(_POLL_SECONDS)
 
+    async def catch_up(self) -> None:
+        """For a process that is about to end without closing this."""
+        await self.decider.drain(_GRACE_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.sink.flush(), _GRACE_SECONDS)
+
     async def aclose(self, grace: float = _GRACE_SECONDS) -> None:
         """Shadow evaluations get `grace` seconds to finish, and then the records are written."""
         for warming in self._warming:
@@ -64,6 +89,7 @@ class Decisions:
         return self.revision < revision or time.monotonic() - self._read_at > _STALE_SECONDS
 
     async def _read(self) -> None:
+        began = time.monotonic()
         for point, latest in (await self._database.run(ledger.latest(self.revision))).items():
             self.revision = max(self.revision, latest.revision)
             if latest.policy is None or latest.policy.mode is Mode.OFF:
@@ -73,4 +99,4 @@ class Decisions:
             warming = asyncio.create_task(self.decider.warm(point), context=contextvars.Context())
             self._warming.add(warming)
             warming.add_done_callback(self._warming.discard)
-        self._read_at = time.monotonic()
+        self._read_at = began

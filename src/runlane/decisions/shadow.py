@@ -1,26 +1,31 @@
-"""The background queue of shadow evaluations. It is bounded in length, concurrency and pace, and drops the rest."""
+"""The background queue of shadow evaluations. It is bounded in length, concurrency and pace, and drops the rest.
+
+A call costs this process CPU time, which a busy worker would otherwise pay for every task. So calls are paced while
+the process is busy, and catch up when it is not.
+"""
 
 import asyncio
 import contextvars
 import logging
-import math
 import time
 from collections import deque
+from collections.abc import Coroutine
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 log = logging.getLogger("runlane.decisions")
 
 _SIZE_OF_A_CALL = 8192  # redacting this many characters costs about as much as a call, and is paced as one
+_LOOK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class ShadowLimits:
     queue: int = 1024
     concurrency: int = 16
-    # A call costs this process CPU time, which a busy worker would otherwise pay for every task.
-    per_second: float = 10.0
-    burst: int = 50
+    per_second: float = 4.0
+    burst: int = 16
+    idle_below: float = 0.2  # of a core
 
 
 class Job(Protocol):
@@ -36,49 +41,74 @@ class ShadowQueue:
     def __init__(self, limits: ShadowLimits) -> None:
         self._limits = limits
         self._waiting: deque[Job] = deque()
-        self._runners: set[asyncio.Task[None]] = set()
-        self._free_at = -math.inf
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._dispatcher: asyncio.Task[None] | None = None
+        self._slots = asyncio.Semaphore(limits.concurrency)
+        self._allowance = float(limits.burst)
+        self._earned_at = time.monotonic()
+        self._overflowed = False
 
-    @property
-    def full(self) -> bool:
-        return len(self._waiting) >= self._limits.queue
+    def has_room(self) -> bool:
+        if len(self._waiting) < self._limits.queue:
+            return True
+        self._overflowed = True
+        return False
 
     def put(self, job: Job) -> None:
         self._waiting.append(job)
-        if len(self._runners) < self._limits.concurrency:
-            # A fresh context: a runner outlives the task that happened to start it.
-            self._runners.add(asyncio.create_task(self._run(), context=contextvars.Context()))
+        if self._dispatcher is None or self._dispatcher.done():
+            self._dispatcher = self._start(self._dispatch())
 
     async def drain(self, timeout: float | None = None) -> None:
         deadline = None if timeout is None else time.monotonic() + timeout
-        while self._runners and (deadline is None or time.monotonic() < deadline):
-            await asyncio.wait(self._runners, timeout=None if deadline is None else deadline - time.monotonic())
+        while self._tasks and (deadline is None or time.monotonic() < deadline):
+            await asyncio.wait(self._tasks, timeout=None if deadline is None else deadline - time.monotonic())
 
     async def stop(self) -> None:
         while self._waiting:
             self._waiting.popleft().drop()
-        runners, self._runners = self._runners, set()
-        for runner in runners:
-            runner.cancel()
-        await asyncio.gather(*runners, return_exceptions=True)
+        await asyncio.sleep(0)  # a call that has not begun could not record that it was cancelled
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _run(self) -> None:
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        # A fresh context: it outlives the run that happened to start it.
+        task = asyncio.create_task(work, context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _dispatch(self) -> None:
+        while self._waiting:
+            await self._earn_a_call()
+            await self._slots.acquire()
+            if not self._waiting:
+                self._slots.release()
+                return
+            job = self._waiting.popleft()
+            self._allowance -= 1 + job.size // _SIZE_OF_A_CALL
+            self._start(self._observe(job))
+
+    async def _observe(self, job: Job) -> None:
         try:
-            while self._waiting:
-                await asyncio.sleep(self._reserve())
-                if self._waiting:
-                    job = self._waiting.popleft()
-                    self._free_at += job.size // _SIZE_OF_A_CALL / self._limits.per_second
-                    try:
-                        await job.observe()
-                    except Exception as error:
-                        log.error("A shadow evaluation raised %s, and counts as dropped.", type(error).__name__)
-                        job.drop()
+            await job.observe()
+        except Exception as error:
+            log.error("A shadow evaluation raised %s, and counts as dropped.", type(error).__name__)
+            job.drop()
         finally:
-            self._runners.discard(asyncio.current_task())
+            self._slots.release()
 
-    def _reserve(self) -> float:
-        """Seconds until the next call may start."""
-        now, step = time.monotonic(), 1 / self._limits.per_second
-        self._free_at = max(self._free_at, now - self._limits.burst * step) + step
-        return max(0.0, self._free_at - now)
+    async def _earn_a_call(self) -> None:
+        limits = self._limits
+        while True:
+            now = time.monotonic()
+            self._allowance = min(limits.burst, self._allowance + (now - self._earned_at) * limits.per_second)
+            self._earned_at = now
+            if self._allowance >= 1:
+                return
+            used, self._overflowed = time.process_time(), False
+            await asyncio.sleep(_LOOK_SECONDS)
+            # On a crowded machine a busy process gets little CPU time, but its queue still overflows.
+            if not self._overflowed and time.process_time() - used < limits.idle_below * (time.monotonic() - now):
+                self._allowance += limits.burst

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from runlane.ledger.ops import Op, Query, Row, call, invocation
+from runlane.ledger.ops import Borrowed, Op, Query, Row, call, invocation
 from runlane.schemas.decisions import RETENTION, DecisionRecord, Example, Mode, OutcomeRecord, Policy
 from runlane.schemas.values import to_json
 
@@ -12,6 +12,7 @@ SELECT DISTINCT ON (point) point, version, revision, policy::text,
     bool_or(mode = 'shadow') OVER (PARTITION BY point) AS shadowed
 FROM runlane.decision_policy WHERE revision > %(after)s ORDER BY point, version DESC
 """
+_CONCLUDE = "SELECT CAST(runlane.store_decisions('[]', CAST(%(outcomes)s AS json), '[]', '[]') AS text) AS value"
 
 
 class Latest(NamedTuple):
@@ -56,11 +57,25 @@ def store(
     inputs = [dict(it) | {"question": to_json(it.question), "state": to_json(it.state)} for it in examples]
     yield from call(
         "store_decisions",
-        records=f"[{','.join(record.model_dump_json() for record in records)}]",
-        outcomes=f"[{','.join(outcome.model_dump_json() for outcome in outcomes)}]",
+        records=_array(records),
+        outcomes=_array(outcomes),
         examples=to_json(inputs),
         drops=to_json(drops),
     )
+
+
+def conclude(outcomes: Sequence[OutcomeRecord], connection: object) -> Op[None]:
+    """A decision keeps its first outcome."""
+    query = Query(_CONCLUDE, {"outcomes": _array(outcomes)})
+    yield query if connection is None else Borrowed(connection, query)
+
+
+def clear_flag(decision_id: str, by: str) -> Op[None]:
+    yield from call("clear_flag", wanted=decision_id, person=by)
+
+
+def _array(models: Sequence[DecisionRecord | OutcomeRecord]) -> str:
+    return f"[{','.join(model.model_dump_json() for model in models)}]"
 
 
 def prune(batch: int = 1000) -> Op[int]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from runlane.ledger import decision_reads
 from runlane.ledger.ops import Op, Query, Row
 from runlane.schemas.errors import NotFound, suggestion
 from runlane.schemas.records import Approval, Artifact, Review, Run, StepRecord, Task, Timeline, Usage
@@ -65,6 +66,7 @@ def timeline(task_id: str) -> Op[Timeline]:
         steps=[StepRecord.model_validate(row) for row in (yield Query(_STEPS, of_task))],
         approvals=(yield from _approvals("a.task_id = %(id)s", of_task)),
         reviews=[Review.model_validate(row) for row in (yield Query(_REVIEWS, of_task))],
+        decisions=(yield from decision_reads.of_task(task_id)),
         usage=Usage.model_validate((yield Query(_USAGE, of_task))[0]),
     )
 

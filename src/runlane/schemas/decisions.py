@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any, Literal, NoReturn, Self
 from urllib.parse import urlsplit
@@ -306,6 +306,7 @@ class Point(QuestionPolicy):
     screens_secrets: Annotated[bool, Field(strict=True)] = False
     questions: dict[Name, QuestionPolicy] = Field(default_factory=dict)
     graduation: Graduation | None = None
+    tasks: tuple[Name, ...] = ()  # for a seam: the only tasks that it is asked about
 
     def for_question(self, name: str) -> QuestionPolicy:
         own = self.questions.get(name)
@@ -379,7 +380,7 @@ class DecisionRecord(_Stored):
 
     id: str
     request_id: str  # shared by the questions that travelled together
-    at: datetime
+    at: Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
     point: str
     policy_version: int
     mode: Mode  # shadow also for a session outside the rollout
@@ -410,6 +411,14 @@ class DecisionRecord(_Stored):
     model: str | None
     cached: bool
     latency_ms: float
+
+
+class StoredDecision(DecisionRecord):
+    """A record together with what became of it."""
+
+    outcome: Outcome
+    flagged: bool
+    cleared_by: str | None
 
 
 class OutcomeRecord(_Stored):

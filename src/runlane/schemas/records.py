@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
+from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.states import State
 
 Utc = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
@@ -124,6 +125,7 @@ class Timeline(Record):
     steps: list[StepRecord]
     approvals: list[Approval]
     reviews: list[Review]
+    decisions: list[StoredDecision]
     usage: Usage
 
 

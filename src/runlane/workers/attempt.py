@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from runlane.ledger import pointers
-from runlane.schemas.runs import Claim, Ending, Outcome, Wait
-from runlane.workers import failures, inputs
+from runlane.schemas.runs import Claim, Decided, Ending, Outcome, Wait
+from runlane.workers import failures, inputs, seams
 from runlane.workers.context import Context
 from runlane.workers.handler import Handler
 from runlane.workers.journal import Journal
@@ -84,6 +84,7 @@ class Attempt(Supervised):
         self._link = link
         self._journal: Journal | None = None
         self._waits: list[Wait] = []
+        self._decided: list[Decided] = []
         self._interruptible = False
         self._context = contextvars.copy_context()
         self._task = self._loop.create_task(self._run(), context=self._context)
@@ -118,7 +119,13 @@ class Attempt(Supervised):
             self._interruptible = False
         if (journal := self._journal) and not journal.is_quiet():
             await self._wind_down(journal)
-        self._finish(outcome if outcome and not self.ending else self._interrupted(self.ending or "lost"))
+        if self.claim.solo:  # its process ends with its outcome
+            await self._link.decisions.catch_up()
+        outcome = outcome if outcome and not self.ending else self._interrupted(self.ending or "lost")
+        if self._decided:
+            void: list[Decided] = [{**it, "outcome": "not_applied", "flagged": False} for it in self._decided]
+            outcome["decided"] = void if self.ending else self._decided
+        self._finish(outcome)
 
     async def _handle(self) -> Outcome:
         claim, handler = self.claim, self.handler
@@ -128,6 +135,10 @@ class Attempt(Supervised):
         arguments = handler.signature.arguments(text)
         stored = await link.run(partial(inputs.stored_entries, claim, link.payloads)) if claim.attempt > 1 else {}
         journal = self._journal = Journal(claim, link, Names(self._task, self._context), stored, self.interrupt)
+        if claim.policies > link.decisions.revision:
+            await link.decider(claim)
+        if claim.policies and (guards := seams.at("start", journal)):
+            await seams.before_start(journal, guards, text, self._decided)
         try:
             if handler.is_async:
                 returned = await handler.function(Context(journal), **arguments)
@@ -140,7 +151,19 @@ class Attempt(Supervised):
         if journal.halted:  # the handler went on without an effect's result, so its own result cannot stand
             return self._outcome("suspended", waits=[])
         result = handler.signature.result(returned, link.payloads.limit)
+        if link.decisions.revision and (guards := seams.at("result", journal)):
+            result = await seams.before_settle(await self._reopened(journal), guards, text, result, self._decided)
         return self._outcome("succeeded", result=await link.stow(claim.task_id, result))
+
+    async def _reopened(self, journal: Journal) -> Journal:
+        """A journal for what follows the handler. The handler's own stays closed to whatever it left running."""
+        if not journal.is_quiet():
+            await self._wind_down(journal)
+        if self.ending:
+            raise asyncio.CancelledError
+        names = Names(self._task, self._context)
+        self._journal = Journal(self.claim, self._link, names, journal.stored, self.interrupt)
+        return self._journal
 
     def _in_thread(self, journal: Journal, handle: Callable[[], object]) -> asyncio.Future[Any]:
         def as_root() -> object:
@@ -159,6 +182,8 @@ class Attempt(Supervised):
     def _failure(self, error: BaseException) -> Outcome | None:
         if self.ending:
             return None
+        if isinstance(error, seams.Refused):
+            return self._outcome("failed", error=str(error), permanent=True)
         return self._outcome(
             "failed",
             error=failures.summary(error),

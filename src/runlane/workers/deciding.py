@@ -20,6 +20,7 @@ from runlane.workers.journal import Journal
 from runlane.workers.naming import Operation
 
 KIND = "decide"
+_LONGEST_PATH = 500  # so that the key fits its index
 
 
 def scope_of(claim: Claim) -> Scope:
@@ -109,7 +110,8 @@ async def conclude(journal: Journal, operation: Operation, label: str, decided: 
 
 def part_of(operation: Operation, kind: str, label: str) -> Operation:
     whole, name, occurrence = operation.key
-    key = kind, f"{whole} {name}#{occurrence} {label}", 1
+    path = f"{name}#{occurrence} {label}"
+    key = kind, f"{whole} {path if len(path) <= _LONGEST_PATH else waits.digest_of(path)}", 1
     return replace(operation, key=key, parent=operation, effect=False, blocked=0)
 
 
@@ -119,7 +121,7 @@ async def store(journal: Journal, operation: Operation, value: object, decided: 
     entry = journal.entry(operation, "done", value=await link.stow(journal.claim.task_id, text))
     if decided:
         entry["decided"] = decided
-    if decided or '"action":"review"' in text:  # nothing is acted on, or shown to a person, before it is on record
+    if link.decisions.sink.holds_enforced:  # nothing is acted on, or shown to a person, before it is on record
         await link.decisions.sink.flush()
     await journal.write(operation, entry)
     return text

@@ -26,6 +26,8 @@ from runlane.workers.naming import Names, Operation
 _LINGER_SECONDS = 0.25
 _WATCH_SECONDS = 0.05
 
+SEAM = "seam"
+
 
 class _Unstored(NamedTuple):
     """A failure that the handler may yet catch. It is stored only if the handler goes on to store something else."""
@@ -49,6 +51,8 @@ class Journal:
         """An effect's outcome is in doubt, so nothing new may start."""
         self.doubts = {key for key, entry in stored.items() if entry.status == "unknown"}
         """Earlier attempts' effects of unknown outcome. No new effect starts before each is confirmed."""
+        self.met_seams = bool(stored) and any(kind == SEAM for kind, _, _ in stored)
+        """What a seam found in an earlier attempt binds this one, even if its point is off by now."""
         self.threads: set[asyncio.Future[Any]] = set()
         self._interrupt = interrupt
         self._open: dict[Operation, asyncio.Task[Any] | None] = {}

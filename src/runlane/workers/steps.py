@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from runlane.schemas import values
 from runlane.schemas.errors import NotPerformed
-from runlane.workers import failures, hints
+from runlane.workers import failures, hints, seams
 from runlane.workers.journal import Journal
 from runlane.workers.naming import Operation
 
@@ -68,6 +68,11 @@ async def effect(journal: Journal, operation: Operation, work: partial[Any]) -> 
     stored = await journal.replay(operation)
     if stored and stored.value is not None:
         return hints.step_value(stored.value, work)
+    if stored is None and not journal.doubts and (guards := seams.at("effect", journal)):
+        await seams.before_effect(journal, guards, operation, work)
+        await journal.replay(operation)  # another branch may have halted the run meanwhile
+        if journal.returned and not operation.inside_effect():
+            raise asyncio.CancelledError
     operation.effect = True
     if stored is None:
         if journal.doubts:

@@ -13,7 +13,7 @@ from runlane.decisions.questions import Choice, Question
 from runlane.decisions.state import Snapshot
 from runlane.decisions.tools.labels import Labelled, LabelledSet
 from runlane.decisions.tools.statistics import Sample
-from runlane.schemas.decisions import Policy, ProviderSpec, Reason, Status
+from runlane.schemas.decisions import Policy, ProviderSpec, Reason
 from runlane.schemas.errors import InvalidInput, Unavailable
 
 # A Choice by topic, which every kind of model can answer untrained.
@@ -65,8 +65,10 @@ async def probe(policy: Policy) -> Probe:
         latency_ms = round((time.perf_counter() - started) * 1000, 1)
     given = dict(found.answer.probabilities) if found.answer else None
     answer = gate.likeliest(given) if given else None
-    # Rules know only their own points' questions, so their abstaining on this one is no fault.
-    ok = answer == PROBE_ANSWER or (found.model == "rules" and found.status == Status.INCONCLUSIVE)
+    # Rules know only their own points' questions, so whatever they make of this one is no fault.
+    if policy.spec and policy.spec.kind == "rules":
+        return Probe(True, None, PROBE_ANSWER, None, "rules", latency_ms, None, "Rules run in the worker's process.")
+    ok = answer == PROBE_ANSWER
     return Probe(ok, answer, PROBE_ANSWER, given, found.model, latency_ms, found.reason, found.detail)
 
 

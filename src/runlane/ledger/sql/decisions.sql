@@ -41,7 +41,7 @@ END $$;
 CREATE FUNCTION runlane.conclude_decisions(carriers json, refused bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO runlane.decision_outcome (decision_id, outcome, at, task_id, fence, flagged)
-    SELECT o.decision_id, CASE WHEN t.state = 'cancelled' THEN 'not_applied' ELSE o.outcome END, clock_timestamp(),
+    SELECT o.decision_id, CASE WHEN t.state = 'cancelled' THEN 'not_applied' ELSE o.outcome END, now(),
         c.id, c.fence, o.flagged AND t.state <> 'cancelled'
     FROM json_to_recordset(carriers) AS c (id uuid, fence bigint, decided json)
     CROSS JOIN json_to_recordset(c.decided) AS o (decision_id uuid, outcome text, flagged boolean)
@@ -58,6 +58,16 @@ BEGIN
     PERFORM runlane.conclude_decisions(
         entries, ARRAY(SELECT s.key::bigint FROM json_each_text(stopped) s WHERE s.value = 'lost'));
     RETURN stopped;
+END $$;
+
+CREATE FUNCTION runlane.clear_flag(wanted uuid, person text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE runlane.decision_outcome o
+    SET cleared_at = coalesce(o.cleared_at, clock_timestamp()), cleared_by = coalesce(o.cleared_by, person)
+    WHERE o.decision_id = wanted AND o.flagged;
+    IF NOT FOUND THEN
+        PERFORM runlane.refuse('not found', format('There is no flagged decision %s.', wanted));
+    END IF;
 END $$;
 
 -- One bounded batch from each table. Gives the rows deleted.

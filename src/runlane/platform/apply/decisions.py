@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from runlane.decisions.seams import check_policy
 from runlane.decisions.versions import revise
 from runlane.ledger import decisions as ledger
 from runlane.ledger.ops import Op, Query
@@ -13,6 +14,8 @@ def plan(section: DecisionsSection, prune: bool) -> Op[tuple[list[Change], list[
     found = yield from ledger.latest()
     stored = {point: latest.policy for point, latest in found.items() if latest.policy}
     revision = revise(section, stored, {point for point, latest in found.items() if latest.shadowed})
+    for policy in revision.changed.values():
+        check_policy(policy)
     changes = [
         _change(point, stored.get(point), revision.changed.get(point), revision.warnings.get(point))
         for point in section.points

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from runlane.platform.cli import decision_records
 from runlane.schemas.errors import InvalidInput, RunlaneError, Unavailable, suggestion
 
 if TYPE_CHECKING:
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from runlane.decisions.tools.labels import LabelledSet
     from runlane.schemas.decisions import Policy
 
-commands = typer.Typer(help="Typed decisions: measure, train and serve their providers.", no_args_is_help=True)
+commands = typer.Typer(help="Typed decisions: their records, and their providers.", no_args_is_help=True)
+commands.add_typer(decision_records.commands)
 
 Rows = Annotated[Path, typer.Argument(metavar="FILE", help="Labelled rows, as JSON lines or CSV.")]
 QuestionName = Annotated[str | None, typer.Option(help="Which question, if its file holds several.")]

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from runlane.platform.cli import decision_records
 from runlane.platform.cli.output import brief, literal, say, state
+from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.records import Artifact, StepRecord, Task, Timeline
 
 _FACTS = ("tenant", "session", "queue", "key", "parent_id", "schedule_id", "scheduled_fire_time", "created_at")
@@ -29,8 +31,10 @@ def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact]
                 print_step(step)
         _print_failure(run.error, run.traceback, "  ")
 
-    if timeline.approvals or timeline.reviews or artifacts:
+    if timeline.approvals or timeline.reviews or timeline.decisions or artifacts:
         say()
+    for decision in timeline.decisions:
+        _print_decision(decision)
     for approval in timeline.approvals:
         say("Approval", approval.id, approval.name, state(approval.status), brief(approval.details, 2000))
         for answer in approval.answers:
@@ -50,6 +54,16 @@ def print_step(step: StepRecord) -> None:
         detail = f"until {literal(step.due_at)}"
     say(f"  {label:28}", state(step.status), _took(step.started_at, step.ended_at), detail, "(set aside)" * step.voided)
     _print_failure(step.error, step.traceback, "    ")
+
+
+def _print_decision(record: StoredDecision) -> None:
+    baseline, suggestion, effective = decision_records.answers(record)
+    point = f"{decision_records.label(record)} (version {record.policy_version}, {record.mode})"
+    say("Decision", record.id, point, f"{decision_records.finding(record)},", decision_records.outcome(record))
+    sure = "" if record.confidence is None else f" at {record.confidence:.2f} against {record.threshold:g}"
+    say(f"  baseline {baseline}, suggestion {suggestion}{sure}, effective {effective} from {record.source}")
+    if record.detail:
+        say(" ", record.detail)
 
 
 def _print_failure(error: str | None, traceback: str | None, indent: str) -> None:

@@ -7,10 +7,12 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from runlane.ledger.database import AsyncDatabase, Database
 from runlane.ledger.ops import Op
 from runlane.platform.client import approvals as approval_ops
+from runlane.platform.client import decisions as decision_ops
 from runlane.platform.client import outputs
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
+from runlane.platform.client.deciding import AsyncDeciding, Deciding
 from runlane.platform.client.scope import Scope
 from runlane.platform.location import locator
 
@@ -35,11 +37,12 @@ def _awaited(operation: Operation[P, T]) -> Callable[Concatenate["AsyncClient", 
     return method
 
 
-class Client:
+class Client(Deciding):
     """Connects on first use, and again by itself after a database restart. Safe to share between threads."""
 
     def __init__(self, url: str | None = None) -> None:
         self._database = Database(locator(url))
+        super().__init__(self._database.locate)
         self._scope = Scope()
 
     def __enter__(self) -> Self:
@@ -49,6 +52,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        self._stop_deciding()
         self._database.close()
 
     def events(self, id: str, *, after: int = 0) -> Iterator[Any]:
@@ -78,6 +82,9 @@ class Client:
     resume = _blocking(session_ops.resume)
     artifacts = _blocking(outputs.artifacts)
     artifact = _blocking(outputs.artifact)
+    decisions = _blocking(decision_ops.decisions)
+    conclude = _blocking(decision_ops.conclude)
+    clear_flag = _blocking(decision_ops.clear_flag)
     apply = _blocking(schedule_ops.apply)
     set_schedule = _blocking(schedule_ops.set_schedule)
     schedule = _blocking(schedule_ops.schedule)
@@ -91,11 +98,11 @@ class Client:
     schedule_slot = _blocking(schedule_ops.schedule_slot)
 
 
-class AsyncClient:
+class AsyncClient(AsyncDeciding):
     """`Client`, with every method awaited."""
 
     def __init__(self, url: str | None = None) -> None:
-        self._database = AsyncDatabase(locator(url))
+        super().__init__(AsyncDatabase(locator(url)))
         self._scope = Scope()
 
     async def __aenter__(self) -> Self:
@@ -105,6 +112,7 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
+        await self._stop_deciding()
         self._database.close()
 
     async def events(self, id: str, *, after: int = 0) -> AsyncIterator[Any]:
@@ -135,6 +143,9 @@ class AsyncClient:
     resume = _awaited(session_ops.resume)
     artifacts = _awaited(outputs.artifacts)
     artifact = _awaited(outputs.artifact)
+    decisions = _awaited(decision_ops.decisions)
+    conclude = _awaited(decision_ops.conclude)
+    clear_flag = _awaited(decision_ops.clear_flag)
     apply = _awaited(schedule_ops.apply)
     set_schedule = _awaited(schedule_ops.set_schedule)
     schedule = _awaited(schedule_ops.schedule)

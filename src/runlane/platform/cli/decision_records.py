@@ -1,0 +1,203 @@
+"""`runlane decisions`: the commands that read the ledger."""
+
+import asyncio
+import json
+from contextlib import closing
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+import typer
+from pydantic_core import to_jsonable_python
+
+from runlane.decisions.tools import stored
+from runlane.ledger.database import Database
+from runlane.platform.cli.output import AsJson, Limit, TenantFilter, brief, print_json, print_table, say, state
+from runlane.platform.client import Client
+from runlane.platform.location import locator
+from runlane.schemas import checks
+from runlane.schemas.decisions import RETENTION, StoredDecision
+from runlane.schemas.errors import InvalidInput, NotFound, Unavailable
+
+commands = typer.Typer()
+
+AnyPoint = Annotated[str | None, typer.Argument(metavar="[POINT]", help="By default, every point.")]
+SamePoint = Annotated[str | None, typer.Option("--point", help="The same as the argument.")]
+
+
+@commands.command("list")
+def list_decisions(
+    point: AnyPoint = None,
+    named: SamePoint = None,
+    task: Annotated[str | None, typer.Option(help="Only this task's.")] = None,
+    tenant: TenantFilter = None,
+    flagged: Annotated[bool, typer.Option("--flagged", help="Only those that await a look.")] = False,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List decision records, newest first."""
+    with Client() as client:
+        found = client.decisions(point=point or named, task=task, tenant=tenant, flagged=flagged, limit=limit)
+    if as_json:
+        print_json(found)
+        return
+    headers = ("id", "at", "point", "task", "mode", "status", "baseline", "suggestion", "effective", "outcome")
+    rows = [(it.id, it.at, label(it), it.task_id, it.mode, finding(it), *answers(it), outcome(it)) for it in found]
+    print_table(headers, rows, empty="No decisions are on record.")
+
+
+@commands.command()
+def clear(
+    decision: Annotated[str, typer.Argument(metavar="ID", help="From `decisions list --flagged`.")],
+    by: Annotated[str, typer.Option(help="Who has looked at it.")],
+) -> None:
+    """Take a flagged decision off the list."""
+    with Client() as client:
+        client.clear_flag(decision, by=by)
+    say("The flag is cleared.")
+
+
+@commands.command()
+def points(as_json: AsJson = False) -> None:
+    """List the declared points."""
+    with closing(Database(locator(None))) as database:
+        found = stored.policies(database)
+    if as_json:
+        print_json(found)
+        return
+    rows = [(it.name, it.version, it.mode, f"{it.rollout:g}%", it.provider, it.on_error, it.on_unsure) for it in found]
+    headers = ("point", "version", "mode", "rollout", "provider", "on error", "on unsure")
+    print_table(headers, rows, empty="No decision point is declared, so all are off.")
+
+
+@commands.command()
+def report(
+    point: AnyPoint = None,
+    named: SamePoint = None,
+    tenant: TenantFilter = None,
+    days: Annotated[float | None, typer.Option(help="Only the last so many days.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare a point's answers with its baseline, and say whether it has graduated."""
+    if days is not None and not 0 < days <= RETENTION.days:
+        raise typer.BadParameter(f"--days must be above 0 and at most {RETENTION.days}.")
+    since = None if days is None else datetime.now(UTC) - timedelta(days=days)
+    point, tenant = point or named, None if tenant is None else checks.name(tenant, "tenant")
+    with closing(Database(locator(None))) as database:
+        reports = [stored.report(database, policy, tenant, since) for policy in stored.policies(database, point)]
+    if as_json:
+        shown = [_as_json(it) for it in reports]
+        print_json(shown[0] if point else shown)
+        return
+    for each in reports:
+        _print_report(each)
+    if not reports:
+        say("No decision point is declared.")
+
+
+@commands.command()
+def probe(
+    name: Annotated[str | None, typer.Argument(help="A point or a provider. By default, every point's.")] = None,
+    named: SamePoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask a question whose answer is known, in any mode. Exits with 1 unless it is answered rightly."""
+    from runlane.decisions.tools import asking
+
+    name = name or named
+    with closing(Database(locator(None))) as database:
+        declared = [policy for policy in stored.policies(database) if policy.spec]
+        chosen = [it for it in declared if name in (None, it.name)] or [it for it in declared if it.provider == name][
+            :1
+        ]
+        if not chosen and name is None:
+            raise NotFound("No declared decision point has a provider. Declare one with `runlane apply`.")
+        chosen = chosen or stored.policies(database, name)
+    probes = [(policy, asyncio.run(asking.probe(policy))) for policy in chosen]
+    if as_json:
+        shown = [{"point": policy.name, "provider": policy.provider, **asdict(found)} for policy, found in probes]
+        print_json(shown[0] if name else shown)
+    else:
+        for policy, found in probes:
+            told = f"answered {found.answer!r}, expected {found.expected!r}" if found.answer else found.detail
+            say(
+                state("ok" if found.ok else "FAILED"),
+                f"{policy.name} ({policy.provider}), {found.latency_ms} ms:",
+                told,
+            )
+    if failed := [policy.name for policy, found in probes if not found.ok]:
+        raise Unavailable(f"The probe failed for {', '.join(failed)}.")
+
+
+@commands.command()
+def export(
+    point: Annotated[str, typer.Argument(metavar="POINT")],
+    name: Annotated[str | None, typer.Option(help="Only this question's, if the point asks several.")] = None,
+    tenant: TenantFilter = None,
+) -> None:
+    """Print the inputs that a point with keep_inputs has kept, as JSON lines to be labelled."""
+    for field, given in (("point", point), ("name", name), ("tenant", tenant)):
+        if given is not None:
+            checks.name(given, field)
+    rows = 0
+    with closing(Database(locator(None))) as database:
+        for row in stored.dataset(database, point, tenant, name):
+            typer.echo(json.dumps(to_jsonable_python(row), ensure_ascii=False).encode())
+            rows += 1
+        if not rows and not stored.policies(database, point)[0].keep_inputs:
+            raise InvalidInput(f"The point {point!r} keeps no inputs. Set keep_inputs: true on it.")
+
+
+def label(record: StoredDecision) -> str:
+    return record.point if record.question == record.point else f"{record.point}/{record.question}"
+
+
+def finding(record: StoredDecision) -> str:
+    return f"{record.status} ({record.reason})" if record.reason else record.status
+
+
+def answers(record: StoredDecision) -> list[str]:
+    return ["-" if value is None else brief(value) for value in (record.baseline, record.suggestion, record.effective)]
+
+
+def outcome(record: StoredDecision) -> str:
+    if record.cleared_by:
+        return f"{record.outcome}, flag cleared by {record.cleared_by}"
+    return f"{record.outcome}, flagged" if record.flagged else record.outcome
+
+
+def _as_json(it: stored.PointReport) -> dict[str, Any]:
+    policy = it.policy
+    head = {"point": policy.name, "version": policy.version, "mode": policy.mode, "provider": policy.provider}
+    return head | asdict(it.report) | {"graduation": list(map(asdict, it.graduation)), "graduated": it.graduated}
+
+
+def _print_report(it: stored.PointReport) -> None:
+    found, policy = it.report, it.policy
+    say(f"{policy.name}, version {policy.version}, {policy.mode}", style="bold")
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in found.reasons.items())
+    lines = {
+        "decisions": f"{found.decisions:,} over {found.days:.1f} days, {found.guarded:,} of them settled by a guard",
+        "agreement": f"{_share(found.agreement)} with the baseline, of the answers that passed the gate",
+        "errors": _share(found.error_rate),
+        "unsure": _share(found.unsure_rate),
+        "reasons": reasons or "none",
+        "dropped": f"{found.dropped:,} ({_share(found.drop_rate)})",
+        "missing outcomes": f"{found.missing_outcomes:,}",
+        "latency, p95": "-" if found.p95_ms is None else f"{found.p95_ms:,.1f} ms",
+        "enforce would have": f"changed {found.would_change:,} shadow decisions and so blocked {found.would_block:,}, "
+        f"sent {found.would_review:,} to review and flagged {found.would_flag:,}",
+    }
+    if it.graduated is not None:
+        lines["graduation"] = "met" if it.graduated else "not met"
+    for check in it.graduation:
+        measured = "nothing" if check.measured is None else f"{check.measured:,.6g}"
+        lines[f"  {check.criterion}"] = (
+            f"{check.required:,.6g}, measured {measured}: {'met' if check.met else 'not met'}"
+        )
+    for name, text in lines.items():
+        say(f"  {name:20}", text)
+
+
+def _share(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"

@@ -8,11 +8,12 @@ import socket
 import struct
 
 from infra.rocketmq.errors import StackError
+from runlane.relay.rocketmq.errors import IDLE_CHANNEL_MINUTES
 
 _CREATE_TOPIC, _GET_ROUTE, _CREATE_GROUP = 17, 105, 200
 
 
-def create_topic(broker_port: int, topic: str, kind: str = "LITE") -> None:
+def create_topic(broker_port: int, topic: str, kind: str = "LITE", idle_minutes: int = IDLE_CHANNEL_MINUTES) -> None:
     fields = {
         "topic": topic,
         "defaultTopic": "TBW102",
@@ -21,7 +22,7 @@ def create_topic(broker_port: int, topic: str, kind: str = "LITE") -> None:
         "perm": "6",
         "order": "false",
         "topicFilterType": "SINGLE_TAG",
-        "attributes": f"+message.type={kind}",
+        "attributes": f"+message.type={kind}" + (f",+lite.topic.expiration={idle_minutes}" if kind == "LITE" else ""),
     }
     _require(_ask(broker_port, _CREATE_TOPIC, fields), f"topic {topic!r}")
 

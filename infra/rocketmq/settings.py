@@ -113,6 +113,9 @@ def _broker(ports: Ports, access: Access) -> dict[str, object]:
         # How soon a channel that no consumer could take is offered again. Both are 10 s by default.
         "liteEventCheckInterval": 500,
         "liteEventFullDispatchDelayTimeForWildcardGroup": 1000,
+        # So that a topic's own expiry decides when an idle channel goes. By default none goes within 15 minutes.
+        "minLiteTTl": 1000,
+        "liteTtlCheckInterval": 10_000,
     }
     if access.access_key:  # the broker keeps the accounts, and the proxy checks signatures against them
         settings |= {

@@ -26,7 +26,7 @@ WHERE c.tenant = coalesce(%(tenant)s, c.tenant) AND c.session = coalesce(%(sessi
 ORDER BY open.size IS NULL, c.last_message_at DESC, c.tenant, c.session LIMIT %(limit)s
 """
 _SET_ASIDE = "SELECT * FROM runlane.set_aside WHERE reason <> %(probe)s ORDER BY received_at DESC LIMIT %(limit)s"
-_TAKE_PROBE = "DELETE FROM runlane.set_aside WHERE message_id = %(id)s AND reason = %(probe)s RETURNING 1 AS taken"
+_TAKE_PROBE = "DELETE FROM runlane.set_aside WHERE channel = %(channel)s AND reason = %(probe)s RETURNING 1 AS taken"
 
 
 class Reserved(NamedTuple):
@@ -42,6 +42,7 @@ class Reserved(NamedTuple):
     deadline_ms: int | None
     budget: dict[str, str] | None
     traceparent: str | None
+    payload_ref: str | None
 
 
 class Send(NamedTuple):
@@ -86,9 +87,9 @@ def set_aside(messages: Sequence[Mapping[str, str]]) -> Op[None]:
     yield from call("set_messages_aside", messages=to_json(messages))
 
 
-def take_probe(message_id: str) -> Op[bool]:
-    """Says whether a worker has received this probe."""
-    return bool((yield Query(_TAKE_PROBE, {"id": message_id, "probe": PROBE_REASON})))
+def take_probe(channel: str) -> Op[bool]:
+    """Says whether a worker has received a probe on this channel."""
+    return bool((yield Query(_TAKE_PROBE, {"channel": channel, "probe": PROBE_REASON})))
 
 
 def list_channels(tenant: str | None, session: str | None, limit: int) -> Op[list[Channel]]:

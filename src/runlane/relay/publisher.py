@@ -144,6 +144,6 @@ def _body(row: Reserved) -> bytes:
         budget=row.budget,
         idempotency_key=f"{row.task_id}-a{row.attempt}",
         traceparent=row.traceparent,
-        payload_ref=f"ledger:task/{row.task_id}",
+        payload_ref=row.payload_ref,
     )
     return envelope.model_dump_json().encode()

@@ -22,3 +22,4 @@ class Envelope(BaseModel):
     idempotency_key: str
     traceparent: str | None = None
     payload_ref: str | None = None
+    """The key of the arguments in the payload store. None if they are in the ledger."""

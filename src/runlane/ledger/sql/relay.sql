@@ -10,6 +10,12 @@
 -- Longer than a send may take.
 CREATE FUNCTION runlane.reservation() RETURNS interval LANGUAGE sql IMMUTABLE AS $$ SELECT interval '12 s' $$;
 
+-- How long a row may go unclaimed beside a free slot before it is published again: 0.5, 2, 8, 32 and then 120 s.
+-- The first is short because the broker now and then overlooks a message until another one comes to its channel.
+CREATE FUNCTION runlane.patience(publications integer) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT least(4 ^ least(publications, 5) / 8, 120) * interval '1 s'
+$$;
+
 -- When the row went on its way to a worker, or null if it is not on its way.
 CREATE FUNCTION runlane.sent_at(o runlane.outbox, moment timestamptz) RETURNS timestamptz LANGUAGE sql STABLE AS $$
     SELECT coalesce(o.published_at,
@@ -101,9 +107,8 @@ END $$;
 -- So a backlog stays in the ledger, and nothing at all is sent to workers that are merely behind.
 CREATE FUNCTION runlane.choose_for_queue(of_queue text, most integer) RETURNS tid[] LANGUAGE plpgsql AS $$
 DECLARE
-    -- A row that no claim has answered for this long is lost, or stuck behind a dead worker's hold on its channel.
-    -- Up to `most_stalled` of those leave their slots to other rows.
-    stall constant interval := '2 s';
+    -- A row that no claim soon answers is lost, or stuck behind a dead worker's hold on its channel.
+    -- Up to this many such rows leave their slots to others.
     most_stalled constant integer := 256;
     moment timestamptz := clock_timestamp();
     served_last text;
@@ -129,20 +134,21 @@ BEGIN
     WITH relayed AS MATERIALIZED (
         -- Without the queue, which would let the planner walk the backlog in the index of lanes.
         SELECT o.ctid AS at, o.queue, o.name, o.solo, runlane.sent_at(o, moment) AS sent_at,
+            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - interval '1 s' AS expected,
             o.publications = 0 AND o.sending IS NULL AND o.deferred_until > moment AS declined,
-            o.published_at + least(5 * 2 ^ least(o.publications, 5), 120) * interval '1 s' <= moment AS is_stale
+            o.published_at + runlane.patience(o.publications) <= moment AS is_stale
         FROM runlane.outbox o WHERE o.publications IS NOT NULL
     ), own AS MATERIALIZED (
         SELECT * FROM relayed r WHERE r.queue = of_queue AND slots.by_name ? r.name
     )
-    SELECT slots.total - count(*) FILTER (WHERE sent_at > moment - stall)
-            - greatest(count(*) FILTER (WHERE sent_at <= moment - stall) - most_stalled, 0),
+    SELECT slots.total - count(*) FILTER (WHERE expected)
+            - greatest(count(*) FILTER (WHERE sent_at IS NOT NULL AND NOT expected) - most_stalled, 0),
         (array_agg(at ORDER BY sent_at) FILTER (WHERE is_stale AND (slots.by_name -> name)::integer > 0))[:most],
         (SELECT jsonb_object_agg(u.solo || u.name, u.size) FROM (
-            SELECT solo, name, count(*) AS size FROM own WHERE sent_at > moment - stall OR declined GROUP BY 1, 2) u)
+            SELECT solo, name, count(*) AS size FROM own WHERE expected OR declined GROUP BY 1, 2) u)
     INTO room, stale, used FROM own;
 
-    room := least(room, most) - coalesce(cardinality(stale), 0);
+    room := least(room, most - coalesce(cardinality(stale), 0));
     IF room <= 0 THEN
         RETURN stale;
     END IF;
@@ -195,10 +201,13 @@ BEGIN
             (extract(epoch FROM t.deadline) * 1000)::bigint,
             (SELECT json_object_agg(l.key, l.value) FROM runlane.budget b, jsonb_each_text(b.limits) l
              WHERE t.budgets IS NOT NULL AND b.task_id = t.budgets[cardinality(t.budgets)]),
-            t.traceparent
+            t.traceparent,
+            CASE WHEN pg_column_size(t.args) < 1000 THEN
+                CASE WHEN starts_with(t.args::text, '{ "$payload"') THEN t.args -> '$payload' ->> 'key' END END
         ) ORDER BY m.priority DESC, m.position)
         FROM marked m LEFT JOIN LATERAL (
-            SELECT t.deadline, t.budgets, t.traceparent FROM runlane.task t WHERE t.id = m.task_id LIMIT 1) t ON true
+            SELECT t.deadline, t.budgets, t.traceparent, t.args FROM runlane.task t WHERE t.id = m.task_id LIMIT 1
+        ) t ON true
     ), array_agg(l.tenant), array_agg(l.session)
     INTO reserved, tenants, sessions FROM locked l WHERE NOT l.in_turn;
 

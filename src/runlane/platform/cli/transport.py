@@ -1,4 +1,4 @@
-"""`runlane relay` and `runlane channels`."""
+"""`runlane relay`, `runlane channels` and `runlane doctor`."""
 
 from contextlib import closing
 from dataclasses import asdict
@@ -8,14 +8,15 @@ import typer
 
 from runlane.ledger import channels as ledger
 from runlane.ledger.database import Database
-from runlane.platform.cli.output import AsJson, Limit, TenantFilter, print_json, print_table
+from runlane.platform.cli.output import AsJson, Limit, TenantFilter, literal, print_json, print_table, say, state
 from runlane.platform.cli.serving import serve
+from runlane.platform.doctor import examine
 from runlane.platform.location import locator
 from runlane.platform.transports import relay_service
 from runlane.relay.rocketmq import channel_name
 from runlane.schemas import checks
 from runlane.schemas.channels import Channel
-from runlane.schemas.errors import InvalidInput
+from runlane.schemas.errors import InvalidInput, Unavailable
 
 commands = typer.Typer()
 
@@ -56,6 +57,25 @@ def channels(
         ((_path(c), c.last_message_at, c.messages, c.unacknowledged, c.republished, c.redeliveries) for c in found),
         empty="No relay has published a message in the last day.",
     )
+
+
+@commands.command()
+def doctor(
+    queues: Annotated[list[str] | None, typer.Option("--queue", help="Also try this queue's topic.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a round trip through every configured part, and say what to fix."""
+    found = examine([checks.queue(queue, "--queue") for queue in queues or ()])
+    if as_json:
+        print_json(found)
+    else:
+        for check in found:
+            first, *rest = literal(check.detail, lines=True).split("\n")
+            say(state(check.status.upper() if check.status == "failed" else check.status), f"{check.name}: {first}")
+            for line in rest:
+                say("   ", line)
+    if failed := [check.name for check in found if check.status == "failed"]:
+        raise Unavailable(f"To be fixed: {', '.join(failed)}.")
 
 
 def _print_set_aside(database: Database, limit: int, as_json: bool) -> None:

@@ -4,6 +4,9 @@ from runlane.relay.rocketmq.address import Address
 from runlane.schemas.errors import Unavailable
 from runlane.schemas.values import printable
 
+# Without an expiry the broker keeps every channel for ever, and each task without a session has one of its own.
+IDLE_CHANNEL_MINUTES = 30
+
 
 class NotProvisioned(Unavailable):
     """A queue's topic or group is missing or of the wrong kind, or its every broker is down: they look alike."""
@@ -21,7 +24,8 @@ def admin_commands(address: Address, queue: str) -> tuple[str, str]:
     """The commands that make a queue's topic and group. The proxy tells neither the name server nor the cluster."""
     topic, where = address.topic_for(queue), "-n NAMESRV_HOST:9876 -c CLUSTER"
     return (
-        f"mqadmin updateTopic {where} -t {topic} -r 1 -w 1 -a +message.type=LITE",
+        f"mqadmin updateTopic {where} -t {topic} -r 1 -w 1 "
+        f"-a +message.type=LITE,+lite.topic.expiration={IDLE_CHANNEL_MINUTES}",
         f"mqadmin updateSubGroup {where} -g {address.group_for(queue)} -o true -r 1000000 --attributes "
         f"+lite.bind.topic={topic},+lite.sub.wildcard=true,+lite.sub.client.max.event.cnt=1000000",
     )

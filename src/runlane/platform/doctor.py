@@ -1,0 +1,136 @@
+"""Tries every configured part with a real round trip. A failure stops work; a warning slows or delays it."""
+
+import asyncio
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+from runlane.ledger import channels, health, version
+from runlane.ledger.database import Database
+from runlane.platform.location import locator
+from runlane.platform.settings import settings
+from runlane.platform.transports import broker
+from runlane.relay import probe
+from runlane.relay.objects import ObjectStore
+from runlane.relay.rocketmq import Address, Security
+from runlane.schemas.errors import RunlaneError, Unavailable
+
+_OLD_TRANSACTION_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+def examine(queues: Sequence[str] = ()) -> list[Check]:
+    """One part's failure does not keep the others from being tried."""
+    locate = locator()
+    with closing(Database(locate)) as database:
+        activity = None
+        try:
+            found = list(_server(health.server(locate())))
+        except RunlaneError as error:
+            found = [Check("database", "failed", str(error))]
+        else:
+            try:
+                if not database.run(health.write_and_read()):
+                    raise Unavailable("A committed row could not be read back. Connect to the primary server alone.")
+                activity = database.run(health.activity())
+                found += [Check("schema", "ok", f"Revision {version.revision()}; a row was written and read back.")]
+                found += [_workers(activity)]
+            except RunlaneError as error:
+                found += [Check("schema", "failed", str(error))]
+        found += _transport(database, activity, queues)
+    return [*found, _payload_store()]
+
+
+def _server(server: health.Server) -> Iterator[Check]:
+    said = f"PostgreSQL {server.version}."
+    if not server.direct:
+        said += " It is behind a pooler, so idle workers and relays find new tasks by polling."
+    if server.durable:
+        yield Check("database", "ok", said)
+    else:
+        yield Check("database", "warning", f"{said} A crash can lose commits: turn on fsync and synchronous_commit.")
+
+    if server.oldest_seconds is None:
+        yield Check("oldest transaction", "ok", "This role sees no other that is open.")
+        return
+    said = f"Open for {server.oldest_seconds:,.1f} s ({server.oldest_whose})."
+    if server.oldest_seconds < _OLD_TRANSACTION_SECONDS:
+        yield Check("oldest transaction", "ok", said)
+    else:
+        yield Check("oldest transaction", "warning", f"{said} Every claim gets slower until it ends.")
+
+
+def _workers(activity: health.Activity) -> Check:
+    if not activity.workers:
+        return Check("workers", "warning", "No worker is alive. Start one with `runlane worker APP`.")
+    if activity.unserved:
+        waiting = ", ".join(f"{name!r} in the queue {queue}" for queue, name in sorted(activity.unserved)[:5])
+        return Check("workers", "warning", f"{activity.workers} alive, but none has a handler for {waiting}.")
+    return Check("workers", "ok", f"{activity.workers} alive.")
+
+
+def _transport(database: Database, activity: health.Activity | None, queues: Sequence[str]) -> Iterator[Check]:
+    try:
+        chosen = broker()
+    except RunlaneError as error:
+        yield Check("transport", "failed", str(error))
+        return
+    if chosen is None:
+        yield Check("transport", "ok", "postgres: workers read the outbox.")
+    else:
+        names = sorted({"default", *queues, *(activity.queues if activity else ())})
+        yield from asyncio.run(_queues(*chosen, names, database, activity))
+    if activity is None or not (chosen or activity.workers_on_broker):
+        return
+    if activity.relays:
+        yield Check("relays", "ok", f"{activity.relays} alive.")
+    else:
+        said = "No relay is alive, so workers on the broker get nothing. Start one with `runlane relay`."
+        yield Check("relays", "warning", said)
+    if activity.set_aside:
+        said = f"{activity.set_aside:,} malformed or foreign in the last day. See `runlane channels --set-aside`."
+        yield Check("messages", "warning", said)
+
+
+async def _queues(
+    address: Address, security: Security, names: Sequence[str], database: Database, activity: health.Activity | None
+) -> list[Check]:
+    async def reached_a_worker(channel: str) -> bool:
+        return activity is not None and await asyncio.to_thread(database.run, channels.take_probe(channel))
+
+    async def check(queue: str) -> Check:
+        name = f"broker, queue {queue}"
+        served = activity is not None and queue in activity.ready_queues  # then joining would only disturb them
+        try:
+            seconds = await probe.round_trip(address, security, queue, reached_a_worker, join=not served)
+        except RunlaneError as error:
+            return Check(name, "failed", str(error))
+        route = f"the topic {address.topic_for(queue)} and the group {address.group_for(queue)} at {address.endpoint}"
+        return Check(name, "ok", f"A message went through {route} in {seconds:.2f} s.")
+
+    return await asyncio.gather(*map(check, names))
+
+
+def _payload_store() -> Check:
+    if not (url := settings().payload_store):
+        return Check("payload store", "ok", "None is set, so every value stays in the ledger.")
+    try:
+        store = ObjectStore(url)
+        key = store.put("doctor", uuid.uuid4().bytes)
+        try:
+            store.get(key)
+            if key not in (found.key for found in store.list("doctor")):
+                raise Unavailable(f"The payload store {store.url} does not list what it holds, so orphans would stay.")
+        finally:
+            store.delete([key])
+    except RunlaneError as error:
+        return Check("payload store", "failed", str(error))
+    return Check("payload store", "ok", f"An object was written to {store.url}, read, listed and deleted.")

@@ -1,0 +1,291 @@
+"""Which rows a relay is given, on the real ledger, with the relay and the workers played by hand."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from runlane import NewTask
+from runlane.ledger import channels, turns
+from runlane.ledger.channels import Send
+from tests.support.lane import Lane
+
+
+def subscribe(lane, slots):
+    lane.run(turns.register(lane.claimant, slots))
+    lane.run(channels.report_ready(lane.claimant.id, lane.claimant.queues, 600))
+
+
+def reserve(lane, most=256):
+    return lane.run(channels.relay_turn([], most, {}))[0]
+
+
+def stamp(lane, rows, retry_in=None):
+    lane.run(channels.relay_turn([Send(row, retry_in) for row in rows], 0, {}))
+
+
+def publish(lane):
+    """Everything that a relay would publish now."""
+    published = []
+    while True:
+        rows, parked = lane.run(channels.relay_turn([], 256, {}))
+        stamp(lane, rows)
+        published += rows
+        if not (rows or parked):
+            return published
+
+
+def deliver(lane, rows):
+    return lane.turn(room=len(rows), offered=[(row.task_id, row.attempt) for row in rows]).claims
+
+
+def ids(rows):
+    return [row.task_id for row in rows]
+
+
+def jobs(client, count, name="job", **options):
+    return client.enqueue_many([NewTask(name, **options) for _ in range(count)])
+
+
+@pytest.fixture
+def hold_still(sql):
+    """Keeps published rows young, however slowly the test runs."""
+    return lambda: sql("UPDATE runlane.outbox SET published_at = published_at + '1 h'")
+
+
+@pytest.fixture
+def other(url):
+    lanes = []
+
+    def make(**options):
+        lanes.append(Lane(url, f"worker-{len(lanes) + 2}", **options))
+        return lanes[-1]
+
+    yield make
+    for lane in lanes:
+        lane.close()
+
+
+def test_rows_are_published_only_into_free_slots_and_stay_until_claimed(client, lane, sql, hold_still):
+    tasks = jobs(client, 10)
+    assert publish(lane) == []
+
+    subscribe(lane, 3)
+    first = reserve(lane)
+    stamp(lane, first)
+    hold_still()
+    assert ids(first) == tasks[:3] and reserve(lane) == []
+    assert sql("SELECT count(*), count(published_at) FROM runlane.outbox") == [(10, 3)]
+
+    claims = deliver(lane, first)
+    assert reserve(lane) == []
+    lane.settle(claims[0])
+    assert ids(reserve(lane)) == [tasks[3]]
+
+
+def test_the_relay_takes_rows_in_the_order_of_a_postgres_worker(client, lane, other):
+    def fill(queue):
+        mix = [("a", "job", 0), ("a", "mail", 3), ("a", "job", 5), ("a", "mail", 0), ("b", "job", -1), ("c", "job", 0)]
+        return client.enqueue_many([NewTask(name, tenant=t, priority=p, queue=queue) for t, name, p in mix * 3])
+
+    direct, relayed = (other(names=("job", "mail"), queues=(queue,)) for queue in ("direct", "relayed"))
+    direct_ids, relayed_ids = fill("direct"), fill("relayed")
+    subscribe(relayed, 1)
+    expected, found, last = [], [], None
+    for _ in direct_ids:
+        turn = direct.turn(room=1, served_last=last)
+        last = turn.served_last
+        expected.append(direct_ids.index(turn.claims[0].task_id))
+        [claim] = deliver(relayed, reserve(relayed))
+        relayed.settle(claim)
+        found.append(relayed_ids.index(claim.task_id))
+    assert found == expected
+
+
+def test_tenants_share_a_window_evenly(client, lane):
+    for tenant, count in (("a", 50), ("b", 50), ("c", 50)):
+        jobs(client, count, tenant=tenant)
+    subscribe(lane, 12)
+    assert sorted(row.tenant for row in reserve(lane)) == ["a"] * 4 + ["b"] * 4 + ["c"] * 4
+
+
+def test_only_the_first_in_a_line_is_published_and_the_rest_are_parked(client, lane, sql):
+    subscribe(lane, 10)
+    line = jobs(client, 40, session="s")
+    for task in line[:3]:
+        rows = publish(lane)
+        assert set(ids(rows)) == {task} and sql("SELECT count(*) FROM runlane.outbox") == [(1,)]
+        lane.settle(*deliver(lane, rows))
+
+
+def test_an_envelope_that_comes_out_of_turn_is_parked(client, lane, sql):
+    first, second = jobs(client, 2, session="s")
+    assert lane.turn(room=1, offered=[(second, 1)]).claims == []
+    assert sql("SELECT task_id::text FROM runlane.outbox") == [(first,)]
+    lane.settle(*lane.turn(room=1, offered=[(first, 1)]).claims)
+    assert sql("SELECT task_id::text FROM runlane.outbox") == [(second,)]
+
+
+def test_rows_that_no_worker_can_serve_do_not_fill_the_window(client, lane):
+    jobs(client, 20, "unknown", priority=9)
+    jobs(client, 20, queue="unserved", priority=9)
+    wanted = jobs(client, 2)
+    subscribe(lane, 2)
+    assert ids(reserve(lane)) == wanted
+
+
+@pytest.mark.parametrize("limit", ["concurrency", "rate", "max_running"])
+def test_rows_that_a_limit_holds_back_do_not_fill_the_window(client, sql, other, limit):
+    lane = other(**{"concurrency": {"concurrency": 1}, "rate": {"rate": 0.001}, "max_running": {}}[limit])
+    if limit == "max_running":
+        sql("INSERT INTO runlane.tenant_policy (tenant, max_running) VALUES ('default', 1)")
+    limited = jobs(client, 20)
+    subscribe(lane, 5)
+
+    rows = reserve(lane)
+    assert ids(rows) == limited[:1] and reserve(lane) == []
+    assert len(deliver(lane, rows)) == 1 and reserve(lane) == []
+    elsewhere = jobs(client, 1, tenant="other")
+    assert ids(reserve(lane)) == elsewhere
+
+
+def test_a_declined_row_rests_and_its_backlog_does_not_spin(client, lane, other, sql):
+    stranger = other(names=("mail",))
+    subscribe(lane, 2)
+    subscribe(stranger, 50)
+    tasks = jobs(client, 30) + jobs(client, 30, tenant="more")
+    rows = reserve(lane)
+    assert len(rows) == 2 and deliver(stranger, rows) == []
+    sql("UPDATE runlane.outbox SET deferred_until = deferred_until + '1 h'")
+    stamp(lane, rows)  # it comes after the worker's answer, which it must not undo
+    mail = jobs(client, 1, "mail")
+    assert ids(reserve(lane)) == mail
+
+    lane.advance(3601)
+    assert ids(deliver(lane, [row for row in reserve(lane) if row.task_id in tasks])) == ids(rows)
+
+
+def test_an_unanswered_row_is_published_again_with_backoff(client, lane, sql):
+    subscribe(lane, 1)
+    [task] = jobs(client, 1)
+    stamp(lane, reserve(lane))
+    for patience in (0.5, 2, 8, 32, 120, 120):
+        if patience > 2:
+            lane.advance(patience / 2, sweep=False)
+            assert reserve(lane) == []
+        sql("UPDATE runlane.outbox SET published_at = clock_timestamp() - %s * interval '1 s'", patience)
+        rows = reserve(lane)
+        assert ids(rows) == [task]
+        stamp(lane, rows)
+    [channel] = lane.run(channels.list_channels(None, None, 10))
+    assert (channel.messages, channel.republished, channel.unacknowledged) == (7, 6, 1)
+
+
+def test_nothing_is_published_again_to_workers_that_are_merely_behind(client, lane):
+    subscribe(lane, 1)
+    jobs(client, 1)
+    stamp(lane, reserve(lane))
+    lane.turn(room=1, offered=[(jobs(client, 1)[0], 1)])
+    lane.advance(500, sweep=False)
+    assert reserve(lane) == []
+
+
+def test_lost_rows_leave_their_slots_to_others_but_only_so_many(client, lane, sql):
+    subscribe(lane, 100)
+    jobs(client, 1000)
+    for _ in range(8):
+        stamp(lane, reserve(lane))
+        lane.advance(1.5, sweep=False)
+    assert sql("SELECT count(published_at) FROM runlane.outbox") == [(100 + 256,)]
+
+
+def test_a_dead_relay_s_rows_go_to_another(client, lane):
+    subscribe(lane, 5)
+    tasks = jobs(client, 2)
+    assert ids(reserve(lane)) == tasks and reserve(lane) == []
+    lane.advance(13)
+    assert ids(reserve(lane)) == tasks
+
+
+def test_a_row_that_cannot_be_sent_leaves_its_slot_to_the_next(client, lane):
+    subscribe(lane, 1)
+    first, second = jobs(client, 2)
+    stamp(lane, reserve(lane), retry_in=30)
+    [claim] = deliver(lane, reserve(lane))
+    assert claim.task_id == second
+    lane.settle(claim)
+    lane.advance(31)
+    assert [(row.task_id, row.publications) for row in reserve(lane)] == [(first, 1)]
+
+
+def test_racing_relays_never_reserve_the_same_row(client, lane):
+    subscribe(lane, 1000)
+    tasks = jobs(client, 200)
+    with ThreadPoolExecutor(4) as relays:
+        rows = [row for batch in relays.map(lambda _: reserve(lane, most=7), range(40)) for row in batch]
+    assert sorted(ids(rows + reserve(lane))) == tasks
+
+
+def test_a_reserved_row_is_not_locked_so_a_postgres_worker_can_take_it(client, lane):
+    subscribe(lane, 5)
+    tasks = jobs(client, 2)
+    rows = reserve(lane)
+    assert ids(lane.claim()) == tasks
+    stamp(lane, rows)
+    assert deliver(lane, rows) == []
+
+
+def test_a_redelivery_runs_nothing_and_is_counted(client, lane):
+    subscribe(lane, 5)
+    jobs(client, 1, session="s")
+    rows = reserve(lane)
+    stamp(lane, rows)
+    [claim] = deliver(lane, rows * 2)
+    assert lane.run(channels.list_channels("default", "s", 10))[0].unacknowledged == 1
+    lane.settle(claim)
+    assert deliver(lane, rows) == []
+    [channel] = lane.run(channels.list_channels(None, None, 10))
+    assert (channel.session, channel.messages, channel.unacknowledged, channel.redeliveries) == ("s", 1, 0, 2)
+
+
+def test_an_envelope_for_a_task_of_another_ledger_is_set_aside(lane):
+    stranger = "01900000-0000-7000-8000-000000000000"
+    assert lane.turn(room=2, offered=[(stranger, 1), (stranger, 1)]).claims == []
+    [message] = lane.run(channels.list_set_aside(10))
+    assert stranger in message.excerpt and "does not have" in message.reason
+
+
+def test_a_flood_of_strange_messages_cannot_fill_the_ledger(lane, sql):
+    lane.run(channels.set_aside([{"message_id": str(n), "reason": "r", "excerpt": ""} for n in range(1500)]))
+    assert 900 < sql("SELECT count(*) FROM runlane.set_aside")[0][0] <= 1000
+
+
+def test_the_postgres_transport_writes_nothing_for_the_relay(client, lane, sql):
+    jobs(client, 500)
+    assert sql("SELECT count(publications) + count(sending) FROM runlane.outbox") == [(0,)]
+    lane.claim(500)
+    assert sql("SELECT pg_relation_size('runlane.outbox_relayed'), count(*) FROM runlane.channel") == [(8192, 0)]
+
+
+@pytest.mark.parametrize("analysed", [False, True])
+def test_a_relay_s_turn_does_not_read_the_backlog(client, lane, url, sql, analysed):
+    subscribe(lane, 10)
+    with psycopg.connect(url, autocommit=True) as relay:
+
+        def buffers():
+            plan = relay.execute("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT runlane.reserve_envelopes(256, '{}')")
+            read = plan.fetchone()[0][0]["Plan"]
+            rows = sql("SELECT task_id::text, 1 FROM runlane.outbox WHERE sending")
+            assert len(rows) == 10, json.dumps(read)
+            lane.turn([{"id": c.task_id, "fence": c.fence, "how": "succeeded"} for c in lane.turn(offered=rows).claims])
+            return read["Shared Hit Blocks"] + read["Shared Read Blocks"]
+
+        jobs(client, 30)
+        buffers()  # the plans are made now, for a small table
+        small = buffers()
+        jobs(client, 8000)
+        if analysed:
+            sql("ANALYZE")
+            buffers()
+        assert buffers() < small + 100

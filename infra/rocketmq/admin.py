@@ -10,7 +10,7 @@ import struct
 from infra.rocketmq.errors import StackError
 from runlane.relay.rocketmq.errors import IDLE_CHANNEL_MINUTES
 
-_CREATE_TOPIC, _GET_ROUTE, _CREATE_GROUP = 17, 105, 200
+_CREATE_TOPIC, _GET_MAX_OFFSET, _GET_ROUTE, _CREATE_GROUP = 17, 30, 105, 200
 
 
 def create_topic(broker_port: int, topic: str, kind: str = "LITE", idle_minutes: int = IDLE_CHANNEL_MINUTES) -> None:
@@ -27,14 +27,14 @@ def create_topic(broker_port: int, topic: str, kind: str = "LITE", idle_minutes:
     _require(_ask(broker_port, _CREATE_TOPIC, fields), f"topic {topic!r}")
 
 
-def create_group(broker_port: int, group: str, topic: str) -> None:
+def create_group(broker_port: int, group: str, topic: str, *, wildcard: bool = True) -> None:
     config = {
         "groupName": group,
         "consumeMessageOrderly": True,
         "retryMaxTimes": 1_000_000,  # dead letters are the ledger's
         "attributes": {
             "+lite.bind.topic": topic,
-            "+lite.sub.wildcard": "true",
+            **({"+lite.sub.wildcard": "true"} if wildcard else {}),
             "+lite.sub.client.max.event.cnt": "1000000",  # at the default of 400, a backlog takes minutes to drain
         },
     }
@@ -43,6 +43,12 @@ def create_group(broker_port: int, group: str, topic: str) -> None:
 
 def has_route(namesrv_port: int, topic: str) -> bool:
     return _ask(namesrv_port, _GET_ROUTE, {"topic": topic})["code"] == 0
+
+
+def last_offset(broker_port: int, topic: str, channel: str) -> int:
+    """How many messages a channel has had. Not above 0 if the broker has no such channel."""
+    reply = _ask(broker_port, _GET_MAX_OFFSET, {"topic": f"%LMQ%${topic}${channel}", "queueId": "0"})
+    return int(reply["extFields"]["offset"])
 
 
 def _ask(port: int, code: int, fields: dict[str, str], body: bytes = b"") -> dict:

@@ -20,7 +20,7 @@ def test_the_doctor_passes_a_sound_installation_and_leaves_nothing_behind(fleet,
     statuses = {check["name"]: check["status"] for check in found}
     assert [statuses[name] for name in ("schema", "transport", "payload store")] == ["ok"] * 3
     assert not [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
-    assert sql("SELECT FROM runlane.set_aside") == []
+    assert sql("SELECT 1 FROM runlane.set_aside") == []
 
 
 def test_a_missing_schema_fails_with_the_command_to_run(fleet, server):

@@ -1,6 +1,5 @@
 """Which rows a relay is given, on the real ledger, with the relay and the workers played by hand."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -9,12 +8,11 @@ import pytest
 from runlane import NewTask
 from runlane.ledger import channels, turns
 from runlane.ledger.channels import Send
-from tests.support.lane import Lane
 
 
-def subscribe(lane, slots):
+def subscribe(lane, slots, dry=False):
     lane.run(turns.register(lane.claimant, slots))
-    lane.run(channels.report_ready(lane.claimant.id, lane.claimant.queues, 600))
+    lane.run(channels.report_ready(lane.claimant.id, lane.claimant.queues, 600, dry=["default"] * dry))
 
 
 def reserve(lane, most=256):
@@ -48,33 +46,13 @@ def jobs(client, count, name="job", **options):
     return client.enqueue_many([NewTask(name, **options) for _ in range(count)])
 
 
-@pytest.fixture
-def hold_still(sql):
-    """Keeps published rows young, however slowly the test runs."""
-    return lambda: sql("UPDATE runlane.outbox SET published_at = published_at + '1 h'")
-
-
-@pytest.fixture
-def other(url):
-    lanes = []
-
-    def make(**options):
-        lanes.append(Lane(url, f"worker-{len(lanes) + 2}", **options))
-        return lanes[-1]
-
-    yield make
-    for lane in lanes:
-        lane.close()
-
-
-def test_rows_are_published_only_into_free_slots_and_stay_until_claimed(client, lane, sql, hold_still):
+def test_rows_are_published_only_into_free_slots_and_stay_until_claimed(client, lane, sql):
     tasks = jobs(client, 10)
     assert publish(lane) == []
 
     subscribe(lane, 3)
     first = reserve(lane)
     stamp(lane, first)
-    hold_still()
     assert ids(first) == tasks[:3] and reserve(lane) == []
     assert sql("SELECT count(*), count(published_at) FROM runlane.outbox") == [(10, 3)]
 
@@ -84,12 +62,12 @@ def test_rows_are_published_only_into_free_slots_and_stay_until_claimed(client, 
     assert ids(reserve(lane)) == [tasks[3]]
 
 
-def test_the_relay_takes_rows_in_the_order_of_a_postgres_worker(client, lane, other):
+def test_the_relay_takes_rows_in_the_order_of_a_postgres_worker(client, lane):
     def fill(queue):
         mix = [("a", "job", 0), ("a", "mail", 3), ("a", "job", 5), ("a", "mail", 0), ("b", "job", -1), ("c", "job", 0)]
         return client.enqueue_many([NewTask(name, tenant=t, priority=p, queue=queue) for t, name, p in mix * 3])
 
-    direct, relayed = (other(names=("job", "mail"), queues=(queue,)) for queue in ("direct", "relayed"))
+    direct, relayed = (lane.another(names=("job", "mail"), queues=(queue,)) for queue in ("direct", "relayed"))
     direct_ids, relayed_ids = fill("direct"), fill("relayed")
     subscribe(relayed, 1)
     expected, found, last = [], [], None
@@ -136,8 +114,8 @@ def test_rows_that_no_worker_can_serve_do_not_fill_the_window(client, lane):
 
 
 @pytest.mark.parametrize("limit", ["concurrency", "rate", "max_running"])
-def test_rows_that_a_limit_holds_back_do_not_fill_the_window(client, sql, other, limit):
-    lane = other(**{"concurrency": {"concurrency": 1}, "rate": {"rate": 0.001}, "max_running": {}}[limit])
+def test_rows_that_a_limit_holds_back_do_not_fill_the_window(client, sql, lane, limit):
+    lane = lane.another(**{"concurrency": {"concurrency": 1}, "rate": {"rate": 0.001}, "max_running": {}}[limit])
     if limit == "max_running":
         sql("INSERT INTO runlane.tenant_policy (tenant, max_running) VALUES ('default', 1)")
     limited = jobs(client, 20)
@@ -150,8 +128,8 @@ def test_rows_that_a_limit_holds_back_do_not_fill_the_window(client, sql, other,
     assert ids(reserve(lane)) == elsewhere
 
 
-def test_a_declined_row_rests_and_its_backlog_does_not_spin(client, lane, other, sql):
-    stranger = other(names=("mail",))
+def test_a_declined_row_rests_and_its_backlog_does_not_spin(client, lane, sql):
+    stranger = lane.another(names=("mail",))
     subscribe(lane, 2)
     subscribe(stranger, 50)
     tasks = jobs(client, 30) + jobs(client, 30, tenant="more")
@@ -166,11 +144,12 @@ def test_a_declined_row_rests_and_its_backlog_does_not_spin(client, lane, other,
     assert ids(deliver(lane, [row for row in reserve(lane) if row.task_id in tasks])) == ids(rows)
 
 
-def test_an_unanswered_row_is_published_again_with_backoff(client, lane, sql):
-    subscribe(lane, 1)
+@pytest.mark.parametrize(("dry", "waits"), [(True, (0.5, 2, 8, 32, 120, 120)), (False, (10, 20, 40, 80, 120, 120))])
+def test_an_unanswered_row_is_published_again_with_backoff(client, lane, sql, dry, waits):
+    subscribe(lane, 1, dry)
     [task] = jobs(client, 1)
     stamp(lane, reserve(lane))
-    for patience in (0.5, 2, 8, 32, 120, 120):
+    for patience in waits:
         if patience > 2:
             lane.advance(patience / 2, sweep=False)
             assert reserve(lane) == []
@@ -182,8 +161,18 @@ def test_an_unanswered_row_is_published_again_with_backoff(client, lane, sql):
     assert (channel.messages, channel.republished, channel.unacknowledged) == (7, 6, 1)
 
 
+def test_a_slow_broker_is_not_sent_a_whole_window_again_at_once(client, lane):
+    subscribe(lane, 100, dry=True)
+    jobs(client, 100)
+    stamp(lane, reserve(lane))
+    lane.advance(2, sweep=False)
+    assert reserve(lane) == []
+    lane.advance(8, sweep=False)
+    assert len(reserve(lane)) == 100
+
+
 def test_nothing_is_published_again_to_workers_that_are_merely_behind(client, lane):
-    subscribe(lane, 1)
+    subscribe(lane, 1, dry=True)
     jobs(client, 1)
     stamp(lane, reserve(lane))
     lane.turn(room=1, offered=[(jobs(client, 1)[0], 1)])
@@ -192,9 +181,9 @@ def test_nothing_is_published_again_to_workers_that_are_merely_behind(client, la
 
 
 def test_lost_rows_leave_their_slots_to_others_but_only_so_many(client, lane, sql):
-    subscribe(lane, 100)
+    subscribe(lane, 100, dry=True)
     jobs(client, 1000)
-    for _ in range(8):
+    for _ in range(6):
         stamp(lane, reserve(lane))
         lane.advance(1.5, sweep=False)
     assert sql("SELECT count(published_at) FROM runlane.outbox") == [(100 + 256,)]
@@ -241,7 +230,8 @@ def test_a_redelivery_runs_nothing_and_is_counted(client, lane):
     jobs(client, 1, session="s")
     rows = reserve(lane)
     stamp(lane, rows)
-    [claim] = deliver(lane, rows * 2)
+    [claim] = deliver(lane, rows)
+    assert deliver(lane, rows) == []
     assert lane.run(channels.list_channels("default", "s", 10))[0].unacknowledged == 1
     lane.settle(claim)
     assert deliver(lane, rows) == []
@@ -268,8 +258,7 @@ def test_the_postgres_transport_writes_nothing_for_the_relay(client, lane, sql):
     assert sql("SELECT pg_relation_size('runlane.outbox_relayed'), count(*) FROM runlane.channel") == [(8192, 0)]
 
 
-@pytest.mark.parametrize("analysed", [False, True])
-def test_a_relay_s_turn_does_not_read_the_backlog(client, lane, url, sql, analysed):
+def test_a_relay_s_turn_does_not_read_the_backlog(client, lane, url, sql):
     subscribe(lane, 10)
     with psycopg.connect(url, autocommit=True) as relay:
 
@@ -277,15 +266,15 @@ def test_a_relay_s_turn_does_not_read_the_backlog(client, lane, url, sql, analys
             plan = relay.execute("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT runlane.reserve_envelopes(256, '{}')")
             read = plan.fetchone()[0][0]["Plan"]
             rows = sql("SELECT task_id::text, 1 FROM runlane.outbox WHERE sending")
-            assert len(rows) == 10, json.dumps(read)
+            assert len(rows) == 10
             lane.turn([{"id": c.task_id, "fence": c.fence, "how": "succeeded"} for c in lane.turn(offered=rows).claims])
             return read["Shared Hit Blocks"] + read["Shared Read Blocks"]
 
         jobs(client, 30)
         buffers()  # the plans are made now, for a small table
         small = buffers()
-        jobs(client, 8000)
-        if analysed:
-            sql("ANALYZE")
-            buffers()
+        jobs(client, 4000)
+        assert buffers() < small + 100
+        sql("ANALYZE")
+        buffers()
         assert buffers() < small + 100

@@ -21,10 +21,8 @@ class PostgresRig:
 
         Here the outbox row stands for the envelope until the claim, and the lease from then on.
         """
-        query = (
-            "SELECT FROM runlane.outbox WHERE task_id = %s UNION SELECT FROM runlane.task WHERE id = %s AND fence > 0"
-        )
-        return bool(self.sql(query, task_id, task_id))
+        offered = self.sql("SELECT 1 FROM runlane.outbox WHERE task_id = %s", task_id)
+        return bool(offered or self.sql("SELECT 1 FROM runlane.task WHERE id = %s AND fence IS NOT NULL", task_id))
 
     def enqueue_lines(self, sessions, each, **args):
         tasks = [NewTask("noted", {"n": n, **args}, session=f"s{s}") for n in range(each) for s in range(sessions)]
@@ -36,7 +34,7 @@ class PostgresRig:
 
     def assert_once_and_in_order(self, ids, timeout=60):
         """By the handlers' own diary: each task ran once, and began only after the one before it had ended."""
-        unfinished = "SELECT FROM runlane.task WHERE id = ANY (%s::uuid[]) AND state <> 'succeeded'"
+        unfinished = "SELECT 1 FROM runlane.task WHERE id = ANY (%s::uuid[]) AND state <> 'succeeded'"
         until(lambda: not self.sql(unfinished, ids), "every task to succeed", timeout)
         order = {id: place for place, id in enumerate(ids)}
         notes = [note for note in self.diary.read() if getattr(note, "task", None) in order]

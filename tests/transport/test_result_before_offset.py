@@ -4,7 +4,7 @@ import psycopg
 
 from tests.support.waiting import reach, until
 
-LOCK = "SELECT FROM runlane.task WHERE id = %s FOR NO KEY UPDATE"
+LOCK = "SELECT 1 FROM runlane.task WHERE id = %s FOR NO KEY UPDATE"
 WAITING = "SELECT pid, query FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
 
@@ -12,7 +12,7 @@ def kill_before_its_commit(worker, sql):
     until(lambda: any("runlane.turn" in query for _, query in sql(WAITING)), "the worker's turn to wait for the lock")
     # One more statement from this worker shows that its loop has had the chance to acknowledge too early.
     moment = sql("SELECT clock_timestamp()")[0][0]
-    sweeps = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND query ~ %s AND query_start > %s"
+    sweeps = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query ~ %s AND query_start > %s"
     until(lambda: sql(sweeps, r"^SELECT runlane\.sweep", moment), "the worker's next sweep")
     worker.crash()
     for pid, _ in sql(WAITING):  # else the server would finish the dead worker's statement

@@ -8,6 +8,7 @@ import pytest
 
 from infra.rocketmq import Stack
 from runlane.relay.rocketmq import Address, Consumer, Producer
+from tests_services.rocketmq.rig import BrokerRig
 
 
 @pytest.fixture(scope="session")
@@ -47,3 +48,8 @@ async def consumer(address):
     async with Consumer(address, hold=10) as consumer:
         await consumer.join()
         yield consumer
+
+
+@pytest.fixture
+def rig(fleet, client, sql, address):
+    return BrokerRig(fleet, client, sql, address)

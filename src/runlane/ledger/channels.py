@@ -78,9 +78,12 @@ def relay_heartbeat(relay_id: str, seconds: float) -> Op[set[str]]:
     return set((yield from call("relay_heartbeat", relay_id=relay_id, seconds=seconds)))
 
 
-def report_ready(worker: str, queues: Sequence[str], seconds: float) -> Op[set[str]]:
-    """Gives the queues on which some other worker can receive."""
-    return set((yield from call("report_ready", claimant=worker, ready=list(queues), seconds=seconds)))
+def report_ready(worker: str, queues: Sequence[str], seconds: float, *, dry: Sequence[str] = ()) -> Op[set[str]]:
+    """`dry` are those on which its poll brings nothing. Gives the queues on which some other worker can receive."""
+    elsewhere = yield from call(
+        "report_ready", claimant=worker, ready=list(queues), dry_queues=list(dry), seconds=seconds
+    )
+    return set(elsewhere)
 
 
 def set_aside(messages: Sequence[Mapping[str, str]]) -> Op[None]:

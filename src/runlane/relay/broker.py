@@ -19,7 +19,7 @@ from runlane.ledger.turns import Claimant
 from runlane.relay import messages, rocketmq
 from runlane.relay.holds import Holds
 from runlane.relay.rocketmq import Address, Consumer, Security
-from runlane.relay.rocketmq.consumer import SHORTEST_HOLD
+from runlane.relay.rocketmq.consumer import LARGEST_BATCH, SHORTEST_HOLD
 from runlane.relay.transport import Delivery
 from runlane.schemas.errors import Unavailable
 
@@ -27,7 +27,9 @@ log = logging.getLogger("runlane.worker")
 
 _LONGEST_HOLD = 30.0  # how long a dead worker's channels can stay shut
 _FULL_SECONDS = 0.1  # a busy worker is full for a moment all the time
+_DRY_SECONDS = 0.3
 _SURPLUS_SECONDS = 2.0
+_POLLS = 3  # at once, for each queue
 _REVIEW_SECONDS = 0.1
 _REPORT_SECONDS, _READY_SECONDS = 1.0, 5.0
 _WARN_SECONDS = 30.0
@@ -38,6 +40,8 @@ class _Subscription:
     consumer: Consumer
     holds: Holds
     wanted: bool = True
+    warned_at: float | None = None
+    delivered_at: float = 0.0
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -73,7 +77,8 @@ class BrokerTransport:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._report(claimant.id))
                 for subscription in self._subscriptions:
-                    group.create_task(self._receive(subscription))
+                    for rank in range(_POLLS):
+                        group.create_task(self._receive(subscription, rank))
                     group.create_task(self._review(subscription))
                     group.create_task(subscription.holds.serve())
         finally:
@@ -106,33 +111,37 @@ class BrokerTransport:
         """A worker that is cut off from the ledger loses its leases, and must not keep its successors' channels."""
         return time.monotonic() - self._turn_at < self._hold
 
-    async def _receive(self, subscription: _Subscription) -> None:
-        consumer, warned_at = subscription.consumer, None
+    async def _receive(self, subscription: _Subscription, rank: int) -> None:
+        """Each poll asks for the room that those of a lower rank leave."""
+        consumer = subscription.consumer
         while True:
-            subscription.changed.clear()
-            free = self._room - len(self._waiting)
+            free = self._room - len(self._waiting) - rank * LARGEST_BATCH
             # A full worker still polls for one, since the broker shuns a subscriber that leaves a channel unread.
-            if not subscription.wanted or (free <= 0 and any(r.source is subscription for r in self._waiting)):
+            if not subscription.wanted or (
+                free <= 0 and (rank or any(r.source is subscription for r in self._waiting))
+            ):
+                subscription.changed.clear()
                 await subscription.changed.wait()
                 continue
             try:
-                if not consumer.subscribed:
+                if not (rank or consumer.subscribed):
                     await consumer.join()
                     self._report_due.set()
                 await self._admit(subscription, await consumer.receive(max(free, 1)))
             except Unavailable as outage:
-                if warned_at is None or time.monotonic() - warned_at > _WARN_SECONDS:
-                    warned_at = time.monotonic()
+                if subscription.warned_at is None or time.monotonic() - subscription.warned_at > _WARN_SECONDS:
+                    subscription.warned_at = time.monotonic()
                     log.warning("The worker is waiting for the queue %s. %s", consumer.queue, outage)
                 await asyncio.sleep(0.5)
             else:
-                if warned_at is not None:
+                if subscription.warned_at is not None and consumer.subscribed:
+                    subscription.warned_at = None
                     log.info("The worker has resumed for the queue %s.", consumer.queue)
-                warned_at = None
 
     async def _admit(self, subscription: _Subscription, arrived: Sequence[rocketmq.Delivery]) -> None:
         strays, now = {}, time.monotonic()
         for message in arrived:
+            subscription.delivered_at = now
             if isinstance(found := messages.read(message.body), str):
                 strays[message] = messages.record(message, subscription.consumer.queue, found)
             else:
@@ -162,18 +171,20 @@ class BrokerTransport:
                 subscription.changed.set()
 
     async def _report(self, worker: str) -> None:
-        reported: list[str] = []
+        reported: tuple[list[str], list[str]] = ([], [])
         reported_at = float("-inf")
         while True:
             self._report_due.clear()
             full = self._is_full()
-            subscribed = [s.consumer.queue for s in self._subscriptions if s.consumer.subscribed]
-            ready = [] if full else subscribed
+            subscribed = [s for s in self._subscriptions if s.consumer.subscribed]
+            ready = [s.consumer.queue for s in subscribed if not full]
+            quiet = time.monotonic() - _DRY_SECONDS
+            dry = [s.consumer.queue for s in subscribed if not full and s.delivered_at < quiet]
             # While it is full and subscribed, it asks each time whether another worker has room.
-            if ready != reported or (full and subscribed) or time.monotonic() - reported_at > _REPORT_SECONDS:
+            if (ready, dry) != reported or (full and subscribed) or time.monotonic() - reported_at > _REPORT_SECONDS:
                 with suppress(Unavailable):  # the worker's own turn reports it
-                    elsewhere = await self._database.run(channels.report_ready(worker, ready, _READY_SECONDS))
-                    self._served_elsewhere, reported = elsewhere, ready
+                    elsewhere = await self._database.run(channels.report_ready(worker, ready, _READY_SECONDS, dry=dry))
+                    self._served_elsewhere, reported = elsewhere, (ready, dry)
                 reported_at = time.monotonic()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REVIEW_SECONDS):

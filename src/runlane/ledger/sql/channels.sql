@@ -1,14 +1,16 @@
 -- What workers and relays tell the ledger about the broker, and about themselves.
 
 -- Says on which queues a worker can receive now. Gives the queues on which some other worker can.
-CREATE FUNCTION runlane.report_ready(claimant text, ready text[], seconds float8) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.report_ready(claimant text, ready text[], dry_queues text[], seconds float8) RETURNS text[]
+LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
     IF NOT EXISTS (SELECT FROM runlane.receiver r WHERE r.worker = claimant AND r.queues @> ready) THEN
         PERFORM runlane.ring();
     END IF;
-    INSERT INTO runlane.receiver (worker, queues, ready_until) VALUES (claimant, ready, runlane.from_now(seconds))
-    ON CONFLICT (worker) DO UPDATE SET queues = excluded.queues, ready_until = excluded.ready_until;
+    INSERT INTO runlane.receiver (worker, queues, dry, ready_until)
+    VALUES (claimant, ready, dry_queues, runlane.from_now(seconds))
+    ON CONFLICT (worker) DO UPDATE SET queues = excluded.queues, dry = excluded.dry, ready_until = excluded.ready_until;
     RETURN ARRAY(
         SELECT DISTINCT unnest(r.queues) FROM runlane.receiver r
         WHERE r.worker <> claimant AND r.ready_until > clock_timestamp());

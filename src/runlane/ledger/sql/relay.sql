@@ -10,10 +10,12 @@
 -- Longer than a send may take.
 CREATE FUNCTION runlane.reservation() RETURNS interval LANGUAGE sql IMMUTABLE AS $$ SELECT interval '12 s' $$;
 
--- How long a row may go unclaimed beside a free slot before it is published again: 0.5, 2, 8, 32 and then 120 s.
--- The first is short because the broker now and then overlooks a message until another one comes to its channel.
-CREATE FUNCTION runlane.patience(publications integer) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
-    SELECT least(4 ^ least(publications, 5) / 8, 120) * interval '1 s'
+-- How long a row may go unclaimed beside a free slot before it is published again. While messages are flowing it is
+-- most likely on its way: 10, 20, 40, 80 and then 120 s. Once a worker's poll is dry, the broker has lost or
+-- overlooked it: 0.5, 2, 8, 32 and then 120 s. Being as quick under load would swamp the broker with copies.
+CREATE FUNCTION runlane.patience(publications integer, dry boolean) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT least(CASE WHEN dry THEN 4 ^ least(publications, 5) / 8 ELSE 5 * 2 ^ least(publications, 5) END, 120)
+        * interval '1 s'
 $$;
 
 -- When the row went on its way to a worker, or null if it is not on its way.
@@ -43,18 +45,22 @@ BEGIN
 END $$;
 
 -- The free slots of the workers that can receive on a queue: in all, and for each task name.
-CREATE FUNCTION runlane.free_slots(of_queue text, OUT total integer, OUT by_name jsonb) LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.free_slots(of_queue text, OUT total integer, OUT by_name jsonb, OUT dry boolean)
+LANGUAGE plpgsql AS $$
 DECLARE
     busy jsonb := (
         SELECT jsonb_object_agg(b.worker, b.runs)
         FROM (SELECT t.worker, count(*) AS runs FROM runlane.task t WHERE t.worker IS NOT NULL GROUP BY 1) b);
 BEGIN
     WITH ready AS (
-        SELECT w.names, greatest(w.concurrency - coalesce((busy -> w.id)::integer, 0), 0) AS slots
+        SELECT w.names, of_queue = ANY (r.dry) AS is_dry,
+            greatest(w.concurrency - coalesce((busy -> w.id)::integer, 0), 0) AS slots
         FROM runlane.receiver r JOIN runlane.worker w ON w.id = ANY (ARRAY[r.worker])
         WHERE of_queue = ANY (r.queues) AND least(r.ready_until, w.alive_until) > clock_timestamp()
     )
-    SELECT (SELECT coalesce(sum(slots), 0) FROM ready), jsonb_object_agg(n.name, n.slots) INTO total, by_name
+    SELECT (SELECT coalesce(sum(slots), 0) FROM ready), jsonb_object_agg(n.name, n.slots),
+        (SELECT bool_or(is_dry) FROM ready)
+    INTO total, by_name, dry
     FROM (SELECT name, sum(slots) AS slots FROM ready, unnest(names) AS name GROUP BY 1) n;
 END $$;
 
@@ -134,12 +140,15 @@ BEGIN
     WITH relayed AS MATERIALIZED (
         -- Without the queue, which would let the planner walk the backlog in the index of lanes.
         SELECT o.ctid AS at, o.queue, o.name, o.solo, runlane.sent_at(o, moment) AS sent_at,
-            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - interval '1 s' AS expected,
+            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - runlane.patience(1, slots.dry) * 2 AS expected,
             o.publications = 0 AND o.sending IS NULL AND o.deferred_until > moment AS declined,
-            o.published_at + runlane.patience(o.publications) <= moment AS is_stale
+            o.published_at, o.publications
         FROM runlane.outbox o WHERE o.publications IS NOT NULL
     ), own AS MATERIALIZED (
-        SELECT * FROM relayed r WHERE r.queue = of_queue AND slots.by_name ? r.name
+        -- A broker overlooks a few messages at a time. When many are late it is slow, and copies would not help.
+        SELECT r.*, r.published_at + runlane.patience(
+            r.publications, slots.dry AND count(r.sent_at) OVER () <= 32) <= moment AS is_stale
+        FROM relayed r WHERE r.queue = of_queue AND slots.by_name ? r.name
     )
     SELECT slots.total - count(*) FILTER (WHERE expected)
             - greatest(count(*) FILTER (WHERE sent_at IS NOT NULL AND NOT expected) - most_stalled, 0),

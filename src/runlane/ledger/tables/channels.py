@@ -41,6 +41,7 @@ receiver = Table(
     metadata,
     required("worker", Name, primary_key=True),
     required("queues", ARRAY(Text)),  # those on which it is subscribed and has room
+    required("dry", ARRAY(Text)),  # those of them on which the broker has nothing for it
     required("ready_until", Moment),
 )
 

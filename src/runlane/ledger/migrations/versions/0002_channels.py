@@ -47,6 +47,7 @@ def upgrade() -> None:
         "receiver",
         sa.Column("worker", NAME, primary_key=True),
         sa.Column("queues", postgresql.ARRAY(sa.Text()), nullable=False),
+        sa.Column("dry", postgresql.ARRAY(sa.Text()), nullable=False),
         sa.Column("ready_until", MOMENT, nullable=False),
         schema="runlane",
     )

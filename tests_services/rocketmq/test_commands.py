@@ -2,7 +2,8 @@ import json
 import re
 
 from infra.rocketmq import admin
-from tests.support.waiting import reach
+from tests.support.waiting import reach, until
+from tests.transport.rig import APP
 from tests_services.rocketmq.test_provisioning import mqadmin
 
 
@@ -54,3 +55,9 @@ def test_the_doctor_finds_a_group_that_is_given_nothing_and_its_command_mends_it
 def test_the_doctor_names_a_proxy_that_does_not_answer(rig, fleet, stack):
     stack.kill("proxy")
     assert "does not answer" in fleet.run("doctor", status=1).stdout
+
+
+def test_dev_runs_a_relay_of_its_own(rig, fleet, client):
+    fleet.start("dev", APP, RUNLANE_LEASE_SECONDS="10")
+    reach(client, client.enqueue("noted", session="s"), "succeeded")
+    until(lambda: fleet.json("channels"), "the relay's stamp")

@@ -161,7 +161,8 @@ class BrokerTransport:
             await asyncio.sleep(_REVIEW_SECONDS)
             # The last subscriber stays however full it is: what is sent to an empty group comes 5 s late.
             yielding = self._is_full() and subscription.consumer.queue in self._served_elsewhere
-            if subscription.wanted and (yielding or not self._is_taking_turns()):
+            joined = subscription.wanted or subscription.consumer.subscribed  # a join can overtake a leave
+            if joined and (yielding or not self._is_taking_turns()):
                 subscription.wanted = False
                 await subscription.consumer.leave()
             too_early = time.monotonic() - (_SURPLUS_SECONDS if subscription.wanted else 0)

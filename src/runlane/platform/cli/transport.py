@@ -10,10 +10,8 @@ from runlane.ledger import channels as ledger
 from runlane.ledger.database import Database
 from runlane.platform.cli.output import AsJson, Limit, TenantFilter, literal, print_json, print_table, say, state
 from runlane.platform.cli.serving import serve
-from runlane.platform.doctor import examine
 from runlane.platform.location import locator
 from runlane.platform.transports import relay_service
-from runlane.relay.rocketmq import channel_name
 from runlane.schemas import checks
 from runlane.schemas.channels import Channel
 from runlane.schemas.errors import InvalidInput, Unavailable
@@ -65,6 +63,8 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Make a round trip through every configured part, and say what to fix."""
+    from runlane.platform.doctor import examine
+
     found = examine([checks.queue(queue, "--queue") for queue in queues or ()])
     if as_json:
         print_json(found)
@@ -94,5 +94,7 @@ def _path(channel: Channel) -> str:
 
 
 def _described(channel: Channel) -> dict[str, object]:
+    from runlane.relay.rocketmq import channel_name
+
     lite_topic = channel.session and channel_name(channel.tenant, channel.session)
     return {"channel": _path(channel), "lite_topic": lite_topic, **asdict(channel)}

@@ -14,6 +14,7 @@ from runlane.platform.cli.serving import serve
 from runlane.platform.client import Client
 from runlane.platform.loading import load_app, solo_command
 from runlane.platform.location import locator, migrate_if_behind
+from runlane.platform.transports import relay_service
 from runlane.workers.worker import DEFAULT_CONCURRENCY
 
 commands = typer.Typer()
@@ -64,7 +65,8 @@ def dev(
             print_changes(client.apply(file))
         store_schedules(loaded)
         _print_next_steps(client, list(handlers_of(loaded)))
-    serve(Scheduler(locate).run, worker=working, grace=grace)
+    relays = [relay] if (relay := relay_service(locate)) else []
+    serve(Scheduler(locate).run, *relays, worker=working, grace=grace)
 
 
 def _print_next_steps(client: Client, names: list[str]) -> None:

@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 
 from runlane import App, InvalidInput
 from runlane.platform.app import handlers_of, schedules_of, store_schedules
+from runlane.platform.apply import SECTIONS
+from runlane.platform.applyfile import ApplyFile
 from runlane.platform.cli import cli
 from tests.schedules.support import catch_up
 from tests.support.waiting import eventually
@@ -172,3 +174,7 @@ def test_preview_needs_no_database():
 
     times = list(map(datetime.fromisoformat, json.loads(result.stdout)))
     assert times == [datetime(2026, 3, 8, 7, tzinfo=UTC), datetime(2026, 3, 9, 6, 30, tzinfo=UTC)]
+
+
+def test_every_section_that_a_file_may_have_is_stored():
+    assert set(SECTIONS) == set(ApplyFile.model_fields)

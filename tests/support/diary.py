@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+from tests.support.waiting import until
+
 
 class Diary:
     def __init__(self, directory=None):
@@ -34,3 +36,17 @@ class Diary:
         """Holds a handler until the test opens the gate."""
         while not self.is_open(name):
             await asyncio.sleep(0.02)
+
+    def block_at_gate(self, name):
+        """`pass_gate`, for a plain function."""
+        while not self.is_open(name):
+            time.sleep(0.02)
+
+    def expect(self, event, count=1, **equal):
+        """Gives the entries once there are at least that many."""
+
+        def enough():
+            entries = self.read(event, **equal)
+            return entries if len(entries) >= count else None
+
+        return until(enough, f"{count} of {event!r} {equal or ''} in the diary")

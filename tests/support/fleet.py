@@ -47,11 +47,16 @@ class Fleet:
 
     def start(self, *arguments, **env):
         """Starts `runlane ARGUMENTS`, and ends it after the test."""
-        log = self.directory / f"{arguments[0]}-{len(self.processes)}.log"
+        return self._launch(arguments[0], self._command(arguments), env)
+
+    def program(self, module, *arguments, **env):
+        """Starts `python -m MODULE ARGUMENTS`, and ends it after the test."""
+        return self._launch(module, [sys.executable, "-m", module, *map(str, arguments)], env)
+
+    def _launch(self, name, command, env):
+        log = self.directory / f"{name}-{len(self.processes)}.log"
         with log.open("w") as file:
-            process = Process(
-                self._command(arguments), stdout=file, stderr=file, stdin=subprocess.DEVNULL, **self._place(env)
-            )
+            process = Process(command, stdout=file, stderr=file, stdin=subprocess.DEVNULL, **self._place(env))
         process.log = log
         self.processes.append(process)
         return process

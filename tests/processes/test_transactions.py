@@ -1,0 +1,61 @@
+"""Applications that enqueue inside their own transactions."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from runlane import NotFound
+from tests.support.waiting import PATIENCE, reach, until
+
+LISTENERS = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN runlane'"
+
+
+def test_an_open_transaction_holds_up_no_later_task_of_its_session(crew, diary, client, url):
+    crew.worker()
+    with psycopg.connect(url) as slow, psycopg.connect(url) as quick:
+        first = client.enqueue("mark", {"label": 1}, session="s", connection=slow)
+        second = client.enqueue("mark", {"label": 2}, session="s", connection=quick)
+        quick.commit()
+        third = client.enqueue("mark", {"label": 3}, session="s", connection=quick)
+        quick.rollback()
+        reach(client, second, "succeeded")
+        assert [task.id for task in client.tasks()] == [second.id]
+
+    reach(client, first, "succeeded")
+    assert [entry.label for entry in diary.read("start")] == [2, 1]
+    with pytest.raises(NotFound):
+        client.get(third.id)
+
+
+def test_an_applications_transaction_sends_no_notify(client, sql, url):
+    with psycopg.connect(url, autocommit=True) as listener, psycopg.connect(url) as application:
+        listener.execute("LISTEN runlane")
+        for options in ({}, {"session": "s"}, {"key": "k"}, {"run_at": 60}):
+            client.enqueue("mark", connection=application, **options)
+        application.commit()
+        sql("NOTIFY runlane, 'the end'")  # they arrive in the order of their commits
+        assert [heard.payload for heard in listener.notifies(timeout=PATIENCE, stop_after=1)] == ["the end"]
+
+
+def test_tasks_run_and_listening_resumes_when_listeners_are_cut(crew, diary, client, sql, url):
+    crew.workers(2)
+    until(lambda: len(sql(LISTENERS)) == 2, "the workers to listen")
+    cut = set(sql(LISTENERS))
+    halfway = threading.Barrier(32, lambda: sql(f"SELECT pg_terminate_backend(pid) FROM ({LISTENERS}) l"), PATIENCE)
+
+    def application(number):
+        with psycopg.connect(url) as connection:
+            for n in range(6):
+                client.enqueue("mark", {"label": n}, session=f"s{number}", connection=connection)
+                if n == 3:
+                    halfway.wait()
+                connection.commit()
+
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(application, range(32)))
+    crew.all_succeed(32 * 6)
+    for number in range(32):
+        assert [entry.label for entry in diary.read("start", session=f"s{number}")] == list(range(6))
+    until(lambda: len(set(sql(LISTENERS)) - cut) == 2, "the workers to listen again")

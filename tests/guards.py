@@ -1,0 +1,198 @@
+"""Shows that each promise's test can fail: `python -m tests.guards [PROMISE ...]`.
+
+Each row takes a guard out of a temporary copy of the source and runs the test that is meant to notice. The test must
+pass on the untouched copy, and then fail in the way that the row names, so that a patch which merely breaks the
+program proves nothing. A patch whose text is no longer in the source is an error.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+PROMISES = "tests/processes/test_promises.py::"
+SLOTS = "tests/schedules/test_processes.py::test_each_slot_fires_once_while_schedulers_race_freeze_and_die"
+
+
+class Guard(NamedTuple):
+    promise: int
+    what: str
+    test: str
+    fails_with: str
+    """Text in the failure's message or short traceback."""
+    patches: list[tuple[str, str, str]]
+    """A file in the package, text that occurs once in it, and what takes its place."""
+
+
+GUARDS = [
+    Guard(
+        1,
+        "a task is written with its outbox row",
+        PROMISES + "test_committed_means_delivered",
+        "Gave up waiting for every task to end",
+        [("ledger/sql/enqueue.sql", "FROM written w WHERE w.state = 'queued'", "FROM written w WHERE false")],
+    ),
+    Guard(
+        1,
+        "both are written in the caller's transaction",
+        PROMISES + "test_committed_means_delivered",
+        "a task outlived its transaction",
+        [("ledger/enqueue.py", "    if connection is None:\n", "    if True:\n")],
+    ),
+    Guard(
+        2,
+        "a task's fire time is the planned one",
+        SLOTS,
+        "in assert_each_slot_fired_once",
+        [("ledger/sql/slots.sql", "j.at AS scheduled_fire_time", "clock_timestamp() AS scheduled_fire_time")],
+    ),
+    Guard(
+        3,
+        "only a queued task's next attempt is claimed",
+        PROMISES + "test_an_attempt_runs_once_however_often_it_is_delivered",
+        "an envelope was claimed twice",
+        [
+            ("ledger/sql/turn.sql", "AND o.attempt = (SELECT t.attempt + 1", "AND o.attempt <= (SELECT t.attempt + 1"),
+            ("ledger/sql/turn.sql", "ANY (ids) AND t.state = 'queued'", "ANY (ids) AND t.ended_at IS NULL"),
+        ],
+    ),
+    Guard(
+        4,
+        "a line is served from its head",
+        PROMISES + "test_a_session_is_a_single_file",
+        "the line ran out of order",
+        [("ledger/sql/sessions.sql", "ORDER BY t.place LIMIT 1\n", "ORDER BY t.place > 0, t.place DESC LIMIT 1\n")],
+    ),
+    Guard(
+        4,
+        "a task that backs off holds its session",
+        PROMISES + "test_a_session_is_a_single_file",
+        "the line ran out of order",
+        [
+            (
+                "ledger/sql/turn.sql",
+                "WHEN t.session IS NOT NULL THEN 0 END",
+                "WHEN t.session IS NOT NULL THEN t.place END",
+            ),
+            (
+                "ledger/sql/sessions.sql",
+                "        ORDER BY t.place LIMIT 1\n",
+                "AND t.state <> 'retrying' ORDER BY t.place LIMIT 1\n",
+            ),
+        ],
+    ),
+    Guard(
+        5,
+        "every write is checked against the fence",
+        PROMISES + "test_a_former_owner_cannot_write[recovered]",
+        "a former owner's write was accepted",
+        [("ledger/sql/common.sql", "SELECT fence = run AND lease_until > clock_timestamp()", "SELECT true")],
+    ),
+    Guard(
+        5,
+        "a lease that has run out is enough, before any recovery",
+        PROMISES + "test_a_former_owner_cannot_write[unrecovered]",
+        "a former owner's write was accepted",
+        [("ledger/sql/common.sql", "SELECT fence = run AND lease_until > clock_timestamp()", "SELECT fence = run")],
+    ),
+    Guard(
+        5,
+        "a lapsed lease is not renewed",
+        PROMISES + "test_a_lapsed_lease_is_never_renewed",
+        "a lapsed lease was revived",
+        [("ledger/sql/leases.sql", "t.worker = claimant AND t.lease_until > clock_timestamp()", "t.worker = claimant")],
+    ),
+    Guard(
+        7,
+        "a run that waits is suspended",
+        PROMISES + "test_waiting_is_free",
+        "Gave up waiting for it to give up its slot",
+        [("workers/journal.py", 'self._interrupt("suspended")', "pass")],
+    ),
+    Guard(
+        7,
+        "a wait uses up no retry",
+        PROMISES + "test_waiting_is_free",
+        "It ended as dead_letter",
+        [
+            (
+                "ledger/sql/settle.sql",
+                "ELSIF how = 'suspended' THEN",
+                "ELSIF how = 'suspended' THEN t.failures := t.failures + 1;",
+            )
+        ],
+    ),
+    Guard(
+        7,
+        "a task that waits keeps its place",
+        PROMISES + "test_waiting_is_free",
+        "a task passed the one that waits",
+        [
+            (
+                "ledger/sql/settle.sql",
+                "CASE WHEN NOT final THEN place END",
+                "CASE WHEN NOT final AND how <> 'suspended' THEN place END",
+            )
+        ],
+    ),
+]
+
+
+@contextmanager
+def copy_with(patches):
+    """The package lies at the copy's root, which is first on the path of the tests and of the processes they start."""
+    with tempfile.TemporaryDirectory(prefix="runlane-guards-") as directory:
+        copy = Path(directory)
+        for source in ("src/runlane", "tests", "tests_services", "infra"):
+            shutil.copytree(ROOT / source, copy / Path(source).name)
+        for name in ("conftest.py", "pyproject.toml"):
+            shutil.copy(ROOT / name, copy)
+        for name, old, new in patches:
+            path = copy / "runlane" / name
+            text = path.read_text()
+            if text.count(old) != 1:
+                sys.exit(f"{name} has {old!r} {text.count(old)} times, not once. Bring its row up to date.")
+            path.write_text(text.replace(old, new))
+        yield copy
+
+
+def run(tests, patches=()):
+    with copy_with(patches) as copy:
+        return subprocess.run(
+            [sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no", "--color=no", *tests],
+            cwd=copy,
+            env={**os.environ, "PYTHONPATH": str(copy)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+
+def is_noticed(guard):
+    done = run([guard.test], guard.patches)
+    failure = done.stdout.partition("= FAILURES =")[2]  # not the audit's complaint, which comes at teardown
+    noticed = done.returncode == 1 and guard.fails_with in failure
+    print(f"{'ok    ' if noticed else 'MISSED'} promise {guard.promise}: {guard.what}", flush=True)
+    if not noticed:
+        print(f"Expected a failure with {guard.fails_with!r}, and got:\n{done.stdout}")
+    return noticed
+
+
+def main(promises):
+    chosen = [guard for guard in GUARDS if not promises or str(guard.promise) in promises]
+    if unknown := set(promises) - {str(guard.promise) for guard in chosen}:
+        sys.exit(f"There is no row for promise {', '.join(sorted(unknown))}.")
+    if (untouched := run(sorted({guard.test for guard in chosen}))).returncode:
+        sys.exit(f"The tests fail with every guard in place:\n{untouched.stdout}")
+    print("The tests pass with every guard in place. Each must now fail without its guard.", flush=True)
+    if missed := [guard for guard in chosen if not is_noticed(guard)]:
+        sys.exit(f"{len(missed)} of {len(chosen)} guards could be removed without their test failing as expected.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

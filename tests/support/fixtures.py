@@ -41,7 +41,7 @@ def sql(url):
 
         def run(statement, *params):
             cursor = connection.execute(statement, params or None)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
         yield run
 

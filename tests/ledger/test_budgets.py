@@ -98,3 +98,15 @@ def test_a_pause_by_hand_does_not_refill_a_sessions_budget(client, lane):
     client.resume("s")
     assert lane.spend(run, "b", tokens=60)
     assert lane.spend(other, "b", tokens=60) is None
+
+
+@pytest.mark.parametrize(("own_session", "paused"), [(None, ["s"]), ("s", ["s"]), ("own", ["own", "s"])])
+def test_a_child_is_charged_once_to_its_parents_session_and_to_its_own(client, lane, own_session, paused):
+    lane.limit(session_budget={"tokens": 100})
+    client.enqueue("job", session="s")
+    [parent] = lane.claim()
+    lane.spawn(parent, session=own_session)
+    lane.settle(parent)
+    [child] = lane.claim()
+    assert [lane.spend(child, name, tokens=50) is None for name in "abc"] == [True, True, False]
+    assert sorted(session.name for session in client.sessions() if session.paused_at) == paused

@@ -4,12 +4,11 @@ import re
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from runlane.schemas.errors import InvalidInput, Unavailable
 
-_SQLALCHEMY_SCHEME = re.compile(r"^postgres(?:ql)?\+\w+://")
-_ASYNCPG_SSL = re.compile(r"(?<=[?&])ssl=(?!true\b)")
+_SCHEME = re.compile(r"postgres(?:ql)?(?P<driver>\+\w+)?://")
 _DEFAULTS = {
     "connect_timeout": "5",
     "fallback_application_name": "runlane",
@@ -24,14 +23,15 @@ _DEFAULTS = {
 def connection_options(url: str) -> dict[str, Any]:
     """The arguments for psycopg, from any libpq or SQLAlchemy spelling."""
     try:
-        given = conninfo_to_dict(_ASYNCPG_SSL.sub("sslmode=", _SQLALCHEMY_SCHEME.sub("postgresql://", url.strip())))
-    except (psycopg.ProgrammingError, UnicodeError):
-        given = None  # libpq's own message quotes the URL
+        given = conninfo_to_dict(_for_libpq(url.strip()))
+        int(given.get("connect_timeout") or 0)
+    except (psycopg.ProgrammingError, ValueError):
+        given = None  # the parsers' own messages quote the URL
     # An unescaped `@` or `/` spills the password into the host, port or name, which errors would then print.
     if given is None or _spilled(given):
         raise InvalidInput(
             "The database URL is not like postgresql://USER:PASSWORD@HOST:PORT/NAME. "
-            "Percent-encode any @, /, % or space in the password."
+            "Percent-encode any @, / or % in the password."
         )
     # Statements are not prepared, so PgBouncer needs no setting. The routines keep their plans in the server.
     return {**_DEFAULTS, **given, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
@@ -41,6 +41,28 @@ def unreachable(options: dict[str, Any], error: Exception) -> Unavailable:
     cause = str(error).strip().partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
     place = ":".join(str(options[part]) for part in ("host", "port") if part in options) or "its default socket"
     return Unavailable(f"Cannot reach the database {options.get('dbname', '')!r} at {place}: {cause}.")
+
+
+def _for_libpq(url: str) -> str:
+    scheme = _SCHEME.match(url)
+    if scheme and scheme["driver"]:
+        return _from_sqlalchemy(url)
+    return url.replace(" ", "%20") if scheme else url  # SQLAlchemy leaves a password's spaces as they are
+
+
+def _from_sqlalchemy(url: str) -> str:
+    """It reads `+` and lists of hosts in its own way, and passes on settings that only asyncpg knows."""
+    from sqlalchemy import exc, make_url
+    from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
+
+    try:
+        _, given = PGDialect_psycopg().create_connect_args(make_url(url))  # type: ignore[no-untyped-call]
+    except exc.ArgumentError:
+        raise ValueError from None
+    given.pop("prepared_statement_cache_size", None)
+    if ssl := given.pop("ssl", None):
+        given["sslmode"] = {"true": "require", "false": "disable"}.get(ssl, ssl)
+    return make_conninfo(**given)
 
 
 def _spilled(given: dict[str, Any]) -> bool:

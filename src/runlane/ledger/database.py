@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from itertools import count
 from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 import psycopg
 from psycopg.adapt import AdaptersMap
@@ -33,19 +34,21 @@ C = TypeVar("C", psycopg.Connection[Row], psycopg.AsyncConnection[Row])
 
 
 class _Pool(Generic[C]):
-    def __init__(self, locate: Locate) -> None:
+    def __init__(self, locate: Locate, size: int = 8) -> None:
         self.locate = locate
-        self._idle: list[C] = []
+        self._size = size
         self._options: dict[str, Any] = {}
-        self._pid = os.getpid()
+        self._start_afresh()
+        _pools.add(self)
+
+    def _start_afresh(self) -> None:
+        self._idle: list[C] = []
 
     def _arguments(self, url: str) -> dict[str, Any]:
         self._options = connection_options(url)
         return {**self._options, "row_factory": dict_row, "context": _ADAPTERS}
 
     def _take_idle(self) -> C | None:
-        if self._pid != os.getpid():  # after a fork the sockets are the parent's
-            self._idle, self._pid = [], os.getpid()
         try:
             return self._idle.pop()
         except IndexError:
@@ -78,12 +81,23 @@ class _Pool(Generic[C]):
             raise unreachable(self._options, error) from None
 
 
+def _after_fork() -> None:
+    """The sockets are the parent's, and the threads that held slots are gone."""
+    for pool in _pools:
+        pool._start_afresh()
+
+
+_pools: WeakSet[_Pool[Any]] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 class Database(_Pool[psycopg.Connection[Row]]):
     """Safe to share between threads."""
 
-    def __init__(self, locate: Locate, size: int = 8) -> None:
-        super().__init__(locate)
-        self._slots = threading.Semaphore(size)
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._slots = threading.Semaphore(self._size)
 
     def run(self, op: Op[T], _on: psycopg.Connection[Row] | None = None) -> T:
         resume: Callable[[Any], object] = op.send
@@ -139,9 +153,11 @@ class Database(_Pool[psycopg.Connection[Row]]):
 
 
 class AsyncDatabase(_Pool[psycopg.AsyncConnection[Row]]):
-    def __init__(self, locate: Locate, size: int = 8) -> None:
-        super().__init__(locate)
-        self._slots = asyncio.Semaphore(size)
+    """May be used in one event loop after another."""
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     async def run(self, op: Op[T], _on: psycopg.AsyncConnection[Row] | None = None) -> T:
         resume: Callable[[Any], object] = op.send
@@ -173,6 +189,8 @@ class AsyncDatabase(_Pool[psycopg.AsyncConnection[Row]]):
         raise TypeError(request)
 
     async def _pooled(self, request: Query | Together) -> object:
+        if (loop := asyncio.get_running_loop()) is not self._loop:  # a semaphore serves one loop only
+            self._loop, self._slots = loop, asyncio.Semaphore(self._size)
         async with self._slots:
             for tries in count(1):
                 connection = self._take_idle()

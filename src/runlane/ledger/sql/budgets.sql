@@ -19,10 +19,15 @@ DECLARE
     t runlane.task;
     session_limits jsonb;
     sessions text[];
+    session_name text;
+    used jsonb;
+    session_short text;
+    reached text[];
     short record;
 BEGIN
     SELECT * INTO t FROM runlane.task WHERE id = of_task;
-    SELECT p.session_budget, array_remove(ARRAY[t.session, t.charged_session], NULL) INTO session_limits, sessions
+    SELECT p.session_budget, array_remove(ARRAY[t.session, nullif(t.charged_session, t.session)], NULL)
+    INTO session_limits, sessions
     FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL;
     IF sessions <> '{}' THEN
         PERFORM runlane.lock_sessions(ARRAY[t.tenant, t.tenant], sessions);
@@ -41,37 +46,40 @@ BEGIN
         FROM jsonb_each_text(b.limits) l)
     WHERE b.task_id = topped AND top_up <> ALL (b.top_ups);
 
+    -- One at a time: given a list of names, the planner may read all of the tenant's sessions.
+    FOREACH session_name IN ARRAY coalesce(sessions, '{}') LOOP
+        SELECT to_jsonb(s) INTO used FROM runlane.session s WHERE s.tenant = t.tenant AND s.name = session_name;
+        session_short := runlane.overdrawn(session_limits, used, charge);
+        EXIT WHEN session_short IS NOT NULL;
+        IF runlane.overdrawn(session_limits, used, charge, reaching => true) IS NOT NULL THEN
+            reached := reached || session_name;
+        END IF;
+    END LOOP;
+
     SELECT b.task_id, b.asks, b.granted, over.words INTO short
     FROM runlane.budget b, runlane.overdrawn(b.limits, to_jsonb(b), charge) AS over (words)
     WHERE b.task_id = ANY (t.budgets) AND over.words IS NOT NULL ORDER BY b.asks, b.task_id LIMIT 1;
     -- A top-up is no use if a session's budget would refuse the charge anyway.
-    IF FOUND AND NOT (short.asks AND EXISTS (
-        SELECT FROM runlane.session s WHERE s.tenant = t.tenant AND s.name = ANY (sessions)
-        AND runlane.overdrawn(session_limits, to_jsonb(s), charge) IS NOT NULL
-    )) THEN
+    IF FOUND AND NOT (short.asks AND session_short IS NOT NULL) THEN
         RETURN json_build_object('budget', short.task_id, 'asks', short.asks, 'granted', short.granted,
             'message', format('The budget of task %s is spent (%s).', short.task_id, short.words));
     END IF;
 
-    FOR short IN
-        SELECT s.name, runlane.overdrawn(session_limits, to_jsonb(s), charge) AS words FROM runlane.session s
-        WHERE s.tenant = t.tenant AND s.name = ANY (sessions)
-          AND runlane.overdrawn(session_limits, to_jsonb(s), charge, reaching => true) IS NOT NULL
-        ORDER BY words
-    LOOP
-        PERFORM runlane.pause_session(t.tenant, short.name, format('its session budget ran out in task %s', t.id));
-        IF short.words IS NOT NULL THEN
-            RETURN json_build_object(
-                'asks', false, 'message', format('The budget of session %L is spent (%s).', short.name, short.words));
-        END IF;
-    END LOOP;
+    PERFORM runlane.pause_session(t.tenant, spent, format('its session budget ran out in task %s', t.id))
+    FROM unnest(CASE WHEN session_short IS NULL THEN reached ELSE ARRAY[session_name] END) spent;
+    IF session_short IS NOT NULL THEN
+        RETURN json_build_object(
+            'asks', false, 'message', format('The budget of session %L is spent (%s).', session_name, session_short));
+    END IF;
 
     UPDATE runlane.budget b SET tokens = b.tokens + (charge ->> 'tokens')::numeric,
         tool_calls = b.tool_calls + (charge ->> 'tool_calls')::numeric, cost = b.cost + (charge ->> 'cost')::numeric
     WHERE b.task_id = ANY (t.budgets);
-    UPDATE runlane.session s SET tokens = s.tokens + (charge ->> 'tokens')::numeric,
-        tool_calls = s.tool_calls + (charge ->> 'tool_calls')::numeric, cost = s.cost + (charge ->> 'cost')::numeric
-    WHERE s.tenant = t.tenant AND s.name = ANY (sessions);
+    FOREACH session_name IN ARRAY coalesce(sessions, '{}') LOOP
+        UPDATE runlane.session s SET tokens = s.tokens + (charge ->> 'tokens')::numeric,
+            tool_calls = s.tool_calls + (charge ->> 'tool_calls')::numeric, cost = s.cost + (charge ->> 'cost')::numeric
+        WHERE s.tenant = t.tenant AND s.name = session_name;
+    END LOOP;
     PERFORM runlane.note_done(t, 'spend', of_name, number, charge::json);
     RETURN NULL;
 END $$;

@@ -11,7 +11,9 @@ BEGIN
     LOOP  -- until no child was spawned while the locks were being taken
         family := ARRAY(
             WITH RECURSIVE tree (id) AS (
-                SELECT unnest(roots) UNION SELECT c.id FROM tree JOIN runlane.task c ON c.parent_id = ANY (ARRAY[tree.id]))
+                SELECT unnest(roots)
+                UNION SELECT child.id FROM tree, LATERAL (
+                    SELECT c.id FROM runlane.task c WHERE c.parent_id = tree.id OFFSET 0) child)
             SELECT id FROM tree);
         EXIT WHEN cardinality(family) <= cardinality(locked);
         PERFORM runlane.lock_tasks(family);

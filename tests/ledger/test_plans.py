@@ -1,0 +1,198 @@
+"""What each hot statement reads does not grow with the backlog or the history. Rows and buffers are counted."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from runlane import Budget, NewTask
+from runlane.ledger import enqueue, interventions, journal
+from runlane.ledger.ops import Query
+from runlane.ledger.tables import metadata
+from runlane.schemas.ids import new_id
+from runlane.schemas.options import task_row
+from tests.support.lane import approval, approval_id, entry, join, outcome, signal, sleep
+
+DEPTH = 4000
+
+_READ_SO_FAR = """
+SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
+    + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes) AS rows,
+    (SELECT sum(heap_blks_hit + heap_blks_read + idx_blks_hit + idx_blks_read) FROM pg_statio_user_tables) AS buffers
+"""
+
+# Five deep piles of tasks, and a journal for each. The measured tasks have a higher priority than any of these.
+_PILE_UP = f"""
+SET LOCAL session_replication_role = replica;
+WITH piled AS (
+    INSERT INTO runlane.task (id, tenant, session, name, key, state, priority, ticket, place, attempt, due_at, deadline,
+        created_at, joined_at, ended_at, parent_id, args)
+    SELECT gen_random_uuid(), 'default', p.session, p.name, gen_random_uuid(), p.state, 0, n,
+        CASE WHEN p.session = 'held' THEN nextval('runlane.ticket') END, 0,
+        CASE WHEN p.state = 'waiting' THEN now() + interval '1 day' END, now() + interval '1 year', now(), now(),
+        CASE WHEN p.state = 'succeeded' THEN now() END, gen_random_uuid(), '{{}}'
+    FROM generate_series(1, {DEPTH}) n, (VALUES
+        ('job', 'queued', NULL), ('job', 'queued', 'held'), ('unserved', 'queued', NULL), ('job', 'waiting', NULL),
+        ('job', 'succeeded', 'line')) AS p (name, state, session)
+    RETURNING *
+), older AS (SELECT * FROM piled WHERE state <> 'queued'
+), offered AS (
+    INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name)
+    SELECT id, 1, 0, false, 'default', tenant, name FROM piled WHERE state = 'queued' AND session IS NULL
+), runs AS (
+    INSERT INTO runlane.task_run (task_id, attempt, id, tenant, ticket, worker, started_at)
+    SELECT id, 1, ticket, tenant, ticket, 'gone', now() FROM older
+), steps AS (
+    INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, started_at)
+    SELECT id, 'step', 'load', 1, tenant, 1, CASE state WHEN 'waiting' THEN 'waiting' ELSE 'unknown' END, now()
+    FROM older
+), approvals AS (
+    INSERT INTO runlane.approval (id, task_id, tenant, name, details, digest, requested_at)
+    SELECT id, id, tenant, 'refund', '1', '', now() FROM older
+), signals AS (
+    INSERT INTO runlane.signal (task_id, id, tenant, name, value, sent_at)
+    SELECT id, id, tenant, 'go', '1', now() FROM older
+), budgets AS (
+    INSERT INTO runlane.budget (task_id, tenant, granted, limits, asks)
+    SELECT id, tenant, '{{}}', '{{}}', false FROM older
+)
+INSERT INTO runlane.session (tenant, name) SELECT tenant, id FROM older
+"""
+
+
+class Meter:
+    """A lane that is used from one thread has one connection, so its plans last and its counts can be flushed."""
+
+    def __init__(self, lane):
+        self.lane = lane
+        self.costs = {}
+
+    @contextmanager
+    def __call__(self, statement):
+        before = self._read_so_far()
+        yield
+        self.costs[statement] = {unit: int(total - before[unit]) for unit, total in self._read_so_far().items()}
+
+    def _read_so_far(self):
+        def read():
+            yield Query("SELECT pg_stat_force_next_flush()")
+            return (yield Query(_READ_SO_FAR))[0]
+
+        return self.lane.run(read())
+
+
+def keep_autovacuum_away(sql):
+    """Its reads would be counted, and its statistics would replace those under test."""
+    for table in metadata.sorted_tables:
+        sql(f"ALTER TABLE {table.fullname} SET (autovacuum_enabled = off, vacuum_truncate = off)")
+
+
+def costs_of_a_days_work(lane, veteran):
+    measuring, name = Meter(lane), new_id()
+    options = [{"session": "line"}, {"session": "line"}, {"key": name}, {"budget": Budget(tokens=9)}, {}]
+    rows = [task_row(NewTask("job", priority=1, **chosen), new_id()) for chosen in options]
+    with measuring("enqueue"):
+        lane.run(enqueue.insert(rows))
+    with measuring("enqueue a key again"):
+        lane.run(enqueue.insert([rows[2] | {"id": new_id()}]))
+    with measuring("claim"):
+        first, asker, parent, listener = runs = lane.turn(room=5).claims
+    with measuring("store steps"):
+        assert not lane.run(journal.store([entry(run, name) for run in (*runs, veteran)]))
+    with measuring("renew"):
+        lane.renew()
+    with measuring("idle sweep"):
+        assert not lane.sweep().moved
+    with measuring("spend"):
+        assert lane.spend(parent, name, tokens=1) is lane.spend(veteran, name, tokens=1) is None
+    with measuring("look at a wait"):
+        lane.look(veteran, sleep(0, name))
+    with measuring("spawn"):
+        children = [lane.spawn(parent, child, priority=1) for child in "ab"]
+    with measuring("suspend"):
+        lane.suspend(asker, asked := approval())
+        lane.suspend(parent, join(children, need=1))
+        lane.suspend(listener, signal())
+    with measuring("approve"):
+        lane.run(interventions.answer(approval_id(asked), approves=True, by="auditor", note=None))
+    with measuring("signal"):
+        lane.run(interventions.signal(listener.task_id, "go", "1"))
+    with measuring("claim an offered envelope"):
+        child = lane.deliver(children[0], 1)
+    with measuring("settle a child"):
+        lane.settle(child)
+    with measuring("fail"):
+        lane.settle(first, "failed", backoff=1e-6)
+    with measuring("sweep a timer"):
+        assert lane.sweep().moved == 1
+    runs = lane.turn(room=4).claims
+    with measuring("replay"):
+        assert name in lane.replayed(runs[0])
+    with measuring("settle"):
+        assert not lane.turn([outcome(run) for run in runs]).refused
+    with measuring("cancel"):
+        lane.run(interventions.cancel(rows[1]["id"]))
+    with measuring("retry"):
+        lane.run(interventions.retry(rows[1]["id"]))
+    lane.run(interventions.cancel(rows[1]["id"]))
+    with measuring("idle turn"):
+        assert not lane.turn(room=5, only_solo=True).claims
+    return measuring.costs
+
+
+@pytest.mark.breaks_the_ledger
+@pytest.mark.parametrize("statistics", ["none", "taken when empty", "drain, vacuum, burst"])
+def test_hot_statements_read_no_more_with_a_deep_backlog_and_a_long_history(client, lane, sql, statistics):
+    keep_autovacuum_away(sql)
+    tables = ", ".join(table.fullname for table in metadata.sorted_tables)
+    if statistics == "drain, vacuum, burst":
+        sql(_PILE_UP)
+        sql("; ".join(f"DELETE FROM {table.fullname}" for table in metadata.sorted_tables))
+    if statistics != "none":
+        sql(f"VACUUM ANALYZE {tables}")
+    lane.limit(max_running=100, enqueues_per_second=1e6, pause_after_failures=9, session_budget={"tokens": 10**6})
+    lane.run(enqueue.insert([task_row(NewTask("job", session="held"), new_id())]))
+    [veteran] = lane.claim()
+    costs_of_a_days_work(lane, veteran)
+    when_empty = costs_of_a_days_work(lane, veteran)
+
+    sql(_PILE_UP)
+    sql(
+        "INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, started_at) "
+        f"SELECT %s, 'step', 'round', n, 'default', 1, 'done', now() FROM generate_series(1, {DEPTH}) n",
+        veteran.task_id,
+    )
+    sql("SELECT pg_stat_force_next_flush()")
+    measured = {"with the old plans": costs_of_a_days_work(lane, veteran)}
+    lane.close()
+    costs_of_a_days_work(lane, veteran)
+    measured["with new plans"] = costs_of_a_days_work(lane, veteran)
+    if statistics == "none":
+        sql(f"ANALYZE {tables}")
+        sql("SELECT pg_stat_force_next_flush()")
+        costs_of_a_days_work(lane, veteran)
+        measured["with fresh statistics"] = costs_of_a_days_work(lane, veteran)
+
+    assert all(cost["buffers"] for cost in when_empty.values())
+    grown = [
+        f"{statement}, {plans}: {cost}, against {when_empty[statement]} when empty"
+        for plans, costs in measured.items()
+        for statement, cost in costs.items()
+        # An index of this size is up to three levels deep, where an empty one has one.
+        if cost["rows"] > when_empty[statement]["rows"] + 100
+        or cost["buffers"] > 3 * when_empty[statement]["buffers"] + 10
+    ]
+    assert not grown, "\n".join(grown)
+
+
+def test_idle_workers_do_not_read_a_held_or_paused_line_again(client, lane, sql):
+    keep_autovacuum_away(sql)
+    client.pause("paused")
+    lane.run(enqueue.insert([task_row(NewTask("job", session=name), new_id()) for name in ("held", "paused") * 2000]))
+    lane.suspend(*lane.claim(), approval())
+    lane.turn(room=100)
+    with (measuring := Meter(lane))("idle"):
+        assert not lane.turn(room=100).more
+        assert not lane.sweep().moved
+    assert measuring.costs["idle"]["rows"] < 20
+    newcomer = client.enqueue("job", session="third")
+    assert [run.task_id for run in lane.turn(room=1).claims] == [newcomer.id]

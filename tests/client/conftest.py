@@ -7,13 +7,14 @@ from contextlib import ExitStack
 import pytest
 
 from runlane import AsyncClient, Client
+from tests.support.reused import reused_url, url  # noqa: F401
 
 
 class Awaited:
     """An `AsyncClient`, called as if it were a `Client`."""
 
-    def __init__(self, url, runner):
-        self._client, self._run = AsyncClient(url), runner.run
+    def __init__(self, address, runner):
+        self._client, self._run = AsyncClient(address), runner.run
 
     def __getattr__(self, name):
         method = getattr(self._client, name)
@@ -39,8 +40,8 @@ def runner():
 def connect(request, runner):
     with ExitStack() as clients:
 
-        def connect(url):
-            client = Client(url) if request.param == "Client" else Awaited(url, runner)
+        def connect(address):
+            client = Client(address) if request.param == "Client" else Awaited(address, runner)
             clients.callback(client.close)
             return client
 
@@ -48,5 +49,5 @@ def connect(request, runner):
 
 
 @pytest.fixture
-def either(url, connect):
+def either(url, connect):  # noqa: F811
     return connect(url)

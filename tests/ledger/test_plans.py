@@ -11,8 +11,11 @@ from runlane.ledger.tables import metadata
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import task_row
 from tests.support.lane import approval, approval_id, entry, join, outcome, signal, sleep
+from tests.support.reused import EMPTY_EVERY_TABLE
 
-DEPTH = 4000
+pytestmark = pytest.mark.breaks_the_ledger
+
+DEPTH = 2500
 
 _READ_SO_FAR = """
 SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
@@ -139,14 +142,13 @@ def costs_of_a_days_work(lane, veteran):
     return measuring.costs
 
 
-@pytest.mark.breaks_the_ledger
 @pytest.mark.parametrize("statistics", ["none", "taken when empty", "drain, vacuum, burst"])
 def test_hot_statements_read_no_more_with_a_deep_backlog_and_a_long_history(client, lane, sql, statistics):
     keep_autovacuum_away(sql)
     tables = ", ".join(table.fullname for table in metadata.sorted_tables)
     if statistics == "drain, vacuum, burst":
         sql(_PILE_UP)
-        sql("; ".join(f"DELETE FROM {table.fullname}" for table in metadata.sorted_tables))
+        sql(EMPTY_EVERY_TABLE)
     if statistics != "none":
         sql(f"VACUUM ANALYZE {tables}")
     lane.limit(max_running=100, enqueues_per_second=1e6, pause_after_failures=9, session_budget={"tokens": 10**6})

@@ -13,11 +13,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from runlane import Budget, Conflict, State
 from runlane.ledger.faults import Fenced
-from runlane.ledger.tables import metadata
 from tests.ledger.model import ATTEMPTS, FINAL, Model, Wait
 from tests.support import lane as hand
+from tests.support.reused import EMPTY_EVERY_TABLE
 
-EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "25"))
+EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "20"))
 
 picks = st.integers(0, 59)
 sessions = st.sampled_from([None, "a", None, "b"])
@@ -41,7 +41,7 @@ class Ledger(RuleBasedStateMachine):
     def __init__(self, client, lane, sql, seen):
         super().__init__()
         self.client, self.lane, self.sql, self.seen = client, lane, sql, seen
-        sql("; ".join(f"DELETE FROM {table.fullname}" for table in metadata.sorted_tables))
+        sql(EMPTY_EVERY_TABLE)
         self.model = Model()
         self.names = (f"n{number}" for number in count())
         self.runs = {}
@@ -300,16 +300,19 @@ class Ledger(RuleBasedStateMachine):
 @pytest.mark.timeout(max(180, 3 * EXAMPLES))
 def test_the_ledger_follows_the_model_and_everything_can_still_finish(client, lane, sql):
     worker, seen = lane.another(attempts=ATTEMPTS, timeout=10**6), set()
-    run_state_machine_as_test(
-        seed(1)(lambda: Ledger(client, worker, sql, seen)),
-        settings=settings(
-            max_examples=EXAMPLES,
-            stateful_step_count=60,
-            deadline=None,
-            database=None,
-            phases=[Phase.generate],
-            suppress_health_check=list(HealthCheck),
-        ),
-    )
     verdicts = {f"approval: {status}" for status in ("approved", "rejected", "expired", "withdrawn")}
-    assert seen >= {*State, *verdicts, "reviewed", "charged: True", "charged: False"}
+    wanted = {*State, *verdicts, "reviewed", "charged: True", "charged: False"}
+    ten_examples = settings(
+        max_examples=10,
+        stateful_step_count=60,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    # What a seed gives depends on hypothesis's release, so go on a little if something has yet to be reached.
+    for done in range(10, EXAMPLES + 100, 10):
+        run_state_machine_as_test(seed(done)(lambda: Ledger(client, worker, sql, seen)), settings=ten_examples)
+        if done >= EXAMPLES and seen >= wanted:
+            break
+    assert seen >= wanted

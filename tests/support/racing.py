@@ -19,7 +19,8 @@ END $$
 """
 _GATED = ("task", "outbox", "step", "signal", "approval", "approval_answer", "session")
 _WAITING = """
-SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND cardinality(pg_blocking_pids(pid)) > 0
+SELECT count(*) FROM pg_stat_activity
+WHERE datname = current_database() AND backend_type = 'client backend' AND cardinality(pg_blocking_pids(pid)) > 0
 """
 
 
@@ -49,15 +50,17 @@ def overlap(url, first, second):
                 "INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION public.gate()"
             )
         keeper.execute("SELECT pg_advisory_lock(1)")
-        ahead = threads.submit(_answer, first)
-        until(lambda: waiting() or ahead.done(), "the first to reach its commit")
-        assert not ahead.done(), f"The first wrote nothing: {ahead.result()!r}"
-        behind = threads.submit(_answer, second)
-        until(lambda: waiting() > 1 or behind.done(), "the second to end or to wait")
-        keeper.execute("SELECT pg_advisory_unlock(1)")
-        answers = ahead.result(), behind.result()
-        keeper.execute("DROP FUNCTION public.gate CASCADE")
-        return answers
+        try:
+            ahead = threads.submit(_answer, first)
+            until(lambda: waiting() or ahead.done(), "the first to reach its commit")
+            assert not ahead.done(), f"The first wrote nothing: {ahead.result()!r}"
+            behind = threads.submit(_answer, second)
+            until(lambda: waiting() > 1 or behind.done(), "the second to end or to wait")
+        finally:
+            keeper.execute("SELECT pg_advisory_unlock(1)")
+            threads.shutdown()
+            keeper.execute("DROP FUNCTION public.gate CASCADE")
+        return ahead.result(), behind.result()
 
 
 def _answer(contender):

@@ -1,0 +1,1 @@
+from tests.support.reused import reused_url, url  # noqa: F401

@@ -1,0 +1,31 @@
+"""One ledger for a whole run, emptied after each test, which takes a fraction of the time of making a database.
+
+A directory's conftest.py opts in by importing `url` and `reused_url`.
+"""
+
+import psycopg
+import pytest
+
+from runlane.ledger import scratch
+from runlane.ledger.tables import metadata
+from tests.support.fixtures import assert_clean_audit
+
+EMPTY_EVERY_TABLE = "; ".join(f"DELETE FROM {table.fullname}" for table in reversed(metadata.sorted_tables))
+
+
+@pytest.fixture(scope="session")
+def reused_url(server):
+    with scratch.database(server.start()) as url:
+        yield url
+
+
+@pytest.fixture
+def url(server, reused_url, request):
+    if request.node.get_closest_marker("breaks_the_ledger"):
+        with scratch.database(server.start()) as url:
+            yield url
+        return
+    with psycopg.connect(reused_url, autocommit=True) as connection:
+        connection.execute(EMPTY_EVERY_TABLE)
+    yield reused_url
+    assert_clean_audit(reused_url)

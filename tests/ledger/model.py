@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 FINAL = {"succeeded", "failed", "dead_letter", "cancelled", "expired"}
 SUSPENDED = {"waiting", "waiting_approval"}
 ATTEMPTS = 3
+LEASE = 600
 
 
 @dataclass(eq=False)
@@ -33,6 +34,7 @@ class Task:
     failures: int = 0
     leased: bool = False
     lapsed: bool = False
+    lease_until: float | None = None
     waits: list = field(default_factory=list)
     signals: list = field(default_factory=list)
     received: dict = field(default_factory=dict)
@@ -78,6 +80,7 @@ class Model:
         if task not in self.runnable() or self._expire([task]):
             return False
         task.state, task.attempt, task.leased, task.lapsed = "running", task.attempt + 1, True, False
+        task.lease_until = self.after(LEASE)
         return True
 
     def claim_all(self):
@@ -158,6 +161,14 @@ class Model:
             task.state = "queued"
 
     # What time does
+
+    def pass_time(self, seconds):
+        """Workers then renew their leases, except for runs that are past their deadline."""
+        self.now += seconds
+        for task in self.tasks:
+            task.lapsed |= self.passed(task.lease_until)
+            if not self.passed(task.deadline):
+                task.lease_until = self.after(LEASE)
 
     def sweep(self):
         late = [task for task in self.tasks if task.leased and task.lapsed]

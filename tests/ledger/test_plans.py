@@ -6,6 +6,7 @@ import pytest
 
 from runlane import Budget, NewTask
 from runlane.ledger import enqueue, interventions, journal
+from runlane.ledger.audit import audit
 from runlane.ledger.ops import Query
 from runlane.ledger.tables import metadata
 from runlane.schemas.ids import new_id
@@ -198,3 +199,12 @@ def test_idle_workers_do_not_read_a_held_or_paused_line_again(client, lane, sql)
     assert measuring.costs["idle"]["rows"] < 20
     newcomer = client.enqueue("job", session="third")
     assert [run.task_id for run in lane.turn(room=1).claims] == [newcomer.id]
+
+
+def test_an_audit_reads_each_row_a_few_times_even_without_statistics(lane, sql):
+    keep_autovacuum_away(sql)
+    lane.run(enqueue.insert([task_row(NewTask("job", session=f"s{n}"), new_id()) for n in range(DEPTH)]))
+    with (measuring := Meter(lane))("audit"):
+        lane.run(audit())
+    assert measuring.costs["audit"]["rows"] < 50 * DEPTH
+    assert measuring.costs["audit"]["buffers"] < 50 * DEPTH

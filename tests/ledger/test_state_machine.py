@@ -199,7 +199,7 @@ class Ledger(RuleBasedStateMachine):
     @rule(unswept=rarely)
     def let_time_pass(self, unswept):
         self.lane.advance(100, sweep=False)
-        self.model.now += 100
+        self.model.pass_time(100)
         assert self.lane.renew() == {self.runs[t].fence for t in self.model.tasks if t.leased and not t.lapsed}
         if not unswept:
             self.sweep()

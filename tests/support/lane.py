@@ -7,7 +7,7 @@ from runlane.ledger.database import Database
 from runlane.ledger.turns import Claimant
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import NewTask, task_row
-from runlane.workers.waits import approval_request, digest_of
+from runlane.workers.waits import digest_of
 
 
 class Lane:
@@ -129,7 +129,8 @@ def entry(claim, name, value=None, status="done", **details):
 
 def approval(name="refund", details=None, *, expires=None, approvers=None, quorum=1, allow_creator=False):
     awaits = {"approval": new_id(), "digest": digest_of([details, approvers, quorum])}
-    request = approval_request(name, details, approvers, quorum, allow_creator)
+    rules = {"approvers": approvers, "quorum": quorum, "allow_creator": allow_creator}
+    request = {"name": name, "details": json.dumps(details), **rules}
     return _wait("approval", name, expires, awaits) | {"request": request}
 
 

@@ -13,14 +13,17 @@ CHECKS: list[tuple[int | None, str, str]] = [
     (
         1,
         "Every task that can run has an envelope",
-        """SELECT t.id::text FROM runlane.task t
-        WHERE t.state = 'queued' AND NOT EXISTS (
-            SELECT FROM runlane.outbox o WHERE o.task_id = t.id AND o.attempt = t.attempt + 1
-        ) AND NOT EXISTS (
-            SELECT FROM runlane.session s WHERE (s.tenant, s.name) = (t.tenant, t.session) AND s.paused_at IS NOT NULL
-        ) AND (t.session IS NULL OR t.place = (
-            SELECT min(a.place) FROM runlane.task a
-            WHERE (a.tenant, a.session) = (t.tenant, t.session) AND a.place IS NOT NULL))""",
+        # Sorting and set difference, since stale statistics can turn a join into a scan for each task.
+        """SELECT id::text FROM (
+            SELECT id, attempt + 1 FROM runlane.task WHERE state = 'queued' AND session IS NULL
+            UNION ALL SELECT id, attempt + 1 FROM (
+                SELECT DISTINCT ON (tenant, session) * FROM (
+                    SELECT tenant, session, place, id, attempt, state FROM runlane.task WHERE place IS NOT NULL
+                    UNION ALL  -- a pause stands ahead of the whole line
+                    SELECT tenant, name, -1, NULL, NULL, NULL FROM runlane.session WHERE paused_at IS NOT NULL) lines
+                ORDER BY tenant, session, place) heads
+            WHERE state = 'queued'
+            EXCEPT SELECT task_id, attempt FROM runlane.outbox) bare""",
     ),
     (
         2,

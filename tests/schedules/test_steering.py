@@ -167,14 +167,14 @@ def test_a_pruned_slot_never_fires_again(client, lane, sql):
         client.schedule_slot("report", slots[0])
 
 
-def test_pruning_keeps_a_pending_prompt_and_takes_an_answered_one_with_its_approval(client, lane, sql):
+def test_pruning_keeps_a_pending_prompt_and_takes_an_answered_one_but_not_its_approval(client, lane, sql):
     hourly(client, 2, misfire="prompt")
     catch_up(lane)
     assert prune(sql) == 1
 
     client.reject(client.approvals()[0].id, by="ops-lead")
     assert prune(sql) == 1
-    assert sql("SELECT id FROM runlane.approval UNION SELECT approval_id FROM runlane.approval_answer") == []
+    assert sql("SELECT count(*) FROM runlane.approval JOIN runlane.approval_answer ON approval_id = id") == [(1,)]
 
 
 def test_bad_input_is_refused_with_its_cause(client):

@@ -12,6 +12,8 @@ from runlane.scheduler.timetable import check_fires
 from runlane.schemas.decisions import DecisionsSection
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name
+from runlane.schemas.notify import NotifyRule
+from runlane.schemas.retention import Retention
 from runlane.schemas.schedules import Schedule
 from runlane.schemas.spec import SUBJECT, Fault, InvalidAt, Place, Spec, faults
 from runlane.schemas.tenants import TenantPolicy
@@ -26,12 +28,12 @@ def _fires(schedule: Schedule) -> Schedule:
     return schedule
 
 
-def _distinct(schedules: list[Schedule]) -> list[Schedule]:
+def _distinct(entries: list[Any]) -> list[Any]:
     seen: dict[str, int] = {}
-    for index, schedule in enumerate(schedules):
-        if (first := seen.setdefault(schedule.id, index)) != index:
+    for index, entry in enumerate(entries):
+        if (first := seen.setdefault(entry.id, index)) != index:
             raise InvalidAt(f"Duplicate id: entries {first + 1} and {index + 1} both have it.", index, "id")
-    return schedules
+    return entries
 
 
 class ApplyFile(Spec):
@@ -39,6 +41,8 @@ class ApplyFile(Spec):
 
     schedules: Annotated[list[Annotated[Schedule, AfterValidator(_fires)]], AfterValidator(_distinct)] | None = None
     tenants: dict[Name, TenantPolicy] | None = None
+    notify: Annotated[list[NotifyRule], AfterValidator(_distinct)] | None = None
+    retention: Retention | None = None
     decisions: DecisionsSection | None = None
 
 

@@ -16,7 +16,7 @@ from runlane.ledger.database import AsyncDatabase, Locate
 from runlane.ledger.ops import Blocking, Op, Row
 from runlane.ledger.patience import patiently
 from runlane.ledger.schedules import Due
-from runlane.scheduler import entries, stored
+from runlane.scheduler import entries, retention, stored
 from runlane.scheduler.planner import Plan, Policy, plan
 from runlane.schemas.errors import Unavailable
 
@@ -55,20 +55,25 @@ class Scheduler:
         try:
             await self._database.run(ledger.now())
             log.info("The scheduler is running.")
-            brisk_until = 0.0
-            while True:
-                done = await patiently("The scheduler", self.tick)
-                if done.crowded and done.more:
-                    async with asyncio.TaskGroup() as group:
-                        for half in (0, 1):
-                            group.create_task(self._clear(half))
-                if done.released:
-                    brisk_until = time.monotonic() + _BRISK_SECONDS
-                if not done.more:
-                    poll = _BRISK_POLL_SECONDS if time.monotonic() < brisk_until else _POLL_SECONDS
-                    await asyncio.sleep(min(poll, done.idle_seconds))
+            async with asyncio.TaskGroup() as group:
+                group.create_task(retention.keep_pruning(self._database.locate))
+                await self._keep_firing()
         finally:
             self._database.close()
+
+    async def _keep_firing(self) -> None:
+        brisk_until = 0.0
+        while True:
+            done = await patiently("The scheduler", self.tick)
+            if done.crowded and done.more:
+                async with asyncio.TaskGroup() as group:
+                    for half in (0, 1):
+                        group.create_task(self._clear(half))
+            if done.released:
+                brisk_until = time.monotonic() + _BRISK_SECONDS
+            if not done.more:
+                poll = _BRISK_POLL_SECONDS if time.monotonic() < brisk_until else _POLL_SECONDS
+                await asyncio.sleep(min(poll, done.idle_seconds))
 
     async def tick(self, half: int | None = None) -> Tick:
         return await self._database.run(tick(half))

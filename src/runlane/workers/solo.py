@@ -23,6 +23,7 @@ from runlane.workers import signals
 from runlane.workers.attempt import Attempt, Supervised
 from runlane.workers.handler import Handler
 from runlane.workers.link import Link
+from runlane.workers.notices import BUILT_IN
 from runlane.workers.threads import job_for
 
 log = logging.getLogger("runlane.worker")
@@ -126,7 +127,7 @@ def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]]) -
     parent = socket.socket(fileno=descriptor)
     parent.set_inheritable(False)
     os.register_at_fork(after_in_child=lambda: _disown(parent))
-    handlers, lines = load_handlers(), parent.makefile("rb")
+    handlers, lines = {**load_handlers(), **BUILT_IN}, parent.makefile("rb")
     try:
         parent.sendall(b"null\n")
         greeting = json.loads(lines.readline())

@@ -24,6 +24,7 @@ from runlane.workers.attempt import Attempt, Supervised
 from runlane.workers.handler import Handler
 from runlane.workers.leases import LeaseKeeper
 from runlane.workers.link import BATCH_CHARACTERS, Link
+from runlane.workers.notices import BUILT_IN
 from runlane.workers.solo import SoloAttempt
 
 log = logging.getLogger("runlane.worker")
@@ -52,7 +53,7 @@ class Worker:
             raise InvalidInput("queues must be a list of names, not one text.")
         for handler in handlers.values():
             handler.signature  # noqa: B018 - a hint that cannot be read stops the worker, not each task
-        self._handlers = dict(handlers)
+        self._handlers = handlers = {**handlers, **BUILT_IN}
         self._concurrency = checks.integer(concurrency, "concurrency", least=1, most=100_000)
         self.claimant = Claimant(
             id=f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}",

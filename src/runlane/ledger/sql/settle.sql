@@ -128,6 +128,7 @@ BEGIN
     SELECT array_agg(plain.id), array_agg(plain.fence), bool_or(plain.parent_id IS NOT NULL)
     INTO succeeded, settled, children FROM plain;
 
+    PERFORM runlane.notify_succeeded(succeeded) WHERE EXISTS (SELECT FROM runlane.notify_rule);
     eventful := coalesce(children, false);
     IF eventful OR EXISTS (SELECT FROM runlane.approval a WHERE a.task_id = ANY (succeeded))
         OR EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.pause_after_failures IS NOT NULL)

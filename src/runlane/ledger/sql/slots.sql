@@ -125,7 +125,7 @@ CREATE TRIGGER answer_slot AFTER UPDATE OF status ON runlane.approval FOR EACH R
 WHEN (NEW.task_id IS NULL AND OLD.status = 'pending' AND NEW.status <> 'pending')
 EXECUTE FUNCTION runlane.answer_slot();
 
--- Deletes up to `batch` slots that were decided before `older_than`, with their approvals, and gives how many.
+-- Deletes up to `batch` slots that were decided before `older_than`, and gives how many. Their approvals are kept.
 -- A slot stays while its approval is pending, and while its task is unfinished or ended later than that.
 -- `pruned_until` rises in the same transaction, which is what keeps a deleted slot from firing again.
 CREATE FUNCTION runlane.prune_slots(older_than timestamptz, batch integer) RETURNS integer LANGUAGE plpgsql AS $$
@@ -142,15 +142,11 @@ BEGIN
     PERFORM FROM runlane.schedule s WHERE s.id = ANY (owners) ORDER BY s.id FOR NO KEY UPDATE;
     WITH gone AS (
         DELETE FROM runlane.slot l WHERE l.ctid = ANY (places) AND (l.recorded_at < older_than) IS TRUE
-        RETURNING l.schedule_id, l.last_fire_time, l.policy_applied, l.approval_id
+        RETURNING l.schedule_id, l.last_fire_time, l.policy_applied
     ), marked AS (
         UPDATE runlane.schedule s SET pruned_until = greatest(s.pruned_until, g.newest)
         FROM (SELECT schedule_id, max(last_fire_time) AS newest FROM gone WHERE policy_applied <> 'trigger' GROUP BY 1) g
         WHERE s.id = ANY (ARRAY[g.schedule_id])
-    ), unasked AS (
-        DELETE FROM runlane.approval a WHERE a.id = ANY (ARRAY(SELECT approval_id FROM gone))
-    ), unanswered AS (
-        DELETE FROM runlane.approval_answer w WHERE w.approval_id = ANY (ARRAY(SELECT approval_id FROM gone))
     )
     SELECT count(*) INTO deleted FROM gone;
     RETURN deleted;

@@ -9,12 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 from runlane.ledger.ops import Op, Query, Together
-from runlane.platform.apply import decisions, schedules, tenants
+from runlane.platform.apply import decisions, notify, retention, schedules, tenants
 from runlane.platform.applyfile import ApplyFile
 from runlane.scheduler.edits import afresh
 from runlane.schemas.changes import Change
 
 SECTIONS: dict[str, Callable[[Any, bool], Op[tuple[list[Change], list[Query]]]]] = {
+    "retention": retention.plan,  # first, as pruning locks its row before any schedule's
+    "notify": notify.plan,
     "tenants": tenants.plan,
     "schedules": schedules.plan,
     "decisions": decisions.plan,

@@ -17,6 +17,7 @@ from runlane.platform.cli import (
     sessions,
     tasks,
     transport,
+    why,
 )
 from runlane.platform.cli.output import literal
 from runlane.schemas.errors import RunlaneError
@@ -33,6 +34,7 @@ cli.add_typer(transport.commands)
 cli.add_typer(ledger.commands)
 cli.command()(tasks.enqueue)
 cli.command()(apply.apply)
+cli.command()(why.why)
 cli.add_typer(tasks.commands, name="tasks")
 cli.add_typer(schedules.commands, name="schedules")
 cli.add_typer(approvals.commands, name="approvals")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from runlane.ledger.faults import WouldRepeatEffects
+from runlane.platform.cli import bulk
 from runlane.platform.cli.output import AsJson, Limit, TenantFilter, brief, parsed_json, print_json, print_table, say
 from runlane.platform.cli.output import state as coloured
 from runlane.platform.cli.timeline import print_timeline
@@ -93,21 +94,49 @@ def show(task_id: TaskId, as_json: AsJson = False) -> None:
 
 
 @commands.command()
-def cancel(task_id: TaskId, as_json: AsJson = False) -> None:
-    """Cancel a task and its children. Nothing is undone."""
+def cancel(
+    task_id: bulk.OneTask = None,
+    state: bulk.StateFilter = None,
+    tenant: TenantFilter = None,
+    session: bulk.SessionFilter = None,
+    name: bulk.NameFilter = None,
+    at_most: bulk.AtMost = None,
+    dry_run: bulk.DryRun = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask to confirm the count.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel a task, or all that match the filters, with their children. Nothing is undone."""
+    many = bulk.Request({"state": state, "tenant": tenant, "session": session, "name": name}, at_most, dry_run, yes)
+    many.check(task_id)
     with Client() as client:
-        _report(client.cancel(task_id), as_json)
+        if task_id is None:
+            return many.run(client.cancel_many, "Cancel", "cancelled", as_json)
+        return _report(client.cancel(task_id), as_json)
 
 
 @commands.command()
 def retry(
-    task_id: TaskId,
+    task_id: bulk.OneTask = None,
     from_step: Annotated[str | None, typer.Option("--from", help="Run again from this step: NAME or NAME#N.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before repeating effects.")] = False,
+    state: bulk.StateFilter = None,
+    tenant: TenantFilter = None,
+    session: bulk.SessionFilter = None,
+    name: bulk.NameFilter = None,
+    at_most: bulk.AtMost = None,
+    dry_run: bulk.DryRun = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Do not ask to confirm the count, or before repeating effects.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a task that ended badly again, with its steps kept."""
+    """Run a task that ended badly again, or all that match the filters, with their steps kept."""
+    many = bulk.Request({"state": state, "tenant": tenant, "session": session, "name": name}, at_most, dry_run, yes)
+    many.check(task_id)
+    if task_id is None and from_step is not None:
+        raise typer.BadParameter("--from is for one task.")
     with Client() as client:
+        if task_id is None:
+            return many.run(client.retry_many, "Retry", "retried", as_json)
         try:
             task = client.retry(task_id, from_step=from_step, repeat_effects=yes)
         except WouldRepeatEffects as warning:
@@ -116,7 +145,7 @@ def retry(
             say(warning)
             typer.confirm("Repeat them?", abort=True)
             task = client.retry(task_id, from_step=from_step, repeat_effects=True)
-    _report(task, as_json)
+    return _report(task, as_json)
 
 
 @commands.command()

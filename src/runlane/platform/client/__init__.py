@@ -7,11 +7,12 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from runlane.ledger.database import AsyncDatabase, Database
 from runlane.ledger.ops import Op
 from runlane.platform.client import approvals as approval_ops
+from runlane.platform.client import bulk, outputs
 from runlane.platform.client import decisions as decision_ops
-from runlane.platform.client import outputs
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
+from runlane.platform.client import why as why_ops
 from runlane.platform.client.deciding import AsyncDeciding, Deciding
 from runlane.platform.client.scope import Scope
 from runlane.platform.location import locator
@@ -70,6 +71,9 @@ class Client(Deciding):
     timeline = _blocking(task_ops.timeline)
     cancel = _blocking(task_ops.cancel)
     retry = _blocking(task_ops.retry)
+    cancel_many = _blocking(bulk.cancel_many)
+    retry_many = _blocking(bulk.retry_many)
+    why = _blocking(why_ops.why)
     signal = _blocking(task_ops.signal)
     review = _blocking(task_ops.review)
     audit = _blocking(task_ops.audit)
@@ -131,6 +135,9 @@ class AsyncClient(AsyncDeciding):
     timeline = _awaited(task_ops.timeline)
     cancel = _awaited(task_ops.cancel)
     retry = _awaited(task_ops.retry)
+    cancel_many = _awaited(bulk.cancel_many)
+    retry_many = _awaited(bulk.retry_many)
+    why = _awaited(why_ops.why)
     signal = _awaited(task_ops.signal)
     review = _awaited(task_ops.review)
     audit = _awaited(task_ops.audit)

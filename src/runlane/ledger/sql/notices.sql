@@ -1,0 +1,190 @@
+-- Notices. Each is a task for the built-in sender, written in the transaction of the change that it reports.
+-- They belong to the tenant `runlane`, so no tenant's limits hold back an alert about that tenant.
+-- Writing one only inserts, so it has no place in the order of locks.
+
+-- The least UUID of version 7 for a moment.
+CREATE FUNCTION runlane.first_id_at(moment timestamptz) RETURNS uuid LANGUAGE sql STABLE AS $$
+    SELECT rpad(lpad(to_hex(greatest(floor(extract(epoch FROM moment) * 1000), 0)::bigint), 12, '0') || '70008', 32, '0')::uuid
+$$;
+
+CREATE FUNCTION runlane.new_id() RETURNS uuid LANGUAGE sql AS $$
+    SELECT (left(runlane.first_id_at(clock_timestamp())::text, 15) || substr(gen_random_uuid()::text, 16))::uuid
+$$;
+
+CREATE FUNCTION runlane.iso(moment timestamptz) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT replace(to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'), '.000000', '')
+$$;
+
+-- A filter that is left out lets everything through. One that is given stops what has no such value.
+CREATE FUNCTION runlane.passes(filter jsonb, value text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT filter IS NULL OR (filter ? value) IS TRUE
+$$;
+
+CREATE FUNCTION runlane.is_watched(event text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM runlane.notify_rule r WHERE r.definition -> 'events' ? event);
+END $$;
+
+-- `default`, unless workers have been seen lately and none of them serves it.
+CREATE FUNCTION runlane.notice_queue() RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce((
+        SELECT q.name FROM runlane.worker w, unnest(w.queues) AS q (name)
+        WHERE w.alive_until > now() - interval '10 min' ORDER BY q.name <> 'default', w.alive_until DESC, q.name LIMIT 1
+    ), 'default');
+END $$;
+
+-- Writes a notice for each subject and each rule that wants it. A subject is the `data` of a webhook's body.
+-- A reminder is scheduled for its rule's time after the request, and each rule has at most one for an approval.
+CREATE FUNCTION runlane.raise_notices(event text, subjects json[], only_rule text DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    tasks json;
+BEGIN
+    WITH matched AS MATERIALIZED (
+        SELECT runlane.new_id() AS id, r.id AS rule, r.definition ->> 'queue' AS queue, s.data, reminder.*
+        FROM unnest(subjects) AS s (data) CROSS JOIN runlane.notify_rule r LEFT JOIN LATERAL (
+            SELECT (s.data ->> 'approval_id')::uuid AS approval,
+                (s.data ->> 'requested_at')::timestamptz + make_interval(secs => r.after_seconds) AS run_at
+            WHERE event = 'approval.unanswered') reminder ON true
+        WHERE r.definition -> 'events' ? event AND r.id = coalesce(only_rule, r.id)
+          AND runlane.passes(r.definition -> 'tenants', s.data ->> 'tenant')
+          AND runlane.passes(r.definition -> 'tasks', s.data ->> 'task')
+          AND runlane.passes(r.definition -> 'schedules', s.data ->> 'schedule')
+          AND (event <> 'task.ended' OR runlane.passes(r.definition -> 'states', s.data ->> 'state'))
+          AND NOT EXISTS (SELECT FROM runlane.notice n WHERE n.unanswered = reminder.approval AND n.rule = r.id OFFSET 0)
+    ), vouched AS (
+        INSERT INTO runlane.notice (task_id, rule, unanswered) SELECT m.id, m.rule, m.approval FROM matched m
+    )
+    SELECT json_agg(json_build_object(
+        'id', m.id, 'name', 'runlane.notify', 'tenant', 'runlane', 'run_at', m.run_at,
+        'queue', coalesce(m.queue, (SELECT runlane.notice_queue())),
+        'priority', CASE WHEN event = 'task.ended' THEN -1 ELSE 0 END,  -- a flood of these holds up no alert
+        'args', json_build_object('rule', m.rule, 'event', json_build_object(
+            'type', event, 'timestamp', runlane.iso(greatest(m.run_at, moment)), 'data', m.data))::text))
+    INTO tasks FROM matched m;
+    IF tasks IS NOT NULL THEN
+        PERFORM runlane.insert_tasks(tasks);
+    END IF;
+END $$;
+
+-- Never its args or result.
+CREATE FUNCTION runlane.task_subject(t runlane.task) RETURNS json LANGUAGE sql STABLE AS $$
+    SELECT json_build_object(
+        'tenant', t.tenant, 'task_id', t.id, 'task', t.name, 'session', t.session, 'state', t.state,
+        'attempt', t.attempt, 'error', left(t.error, 2000), 'parent_id', t.parent_id,
+        'schedule', t.schedule_id, 'scheduled_fire_time', runlane.iso(t.scheduled_fire_time))
+$$;
+
+-- Successes are the hot path, so `settle` calls this once for a batch, and only if there is a rule.
+CREATE FUNCTION runlane.notify_succeeded(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF ids IS NOT NULL AND runlane.is_watched('task.ended') THEN
+        PERFORM runlane.raise_notices('task.ended', ARRAY(
+            SELECT runlane.task_subject(t) FROM runlane.task t WHERE t.id = ANY (ids) AND t.name <> 'runlane.notify'));
+    END IF;
+END $$;
+
+CREATE FUNCTION runlane.notify_task() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF runlane.is_watched('task.' || NEW.state) THEN
+        PERFORM runlane.raise_notices('task.' || NEW.state, ARRAY[runlane.task_subject(NEW)]);
+    END IF;
+    IF NEW.ended_at IS NOT NULL AND runlane.is_watched('task.ended') THEN
+        PERFORM runlane.raise_notices('task.ended', ARRAY[runlane.task_subject(NEW)]);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER notify_task AFTER UPDATE OF state ON runlane.task FOR EACH ROW
+WHEN (NEW.state = ANY ('{needs_review,dead_letter,failed,cancelled,expired}')
+    AND OLD.state <> NEW.state AND NEW.name <> 'runlane.notify')
+EXECUTE FUNCTION runlane.notify_task();
+
+-- An approval with no task is a missed slot's, and its details name the schedule and the task.
+CREATE FUNCTION runlane.approval_subject(a runlane.approval) RETURNS json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    fits boolean := octet_length(a.details::text) <= 16384;
+    slot json := CASE WHEN a.task_id IS NULL THEN a.details END;
+    t record;
+BEGIN
+    SELECT x.name, x.session, x.schedule_id INTO t FROM runlane.task x WHERE x.id = a.task_id;
+    RETURN json_build_object(
+        'tenant', a.tenant, 'approval_id', a.id, 'name', a.name,
+        'details', CASE WHEN fits THEN a.details END, 'details_omitted', NOT fits,
+        'approvers', a.approvers, 'quorum', a.quorum,
+        'requested_at', runlane.iso(a.requested_at), 'expires_at', runlane.iso(a.expires_at),
+        'task_id', a.task_id, 'task', coalesce(t.name, slot ->> 'task'), 'session', t.session,
+        'schedule', coalesce(t.schedule_id, slot ->> 'schedule'));
+END $$;
+
+-- Deletes those of these reminders that are not due yet. The sender checks again, so a locked one can be left.
+CREATE FUNCTION runlane.drop_reminders(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH dropped AS (
+        DELETE FROM runlane.task t WHERE t.id = ANY (ARRAY(
+            SELECT x.id FROM runlane.task x WHERE x.id = ANY (ids) AND (x.state = 'scheduled') IS TRUE
+            FOR UPDATE SKIP LOCKED))
+        RETURNING t.id)
+    DELETE FROM runlane.notice n WHERE n.task_id = ANY (ARRAY(SELECT dropped.id FROM dropped));
+END $$;
+
+CREATE FUNCTION runlane.notify_approval() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'UPDATE' THEN
+        PERFORM runlane.drop_reminders(array_agg(n.task_id)) FROM runlane.notice n WHERE n.unanswered = NEW.id
+        HAVING count(*) > 0;
+    ELSE
+        PERFORM runlane.raise_notices(e.event, ARRAY[runlane.approval_subject(NEW)])
+        FROM unnest('{approval.requested,approval.unanswered}'::text[]) AS e (event) WHERE runlane.is_watched(e.event);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER notify_approval AFTER INSERT OR UPDATE OF status ON runlane.approval FOR EACH ROW
+EXECUTE FUNCTION runlane.notify_approval();
+
+CREATE FUNCTION runlane.notify_pause() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.raise_notices('session.paused', ARRAY[
+        json_build_object('tenant', NEW.tenant, 'session', NEW.name, 'reason', NEW.pause_reason)]);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER notify_pause AFTER UPDATE OF paused_at ON runlane.session FOR EACH ROW
+WHEN (OLD.paused_at IS NULL AND NEW.paused_at IS NOT NULL)
+EXECUTE FUNCTION runlane.notify_pause();
+
+-- One notice for all that a schedule missed at once. Slots that passed during a pause were not missed by accident.
+CREATE FUNCTION runlane.notify_missed() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF runlane.is_watched('slot.missed') THEN
+        PERFORM runlane.raise_notices('slot.missed', ARRAY(
+            SELECT json_build_object(
+                'tenant', l.tenant, 'schedule', l.schedule_id,
+                'task', (SELECT s.task FROM runlane.schedule s WHERE s.id = l.schedule_id), 'count', sum(l.count),
+                'first', runlane.iso(min(l.scheduled_fire_time)), 'last', runlane.iso(max(l.last_fire_time)),
+                'policies', array_agg(DISTINCT l.policy_applied), 'reasons', array_agg(DISTINCT l.missed_reason))
+            FROM recorded l WHERE l.outcome = 'missed' AND l.missed_reason <> 'paused' GROUP BY l.schedule_id, l.tenant));
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER notify_missed AFTER INSERT ON runlane.slot REFERENCING NEW TABLE AS recorded FOR EACH STATEMENT
+EXECUTE FUNCTION runlane.notify_missed();
+
+-- A changed rule's reminders are written anew, also for approvals that were pending before it.
+CREATE FUNCTION runlane.set_notify_rules(changed json, removed text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    touched text[] := removed || ARRAY(SELECT c ->> 'id' FROM json_array_elements(changed) c);
+BEGIN
+    LOCK runlane.notify_rule IN SHARE ROW EXCLUSIVE MODE;
+    DELETE FROM runlane.notify_rule r WHERE r.id = ANY (touched);
+    INSERT INTO runlane.notify_rule SELECT * FROM json_populate_recordset(NULL::runlane.notify_rule, changed);
+    PERFORM runlane.drop_reminders(ARRAY(
+        SELECT n.task_id FROM runlane.notice n WHERE n.unanswered IS NOT NULL AND n.rule = ANY (touched)));
+    PERFORM runlane.raise_notices('approval.unanswered', ARRAY(
+        SELECT runlane.approval_subject(a) FROM runlane.approval a WHERE a.status = 'pending'), r.id)
+    FROM runlane.notify_rule r WHERE r.id = ANY (touched) AND r.after_seconds IS NOT NULL;
+END $$;

@@ -1,0 +1,26 @@
+"""`runlane why`."""
+
+from runlane.platform.cli.output import AsJson, print_json, say, state
+from runlane.platform.cli.tasks import TaskId
+from runlane.platform.client import Client
+from runlane.schemas.operations import Why
+
+
+def why(task_id: TaskId, as_json: AsJson = False) -> None:
+    """Say what a task waits for, and what would release it."""
+    with Client() as client:
+        found = client.why(task_id)
+    if as_json:
+        print_json(found)
+    else:
+        _print(found, "")
+
+
+def _print(found: Why, indent: str) -> None:
+    say(f"{indent}Task {found.task_id} ({found.name}):", state(found.state))
+    for reason in found.reasons:
+        say(f"{indent}  {reason.text}")
+        for command in reason.commands:
+            say(f"{indent}    {command}", style="bold")
+        if reason.blocker:
+            _print(reason.blocker, f"{indent}    ")

@@ -1,0 +1,47 @@
+"""Says why a task stands where it does, and what would release it.
+
+Each of `EXPLAINERS` reads the facts of one task, and gives whichever of its causes apply.
+"""
+
+from collections.abc import Callable, Iterator
+
+from runlane.ledger import circumstances
+from runlane.ledger.ops import Op, Row
+from runlane.platform.why import delivery, lines, runs, waits
+from runlane.platform.why.words import Cause
+from runlane.schemas.errors import NotFound
+from runlane.schemas.operations import Reason, Why
+
+EXPLAINERS: list[Callable[[Row], Iterator[Cause]]] = [
+    runs.ending,
+    runs.review,
+    runs.lease,
+    waits.timers,
+    waits.open_waits,
+    lines.pause,
+    lines.line,
+    lines.earlier_slot,
+    delivery.obstacles,
+    runs.alone,
+    waits.deadline,
+]
+
+_LONGEST_CHAIN = 4
+
+
+def explain(task_id: str) -> Op[Why]:
+    why = yield from _explain(task_id, _LONGEST_CHAIN)
+    if why is None:
+        raise NotFound(f"There is no task {task_id}.")
+    return why
+
+
+def _explain(task_id: str, depth: int) -> Op[Why | None]:
+    facts = yield from circumstances.of_task(task_id)
+    if facts is None:
+        return None
+    reasons = []
+    for found in (cause for explainer in EXPLAINERS for cause in explainer(facts)):
+        blocker = (yield from _explain(found.blocker, depth - 1)) if found.blocker and depth > 1 else None
+        reasons.append(Reason(cause=found.cause, text=found.text, commands=list(found.commands), blocker=blocker))
+    return Why(task_id=task_id, name=facts["name"], state=facts["state"], reasons=reasons)

@@ -1,0 +1,85 @@
+"""What stands between a queued task and a worker."""
+
+from collections.abc import Iterator
+
+from runlane.ledger.ops import Row
+from runlane.platform.why.words import START_WORKER, Cause, counted, when
+from runlane.schemas.errors import suggestion
+from runlane.schemas.shell import command
+
+
+def obstacles(facts: Row) -> Iterator[Cause]:
+    if (delivery := facts["delivery"]) is None:
+        return
+    able = [worker for worker in delivery["workers"] if worker["serves"] and worker["knows"]]
+    if not able:
+        yield _unserved(facts, delivery)
+    if facts["line"]["head"] or facts["line"]["pause"]:
+        return  # limits and slots may be otherwise by its turn
+    found = [*_limits(facts, delivery), *(_transport(facts, delivery, able) if able else ())]
+    if able and not found:
+        found = [Cause("ready", f"Nothing holds it back. It waits its turn in the queue {delivery['queue']}.")]
+    yield from found
+
+
+def _start_worker(queue: str) -> list[str]:
+    return [START_WORKER if queue == "default" else command("worker APP", queue=queue)]
+
+
+def _unserved(facts: Row, delivery: Row) -> Cause:
+    name, queue, workers = facts["name"], delivery["queue"], delivery["workers"]
+    if not any(worker["serves"] for worker in workers):
+        text = f"No live worker serves its queue, {queue}, so none has a handler for {name!r} there."
+        cause = "no_worker"
+    else:
+        text = f"No live worker on the queue {queue} has a handler for {name!r}."
+        cause = "no_handler"
+    if any(worker["knows"] for worker in workers):
+        text += " Workers on other queues have one."
+    text += f" It stays queued, and uses no attempt.{suggestion(name, delivery['known_names'])}"
+    return Cause(cause, text, _start_worker(queue))
+
+
+def _limits(facts: Row, delivery: Row) -> Iterator[Cause]:
+    tenant, name = facts["tenant"], facts["name"]
+    if (most := delivery["max_running"]) and delivery["running_of_tenant"] >= most:
+        yield Cause(
+            "tenant_limit",
+            f"Tenant {tenant!r} has {counted(delivery['running_of_tenant'], 'task')} running, and its max_running is "
+            f"{most:,}. Wait for one to end, or raise the limit under `tenants`.",
+            ["runlane apply FILE"],
+        )
+    if (most := delivery["concurrency"]) and delivery["running_of_name"] >= most:
+        yield Cause(
+            "concurrency_limit",
+            f"Tenant {tenant!r} has {counted(delivery['running_of_name'], 'run')} of {name!r} under way, and its "
+            f"concurrency is {most:,}. Wait for one to end, or raise the limit in @app.task.",
+        )
+    if (rate := delivery["rate"]) and (excess := (delivery["debt"] or 0) + 1 - max(rate, 1)) > 0:
+        yield Cause(
+            "rate_limit",
+            f"The rate of {name!r} is {rate:g} starts a second, and tenant {tenant!r} has used that up. "
+            f"Its next start is in {excess / rate:,.1f} s.",
+        )
+
+
+def _transport(facts: Row, delivery: Row, able: list[Row]) -> Iterator[Cause]:
+    queue = delivery["queue"]
+    free = [worker for worker in able if worker["busy"] < worker["slots"]]
+    if not free:
+        slots = counted(sum(worker["slots"] for worker in able), "slot")
+        text = f"Every worker that could run it is full: {counted(len(able), 'worker')} with {slots}."
+        yield Cause("workers_full", text, _start_worker(queue))
+    if not all(worker["on_broker"] for worker in able):
+        return
+    if not delivery["relay_alive"]:
+        text = "Its workers receive from a broker, and no relay is alive to publish its envelope from the outbox."
+        yield Cause("no_relay", text, ["runlane relay"])
+    elif delivery["send_failed"]:
+        yield Cause("broker", "The broker did not take its envelope. The relay keeps trying.", ["runlane doctor"])
+    elif free and not any(worker["subscribed"] for worker in free):
+        text = f"No worker with a free slot is subscribed to the broker's topic for the queue {queue}."
+        yield Cause("broker", text, ["runlane doctor"])
+    elif free and delivery["published_at"]:
+        text = f"Its envelope went to the broker at {when(facts, delivery['published_at'])}."
+        yield Cause("published", f"{text} If no worker claims it, the relay publishes it again.")

@@ -1,0 +1,73 @@
+"""What a task waits for by its own choice or by the clock: timers, people, signals, children."""
+
+from collections.abc import Iterator
+
+from runlane.ledger.ops import Row
+from runlane.platform.why.words import Cause, counted, seconds_to, sentence, unswept, when
+from runlane.schemas.shell import command
+from runlane.schemas.spec import listing
+
+
+def timers(facts: Row) -> Iterator[Cause]:
+    if not (due := facts["due_at"]):
+        return
+    if facts["state"] == "scheduled":
+        yield Cause("scheduled", f"It is scheduled for {when(facts, due)}.")
+    elif facts["state"] == "retrying":
+        yield Cause(
+            "backoff",
+            f"It has used {facts['failures']} of its {facts['max_attempts']} attempts, and is backing off until "
+            f"{when(facts, due)}. The last error: {sentence(facts['error'] or 'none')}",
+        )
+    if seconds_to(facts, due) <= 0:
+        yield unswept(facts, due, "Its time came")
+
+
+def open_waits(facts: Row) -> Iterator[Cause]:
+    for wait in facts["waits"]:
+        until = wait["due_at"] and when(facts, wait["due_at"])
+        if wait["kind"] == "approval":
+            yield _approval(facts, wait)
+        elif wait["kind"] == "signal":
+            text = f"It waits for the signal {wait['signal']!r}{f', until {until}' if until else ''}."
+            yield Cause("signal", text, [command("tasks signal", facts["id"], wait["signal"])])
+        elif wait["kind"] == "join":
+            children = wait["children"]
+            text = (
+                f"It needs {children['need']:,} of its {children['total']:,} joined children to succeed. "
+                f"So far: {children['succeeded']:,} succeeded, {children['unfinished']:,} unfinished."
+            )
+            yield Cause("children", text, blocker=children["example"])
+        else:
+            yield Cause("timer", f"It sleeps until {until}.")
+
+
+def deadline(facts: Row) -> Iterator[Cause]:
+    if not facts["deadline"] or facts["ended_at"] or facts["state"] in ("running", "needs_review"):
+        return
+    if seconds_to(facts, facts["deadline"]) <= 0:
+        yield unswept(facts, facts["deadline"], "Its deadline passed")
+    else:
+        yield Cause("deadline", f"It expires unless it has ended by {when(facts, facts['deadline'])}.")
+
+
+def _approval(facts: Row, wait: Row) -> Cause:
+    asked = wait["approval"]
+    text = f"It waits for approval {asked['id']} ({asked['name']!r}), asked at {when(facts, asked['requested_at'])}."
+    if wait["due_at"] and seconds_to(facts, wait["due_at"]) <= 0:
+        return Cause("approval", f"{text} That has expired, and can no longer be answered.")
+    if asked["quorum"] > 1:
+        given = f", from {_names(asked['approved_by'], 'and')}" if asked["approved_by"] else ""
+        text += f" It needs {counted(asked['quorum'], 'approval')} and has {len(asked['approved_by'])}{given}."
+    left = [person for person in asked["approvers"] or [] if person not in (asked["barred"], *asked["approved_by"])]
+    anyone = "anyone else" if asked["approved_by"] else "anyone"
+    text += f" It may be approved by {_names(left, 'or') if left else anyone}"
+    text += f", but not by its creator {asked['barred']!r}." if asked["barred"] else "."
+    if wait["due_at"]:
+        text += f" The request expires at {when(facts, wait['due_at'])}."
+    by = {"by": left[0]} if left else {}
+    return Cause("approval", text, [command(f"approvals {verb}", asked["id"], **by) for verb in ("approve", "reject")])
+
+
+def _names(people: list[str], conjunction: str) -> str:
+    return listing([repr(person) for person in people], conjunction)

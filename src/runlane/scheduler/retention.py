@@ -1,0 +1,52 @@
+"""Retention, as a service beside the scheduler. It has a connection of its own, so that no slot waits for it."""
+
+import asyncio
+import logging
+
+from runlane.ledger import retention as ledger
+from runlane.ledger.database import AsyncDatabase, Locate
+from runlane.ledger.ops import Op
+from runlane.ledger.patience import patiently
+from runlane.relay import payloads
+from runlane.schemas.errors import RunlaneError
+
+log = logging.getLogger("runlane.scheduler")
+
+BATCH = 500
+_BETWEEN_BATCHES_SECONDS = 0.01
+_POLL_SECONDS = 1.0
+
+
+async def keep_pruning(locate: Locate) -> None:
+    """Works until cancelled. Between passes it reads one row, once a second."""
+    database = AsyncDatabase(locate, size=1)
+    try:
+        while True:
+            if tasks := await _finish_pass(database):
+                log.info("Retention deleted %d finished task(s).", tasks)
+            if objects := await patiently("Retention", lambda: database.run(collect_payloads())):
+                log.info("Retention deleted %d payload(s).", objects)
+            await asyncio.sleep(_POLL_SECONDS)
+    finally:
+        database.close()
+
+
+async def _finish_pass(database: AsyncDatabase) -> int:
+    tasks = 0
+    while True:
+        pruned = await patiently("Retention", lambda: database.run(ledger.prune(BATCH)))
+        tasks += pruned.tasks
+        if not pruned.more:
+            return tasks
+        await asyncio.sleep(_BETWEEN_BATCHES_SECONDS)
+
+
+def collect_payloads() -> Op[int]:
+    """Does nothing unless it is an hour since any scheduler did. A store that is down must not stop the scheduler."""
+    if not (yield from ledger.take_payload_turn()):
+        return 0
+    try:
+        return (yield from payloads.configured().collect_orphans())
+    except RunlaneError as error:
+        log.warning("Unused payloads were not deleted, and are left for the next hour. %s", error)
+        return 0

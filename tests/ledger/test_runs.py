@@ -182,3 +182,19 @@ def test_a_retry_drops_a_deadline_that_passed_while_the_task_was_final(client, l
     client.cancel(task.id)
     lane.advance(101)
     assert client.retry(task.id).deadline is None
+
+
+@pytest.mark.parametrize("state", ["queued", "retrying", "waiting_approval", "needs_review"])
+def test_cancelling_the_first_of_a_line_starts_the_next_that_is_left(client, lane, state):
+    first, second, third = client.enqueue_many([NewTask("job", session="s")] * 3)
+    [run] = lane.claim()
+    if state == "needs_review":
+        lane.intend(run, "pay")
+    if state == "waiting_approval":
+        lane.suspend(run, approval())
+    else:
+        lane.settle(run, "failed", backoff=100 if state == "retrying" else 0)
+    assert client.get(first).state == state
+    client.cancel(second)
+    client.cancel(first)
+    assert lane.drain() == [third]

@@ -225,9 +225,10 @@ class Ledger(RuleBasedStateMachine):
         task, value = pick(number, listening if listening and not anyone else self.model.tasks), next(self.names)
         assert accepted(self.client.signal, task.id, "go", value) == self.model.signal(task, value)
 
-    @rule(number=picks)
-    def cancel(self, number):
-        task = pick(number, self.model.tasks)
+    @rule(number=picks, anyone=st.booleans())
+    def cancel(self, number, anyone):
+        heads = [line[0] for session, line in self.model.lines.items() if session and len(line) > 1]
+        task = pick(number, heads if heads and not anyone else self.model.tasks)
         assert accepted(self.client.cancel, task.id) == self.model.cancel(task)
 
     @rule(number=picks, anyone=rarely)

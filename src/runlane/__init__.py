@@ -17,7 +17,9 @@ from runlane.schemas.errors import (
     RunlaneError,
     Unavailable,
 )
+from runlane.schemas.goals import Goal
 from runlane.schemas.options import Budget, NewTask, Retry
+from runlane.schemas.plans import Plan, Step
 from runlane.schemas.records import Approval, Run, Task
 from runlane.schemas.states import State
 from runlane.workers.context import Context
@@ -34,17 +36,20 @@ __all__ = [
     "Client",
     "Conflict",
     "Context",
+    "Goal",
     "Happened",
     "InvalidInput",
     "NewTask",
     "NotFound",
     "NotPerformed",
     "Permanent",
+    "Plan",
     "RateLimited",
     "Retry",
     "Run",
     "RunlaneError",
     "State",
+    "Step",
     "SyncContext",
     "Task",
     "Unavailable",

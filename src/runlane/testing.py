@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from runlane.ledger import scratch
 from runlane.ledger.database import Database
-from runlane.platform.app import App, handlers_of
+from runlane.platform.app import App, handlers_of, served_by
 from runlane.platform.client import Client
 from runlane.platform.embedded import EmbeddedPostgres
 from runlane.relay.postgres import PostgresTransport
@@ -81,7 +81,7 @@ class Sandbox:
         def locate() -> str:
             return self.url
 
-        worker = Worker(handlers_of(self._app), locate, PostgresTransport(locate), lease=600)
+        worker = Worker(served_by(self._app), locate, PostgresTransport(locate), lease=600)
         await worker.run(until_idle=True)
 
 

@@ -10,6 +10,7 @@ from runlane.ledger.audit import CHECKS
 from runlane.scheduler.service import tick
 from runlane.workers.deciding import outcomes
 from tests.decisions.tasks import MUTE, declare
+from tests.goals.support import CRITERIA, REQUIRED, Run
 from tests.support.lane import approval, approval_id, join, signal, sleep
 
 # Tasks are named by their keys, as `:key`.
@@ -99,6 +100,29 @@ CORRUPTIONS = {
         "UPDATE task SET state = 'cancelled', ended_at = now() WHERE id = :asking",
     ],
     "No budget is overdrawn": ["UPDATE budget SET tokens = tokens + 1"],
+    "No goal completed past its gate": [
+        "UPDATE goal SET status = 'completed' WHERE status = 'active'",
+        "UPDATE goal SET revision = 2",
+        "UPDATE goal_mark SET passed = false",
+        "UPDATE goal_mark SET revision = 0",
+        "DELETE FROM goal_mark",
+        "DELETE FROM goal_check",
+        "UPDATE goal_requirement SET revision = 2",
+        "UPDATE goal_check SET goal_revision = 0",
+        "UPDATE goal_check SET checked_at = now()",
+        "UPDATE goal_version SET content = '{}'",
+        "UPDATE goal_version SET expires_at = published_at",
+        "UPDATE goal_version SET generation = 2",
+        "UPDATE goal_requirement SET fields = '{tax}'",
+        """UPDATE goal_event SET details = jsonb_set(details, '{caller,lease_until}', '"2020-01-01"')""",
+        "UPDATE task_run SET outcome = 'lost' WHERE task_id IN (SELECT task_id FROM goal_mark)",
+        "UPDATE task SET goal_id = (SELECT goal_id FROM goal_mark) WHERE id = :doubtful",
+    ],
+    "Every active goal has one next turn, and no turn ran twice": [
+        "UPDATE goal SET current_task = NULL",
+        "UPDATE task SET ended_at = now() WHERE goal_id IS NOT NULL",
+        "UPDATE goal_task SET role = 'turn'",
+    ],
 }
 
 
@@ -127,6 +151,11 @@ def history(sql, client, lane):
     lane.settle(run, decided=outcomes([made]))
     run = start("parent")
     lane.suspend(run, join([lane.spawn(run, key, key=key) for key in ("child", "sibling")], need=1))
+    proved = client.create_goal("Proved", "job", criteria=CRITERIA, evaluator="job", requirements=REQUIRED)
+    Run(lane, lane.deliver(proved.id, 1)).prove().complete().settle()
+    (judge := Run(lane, lane.deliver(client.goal(proved.id).task_id, 1))).mark()
+    judge.settle()
+    client.create_goal("Under way", "job")
     client.enqueue_many([NewTask("job", key="queued"), NewTask("job", key="scheduled", run_at=100)])
     client.set_schedule("hourly", "report", every="1h", start=datetime.now(UTC) - timedelta(minutes=150))
     lane.run(tick())

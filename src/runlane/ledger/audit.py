@@ -4,6 +4,7 @@ Each check is one statement, so it sees one snapshot and may run beside live wor
 violation. None calls the routines that it judges.
 """
 
+from runlane.ledger import goal_audit
 from runlane.ledger.ops import Op, Query
 from runlane.schemas.records import Finding
 
@@ -127,6 +128,9 @@ CHECKS: list[tuple[int | None, str, str]] = [
                 t.state = 'scheduled' AND (
                     t.schedule_id IN (SELECT n.schedule_id FROM runlane.schedule_nudge n)
                     OR t.schedule_id IN (
+                        SELECT g.schedule_id FROM runlane.goal g
+                        WHERE g.ended_at IS NULL AND g.current_task IS DISTINCT FROM g.id)
+                    OR t.schedule_id IN (
                         SELECT a.schedule_id FROM runlane.task a
                         WHERE a.schedule_id IS NOT NULL AND (a.place IS NOT NULL OR a.due_at IS NOT NULL))) IS TRUE)
            OR t.state IN ('waiting', 'waiting_approval') AND (
@@ -201,6 +205,7 @@ CHECKS: list[tuple[int | None, str, str]] = [
         """SELECT DISTINCT b.task_id::text FROM runlane.budget b, jsonb_each_text(b.limits) l
         WHERE (to_jsonb(b) ->> l.key)::numeric > l.value::numeric""",
     ),
+    *goal_audit.CHECKS,
 ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
+from runlane.goals import serving
 from runlane.ledger.database import Database, Locate
 from runlane.platform import declared
 from runlane.platform.location import locator
@@ -83,6 +84,7 @@ class App:
                 concurrency=None if concurrency is None else checks.integer(concurrency, "concurrency", least=1),
                 rate=None if rate is None else float(rate),
                 hold=holds(on_failure),
+                for_goal=serving.serve,
             )
             if self._implied and function in self._implied:
                 del self._handlers[self._implied.pop(function)]
@@ -142,6 +144,11 @@ def handlers_of(app: App) -> dict[str, Handler]:
     return app._handlers
 
 
+def served_by(app: App) -> dict[str, Handler]:
+    """The app's own handlers, and those that every worker has."""
+    return app._handlers | {serving.PLAN_HANDLER.name: serving.PLAN_HANDLER}
+
+
 def schedules_of(app: App) -> list["Schedule"]:
     found: dict[str, Schedule] = {}
     for id, function, args, options in app._schedules:
@@ -162,4 +169,4 @@ def locator_of(app: App) -> Locate:
 
 def worker_for(app: App, **options: Any) -> Worker:
     locate = locator_of(app)
-    return Worker(app._handlers, locate, worker_transport(locate), lease=settings().lease_seconds, **options)
+    return Worker(served_by(app), locate, worker_transport(locate), lease=settings().lease_seconds, **options)

@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-from runlane.platform.app import App, handlers_of
+from runlane.platform.app import App, served_by
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.workers import solo
 
@@ -41,4 +41,4 @@ def solo_command(spec: str) -> list[str] | None:
 
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
-    solo.serve(int(sys.argv[3]), lambda: handlers_of(load_app(sys.argv[2])))
+    solo.serve(int(sys.argv[3]), lambda: served_by(load_app(sys.argv[2])))

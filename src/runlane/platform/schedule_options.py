@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
+from runlane.schemas.plans import PLAN_TASK, Plan
 
 if TYPE_CHECKING:
     from runlane.schemas.schedules import Schedule
@@ -30,13 +31,17 @@ class ScheduleOptions(TypedDict, total=False):
     priority: int
     budget: Budget | Mapping[str, Any]
     deadline: Length
+    goal: Mapping[str, Any]
 
 
-def schedule_of(id: str | None, task: TaskRef, args: Arguments | None, options: ScheduleOptions) -> "Schedule":
+def schedule_of(id: str | None, task: TaskRef | Plan, args: Arguments | None, options: ScheduleOptions) -> "Schedule":
     """Without an id, it is named after its task."""
     from runlane.scheduler.timetable import check_fires  # slow to import
     from runlane.schemas.schedules import Schedule
 
+    if isinstance(task, Plan):
+        goal = options.get("goal", {"title": task.name})
+        options, task = options | {"goal": {**goal, "plan": task} if isinstance(goal, Mapping) else goal}, PLAN_TASK
     row = task_row(NewTask(task), "")
     entry = {"id": row["name"] if id is None else id, "task": row["name"], "args": args, "queue": row.get("queue")}
     entry |= options

@@ -14,7 +14,7 @@ from runlane.schemas.errors import Conflict, RunlaneError
 from runlane.schemas.schedules import Schedule
 from runlane.schemas.slots import StoredSchedule
 
-_NOT_TIMING = {"id", "task", "args", "tenant", "queue", "priority", "budget"}
+_NOT_TIMING = {"id", "task", "args", "tenant", "queue", "priority", "budget", "goal"}
 
 
 def columns(schedule: Schedule) -> Row:
@@ -27,6 +27,7 @@ def columns(schedule: Schedule) -> Row:
         "queue": schedule.queue,
         "priority": schedule.priority,
         "budget": schedule.budget and schedule.budget.model_dump_json(exclude_none=True),
+        "goal": schedule.goal and values.to_json(schedule.goal),
         "timing": schedule.model_dump_json(exclude=_NOT_TIMING, exclude_none=True),
         "overlap": schedule.overlap.value,
     }
@@ -37,6 +38,7 @@ def definition(row: Row) -> dict[str, Any]:
     entry = {key: row[key] for key in ("id", "task", "tenant", "queue", "priority")}
     timing = _loaded(row["timing"])
     entry |= {"args": _loaded(row["args"]), "budget": _loaded(row["budget"] or "null")}
+    entry["goal"] = _loaded(row["goal"] or "null")
     entry |= timing if isinstance(timing, dict) else {"timing": timing}
     return {key: value for key, value in entry.items() if value is not None}
 

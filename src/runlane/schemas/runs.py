@@ -22,6 +22,7 @@ class Claim(NamedTuple):
     created_by: str | None
     traceparent: str | None
     policies: int = 0  # the decision policies' revision when it was claimed
+    goal_id: str | None = None
 
 
 class Wait(TypedDict):

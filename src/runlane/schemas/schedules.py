@@ -4,10 +4,11 @@ import hashlib
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from runlane.schemas import goal_terms, plans
 from runlane.schemas.checks import MAX_NAME
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import (
@@ -22,6 +23,7 @@ from runlane.schemas.fields import (
     Priority,
     Queue,
     Zone,
+    checked,
     one_of,
 )
 from runlane.schemas.limits import BudgetLimits
@@ -57,6 +59,7 @@ class Schedule(Spec):
     priority: Priority = 0
     budget: BudgetLimits | None = None
     deadline: PositiveDuration | None = None
+    goal: Annotated[dict[str, Any], checked(goal_terms.scheduled)] | None = None
 
     cron: Cron | None = None
     every: Interval | None = None
@@ -80,6 +83,15 @@ class Schedule(Spec):
 
     def deadline_for(self, slot: datetime) -> datetime | None:
         return None if self.deadline is None else slot.astimezone(UTC) + self.deadline
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_plan_stands_for_the_task(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("goal"), dict) and data["goal"].get("plan"):
+            if data.get("task", plans.PLAN_TASK) != plans.PLAN_TASK:
+                raise InvalidAt("A schedule whose goal has a plan takes no task.", "task")
+            return data | {"task": plans.PLAN_TASK}
+        return data
 
     @field_validator("id")
     @classmethod
@@ -109,6 +121,8 @@ class Schedule(Spec):
             raise InvalidAt("end is before start, so it never fires.", "end")
         if self.at and not (self.start or self.at) <= self.at <= (self.end or self.at):
             raise InvalidAt("at lies outside start and end, so it never fires.", "at")
+        if self.goal:
+            plans.small_arguments(self.args)
         if self.deadline and self.jitter >= self.deadline:
             raise InvalidAt("jitter must be shorter than deadline, or a task could expire before it starts.", "jitter")
         return self

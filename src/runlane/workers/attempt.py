@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -132,7 +132,8 @@ class Attempt(Supervised):
         link, text = self._link, claim.args
         if text is None or pointers.key_of(text):
             text = await link.run(partial(inputs.arguments, claim, link.payloads))
-        arguments = handler.signature.arguments(text)
+        for_goal = handler.for_goal if claim.goal_id else None
+        arguments = {} if for_goal else handler.signature.arguments(text)  # a goal picks its task's arguments later
         stored = await link.run(partial(inputs.stored_entries, claim, link.payloads)) if claim.attempt > 1 else {}
         journal = self._journal = Journal(claim, link, Names(self._task, self._context), stored, self.interrupt)
         if claim.policies > link.decisions.revision:
@@ -140,10 +141,10 @@ class Attempt(Supervised):
         if claim.policies and (guards := seams.at("start", journal)):
             await seams.before_start(journal, guards, text, self._decided)
         try:
-            if handler.is_async:
-                returned = await handler.function(Context(journal), **arguments)
+            if for_goal:
+                returned = await for_goal(handler, journal, text, partial(self._call, journal))
             else:
-                returned = await self._in_thread(journal, partial(handler.function, SyncContext(journal), **arguments))
+                returned = await self._call(journal, arguments)
         finally:
             if self.ending is None and not journal.is_quiet():
                 await journal.finish_effects()
@@ -164,6 +165,12 @@ class Attempt(Supervised):
         names = Names(self._task, self._context)
         self._journal = Journal(self.claim, self._link, names, journal.stored, self.interrupt)
         return self._journal
+
+    def _call(self, journal: Journal, arguments: dict[str, Any]) -> Awaitable[Any]:
+        function = self.handler.function
+        if self.handler.is_async:
+            return function(Context(journal), **arguments)  # type: ignore[no-any-return]
+        return self._in_thread(journal, partial(function, SyncContext(journal), **arguments))
 
     def _in_thread(self, journal: Journal, handle: Callable[[], object]) -> asyncio.Future[Any]:
         def as_root() -> object:

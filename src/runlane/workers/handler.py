@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +10,11 @@ from typing import Any
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Retry
 from runlane.workers.hints import Signature
+from runlane.workers.journal import Journal
 
 _MAY_BE_A_CONTEXT = re.compile("Context|Any|object|_empty")
+
+Call = Callable[[dict[str, Any]], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Handler:
     concurrency: int | None = None
     rate: float | None = None
     hold: bool = False
+    for_goal: "Callable[[Handler, Journal, str, Call], Awaitable[Any]] | None" = None
+    """Makes the call, from its args, when the task serves a goal."""
 
     def __post_init__(self) -> None:
         parameters = iter(inspect.signature(self.function).parameters.values())

@@ -8,7 +8,7 @@ import asyncio
 import inspect
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -54,6 +54,8 @@ class Journal:
         self.met_seams = bool(stored) and any(kind == SEAM for kind, _, _ in stored)
         """What a seam found in an earlier attempt binds this one, even if its point is off by now."""
         self.threads: set[asyncio.Future[Any]] = set()
+        self.count_call: Callable[[], Awaitable[None]] | None = None
+        """Set when the task serves a goal, to be awaited before each model call. It may raise `BudgetExceeded`."""
         self._interrupt = interrupt
         self._open: dict[Operation, asyncio.Task[Any] | None] = {}
         self._waits: dict[asyncio.Future[str], Wait | None] = {}

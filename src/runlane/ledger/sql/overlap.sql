@@ -10,9 +10,15 @@ END $$;
 
 CREATE FUNCTION runlane.first_live(of_schedule text, OUT id uuid, OUT slot timestamptz) LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    SELECT t.id, t.scheduled_fire_time INTO id, slot FROM runlane.task t
-    WHERE t.schedule_id = of_schedule AND (t.place IS NOT NULL OR t.due_at IS NOT NULL)
-    ORDER BY t.scheduled_fire_time LIMIT 1;
+    SELECT live.id, live.at INTO id, slot FROM (
+        (SELECT t.id, t.scheduled_fire_time AS at FROM runlane.task t
+         WHERE t.schedule_id = of_schedule AND (t.place IS NOT NULL OR t.due_at IS NOT NULL)
+         ORDER BY t.scheduled_fire_time LIMIT 1)
+        UNION ALL  -- a slot's goal is live from the end of its first turn to its own
+        (SELECT coalesce(g.current_task, g.id), g.scheduled_fire_time FROM runlane.goal g
+         WHERE g.schedule_id = of_schedule AND g.ended_at IS NULL AND g.current_task IS DISTINCT FROM g.id
+         ORDER BY g.scheduled_fire_time LIMIT 1)
+    ) live ORDER BY live.at LIMIT 1;
 END $$;
 
 CREATE FUNCTION runlane.is_busy(of_schedule text) RETURNS boolean LANGUAGE sql STABLE AS $$

@@ -15,7 +15,7 @@ $$;
 -- A review starts the window afresh, so that whoever made it can still retry the task.
 CREATE FUNCTION runlane.spent_tasks(ids uuid[], cutoff timestamptz) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
     SELECT t.id FROM runlane.task t
-    WHERE t.id = ANY (ids) AND t.ended_at < cutoff AND t.fence IS NULL
+    WHERE t.id = ANY (ids) AND t.ended_at < cutoff AND t.fence IS NULL AND runlane.goal_is_live(t.goal_id) IS NOT TRUE
       AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown' OFFSET 0)
       AND NOT EXISTS (SELECT FROM runlane.review r WHERE r.task_id = t.id AND r.reviewed_at >= cutoff OFFSET 0)
 $$;
@@ -128,7 +128,7 @@ END $$;
 -- One batch, if one is due and no other scheduler is at it. Gives whether more is due, and the tasks deleted.
 CREATE FUNCTION runlane.prune(batch integer) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    stages constant text[] := '{tasks,tasks ahead,slots,sessions,buckets,workers}';
+    stages constant text[] := '{tasks,tasks ahead,goals,slots,sessions,buckets,workers}';
     moment timestamptz := clock_timestamp();
     r runlane.retention;
     cutoff timestamptz;
@@ -144,12 +144,14 @@ BEGIN
     idle_since := moment - greatest(coalesce(r.keep, '720 hours'), '24 hours');  -- a frozen worker may yet thaw
     r.stage := coalesce(r.stage, stages[1]);
     CASE
-    WHEN r.stage IN ('tasks', 'tasks ahead', 'slots') AND cutoff IS NULL THEN
+    WHEN r.stage IN ('tasks', 'tasks ahead', 'goals', 'slots') AND cutoff IS NULL THEN
         NULL;
     WHEN r.stage IN ('tasks', 'tasks ahead') THEN  -- ahead are the ids from clocks that were set to the future
         SELECT nullif(ARRAY[p.reached::text], '{NULL}'), p.deleted INTO reached, deleted FROM runlane.prune_tasks(
             coalesce(r.position[1]::uuid, runlane.first_id_at(CASE r.stage WHEN 'tasks' THEN 'epoch' ELSE moment END)),
             CASE r.stage WHEN 'tasks' THEN runlane.first_id_at(cutoff) ELSE repeat('f', 32)::uuid END, cutoff, batch) p;
+    WHEN r.stage = 'goals' THEN
+        reached := CASE WHEN runlane.prune_goals(cutoff, batch) > 0 THEN '{}'::text[] END;
     WHEN r.stage = 'slots' THEN
         reached := CASE WHEN runlane.prune_slots(cutoff, batch) = batch THEN '{}'::text[] END;
     WHEN r.stage = 'sessions' THEN

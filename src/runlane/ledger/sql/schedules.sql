@@ -81,16 +81,17 @@ BEGIN
     PERFORM runlane.record_slots(entries, ids);
     INSERT INTO runlane.schedule AS s (
         id, revision, origin, tenant, task, queue, priority, budget, args, timing, overlap, anchor, changed_at,
-        next_slot, due_at, paused_at, removed_at)
+        next_slot, due_at, paused_at, removed_at, goal)
     SELECT w.id, w.revision + 1, w.origin, w.tenant, w.task, w.queue, w.priority, w.budget, w.args, w.timing, w.overlap,
-        w.anchor, w.changed_at, w.next_slot, CASE WHEN w.paused_at IS NULL THEN w.next_slot END, w.paused_at, w.removed_at
+        w.anchor, w.changed_at, w.next_slot, CASE WHEN w.paused_at IS NULL THEN w.next_slot END, w.paused_at, w.removed_at,
+        w.goal
     FROM unnest(wanted) w
     ON CONFLICT (id) DO UPDATE SET
         revision = excluded.revision, origin = excluded.origin, tenant = excluded.tenant, task = excluded.task,
         queue = excluded.queue, priority = excluded.priority, budget = excluded.budget, args = excluded.args,
         timing = excluded.timing, overlap = excluded.overlap, changed_at = excluded.changed_at, error = NULL,
         next_slot = excluded.next_slot, due_at = excluded.due_at, paused_at = excluded.paused_at,
-        removed_at = excluded.removed_at
+        removed_at = excluded.removed_at, goal = excluded.goal
     WHERE s.revision + 1 = excluded.revision;
     GET DIAGNOSTICS stored = ROW_COUNT;
     IF stored < cardinality(wanted) THEN

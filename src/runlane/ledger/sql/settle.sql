@@ -108,7 +108,7 @@ DECLARE
     moment timestamptz := clock_timestamp();
     succeeded uuid[];
     settled bigint[];
-    children boolean;
+    awaited boolean;  -- by a parent or a goal
     other record;
 BEGIN
     -- Plain successes are nearly all outcomes, so they go together.
@@ -120,16 +120,16 @@ BEGIN
         WHERE t.id = ANY (ARRAY[o.id]) AND o.how = 'succeeded' AND t.state = 'running'
           AND runlane.owns(t.fence, t.lease_until, o.fence)
           AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = o.id AND s.status = 'unknown' OFFSET 0)
-        RETURNING t.id, t.attempt, t.parent_id, o.fence
+        RETURNING t.id, t.attempt, t.parent_id, t.goal_id, o.fence
     ), recorded AS (
         UPDATE runlane.task_run r SET ended_at = moment, outcome = 'succeeded'
         FROM plain WHERE r.task_id = ANY (ARRAY[plain.id]) AND r.attempt = ANY (ARRAY[plain.attempt])
     )
-    SELECT array_agg(plain.id), array_agg(plain.fence), bool_or(plain.parent_id IS NOT NULL)
-    INTO succeeded, settled, children FROM plain;
+    SELECT array_agg(plain.id), array_agg(plain.fence), bool_or(coalesce(plain.parent_id, plain.goal_id) IS NOT NULL)
+    INTO succeeded, settled, awaited FROM plain;
 
     PERFORM runlane.notify_succeeded(succeeded) WHERE EXISTS (SELECT FROM runlane.notify_rule);
-    eventful := coalesce(children, false);
+    eventful := coalesce(awaited, false);
     IF eventful OR EXISTS (SELECT FROM runlane.approval a WHERE a.task_id = ANY (succeeded))
         OR EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.pause_after_failures IS NOT NULL)
     THEN

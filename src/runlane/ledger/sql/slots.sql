@@ -8,11 +8,12 @@ DECLARE
     moment timestamptz := clock_timestamp();
     tasks json;
     held uuid[];
+    goals boolean;
     settled uuid[];
     fired integer := 0;
 BEGIN
     WITH judged AS MATERIALIZED (
-        SELECT n.*, s.tenant, s.task, s.args, s.queue, s.priority, s.budget, CASE
+        SELECT n.*, s.tenant, s.task, s.args, s.queue, s.priority, s.budget, s.goal, CASE
             WHEN n.approval IS NOT NULL THEN 'ask'
             WHEN n.task_id IS NULL THEN 'miss'
             WHEN n.if_busy IS NULL THEN 'start'
@@ -39,7 +40,7 @@ BEGIN
             CASE WHEN fires THEN j.session END, j.run_at, j.approval,
             CASE WHEN j.action = 'ask' THEN json_build_object(
                 'id', j.task_id, 'name', j.task, 'args', j.args, 'tenant', j.tenant, 'session', j.session,
-                'queue', j.queue, 'priority', j.priority, 'budget', j.budget::json,
+                'queue', j.queue, 'priority', j.priority, 'budget', j.budget::json, 'goal', j.goal,
                 'schedule_id', j.id, 'scheduled_fire_time', j.at) END
         FROM judged j, LATERAL (SELECT j.action IN ('start', 'hold')) f (fires)
         ON CONFLICT (schedule_id, scheduled_fire_time, count) DO UPDATE SET
@@ -56,17 +57,20 @@ BEGIN
             'task', j.task, 'args', j.args::json)) d (details)
         WHERE j.action = 'ask' AND (j.approval IN (SELECT w.approval_id FROM written w)) IS TRUE
     )
-    SELECT json_agg(t), array_agg(j.task_id) FILTER (WHERE j.action = 'hold'),
+    SELECT json_agg(t), array_agg(j.task_id) FILTER (WHERE j.action = 'hold'), bool_or(j.goal IS NOT NULL),
         ARRAY(SELECT w.approval_id FROM written w WHERE w.approval_id IS NOT NULL AND w.task_id IS NOT NULL)
-    INTO tasks, held, settled
+    INTO tasks, held, goals, settled
     FROM judged j, LATERAL (
         SELECT j.task_id AS id, j.task AS name, j.args, j.tenant, j.session, j.queue, j.priority, j.budget::json,
             CASE WHEN j.action = 'hold' THEN 'infinity' ELSE j.run_at END AS run_at, j.deadline,
-            j.id AS schedule_id, j.at AS scheduled_fire_time) t
+            j.id AS schedule_id, j.at AS scheduled_fire_time, j.goal) t
     WHERE (j.task_id IN (SELECT w.task_id FROM written w WHERE w.task_id IS NOT NULL)) IS TRUE;
 
     IF tasks IS NOT NULL THEN
         fired := runlane.insert_tasks(tasks);
+    END IF;
+    IF goals THEN
+        PERFORM runlane.open_scheduled_goals(tasks);
     END IF;
     IF held IS NOT NULL THEN
         PERFORM runlane.hold_tasks(held);
@@ -115,6 +119,7 @@ BEGIN
     WHERE l.approval_id = NEW.id;
     PERFORM runlane.insert_tasks(json_build_array(
         asked.proposed_task::jsonb || jsonb_build_object('run_at', CASE WHEN waits THEN 'infinity' END)));
+    PERFORM runlane.open_scheduled_goals(json_build_array(asked.proposed_task));
     IF waits THEN
         PERFORM runlane.hold_tasks(ARRAY[(asked.proposed_task ->> 'id')::uuid]);
     END IF;

@@ -61,7 +61,7 @@ DECLARE
     parent runlane.task := runlane.fenced_task(of_task, run);
     earlier json := runlane.stored_value(of_task, 'spawn', of_name, number);
     batch json := json_build_array(child || jsonb_build_object(
-        'parent_id', parent.id, 'budgets', parent.budgets, 'created_by', parent.created_by,
+        'parent_id', parent.id, 'budgets', parent.budgets, 'created_by', parent.created_by, 'goal_id', parent.goal_id,
         'deadline', least((child ->> 'deadline')::timestamptz, parent.deadline),
         'charged_session', coalesce(parent.charged_session, parent.session), 'traceparent', parent.traceparent));
 BEGIN

@@ -27,7 +27,8 @@ BEGIN
     SELECT json_agg(json_build_array(
         s.id, s.fence, s.attempt, s.failures, s.name, s.tenant, s.session,
         CASE WHEN pg_column_size(s.args) < 8192 THEN s.args::text END,
-        s.solo, extract(epoch FROM s.deadline - moment), s.scheduled_fire_time, s.created_by, s.traceparent, policies
+        s.solo, extract(epoch FROM s.deadline - moment), s.scheduled_fire_time, s.created_by, s.traceparent, policies,
+        s.goal_id
     ) ORDER BY s.priority DESC, s.ticket),
         CASE WHEN count(*) < cardinality(ids) THEN ids END
     INTO claims, late FROM started s;

@@ -18,6 +18,7 @@ schedule = Table(
     required("priority", Integer),
     Column("budget", Text),
     required("args", Text),
+    Column("goal", Text),  # as JSON, the terms of the goal that each slot's task is the first turn of
     required("timing", Text),  # all that the planner reads, as JSON: schedules with the same text share one parse
     required("overlap", Name),
     required("anchor", Moment),  # when it was first stored: the phase of `every`, so it never changes

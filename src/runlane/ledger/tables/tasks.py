@@ -43,6 +43,7 @@ task = Table(
     Column("ended_at", Moment),
     Column("created_by", Text),
     Column("parent_id", Uuid),
+    Column("goal_id", Uuid),  # of the goal that started it, or an ancestor of it
     Column("budgets", ARRAY(Uuid)),  # every budget that covers it: its own and its ancestors'
     Column("charged_session", Name),  # for a child, the session whose budget covers it
     Column("schedule_id", Name),

@@ -11,6 +11,7 @@ from runlane.platform.cli import (
     approvals,
     decisions,
     demo,
+    goals,
     ledger,
     schedules,
     services,
@@ -39,6 +40,7 @@ cli.add_typer(tasks.commands, name="tasks")
 cli.add_typer(schedules.commands, name="schedules")
 cli.add_typer(approvals.commands, name="approvals")
 cli.add_typer(sessions.commands, name="sessions")
+cli.add_typer(goals.commands, name="goals")
 cli.add_typer(decisions.commands, name="decisions")
 
 

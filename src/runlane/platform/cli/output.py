@@ -20,8 +20,8 @@ Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
-    "green": ("succeeded", "done", "approved", "ok"),
-    "red": ("failed", "dead_letter", "lost", "timed_out", "rejected", "unknown", "needs_review", "FAILED"),
+    "green": ("succeeded", "done", "approved", "ok", "completed", "passed", "bound"),
+    "red": ("failed", "dead_letter", "lost", "timed_out", "rejected", "unknown", "needs_review", "FAILED", "refused"),
     "yellow": ("waiting", "waiting_approval", "retrying", "pending", "suspended"),
     "cyan": ("running",),
 }

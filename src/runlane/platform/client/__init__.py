@@ -9,6 +9,7 @@ from runlane.ledger.ops import Op
 from runlane.platform.client import approvals as approval_ops
 from runlane.platform.client import bulk, outputs
 from runlane.platform.client import decisions as decision_ops
+from runlane.platform.client import goals as goal_ops
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
@@ -100,6 +101,20 @@ class Client(Deciding):
     backfill = _blocking(schedule_ops.backfill)
     schedule_history = _blocking(schedule_ops.schedule_history)
     schedule_slot = _blocking(schedule_ops.schedule_slot)
+    create_goal = _blocking(goal_ops.create_goal)
+    goal = _blocking(goal_ops.goal)
+    goals = _blocking(goal_ops.goals)
+    goal_snapshot = _blocking(goal_ops.goal_snapshot)
+    goal_history = _blocking(goal_ops.goal_history)
+    edit_goal = _blocking(goal_ops.edit_goal)
+    pause_goal = _blocking(goal_ops.pause_goal)
+    resume_goal = _blocking(goal_ops.resume_goal)
+    cancel_goal = _blocking(goal_ops.cancel_goal)
+    complete_goal = _blocking(goal_ops.complete_goal)
+    set_requirement = _blocking(goal_ops.set_requirement)
+    publish_version = _blocking(goal_ops.publish_version)
+    check_requirement = _blocking(goal_ops.check_requirement)
+    read_version = _blocking(goal_ops.read_version)
 
 
 class AsyncClient(AsyncDeciding):
@@ -164,3 +179,17 @@ class AsyncClient(AsyncDeciding):
     backfill = _awaited(schedule_ops.backfill)
     schedule_history = _awaited(schedule_ops.schedule_history)
     schedule_slot = _awaited(schedule_ops.schedule_slot)
+    create_goal = _awaited(goal_ops.create_goal)
+    goal = _awaited(goal_ops.goal)
+    goals = _awaited(goal_ops.goals)
+    goal_snapshot = _awaited(goal_ops.goal_snapshot)
+    goal_history = _awaited(goal_ops.goal_history)
+    edit_goal = _awaited(goal_ops.edit_goal)
+    pause_goal = _awaited(goal_ops.pause_goal)
+    resume_goal = _awaited(goal_ops.resume_goal)
+    cancel_goal = _awaited(goal_ops.cancel_goal)
+    complete_goal = _awaited(goal_ops.complete_goal)
+    set_requirement = _awaited(goal_ops.set_requirement)
+    publish_version = _awaited(goal_ops.publish_version)
+    check_requirement = _awaited(goal_ops.check_requirement)
+    read_version = _awaited(goal_ops.read_version)

@@ -14,6 +14,7 @@ from runlane.schemas import checks
 from runlane.schemas.changes import Change
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Arguments, TaskRef
+from runlane.schemas.plans import Plan
 from runlane.schemas.records import Task
 from runlane.schemas.slots import Backfill, Slot, StoredSchedule
 
@@ -32,7 +33,7 @@ def apply(
 
 
 def set_schedule(
-    self: Scope, /, id: str, task: TaskRef, args: Arguments | None = None, **options: Unpack[ScheduleOptions]
+    self: Scope, /, id: str, task: TaskRef | Plan, args: Arguments | None = None, **options: Unpack[ScheduleOptions]
 ) -> Op[StoredSchedule]:
     """Creates the schedule, or replaces its whole definition. `options` are the keys of an entry in the apply file."""
     from runlane.scheduler.edits import Edit, afresh

@@ -11,6 +11,7 @@ SCENES = [
     ("Sessions run side by side, each in order", scenes.ordered_sessions),
     ("A worker is killed in mid-task, and its successor replays the stored steps", scenes.killed_worker),
     ("A task waits for approval with its slot free, and resumes as a new attempt", scenes.approval),
+    ("A goal is refused by its gate, and then accepted on evidence", scenes.goal),
     ("The audit checks the promises against the stored rows", scenes.audit),
 ]
 

@@ -1,0 +1,52 @@
+"""Questions about a running plan, among them the trigger that decides whether the meta-reasoner looks."""
+
+from collections.abc import Collection
+
+from runlane.schemas.goals import PlanNode
+
+UNFINISHED = ("pending", "running", "replanning")
+
+
+def needed(compound: PlanNode) -> int:
+    return compound.need if isinstance(compound.need, int) else 1 if compound.need == "first" else len(compound.steps)
+
+
+def succeeded(compound: PlanNode) -> set[str]:
+    return {step.name for step in compound.steps if step.state == "succeeded"}
+
+
+def can_succeed(compound: PlanNode, mended: Collection[str] = ()) -> bool:
+    """Whether enough steps have succeeded or still may, supposing that those in `mended` get another chance."""
+    lost = {step.name for step in compound.steps if step.state in ("failed", "cancelled") and step.name not in mended}
+    waiting = [step for step in compound.steps if step.state == "pending"]
+    while stranded := {step.name for step in waiting if step.name not in lost and lost.intersection(step.after)}:
+        lost |= stranded
+    return len(compound.steps) - len(lost) >= needed(compound)
+
+
+def worth_a_look(compound: PlanNode, *, may_adapt: bool) -> PlanNode | None:
+    """The trigger. A failure is looked at if its step has an alternative, or if the compound depends on mending it."""
+    failed = [step for step in compound.steps if step.failure_kind]
+    if not can_succeed(compound, [step.name for step in failed]):
+        return None
+    wrong = [step for step in failed if step.failure_kind == "knowledge"]
+    candidates = [step for step in wrong if step.alternatives and may_adapt]
+    if not can_succeed(compound):
+        candidates += wrong + failed
+    return candidates[0] if candidates else None
+
+
+def is_same_work(known: PlanNode, proposed: PlanNode) -> bool:
+    """A step that was repaired is known by each of the tasks that it has had."""
+    tasks = {known.task, *(adaptation.failure.task for adaptation in known.adaptations)}
+    return (known.name, known.args) == (proposed.name, proposed.args) and proposed.task in tasks
+
+
+def finished_steps(root: PlanNode) -> list[PlanNode]:
+    return [node for node in root.walk() if node.task and node.state == "succeeded"] + root.replaced
+
+
+def refinements(root: PlanNode) -> int:
+    """The adaptations that count towards the limit."""
+    choices = (adaptation.choice for node in root.walk() for adaptation in node.adaptations)
+    return sum(choice not in ("persist", "concede") for choice in choices)

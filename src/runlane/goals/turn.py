@@ -1,0 +1,210 @@
+"""What a task that serves a goal is given: the facts of its turn, and what it may do to the goal.
+
+None of it takes a goal's id or an identity. Each write carries the run's fence.
+"""
+
+import hashlib
+import json
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
+from weakref import WeakKeyDictionary
+
+from runlane.ledger import goals as ledger
+from runlane.ledger.ops import Op, Row
+from runlane.schemas import checks, goal_terms, strict_json
+from runlane.schemas.errors import BudgetExceeded, InvalidInput, suggestion
+from runlane.schemas.goals import Critique, Requirement, Snapshot, Version
+from runlane.workers import inputs
+from runlane.workers.context import Context, Pending
+from runlane.workers.journal import Journal
+from runlane.workers.naming import Operation
+from runlane.workers.sync_context import SyncContext
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LONGEST_EVIDENCE = 10_000
+
+
+class Briefing:
+    """What one run was told as it began, and what it has published since."""
+
+    def __init__(self, facts: Row) -> None:
+        self.facts = facts
+        self.published: Counter[str] = Counter()
+
+
+briefings: WeakKeyDictionary[Journal, Briefing] = WeakKeyDictionary()
+
+
+class TurnFacts:
+    def __init__(self, journal: Journal) -> None:
+        if journal not in briefings:
+            raise InvalidInput(f"Task {journal.claim.task_id} serves no goal. Start it with `client.create_goal`.")
+        self._journal = journal
+        self._briefing = briefings[journal]
+        facts = self._briefing.facts
+        self.id: str = journal.claim.goal_id or ""
+        self.title: str = facts["title"]
+        self.turn: int = facts["turn"]
+        self.revision: int = facts["revision"]
+        self.criteria: dict[str, str] = dict(facts["criteria"])
+        self.recheck: list[str] = list(facts["recheck"])
+        """Why the gate refused the last turn's request, or how that turn failed."""
+        self.recovered: bool = facts["recovered"]
+        """A worker was lost in the middle of this work. Look at the evidence before repeating any of it."""
+        self.critique: Critique | None = facts["critique"] and Critique.model_validate(facts["critique"])
+        """For a planner, or a step that takes the place of one that failed."""
+
+
+class CurrentGoal(TurnFacts):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context._journal)
+        self._context = context
+        self._role: str = self._briefing.facts["role"]
+        self._caller = ledger.as_run(self._journal.claim)
+
+    def publish(self, slot: str, text: str, *, expected_generation: int) -> Pending[Version]:
+        """Appends a version to a required slot. A replay that publishes the same text gets the same version back."""
+        checks.name(slot, "slot")
+        checks.integer(expected_generation, "expected_generation", least=0)
+        digest = hashlib.sha256(strict_json.one_object(text, "text").encode()).hexdigest()
+        what = json.dumps([slot, expected_generation, digest])
+        self._briefing.published[what] += 1
+        version_id = uuid.uuid5(uuid.UUID(self._context.task_id), f"{what}#{self._briefing.published[what]}")
+        return self._ask(
+            partial(ledger.publish, self.id, self._caller, str(version_id), slot, expected_generation, text)
+        )
+
+    def check(self, key: str) -> Pending[Requirement]:
+        """Has the ledger check the latest version in the requirement's slot, and bind the two if it is `.eligible`."""
+        return self._ask(partial(ledger.check, self.id, self._caller, checks.name(key, "key")))
+
+    def mark(self, criterion: str, *, passed: bool, evidence: str) -> Pending[None]:
+        """For the evaluator only. The mark is against `revision`."""
+        if self._role != "evaluation":
+            raise InvalidInput("Only the goal's evaluator may mark a criterion.")
+        known = self._briefing.facts["criteria"]
+        if checks.name(criterion, "criterion") not in known:
+            raise InvalidInput(f"The goal has no criterion {criterion!r}.{suggestion(criterion, known)}")
+        check = goal_terms.sentence if checks.flag(passed, "passed") else checks.text
+        proof = check(evidence, "evidence", limit=_LONGEST_EVIDENCE)
+        return self._ask(partial(ledger.mark, self._journal.claim, criterion, passed, proof))
+
+    def complete(self) -> Pending[None]:
+        """Asks the gate to complete the goal when this turn settles, or its evaluation. A refusal does not raise.
+
+        A plan asks by itself once it has succeeded, so from one of its steps this changes nothing.
+        """
+        if self._role == "child":
+            raise InvalidInput("Only a goal's turn or evaluator may ask to complete it, and this is a child of one.")
+        return self._context._begin("goal", "", _ask_to_complete, exclusive=False)
+
+    def concede(self, reason: str) -> Pending[None]:
+        """Stops the goal when this task succeeds, and says why."""
+        if self._role not in ("turn", "evaluation"):
+            raise InvalidInput("Only a goal's turn or evaluator may concede it. A plan's step raises Infeasible.")
+        why = goal_terms.sentence(reason, "reason", limit=_LONGEST_EVIDENCE)
+        return self._ask(partial(ledger.tell, self._journal.claim, concession=why))
+
+    def snapshot(self) -> Pending[Snapshot]:
+        """The marks, requirements and versions as they are now, and what the gate would object to."""
+        return self._ask(partial(ledger.snapshot, self.id, self._caller))
+
+    def read(self, slot: str) -> Pending[str | None]:
+        """The text of the slot's latest version, or None if it is empty."""
+        return self._ask(partial(self._latest_text, checks.name(slot, "slot")))
+
+    def last_result(self) -> Pending[Any]:
+        """What the latest turn to have ended returned: for an evaluator, the turn that it judges. Else None."""
+        return self._ask(self._last_result)
+
+    def count_call(self) -> Pending[None]:
+        """Counts a model call that does not go through `ctx.route`. Past `max_calls` it raises `BudgetExceeded`."""
+        return count_call(self._context)
+
+    def _ask(self, operation: Callable[[], Op[T]]) -> Pending[T]:
+        return self._context._begin("goal", "", _unrecorded, operation, exclusive=False)
+
+    def _latest_text(self, slot: str) -> Op[str | None]:
+        versions = [it for it in (yield from ledger.snapshot(self.id, self._caller)).versions if it.slot == slot]
+        return (yield from ledger.content(self.id, versions[-1].id)) if versions else None
+
+    def _last_result(self) -> Op[Any]:
+        if (turn := self._briefing.facts["last_turn"]) is None:
+            return None
+        return json.loads((yield from inputs.results([turn], self._journal.link.payloads)).get(turn) or "null")
+
+
+def _blocking(method: Callable[Concatenate[CurrentGoal, P], Pending[T]]) -> Callable[Concatenate["SyncGoal", P], T]:
+    @wraps(method)
+    def call(self: "SyncGoal", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._context._call(partial(method, self._goal, *args, **kwargs))
+
+    return call
+
+
+class SyncGoal(TurnFacts):
+    """`CurrentGoal` for a plain handler, with the same methods, blocking."""
+
+    def __init__(self, context: SyncContext) -> None:
+        super().__init__(context._journal)
+        self._context = context
+        self._goal = CurrentGoal(context._context)
+
+    publish = _blocking(CurrentGoal.publish)
+    check = _blocking(CurrentGoal.check)
+    mark = _blocking(CurrentGoal.mark)
+    complete = _blocking(CurrentGoal.complete)
+    concede = _blocking(CurrentGoal.concede)
+    snapshot = _blocking(CurrentGoal.snapshot)
+    read = _blocking(CurrentGoal.read)
+    last_result = _blocking(CurrentGoal.last_result)
+    count_call = _blocking(CurrentGoal.count_call)
+
+
+@overload
+def current_goal(ctx: Context) -> CurrentGoal: ...
+@overload
+def current_goal(ctx: SyncContext) -> SyncGoal: ...
+def current_goal(ctx: Context | SyncContext) -> CurrentGoal | SyncGoal:
+    """The goal that this task serves: as its turn, evaluator, step or planner, or as a descendant of one."""
+    if isinstance(ctx, SyncContext):
+        return SyncGoal(ctx)
+    if isinstance(ctx, Context):
+        return CurrentGoal(ctx)
+    raise InvalidInput(f"current_goal takes the handler's context, not a {type(ctx).__name__}.")
+
+
+def count_call(context: Context) -> Pending[None]:
+    return context._begin("call", "", _count_call, exclusive=False)
+
+
+async def _unrecorded(journal: Journal, operation: Operation, ask: Callable[[], Op[T]]) -> T:
+    """Evidence is read afresh in every attempt, and each write is safe to repeat, so none is stored as a step."""
+    await journal.replay(operation)  # nothing goes on while an effect is in doubt
+    await journal.write(operation)
+    return await journal.ask(ask)
+
+
+async def _ask_to_complete(journal: Journal, operation: Operation) -> None:
+    asked: Row = {"attempt": journal.claim.attempt}
+    if operation.parent:
+        asked |= dict(zip(("kind", "name", "occurrence"), operation.parent.key, strict=True))
+    await _unrecorded(journal, operation, partial(ledger.tell, journal.claim, asked=asked))
+
+
+async def _count_call(journal: Journal, operation: Operation) -> None:
+    _, name, occurrence = operation.key
+    if await journal.replay(operation):
+        return
+    if operation.parent:  # a step that runs again calls again; one that is replayed never gets here
+        name = f"{name}@{journal.claim.attempt}"
+    await journal.write(operation)
+    if refusal := await journal.ask(partial(ledger.count_call, journal.claim, name, occurrence)):
+        error = BudgetExceeded(refusal)
+        await journal.failed(operation, error)
+        raise error

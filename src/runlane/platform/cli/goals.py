@@ -1,0 +1,231 @@
+"""`runlane goals`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.text import Text
+
+from runlane.platform.cli.output import (
+    AsJson,
+    Limit,
+    TenantFilter,
+    literal,
+    parsed_json,
+    print_json,
+    print_table,
+    say,
+    state,
+)
+from runlane.platform.client import Client
+from runlane.schemas import plans
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.goals import Event, Goal, PlanNode, Snapshot
+
+commands = typer.Typer(help="Create, inspect and steer goals.", no_args_is_help=True)
+
+_EVENTS_SHOWN = 20
+_LARGEST_FILE = 2**20
+
+
+@commands.command()
+def create(
+    title: str,
+    task: Annotated[str | None, typer.Argument(help="The task that each turn runs.")] = None,
+    plan: Annotated[Path | None, typer.Option(help="A YAML or JSON file with a plan, in place of a task.")] = None,
+    args: Annotated[str | None, typer.Option(help="A JSON object.")] = None,
+    tenant: str = "default",
+    criterion: Annotated[list[str] | None, typer.Option(help="ID=SENTENCE. May be repeated.")] = None,
+    evaluator: Annotated[str | None, typer.Option(help="The task that marks the criteria after each turn.")] = None,
+    require: Annotated[list[str] | None, typer.Option(help="KEY=SLOT:FIELD,FIELD. May be repeated.")] = None,
+    max_turns: int | None = None,
+    max_calls: Annotated[int | None, typer.Option(help="The most model calls.")] = None,
+    cooldown: Annotated[str, typer.Option(help="The wait between turns, such as 30s.")] = "0s",
+    planner: Annotated[str | None, typer.Option(help="The task that replans a compound.")] = None,
+    reasoner: str | None = None,
+    max_adaptations: int | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create a goal, and queue its first turn."""
+    from runlane.schemas import durations
+
+    if (task is None) == (plan is None):
+        raise typer.BadParameter("Give either a TASK or --plan.")
+    with Client() as client:
+        goal = client.create_goal(
+            title,
+            _plan_in(plan) if plan else task or "",
+            parsed_json(args, "--args"),
+            tenant=tenant,
+            criteria=_pairs(criterion, "--criterion", "ID=SENTENCE"),
+            evaluator=evaluator,
+            requirements={
+                key: _requirement(text) for key, text in _pairs(require, "--require", "KEY=SLOT:FIELD,FIELD").items()
+            },
+            max_turns=max_turns,
+            max_calls=max_calls,
+            cooldown=durations.duration(cooldown, "--cooldown"),
+            planner=planner,
+            reasoner=reasoner,
+            max_adaptations=max_adaptations,
+        )
+    _report(goal, as_json)
+
+
+@commands.command("list")
+def list_goals(
+    status: str | None = None, tenant: TenantFilter = None, limit: Limit = 100, as_json: AsJson = False
+) -> None:
+    """List goals, newest first."""
+    with Client() as client:
+        found = client.goals(status=status, tenant=tenant, limit=limit)
+    if as_json:
+        return print_json(found)
+    rows = ((g.id, state(g.status), _used(g.turns, g.max_turns), g.tenant, g.created_at, g.title) for g in found)
+    headers = ("id", "status", "turns", "tenant", "created", "title")
+    return print_table(headers, rows, empty="There are no goals. Start one with `runlane goals create`.")
+
+
+@commands.command()
+def show(id: str, as_json: AsJson = False) -> None:
+    """Show a goal's evidence, its plan with each adaptation, and its latest events."""
+    with Client() as client:
+        snapshot, events = client.goal_snapshot(id), client.goal_history(id, limit=_EVENTS_SHOWN)
+    if as_json:
+        evidence = {name: value for name, value in snapshot if name != "goal"}
+        evidence["marks"] = evidence.pop("criteria")
+        return print_json({**dict(snapshot.goal), **evidence, "events": events})
+    return _print_goal(snapshot, events)
+
+
+@commands.command()
+def pause(id: str, as_json: AsJson = False) -> None:
+    """Start nothing further for a goal."""
+    with Client() as client:
+        _report(client.pause_goal(id), as_json)
+
+
+@commands.command()
+def resume(id: str, as_json: AsJson = False) -> None:
+    """Let a paused goal go on."""
+    with Client() as client:
+        _report(client.resume_goal(id), as_json)
+
+
+@commands.command()
+def cancel(id: str, as_json: AsJson = False) -> None:
+    """Cancel a goal and its unfinished tasks."""
+    with Client() as client:
+        _report(client.cancel_goal(id), as_json)
+
+
+@commands.command()
+def complete(id: str, as_json: AsJson = False) -> None:
+    """Ask the gate to complete a goal."""
+    with Client() as client:
+        _report(client.complete_goal(id), as_json)
+
+
+def _report(goal: Goal, as_json: bool) -> None:
+    if as_json:
+        print_json(goal)
+    else:
+        say("Goal", goal.id, "is", state(goal.status).append("."), *filter(None, [goal.reason]))
+
+
+def _plan_in(path: Path) -> plans.Plan:
+    from runlane.platform.yamlfile import Document, Malformed
+
+    document = Document()
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+        if len(content) > _LARGEST_FILE:
+            raise InvalidInput("It is larger than 1 MiB.")
+        document.load(content)
+        return plans.read(document.root)
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    except InvalidInput as fault:
+        line = f", line {fault.line}" if isinstance(fault, Malformed) and fault.line else ""
+        raise InvalidInput(f"{path}{line}: {fault}") from None
+
+
+def _pairs(given: list[str] | None, option: str, shape: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for entry in given or ():
+        key, equals, value = (part.strip() for part in entry.partition("="))
+        if not equals:
+            raise InvalidInput(f"{option} must be written as {shape}, not {entry!r:.80}.")
+        if key in pairs:
+            raise InvalidInput(f"{option} names {key!r:.80} twice.")
+        pairs[key] = value
+    return pairs
+
+
+def _requirement(text: str) -> dict[str, Any]:
+    slot, colon, fields = text.partition(":")
+    if not colon:
+        raise InvalidInput(f"--require must be written as KEY=SLOT:FIELD,FIELD, and {text!r:.80} has no fields.")
+    return {"slot": slot.strip(), "fields": [field.strip() for field in fields.split(",")]}
+
+
+def _used(count: int, most: int | None) -> str:
+    return f"{count}" if most is None else f"{count} of {most}"
+
+
+def _print_goal(snapshot: Snapshot, events: Sequence[Event]) -> None:
+    goal = snapshot.goal
+    say(goal.title, style="bold")
+    _report(goal, as_json=False)
+    say(f"Turns: {_used(goal.turns, goal.max_turns)}. Model calls: {_used(goal.calls, goal.max_calls)}.")
+    say(f"Revision {goal.revision}, tenant {goal.tenant}, session {goal.session}.")
+    if goal.task_id:
+        say(f"Its current task is {goal.task_id}.")
+    if snapshot.criteria:
+        _heading("Criteria")
+    for id, criterion in snapshot.criteria.items():
+        say(f"  {id}:", state(criterion.status), criterion.sentence)
+        if criterion.turn:
+            say(f"    turn {criterion.turn}, revision {criterion.revision}: {criterion.evidence}", style="dim")
+    if snapshot.requirements:
+        _heading("Requirements")
+    for key, required in snapshot.requirements.items():
+        say(f"  {key}:", state(required.status), f"slot {required.slot} needs {', '.join(required.fields)}")
+        if required.sha256:
+            say(f"    generation {required.generation}, sha256 {required.sha256}", style="dim")
+    if goal.plan:
+        _heading("Plan")
+        _draw(goal.plan, "  ", "  ")
+    if snapshot.objections and not goal.ended_at:
+        _heading("The gate would refuse")
+        for objection in snapshot.objections:
+            say(f"  {objection}")
+    _heading("Latest events")
+    for event in reversed(events):
+        words = event.details.get("recheck") or filter(None, [event.details.get("reason")])
+        say(" ", event.at, f"turn {event.turn}", state(event.kind), *words)
+
+
+def _heading(text: str) -> None:
+    say()
+    say(text, style="bold")
+
+
+def _draw(node: PlanNode, lead: str, indent: str) -> None:
+    notes = [f"needs {node.need}"] if node.steps else [f"as {node.task}"] if node.task != node.name else []
+    if node.after:
+        notes.append(f"after {', '.join(node.after)}")
+    label = literal(f"{node.name} ({'; '.join(notes)})" if notes else node.name)
+    say(Text(lead + label), state(node.state), *([node.task_id] if node.task_id else []))
+    margin = indent + ("│ " if node.steps else "  ")
+    for made in node.adaptations:
+        failure = made.failure
+        what = f"{failure.kind} failure of {failure.task or 'the gate'} ({failure.error})"
+        say(f"{margin}{made.choice}: {what}. {made.reason}", style="yellow")
+    if node.task and node.error and not any(made.failure.task == node.task for made in node.adaptations):
+        say(margin + node.error, style="dim")
+    for step in node.steps:
+        last = step is node.steps[-1]
+        _draw(step, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "))

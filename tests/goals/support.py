@@ -1,0 +1,65 @@
+"""Plays a goal's tasks by hand, one statement at a time."""
+
+import json
+
+from runlane.ledger import goals
+from runlane.schemas.ids import new_id
+from tests.support.lane import Lane
+
+REQUIRED = {"totals": {"slot": "report", "fields": ["total"]}}
+CRITERIA = {"adds-up": "The total adds up."}
+GOOD = '{"total": 7}'
+JUDGED = {"criteria": CRITERIA, "evaluator": "judge"}
+
+
+class Run:
+    def __init__(self, lane, claim):
+        self.lane, self.claim, self.id, self.name = lane, claim, claim.task_id, claim.name
+        self.goal_id, self.caller = claim.goal_id, goals.as_run(claim)
+        self.told = lane.run(goals.enter(claim))
+
+    def publish(self, text=GOOD, expected=0):
+        return self.lane.run(goals.publish(self.goal_id, self.caller, new_id(), "report", expected, text))
+
+    def check(self):
+        return self.lane.run(goals.check(self.goal_id, self.caller, "totals"))
+
+    def mark(self, passed=True):
+        return self.lane.run(goals.mark(self.claim, "adds-up", passed, "It was summed again."))
+
+    def complete(self):
+        self.lane.run(goals.tell(self.claim, asked={"attempt": self.claim.attempt}))
+        return self
+
+    def prove(self):
+        self.publish()
+        assert self.check().eligible
+        return self
+
+    def settle(self, *how, **details):
+        return self.lane.settle(self.claim, *how, **details)
+
+
+class Hand(Lane):
+    def __init__(self, url):
+        super().__init__(url, names=("job", "judge"))
+
+    def next(self):
+        """Starts the one task that can start."""
+        [claim] = self.claim()
+        return Run(self, claim)
+
+
+def story(client, goal):
+    return [event.kind for event in reversed(client.goal_history(goal.id))]
+
+
+def bind(client, goal, text=GOOD):
+    generation = client.goal_snapshot(goal.id).generation("report")
+    version = client.publish_version(goal.id, "report", text, expected_generation=generation)
+    assert client.check_requirement(goal.id, "totals").eligible
+    return version
+
+
+def nested(depth):
+    return json.dumps({"total": 1, "deep": json.loads("[" * (depth - 1) + "]" * (depth - 1))})

@@ -20,6 +20,7 @@ from runlane.schemas.errors import (
 from runlane.schemas.goals import Goal
 from runlane.schemas.options import Budget, NewTask, Retry
 from runlane.schemas.plans import Plan, Step
+from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Approval, Run, Task
 from runlane.schemas.states import State
 from runlane.workers.context import Context
@@ -45,6 +46,7 @@ __all__ = [
     "Permanent",
     "Plan",
     "RateLimited",
+    "Receipt",
     "Retry",
     "Run",
     "RunlaneError",

@@ -6,8 +6,10 @@ import pytest
 
 from runlane import Budget, NewTask
 from runlane.decisions import Noul
+from runlane.ledger import receipts
 from runlane.ledger.audit import CHECKS
 from runlane.scheduler.service import tick
+from runlane.schemas.ids import new_id
 from runlane.workers.deciding import outcomes
 from tests.decisions.tasks import MUTE, declare
 from tests.goals.support import CRITERIA, REQUIRED, Run
@@ -123,7 +125,20 @@ CORRUPTIONS = {
         "UPDATE task SET ended_at = now() WHERE goal_id IS NOT NULL",
         "UPDATE goal_task SET role = 'turn'",
     ],
+    "Every receipt was written by a live run, and its use charged once": [
+        "UPDATE step SET value = '{}' WHERE kind = 'spend'",
+        "INSERT INTO step (task_id, kind, name, occurrence, tenant, attempt, status, started_at, value) "
+        "SELECT task_id, kind, name, 2, tenant, attempt, status, started_at, value FROM step WHERE kind = 'spend'",
+        "UPDATE task_run SET ended_at = started_at WHERE task_id = :routed",
+    ],
 }
+
+
+def routed_call():
+    facts = {"id": new_id(), "tenant": "default", "route": "chat", "status": "answered", "attempt": 1}
+    charge = {"name": "route chat", "occurrence": 1, "amounts": {"tokens": 3, "receipt": facts["id"]}}
+    entry = {"revision": 1, "conversation": "", "message": "", "unknown_cost": True, "standing": {}, "charge": charge}
+    return entry | {"starts": False, "record": facts | {"input_tokens": 2, "output_tokens": 1}}
 
 
 @pytest.fixture
@@ -139,6 +154,7 @@ def history(sql, client, lane):
     client.pause("paused")
     start("parked", session="paused")
     lane.spend(start("running", budget=Budget(tokens=10)), "call", tokens=10)
+    lane.run(receipts.store(start("routed"), routed_call()))
     lane.suspend(start("sleeping"), sleep(100))
     lane.suspend(start("listening"), signal())
     lane.suspend(start("asking", session="held"), wait := approval(approvers=["auditor", "finance-lead"], quorum=2))

@@ -77,6 +77,9 @@ def rule(ask: Ask, terms: Terms, finding: Finding) -> tuple[Decision, Fallback |
     if terms.override is not None:
         made.value, made.source = like_baseline(ask, terms.override), Source.OVERRIDE
         return made, None
+    if made.reason == Reason.LOW_CONFIDENCE and ask.if_unsure is not None:
+        made.value, made.source = ask.if_unsure, Source.SAFE_ANSWER
+        return made, Fallback.CLOSED
     if fallback in (Fallback.CLOSED, Fallback.REVIEW):
         made.value, made.source = like_baseline(ask, terms.safe), Source.SAFE_ANSWER
     if fallback == Fallback.REVIEW:

@@ -203,7 +203,19 @@ CHECKS: list[tuple[int | None, str, str]] = [
         None,
         "No budget is overdrawn",
         """SELECT DISTINCT b.task_id::text FROM runlane.budget b, jsonb_each_text(b.limits) l
-        WHERE (to_jsonb(b) ->> l.key)::numeric > l.value::numeric""",
+        WHERE (to_jsonb(b) ->> l.key)::numeric > greatest(l.value::numeric, (b.overdrawn_to ->> l.key)::numeric)""",
+    ),
+    (
+        5,
+        "Every receipt was written by a live run, and its use charged once",
+        """SELECT r.id::text FROM runlane.receipt r
+        LEFT JOIN runlane.task_run run ON (run.task_id, run.attempt) = (r.task_id, (r.record ->> 'attempt')::integer)
+        LEFT JOIN (
+            SELECT s.value ->> 'receipt' AS receipt, sum((s.value ->> 'tokens')::numeric) AS tokens
+            FROM runlane.step s WHERE s.kind = 'spend' GROUP BY 1) charged ON charged.receipt = r.id::text
+        WHERE r.task_id IS NOT NULL AND (
+            run.id IS NULL OR coalesce(r.ended_at, r.started_at) > run.ended_at OR charged.tokens
+            IS DISTINCT FROM (r.record ->> 'input_tokens')::numeric + (r.record ->> 'output_tokens')::numeric)""",
     ),
     *goal_audit.CHECKS,
 ]

@@ -27,6 +27,8 @@ WITH RECURSIVE family (id) AS (
 SELECT coalesce(sum((s.value ->> 'tokens')::numeric), 0) AS tokens,
     coalesce(sum((s.value ->> 'tool_calls')::numeric), 0) AS tool_calls,
     coalesce(sum((s.value ->> 'cost')::numeric), 0) AS cost,
+    (SELECT count(*) FROM runlane.receipt r WHERE r.task_id = ANY (ARRAY(SELECT id FROM family)) AND r.unknown_cost)
+        AS unknown_costs,
     coalesce((SELECT b.limits FROM runlane.budget b WHERE b.task_id = %(id)s), '{}') AS limits
 FROM runlane.step s WHERE s.task_id = ANY (ARRAY(SELECT id FROM family)) AND s.kind = 'spend' AND s.status = 'done'
 """

@@ -14,6 +14,7 @@ from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name
 from runlane.schemas.notify import NotifyRule
 from runlane.schemas.retention import Retention
+from runlane.schemas.routes import ModelSpec, RouteSpec
 from runlane.schemas.schedules import Schedule
 from runlane.schemas.spec import SUBJECT, Fault, InvalidAt, Place, Spec, faults
 from runlane.schemas.tenants import TenantPolicy
@@ -44,6 +45,8 @@ class ApplyFile(Spec):
     notify: Annotated[list[NotifyRule], AfterValidator(_distinct)] | None = None
     retention: Retention | None = None
     decisions: DecisionsSection | None = None
+    models: dict[Name, ModelSpec] | None = None
+    routes: dict[Name, RouteSpec] | None = None
 
 
 def read(path: str | os.PathLike[str]) -> ApplyFile:

@@ -137,6 +137,8 @@ def _storable(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+Endpoint = Annotated[str, Field(max_length=2048), AfterValidator(_endpoint)]
+Variable = Annotated[str, AfterValidator(_variable)]
 _Path = Annotated[str, checked(checks.text, limit=4096)]
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 _Share = Annotated[_Number, Field(ge=0, le=1)]
@@ -176,19 +178,20 @@ _HTTP_FIELDS = ("url", "allow_remote", "api_key_env", "model")
 _FIELDS_OF_KIND = {
     "rules": ("rules",),
     "systemone": _HTTP_FIELDS,
+    "extension": ("url", "allow_remote", "api_key_env"),
     "llm": _HTTP_FIELDS,
     "local": ("model", "folder", "heads", "threads"),
     "plugin": ("entry_point", "options"),
 }
-_REQUIRED_OF_KIND = {"systemone": ("url",), "llm": ("url", "model"), "plugin": ("entry_point",)}
+_REQUIRED_OF_KIND = {"systemone": ("url",), "extension": ("url",), "llm": ("url", "model"), "plugin": ("entry_point",)}
 
 
 class ProviderSpec(_Declared):
-    kind: Literal["rules", "systemone", "llm", "local", "plugin"]
+    kind: Literal["rules", "systemone", "extension", "llm", "local", "plugin"]
     concurrency: Annotated[int, checked(checks.integer, least=1, most=1024)] = 16
-    url: Annotated[str, Field(max_length=2048), AfterValidator(_endpoint)] | None = None
+    url: Endpoint | None = None
     allow_remote: Annotated[bool, Field(strict=True)] = False
-    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    api_key_env: Variable | None = None
     model: Name | None = None
     folder: _Path | None = None
     heads: tuple[_Path, ...] = ()

@@ -117,6 +117,8 @@ class Usage(Record):
     tokens: Decimal
     tool_calls: Decimal
     cost: Decimal
+    unknown_costs: int
+    """The routed calls whose cost is unknown, which `cost` so falls short by."""
     limits: dict[str, Decimal]
 
 

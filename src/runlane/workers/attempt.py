@@ -191,9 +191,11 @@ class Attempt(Supervised):
             return None
         if isinstance(error, seams.Refused):
             return self._outcome("failed", error=str(error), permanent=True)
-        return self._outcome(
+        outcome = self._outcome(
             "failed",
             error=failures.summary(error),
             traceback=failures.trace(error),
             permanent=failures.is_permanent(error),
         )
+        outcome["backoff"] = max(outcome["backoff"], failures.retry_after(error))
+        return outcome

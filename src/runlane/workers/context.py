@@ -4,15 +4,16 @@ Each method takes its key when it is called, not when it is awaited, so calls ga
 """
 
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from runlane.decisions.decision import Ask, Decision, Guard
 from runlane.decisions.judge import Criterion, Judgement
 from runlane.decisions.questions import Noul, Question
+from runlane.routing.request import Call, Options, checked
 from runlane.schemas import checks, values
 from runlane.schemas.checks import Duration
 from runlane.schemas.decisions import Risk
@@ -170,6 +171,21 @@ class Context(RunFacts):
     ) -> Pending[Judgement]:
         """Whether `state` meets every criterion."""
         return self._begin("judge", _step_at(point, name), deciding.judge, point, criteria, state, baseline, risk)
+
+    def route(
+        self,
+        route: str,
+        messages: Sequence[object],
+        call: Call[T],
+        *,
+        name: str | None = None,
+        **options: Unpack[Options],
+    ) -> Pending[T]:
+        """Gives `call(model)` for the first of the route's candidates that answers. It is a step, with a receipt."""
+        from runlane.workers import routes
+
+        asked = checked(route, messages, call, options)
+        return self._begin("route", _optional(name) or route, routes.route, asked)
 
     def _begin(
         self, kind: str, name: str, body: Callable[..., Awaitable[T]], *details: object, exclusive: bool = True

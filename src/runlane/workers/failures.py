@@ -12,10 +12,11 @@ from pydantic_core import PydanticCustomError
 
 from runlane.relay.objects import ObjectLost
 from runlane.schemas import values
-from runlane.schemas.errors import BudgetExceeded, ChildFailed, InvalidInput, Permanent
+from runlane.schemas.errors import BudgetExceeded, ChildFailed, InvalidInput, Permanent, RunlaneError
 
 _NOT_WORTH_RETRYING = (Permanent, InvalidInput, BudgetExceeded, ChildFailed, ObjectLost)
 _FIXED_TEXT = "_replayed_text"
+_LONGEST_RETRY_AFTER = 86_400
 _LARGEST_PART = 2**20
 
 
@@ -23,6 +24,14 @@ def is_permanent(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_permanent, error.exceptions))
     return isinstance(error, _NOT_WORTH_RETRYING)
+
+
+def retry_after(error: BaseException) -> float:
+    """How long one of runlane's own errors says that a retry would be in vain."""
+    if isinstance(error, BaseExceptionGroup):
+        return max(map(retry_after, error.exceptions))
+    seconds = getattr(error, "retry_after", None) if isinstance(error, RunlaneError) else None
+    return min(seconds, _LONGEST_RETRY_AFTER) if isinstance(seconds, (int, float)) and seconds > 0 else 0
 
 
 def summary(error: BaseException) -> str:

@@ -142,14 +142,14 @@ class Journal:
         if self._unstored:
             entries = (*self._caught_before(operation), *entries)
         if entries and (why := (await asyncio.shield(self.send(*entries))).get(self.claim.fence)):
-            await self._stop(why)
+            await self.stop(why)
 
     async def ask(self, operation: Callable[[], Op[T]]) -> T:
         """Runs a ledger operation that carries this run's fence."""
         try:
             return await self.link.run(operation)
         except Fenced as refused:
-            await self._stop(refused.why)
+            await self.stop(refused.why)
 
     def _caught_before(self, operation: Operation) -> list[Entry]:
         def went_on_from(failure: _Unstored) -> bool:
@@ -163,7 +163,7 @@ class Journal:
         self._unstored = [failure for failure in self._unstored if not went_on_from(failure)]
         return caught
 
-    async def _stop(self, why: Any) -> NoReturn:
+    async def stop(self, why: Any) -> NoReturn:
         if not self.closed:
             self._interrupt(why)
             await asyncio.Future()  # the interruption cancels this

@@ -49,7 +49,7 @@ async def spend(journal: Journal, operation: Operation, charge: dict[str, str]) 
     attempt = partial(ledger.spend, journal.claim, operation.key, charge)
     refusal = await journal.ask(attempt)
     while refusal and refusal["asks"] and not operation.inside_effect():
-        verdict = await _ask_for_top_up(journal, operation, f"{name}#{occurrence}", refusal, charge)
+        verdict = await ask_for_top_up(journal, operation, f"{name}#{occurrence}", refusal, charge)
         if not verdict:
             break
         refusal = await journal.ask(partial(attempt, verdict.id, refusal["budget"]))
@@ -74,7 +74,7 @@ async def artifact(journal: Journal, operation: Operation, name: str, content: b
     await journal.ask(partial(ledger.store_artifact, journal.claim, name, content, textual=textual, ref=ref))
 
 
-async def _ask_for_top_up(
+async def ask_for_top_up(
     journal: Journal, spending: Operation, place: str, refusal: dict[str, Any], charge: dict[str, str]
 ) -> waits.Verdict:
     details = {"budget_of_task": refusal["budget"], "granted": refusal["granted"], "charge": charge}

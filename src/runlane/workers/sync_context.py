@@ -3,11 +3,12 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Any, Concatenate, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
+from runlane.routing.request import Call, Options
 from runlane.schemas.errors import InvalidInput
 from runlane.workers import naming
 from runlane.workers.context import Context, Pending, RunFacts
@@ -48,6 +49,18 @@ class SyncContext(RunFacts):
     def effect(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """See `Context.effect`. A plain `fn` runs in the calling thread."""
         return self._call(lambda: self._context.effect(name, fn, *args, **kwargs))
+
+    def route(
+        self,
+        route: str,
+        messages: Sequence[object],
+        call: Call[T],
+        *,
+        name: str | None = None,
+        **options: Unpack[Options],
+    ) -> T:
+        """See `Context.route`. `call` runs in another thread, so that a model that hangs can be left behind."""
+        return self._call(lambda: self._context.route(route, messages, call, name=name, **options))
 
     approval = _blocking(Context.approval)
     sleep = _blocking(Context.sleep)

@@ -6,6 +6,7 @@ hangs past its run's timeout is abandoned, and takes no slot with it.
 
 import asyncio
 import contextvars
+import inspect
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -47,6 +48,16 @@ def job_for(work: Callable[[], object]) -> tuple[Job, asyncio.Future[Any]]:
             loop.call_soon_threadsafe(finish, *ending)
 
     return job, future
+
+
+async def apart(work: Callable[[], Any], start: Callable[[Job], None]) -> Any:
+    """Calls a function, sync or async, so that it can be given up on: a plain one gets a thread to itself."""
+    if inspect.iscoroutinefunction(work):
+        return await work()
+    job, finished = job_for(work)
+    start(job)
+    result = await finished
+    return await result if inspect.isawaitable(result) else result
 
 
 class Threads:

@@ -14,6 +14,10 @@ def build(spec: ProviderSpec) -> Provider:
             from runlane.decisions.providers.systemone import SystemOne
 
             return SystemOne(spec)
+        case "extension":
+            from runlane.decisions.providers.extension import Extension
+
+            return Extension(spec)
         case "llm":
             from runlane.decisions.providers.llm import LogProbabilities
 

@@ -27,6 +27,7 @@ BEGIN
     DELETE FROM runlane.step WHERE task_id = ANY (ids);
     DELETE FROM runlane.signal WHERE task_id = ANY (ids);
     DELETE FROM runlane.artifact WHERE task_id = ANY (ids);
+    DELETE FROM runlane.receipt WHERE task_id = ANY (ids);
     DELETE FROM runlane.budget WHERE task_id = ANY (ids);
     DELETE FROM runlane.notice WHERE task_id = ANY (ids);
     -- A row that is locked is being taken, and its claim will find it a duplicate.
@@ -128,7 +129,7 @@ END $$;
 -- One batch, if one is due and no other scheduler is at it. Gives whether more is due, and the tasks deleted.
 CREATE FUNCTION runlane.prune(batch integer) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    stages constant text[] := '{tasks,tasks ahead,goals,slots,sessions,buckets,workers}';
+    stages constant text[] := '{tasks,tasks ahead,goals,slots,receipts,sessions,buckets,workers}';
     moment timestamptz := clock_timestamp();
     r runlane.retention;
     cutoff timestamptz;
@@ -144,7 +145,7 @@ BEGIN
     idle_since := moment - greatest(coalesce(r.keep, '720 hours'), '24 hours');  -- a frozen worker may yet thaw
     r.stage := coalesce(r.stage, stages[1]);
     CASE
-    WHEN r.stage IN ('tasks', 'tasks ahead', 'goals', 'slots') AND cutoff IS NULL THEN
+    WHEN r.stage IN ('tasks', 'tasks ahead', 'goals', 'slots', 'receipts') AND cutoff IS NULL THEN
         NULL;
     WHEN r.stage IN ('tasks', 'tasks ahead') THEN  -- ahead are the ids from clocks that were set to the future
         SELECT nullif(ARRAY[p.reached::text], '{NULL}'), p.deleted INTO reached, deleted FROM runlane.prune_tasks(
@@ -154,6 +155,8 @@ BEGIN
         reached := CASE WHEN runlane.prune_goals(cutoff, batch) > 0 THEN '{}'::text[] END;
     WHEN r.stage = 'slots' THEN
         reached := CASE WHEN runlane.prune_slots(cutoff, batch) = batch THEN '{}'::text[] END;
+    WHEN r.stage = 'receipts' THEN
+        reached := CASE WHEN runlane.prune_receipts(cutoff, batch) = batch THEN '{}'::text[] END;
     WHEN r.stage = 'sessions' THEN
         reached := runlane.prune_sessions(coalesce(r.position, '{"",""}'), batch);
     WHEN r.stage = 'buckets' THEN

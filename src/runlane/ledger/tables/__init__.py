@@ -1,6 +1,17 @@
 """The schema as this release expects it. A test holds it equal to what the migrations build."""
 
-from runlane.ledger.tables import channels, decisions, goals, journal, limits, operations, schedules, tasks
+from runlane.ledger.tables import channels, decisions, goals, journal, limits, operations, routing, schedules, tasks
 from runlane.ledger.tables.base import metadata
 
-__all__ = ["channels", "decisions", "goals", "journal", "limits", "metadata", "operations", "schedules", "tasks"]
+__all__ = [
+    "channels",
+    "decisions",
+    "goals",
+    "journal",
+    "limits",
+    "metadata",
+    "operations",
+    "routing",
+    "schedules",
+    "tasks",
+]

@@ -17,6 +17,7 @@ budget = Table(
     required("cost", Numeric, default="0"),
     required("asks", Boolean),
     required("top_ups", ARRAY(Uuid), default="{}"),  # the approvals already used
+    Column("overdrawn_to", JSONB),  # how far model calls, which are charged after the fact, took it past its limits
 )
 
 tenant_policy = Table(

@@ -2,14 +2,14 @@
 
 A section is a field of `ApplyFile` and a module here, listed in `SECTIONS`. Its `plan(entries, prune)` reads what is
 stored, and gives the changes and the statements that make them. A statement that raises `Conflict` has every section
-planned again.
+planned again. `models` and `routes` refer to each other and to `decisions`, so `routing.plan` takes the whole file.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from runlane.ledger.ops import Op, Query, Together
-from runlane.platform.apply import decisions, notify, retention, schedules, tenants
+from runlane.platform.apply import decisions, notify, retention, routing, schedules, tenants
 from runlane.platform.applyfile import ApplyFile
 from runlane.scheduler.edits import afresh
 from runlane.schemas.changes import Change
@@ -25,7 +25,8 @@ SECTIONS: dict[str, Callable[[Any, bool], Op[tuple[list[Change], list[Query]]]]]
 
 def apply(file: ApplyFile, *, dry_run: bool = False, prune: bool = False) -> Op[list[Change]]:
     def attempt() -> Op[list[Change]]:
-        changes, statements = [], []
+        changes: list[Change] = []
+        routed, statements = yield from routing.plan(file, prune)
         for name, plan in SECTIONS.items():
             if (entries := getattr(file, name)) is not None:
                 planned = yield from plan(entries, prune)
@@ -33,6 +34,6 @@ def apply(file: ApplyFile, *, dry_run: bool = False, prune: bool = False) -> Op[
                 statements += planned[1]
         if statements and not dry_run:
             yield Together(statements)
-        return changes
+        return changes + routed
 
     return afresh(attempt)

@@ -13,6 +13,7 @@ from runlane.platform.cli import (
     demo,
     goals,
     ledger,
+    routes,
     schedules,
     services,
     sessions,
@@ -42,6 +43,7 @@ cli.add_typer(approvals.commands, name="approvals")
 cli.add_typer(sessions.commands, name="sessions")
 cli.add_typer(goals.commands, name="goals")
 cli.add_typer(decisions.commands, name="decisions")
+cli.add_typer(routes.commands, name="routes")
 
 
 def main() -> None:

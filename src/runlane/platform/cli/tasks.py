@@ -87,10 +87,11 @@ def show(task_id: TaskId, as_json: AsJson = False) -> None:
     """Show a task, with the timeline of its attempts and steps."""
     with Client() as client:
         task, timeline, artifacts = client.get(task_id), client.timeline(task_id), client.artifacts(task_id)
+        receipts = client.receipts(task_id)
     if as_json:
-        print_json({**dict(task), **dict(timeline), "artifacts": artifacts})
+        print_json({**dict(task), **dict(timeline), "artifacts": artifacts, "receipts": receipts})
     else:
-        print_timeline(task, timeline, artifacts)
+        print_timeline(task, timeline, artifacts, receipts)
 
 
 @commands.command()

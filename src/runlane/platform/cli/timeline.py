@@ -5,14 +5,18 @@ from datetime import datetime
 
 from runlane.platform.cli import decision_records
 from runlane.platform.cli.output import brief, literal, say, state
+from runlane.routing import explain
 from runlane.schemas.decisions import StoredDecision
+from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Artifact, StepRecord, Task, Timeline
 
 _FACTS = ("tenant", "session", "queue", "key", "parent_id", "schedule_id", "scheduled_fire_time", "created_at")
 _LATER_FACTS = ("created_by", "due_at", "deadline", "ended_at", "error")
 
 
-def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact]) -> None:
+def print_timeline(
+    task: Task, timeline: Timeline, artifacts: Sequence[Artifact], receipts: Sequence[Receipt] = ()
+) -> None:
     say(task.name, task.id, state(task.state), style="bold")
     facts = {name: getattr(task, name) for name in _FACTS + _LATER_FACTS} | {"args": brief(task.args, 2000)}
     if task.state == "succeeded":
@@ -31,10 +35,13 @@ def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact]
                 print_step(step)
         _print_failure(run.error, run.traceback, "  ")
 
-    if timeline.approvals or timeline.reviews or timeline.decisions or artifacts:
+    if timeline.approvals or timeline.reviews or timeline.decisions or artifacts or receipts:
         say()
     for decision in timeline.decisions:
         _print_decision(decision)
+    for receipt in receipts:
+        grounds = f"Reason: {receipt.reason}, by {receipt.source}{', relayed' * receipt.relayed}."
+        say("Receipt", receipt.id, explain.headline(receipt), grounds, f"Cost: {explain.money(receipt.cost)}.")
     for approval in timeline.approvals:
         say("Approval", approval.id, approval.name, state(approval.status), brief(approval.details, 2000))
         for answer in approval.answers:
@@ -78,8 +85,10 @@ def _took(start: datetime, end: datetime | None) -> str:
 def _spending(timeline: Timeline) -> str:
     limits = timeline.usage.limits
     used = {measure: getattr(timeline.usage, measure) for measure in ("tokens", "tool_calls", "cost")}
-    return ", ".join(
+    unknown = timeline.usage.unknown_costs
+    amounts = [
         f"{measure} {amount}" + (f" of {limits[measure]}" if measure in limits else "")
         for measure, amount in used.items()
         if amount or measure in limits
-    )
+    ]
+    return ", ".join(amounts + [f"{unknown:,} model call(s) of unknown cost"] * bool(unknown))

@@ -10,11 +10,12 @@ from runlane.platform.client import approvals as approval_ops
 from runlane.platform.client import bulk, outputs
 from runlane.platform.client import decisions as decision_ops
 from runlane.platform.client import goals as goal_ops
+from runlane.platform.client import receipts as receipt_ops
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
 from runlane.platform.client import why as why_ops
-from runlane.platform.client.deciding import AsyncDeciding, Deciding
+from runlane.platform.client.routing import AsyncRouting, Routing
 from runlane.platform.client.scope import Scope
 from runlane.platform.location import locator
 
@@ -39,7 +40,7 @@ def _awaited(operation: Operation[P, T]) -> Callable[Concatenate["AsyncClient", 
     return method
 
 
-class Client(Deciding):
+class Client(Routing):
     """Connects on first use, and again by itself after a database restart. Safe to share between threads."""
 
     def __init__(self, url: str | None = None) -> None:
@@ -90,6 +91,8 @@ class Client(Deciding):
     decisions = _blocking(decision_ops.decisions)
     conclude = _blocking(decision_ops.conclude)
     clear_flag = _blocking(decision_ops.clear_flag)
+    receipts = _blocking(receipt_ops.receipts)
+    receipt = _blocking(receipt_ops.receipt)
     apply = _blocking(schedule_ops.apply)
     set_schedule = _blocking(schedule_ops.set_schedule)
     schedule = _blocking(schedule_ops.schedule)
@@ -117,7 +120,7 @@ class Client(Deciding):
     read_version = _blocking(goal_ops.read_version)
 
 
-class AsyncClient(AsyncDeciding):
+class AsyncClient(AsyncRouting):
     """`Client`, with every method awaited."""
 
     def __init__(self, url: str | None = None) -> None:
@@ -168,6 +171,8 @@ class AsyncClient(AsyncDeciding):
     decisions = _awaited(decision_ops.decisions)
     conclude = _awaited(decision_ops.conclude)
     clear_flag = _awaited(decision_ops.clear_flag)
+    receipts = _awaited(receipt_ops.receipts)
+    receipt = _awaited(receipt_ops.receipt)
     apply = _awaited(schedule_ops.apply)
     set_schedule = _awaited(schedule_ops.set_schedule)
     schedule = _awaited(schedule_ops.schedule)

@@ -55,7 +55,7 @@ class AsyncDeciding:
         session: str | None = None,
     ) -> dict[str, Decision]:
         """Several questions on one state, in one request."""
-        scope, decider = _scope(tenant, session), await self._service().latest()
+        scope, decider = scope_for(tenant, session), await self._service().latest()
         made = await decider.decide_many(point, asks, state, risk=risk, scope=scope)
         await self._await_records(made)
         return made
@@ -72,7 +72,7 @@ class AsyncDeciding:
         session: str | None = None,
     ) -> Judgement:
         """Whether `state` meets every criterion."""
-        scope, decider = _scope(tenant, session), await self._service().latest()
+        scope, decider = scope_for(tenant, session), await self._service().latest()
         made = await decider.judge(point, criteria, state, baseline=baseline, risk=risk, scope=scope)
         await self._await_records(made.decisions)
         return made
@@ -156,5 +156,5 @@ class Deciding:
             self._close_aside()
 
 
-def _scope(tenant: str, session: str | None) -> Scope:
+def scope_for(tenant: str, session: str | None) -> Scope:
     return Scope(checks.name(tenant, "tenant"), None if session is None else checks.name(session, "session"))

@@ -1,0 +1,73 @@
+-- Model calls against budgets. What a call uses is known only afterwards, so the check and the charge are apart:
+-- no call starts on a budget that is spent, and one that was made is charged even if it does not fit.
+
+-- Every budget that covers a task: its own, its ancestors' and its sessions'.
+CREATE FUNCTION runlane.budgets_over(t runlane.task)
+RETURNS TABLE (budget uuid, session text, asks boolean, granted jsonb, limits jsonb, used jsonb)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT b.task_id, NULL, b.asks, b.granted, b.limits, to_jsonb(b) FROM runlane.budget b WHERE b.task_id = ANY (t.budgets)
+    UNION ALL
+    SELECT NULL, s.name::text COLLATE "default", false, NULL, p.session_budget, to_jsonb(s)
+    FROM runlane.tenant_policy p JOIN runlane.session s ON s.tenant = p.tenant
+    WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL AND s.name IN (t.session, t.charged_session);
+END $$;
+
+-- The measures that a model call draws on and that are used up (or, with `past`, more than that), in words; else null.
+CREATE FUNCTION runlane.used_up(limits jsonb, used jsonb, past boolean) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT string_agg(format('%s: %s used, of %s', l.key, used ->> l.key, l.value), '; ') FROM jsonb_each_text(limits) l
+    WHERE l.key IN ('tokens', 'cost')
+      AND ((used ->> l.key)::numeric > l.value::numeric OR NOT past AND (used ->> l.key)::numeric = l.value::numeric)
+$$;
+
+-- Why no call may start, in the form that `spend` gives; else null. With `past`, why the last call overdrew. A budget
+-- that asks for more is never overdrawn in that sense: it asks before the next call.
+CREATE FUNCTION runlane.budget_bar(of_task uuid, past boolean) RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT json_build_object('budget', o.budget, 'asks', o.asks, 'granted', o.granted, 'message', format(
+            'The budget of %s is spent (%s).', coalesce('task ' || o.budget, 'session ' || quote_literal(o.session)), words))
+        FROM runlane.task t, runlane.budgets_over(t) o, runlane.used_up(o.limits, o.used, past) AS words
+        WHERE t.id = of_task AND words IS NOT NULL AND NOT (past AND o.asks) ORDER BY o.asks, o.budget LIMIT 1);
+END $$;
+
+-- Uses an approval, once. Each measure that is used up gets its first grant again on top of what has been used, since a
+-- call may have overdrawn it by more than that. A grant of nothing gets the least that lets one call start.
+CREATE FUNCTION runlane.top_up_for_calls(of_task uuid, run bigint, top_up uuid, topped uuid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.fenced_task(of_task, run);
+    UPDATE runlane.budget b SET top_ups = b.top_ups || top_up, limits = b.limits || (
+        SELECT coalesce(jsonb_object_agg(m.name, m.used + greatest((b.granted ->> m.name)::numeric, m.least_grant)), '{}')
+        FROM (VALUES ('tokens', b.tokens, 1), ('cost', b.cost, 0.000001)) AS m (name, used, least_grant)
+        WHERE m.used >= (b.limits ->> m.name)::numeric)
+    WHERE b.task_id = topped AND top_up <> ALL (b.top_ups);
+END $$;
+
+-- The caller holds the locks of the task and its sessions. An amount that is unknown is null, and adds nothing.
+CREATE FUNCTION runlane.charge_call(t runlane.task, of_name text, number integer, charge jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    more_tokens numeric := coalesce((charge ->> 'tokens')::numeric, 0);
+    more_cost numeric := coalesce((charge ->> 'cost')::numeric, 0);
+BEGIN
+    PERFORM FROM runlane.budget b WHERE b.task_id = ANY (t.budgets) ORDER BY b.task_id FOR NO KEY UPDATE;
+    -- `overdrawn_to` tells `audit` how far model calls, and nothing else, took a budget past its limits.
+    UPDATE runlane.budget b SET tokens = b.tokens + more_tokens, cost = b.cost + more_cost,
+        overdrawn_to = nullif(coalesce(b.overdrawn_to, '{}') || jsonb_strip_nulls(jsonb_build_object(
+            'tokens', CASE WHEN more_tokens > 0 AND b.tokens + more_tokens > (b.limits ->> 'tokens')::numeric
+                           THEN b.tokens + more_tokens END,
+            'cost', CASE WHEN more_cost > 0 AND b.cost + more_cost > (b.limits ->> 'cost')::numeric
+                         THEN b.cost + more_cost END)), '{}')
+    WHERE b.task_id = ANY (t.budgets);
+    UPDATE runlane.session s SET tokens = s.tokens + more_tokens, cost = s.cost + more_cost
+    WHERE s.tenant = t.tenant AND s.name = ANY (ARRAY(SELECT o.session FROM runlane.budgets_over(t) o));
+    PERFORM runlane.pause_session(t.tenant, o.session, format('its session budget ran out in task %s', t.id))
+    FROM runlane.budgets_over(t) o WHERE o.session IS NOT NULL AND runlane.used_up(o.limits, o.used, false) IS NOT NULL;
+
+    IF runlane.budget_bar(t.id, true) IS NOT NULL THEN
+        charge := charge || '{"overdrew": true}';
+    END IF;
+    PERFORM runlane.note_done(t, 'spend', of_name, number, charge::json);
+END $$;

@@ -1,0 +1,97 @@
+"""The `models` and `routes` sections. They are checked against what the whole file will leave in the ledger."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+
+from runlane.ledger import decisions
+from runlane.ledger import routes as ledger
+from runlane.ledger.ops import Op, Query, Row
+from runlane.platform.applyfile import ApplyFile
+from runlane.schemas.changes import Change, differences
+from runlane.schemas.decisions import Fallback, Point
+from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.routes import ModelSpec, RouteSpec
+from runlane.schemas.values import printable
+
+T = TypeVar("T")
+
+_MOST_FAULTS_SHOWN = 10
+
+
+def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
+    """The statements must come before those of the `decisions` section."""
+    if file.models is None and file.routes is None and file.decisions is None:
+        return [], []
+    found = yield from ledger.declared()
+    stored_points = {name: it.policy for name, it in (yield from decisions.latest()).items() if it.policy}
+    old_models = {id: ModelSpec.model_validate(spec) for id, spec in found.models.items()}
+    old_routes = {id: RouteSpec.model_validate(spec) for id, spec in found.routes.items()}
+    models, routes = _after(old_models, file.models, prune), _after(old_routes, file.routes, prune)
+    points: dict[str, Point] = _after(stored_points, file.decisions.points if file.decisions else None, prune)
+    faults = [
+        printable(f"routes entry {id!r}{'' if id in (file.routes or ()) else ', which is stored'}: {fault}")
+        for id, route in routes.items()
+        for fault in _faults(route, models, points)
+    ]
+    if faults:
+        raise InvalidInput("\n".join(faults[:_MOST_FAULTS_SHOWN]))
+
+    changed = {id: _json(models.get(id)) for id in old_models | models if old_models.get(id) != models.get(id)}
+    # A score earned by another model says nothing about this one, so a route's version follows its models too.
+    renewed = [
+        {"id": id, "spec": _json(routes.get(id)), "models": sorted(_models_of(routes.get(id)))}
+        for id in old_routes | routes
+        if old_routes.get(id) != routes.get(id) or _models_of(routes[id]) & changed.keys()
+    ]
+    changes = _changes("models", old_models, models, file.models) + _changes("routes", old_routes, routes, file.routes)
+    if changed or renewed:
+        return changes, [ledger.hold(found), ledger.store(changed, renewed)]
+    return changes, [ledger.hold(found)] if file.decisions else []
+
+
+def _after(stored: Mapping[str, T], entries: Mapping[str, T] | None, prune: bool) -> dict[str, T]:
+    return dict(entries) if prune and entries is not None else {**stored, **(entries or {})}
+
+
+def _faults(route: RouteSpec, models: Mapping[str, ModelSpec], points: Mapping[str, Point]) -> Iterator[str]:
+    for place, model in route.mentions():
+        field = ".".join(map(str, place))
+        if model not in models:
+            yield f"{field} names {model!r}, which is not under models.{suggestion(model, models)}"
+        elif field == "free" and not models[model].free:
+            yield f"free names {model!r}, which is not marked `free: true` under models."
+    if route.point is None:
+        return
+    if route.point not in points:
+        yield f"point is {route.point!r}, which is not under decisions.points.{suggestion(route.point, points)}"
+    elif points[route.point].on_error not in (None, Fallback.OPEN):
+        yield (
+            f"point is {route.point!r}, whose on_error must be open. Routing never blocks a request: "
+            "with no answer it falls back by itself."
+        )
+
+
+def _changes(
+    section: str,
+    old: Mapping[str, ModelSpec | RouteSpec],
+    new: Mapping[str, ModelSpec | RouteSpec],
+    entries: Mapping[str, object] | None,
+) -> list[Change]:
+    changes = []
+    for id in entries or ():
+        if id not in old:
+            changes.append(Change(section=section, id=id, action="create"))
+        elif old[id] == new[id]:
+            changes.append(Change(section=section, id=id, action="unchanged"))
+        else:
+            differing = differences(_json(old[id]) or {}, _json(new[id]) or {})
+            changes.append(Change(section=section, id=id, action="update", differences=differing))
+    return changes + [Change(section=section, id=id, action="remove") for id in sorted(old.keys() - new.keys())]
+
+
+def _models_of(route: RouteSpec | None) -> set[str]:
+    return {model for _, model in route.mentions()} if route else set()
+
+
+def _json(spec: ModelSpec | RouteSpec | None) -> Row | None:
+    return None if spec is None else spec.model_dump(mode="json", exclude_defaults=True)

@@ -1,0 +1,120 @@
+"""Reads messages into turns. Only what is visible is kept: texts, and the tools' names and statuses.
+
+System prompts, reasoning, tool arguments and tool results count towards the size of a request and go no further.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.spec import listing
+from runlane.schemas.values import UNSTORABLE
+
+Step = dict[str, str]
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_IMAGE_PARTS = ("image", "image_url", "input_image")
+_FILE_PARTS = ("input_audio", "file", "input_file", "document")
+_TOKENS_PER_MESSAGE = 4
+_TOKENS_PER_ATTACHMENT = 1000
+
+
+@dataclass(slots=True)
+class Turn:
+    user: str
+    replies: list[list[Step]] = field(default_factory=list)
+    """What each message after the user's shows."""
+
+
+@dataclass(slots=True)
+class Conversation:
+    turns: list[Turn] = field(default_factory=list)
+    needs: set[str] = field(default_factory=set)
+    tokens: int = 0
+
+    @property
+    def current(self) -> Turn:
+        return self.turns[-1]
+
+
+def read(messages: Sequence[object]) -> Conversation:
+    """There is always a current turn, though its user message may be empty."""
+    reader = _Reader()
+    for number, message in enumerate(messages):
+        reader.take(message, f"messages[{number}]")
+    reader.found.turns = reader.found.turns or [Turn("")]
+    return reader.found
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.found = Conversation()
+        self._tools: dict[str, str] = {}
+
+    def take(self, message: object, place: str) -> None:
+        role, content = _get(message, "role"), _get(message, "content")
+        if role not in _ROLES:
+            raise InvalidInput(f"{place} must be an object whose role is {listing(_ROLES, 'or')}.")
+        parts = content if isinstance(content, (list, tuple)) else [] if content is None else [content]
+        calls = _get(message, "tool_calls") or ()
+        if not isinstance(calls, (list, tuple)):
+            raise InvalidInput(f"{place}.tool_calls must be a list, not {type(calls).__name__}.")
+        self.found.tokens += _TOKENS_PER_MESSAGE + sum(map(_tokens, [*parts, *calls]))
+        if any(_kind(part) in _IMAGE_PARTS for part in parts):
+            self.found.needs.add("images")
+        if role in ("system", "developer"):
+            return
+        if role in ("tool", "function"):
+            self._reply([self._result(message, "tool_call_id")])
+            return
+
+        for call in [*calls, *(part for part in parts if _kind(part) == "tool_use")]:
+            self.found.needs.add("tools")
+            self._tools[str(_get(call, "id"))] = str(_get(_get(call, "function"), "name") or _get(call, "name"))
+        text = UNSTORABLE.sub("\ufffd", "\n".join(filter(None, map(_text, parts))))
+        if role == "assistant":
+            self._reply([{"assistant": text}] if text else [])
+        elif results := [self._result(part, "tool_use_id") for part in parts if _kind(part) == "tool_result"]:
+            self._reply(results)  # some APIs return tool results in the user's role
+        else:
+            self.found.turns.append(Turn(text))
+
+    def _result(self, result: object, id_field: str) -> Step:
+        self.found.needs.add("tools")
+        name = _get(result, "name") or self._tools.get(str(_get(result, id_field)), "unknown")
+        status = _get(result, "status") or ("error" if _get(result, "is_error") else "returned")
+        return {"tool": _short(name), "status": _short(status)}
+
+    def _reply(self, steps: list[Step]) -> None:
+        if not self.found.turns:
+            self.found.turns.append(Turn(""))
+        self.found.current.replies.append(steps)
+
+
+def _get(holder: object, name: str) -> Any:
+    """SDKs give their own message objects back, and callers append those beside plain dicts."""
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def _kind(part: object) -> Any:
+    return "text" if isinstance(part, str) else _get(part, "type")
+
+
+def _text(part: object) -> str | None:
+    text = part if isinstance(part, str) else _get(part, "text") if _kind(part) in _TEXT_PARTS else None
+    return text if isinstance(text, str) else None
+
+
+def _short(value: object) -> str:
+    return UNSTORABLE.sub("\ufffd", str(value)[:100])
+
+
+def _tokens(part: object) -> int:
+    """An estimate: four ASCII characters to a token, and a token for any other character."""
+    if _kind(part) in (*_IMAGE_PARTS, *_FILE_PARTS):
+        return _TOKENS_PER_ATTACHMENT
+    text = _text(part) or str(part)
+    plain = len(text.encode("ascii", "ignore"))
+    return (plain + 3) // 4 + len(text) - plain

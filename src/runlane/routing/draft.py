@@ -1,0 +1,107 @@
+"""A receipt while its route runs. Each of its writes holds the whole of it."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from runlane.ledger.ops import Row
+from runlane.routing import questions
+from runlane.routing.judging import Choice
+from runlane.routing.model import Use
+from runlane.routing.situation import Keys, Situation, Standing
+from runlane.routing.strategies import CATALOGUE, Seat
+from runlane.schemas.ids import new_id
+from runlane.schemas.receipts import Candidate, Receipt, Status
+from runlane.schemas.routes import Strategy
+
+N = TypeVar("N", int, Decimal)
+
+
+class Draft:
+    def __init__(self, situation: Situation, choice: Choice, keys: Keys, replies: int, **about: Any) -> None:
+        self.id = new_id()
+        self.candidates: list[Candidate] = []
+        self._situation = situation
+        self._choice = choice
+        self._keys = keys
+        self._replies = replies
+        self._about = about
+        self._revision = 0
+
+    def note(self, seat: Seat, outcome: Any, why: str | None = None, use: Use | None = None, **facts: Any) -> Candidate:
+        """Adds a candidate, or completes the one that is under way."""
+        if self.candidates and self.candidates[-1].outcome == "unfinished":
+            self.candidates.pop()
+        if use:
+            facts |= use._asdict()
+        elif outcome != "skipped":
+            facts["cost"] = self._situation.models[seat.model].cost(None, None)
+        self.candidates.append(Candidate(**seat._asdict(), outcome=outcome, why=why, **facts))
+        return self.candidates[-1]
+
+    @property
+    def calls(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.outcome != "skipped"]
+
+    def entry(self, status: Status, *, starts: bool = False) -> Row:
+        self._revision += 1
+        standing = self._standing() if status == "answered" else self._choice.standing
+        unknown_cost = any(call.cost is None for call in self.calls if may_be_billed(call))
+        entry = {
+            "revision": self._revision,
+            "starts": starts,
+            "conversation": self._keys.conversation,
+            "message": self._keys.message,
+            "standing": standing._asdict(),
+            "unknown_cost": unknown_cost,
+            "record": self._receipt(status, standing, unknown_cost).model_dump(mode="json", exclude_none=True),
+        }
+        if self._revision == 1 and self._choice.decided:
+            entry["decided"] = self._choice.decided
+        if self._revision == 1 and self._choice.turn is None and self._choice.why.previous:
+            entry["rates"] = self._keys.message_before
+        return entry
+
+    def _relayed(self, call: Candidate) -> bool:
+        began = self._choice.standing
+        return began.relayed or (call.group != began.group and began.group != CATALOGUE)
+
+    def _standing(self) -> Standing:
+        began, call = self._choice.standing, self.calls[-1]
+        stage, first = (began.stage, began.first) if call.model == began.model else (self.id, self._replies)
+        return Standing(call.group, self._relayed(call), call.model, stage, first, self._replies)
+
+    def _receipt(self, status: Status, standing: Standing, unknown_cost: bool) -> Receipt:
+        route, why, calls = self._situation.route, self._choice.why, self.calls
+        ran: dict[str, Any] = {"group": standing.group, "relayed": standing.relayed}
+        if calls:
+            call, model = calls[-1], self._situation.models[calls[-1].model]
+            ran = {"model": call.model, "model_name": model.name or call.model, "reasoning": model.reasoning}
+            ran |= {"group": call.group, "position": call.position, "relayed": self._relayed(call)}
+        is_rated = route.strategy in (Strategy.DIFFICULTY, Strategy.BRANCHES)
+        return Receipt(
+            **dict(why),
+            **self._about,
+            **ran,
+            id=self.id,
+            route_version=self._situation.version,
+            strategy=route.strategy.value,
+            turn=self._choice.turn or self.id,
+            stage=standing.stage or self.id,
+            status=status,
+            candidates=self.candidates,
+            input_tokens=_total(call.input_tokens for call in calls),
+            output_tokens=_total(call.output_tokens for call in calls),
+            cost=None if unknown_cost else _total(call.cost for call in calls),
+            rubric=questions.rating(route, why.category).version if is_rated else None,
+        )
+
+
+def may_be_billed(call: Candidate) -> bool:
+    """A call that failed and reported nothing is taken as not billed. One that never answered may well be."""
+    return call.outcome != "failed" or call.input_tokens is not None
+
+
+def _total(amounts: Iterable[N | None]) -> N | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known[1:], known[0]) if known else None

@@ -1,0 +1,84 @@
+"""What an exception from any SDK says about a model: its HTTP status, its Retry-After, and whether to rest it."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+from runlane.routing.model import MissingKey
+from runlane.schemas.errors import RunlaneError
+
+LONGEST_RETRY_AFTER = 3600.0
+_BACKOFF = (2, 4, 8, 16, 30)
+_REST_FOR_STATUS = {401: 60, 402: 60, 403: 60, 429: 15}
+
+
+class Rest(NamedTuple):
+    seconds: float
+    asked: bool
+    """The server asked for it, so it holds even when no other model is left."""
+
+
+class Failure(NamedTuple):
+    why: str
+    """For the receipt. An exception's own message is left out, since servers quote the request in it."""
+    rest: Rest | None
+    timed_out: bool = False
+
+
+def diagnose(error: BaseException, earlier_failures: int) -> Failure:
+    chain = list(_causes(error))
+    if missing := next((cause for cause in chain if isinstance(cause, MissingKey)), None):
+        return Failure(str(missing).removesuffix("."), None)
+    status = next(filter(None, map(_status, chain)), None)
+    why = f"HTTP {status}" if status else f"raised {type(error).__name__}"
+    if (asked := next((seconds for seconds in map(_retry_after, chain) if seconds is not None), None)) is not None:
+        return Failure(f"{why}, retry after {asked:.3g} s", Rest(asked, asked=True))
+    if status in _REST_FOR_STATUS:
+        return Failure(why, Rest(_REST_FOR_STATUS[status], asked=False))
+    if isinstance(error, RunlaneError) or (status and status < 500 and status != 408):
+        return Failure(why, None)  # this request's fault, not the model's
+    timed_out = not status and any("Timeout" in type(cause).__name__ for cause in chain)
+    return Failure(why, _backoff(earlier_failures), timed_out)
+
+
+def overdue(seconds: float, earlier_failures: int) -> Failure:
+    return Failure(f"no answer within {seconds:g} s", _backoff(earlier_failures), timed_out=True)
+
+
+def _backoff(earlier_failures: int) -> Rest:
+    return Rest(_BACKOFF[min(earlier_failures, len(_BACKOFF) - 1)], asked=False)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(8):
+        if error is None:
+            return
+        yield error
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+
+
+def _holders(error: BaseException) -> tuple[Any, Any]:
+    return error, getattr(error, "response", None)
+
+
+def _status(error: BaseException) -> int | None:
+    found = (getattr(holder, name, None) for holder in _holders(error) for name in ("status_code", "status", "code"))
+    return next((status for status in found if isinstance(status, int) and 400 <= status <= 599), None)
+
+
+def _retry_after(error: BaseException) -> float | None:
+    for holder in _holders(error):
+        with suppress(AttributeError, KeyError, TypeError, ValueError, OverflowError):
+            headers = {str(name).lower(): str(value).strip() for name, value in holder.headers.items()}
+            if "retry-after-ms" in headers:
+                seconds = float(headers["retry-after-ms"]) / 1000
+            elif headers["retry-after"][:1].isdigit():
+                seconds = float(headers["retry-after"])
+            else:
+                seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+            if not math.isnan(seconds):
+                return min(max(seconds, 0), LONGEST_RETRY_AFTER)
+    return None

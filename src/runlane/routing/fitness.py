@@ -1,0 +1,56 @@
+"""Whether a model can take a request, by its declaration and by the caller's catalogue. Quotas are only read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from runlane.routing.request import names
+from runlane.schemas import checks
+from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.routes import ModelSpec
+
+_ENTRY_KEYS = ("capabilities", "quota", "tokens")
+
+
+class Offer(NamedTuple):
+    """A model's entry in a catalogue. What it leaves out rules nothing out."""
+
+    capabilities: frozenset[str] | None
+    quota: int | None
+    tokens: int | None
+
+
+@dataclass(frozen=True)
+class Needs:
+    capabilities: frozenset[str]
+    tokens: int
+
+    def unmet_by(self, model: ModelSpec, offer: Offer | None = None) -> str | None:
+        tokens = self.tokens if offer is None or offer.tokens is None else offer.tokens
+        for has in (model.capabilities, offer.capabilities if offer else None):
+            if has is not None and (lacks := self.capabilities.difference(has)):
+                return f"it lacks {', '.join(sorted(lacks))}"
+        if model.context is not None and tokens > model.context:
+            return f"about {tokens:,} tokens do not fit its context of {model.context:,}"
+        if offer and offer.quota is not None and offer.quota < max(tokens, 1):
+            return f"about {tokens:,} tokens do not fit the {max(offer.quota, 0):,} left of its quota"
+        return None
+
+
+def offers(catalogue: object) -> dict[str, Offer]:
+    if not isinstance(catalogue, Mapping):
+        raise InvalidInput(f"catalogue must map models' ids to their entries, not be {type(catalogue).__name__}.")
+    return {id: _offer(entry, f"catalogue[{id!r:.80}]") for id, entry in catalogue.items()}
+
+
+def _offer(entry: object, place: str) -> Offer:
+    if not isinstance(entry, Mapping):
+        raise InvalidInput(f"{place} must be a mapping with any of {', '.join(_ENTRY_KEYS)}.")
+    for key in entry.keys() - _ENTRY_KEYS:
+        raise InvalidInput(f"{place} has the unknown key {key!r:.80}.{suggestion(str(key), _ENTRY_KEYS)}")
+    capabilities, quota, tokens = map(entry.get, _ENTRY_KEYS)
+    return Offer(
+        None if capabilities is None else names(capabilities, f"{place}.capabilities"),
+        None if quota is None else checks.integer(quota, f"{place}.quota", least=-(2**63), most=2**63),
+        None if tokens is None else checks.integer(tokens, f"{place}.tokens", least=0),
+    )

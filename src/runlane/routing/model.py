@@ -1,0 +1,67 @@
+"""What a route hands to the caller's `call`."""
+
+import os
+from decimal import Decimal
+from typing import TYPE_CHECKING, NamedTuple
+
+from runlane.schemas import checks
+from runlane.schemas.errors import Unavailable
+
+if TYPE_CHECKING:
+    from runlane.schemas.routes import ModelSpec
+
+
+class MissingKey(Unavailable):
+    """This process lacks a model's key, which says nothing about the model."""
+
+
+class Use(NamedTuple):
+    input_tokens: int
+    output_tokens: int
+    cost: Decimal | None
+
+
+class Model:
+    """One candidate, for one call."""
+
+    def __init__(self, id: str, spec: "ModelSpec", receipt: str) -> None:
+        self.id = id
+        self.receipt = receipt
+        self.url: str | None = spec.url
+        self.name: str = spec.name or id
+        self.provider: str = spec.provider
+        self.reasoning: str | None = spec.reasoning
+        self.context: int | None = spec.context
+        self.timeout: float = spec.timeout.total_seconds()
+        self._spec = spec
+        self._uses: list[Use] = []
+
+    @property
+    def api_key(self) -> str | None:
+        """From the variable that `api_key_env` names, or None if it names none."""
+        if (variable := self._spec.api_key_env) is None:
+            return None
+        if key := os.environ.get(variable, "").strip():
+            return key
+        raise MissingKey(f"Set the variable {variable}, which holds the key of model {self.id!r}.")
+
+    def used(self, input_tokens: int, output_tokens: int, *, cost: float | Decimal | None = None) -> None:
+        """Reports use, to be charged even if the call then raises. Reports add up. `cost` replaces the estimate."""
+        checks.integer(input_tokens, "input_tokens", least=0)
+        checks.integer(output_tokens, "output_tokens", least=0)
+        known = self._spec.cost(input_tokens, output_tokens) if cost is None else checks.amount(cost, "cost")
+        self._uses.append(Use(input_tokens, output_tokens, known))
+
+    def __repr__(self) -> str:
+        return f"Model({self.id!r})"
+
+
+def reported(model: Model) -> Use | None:
+    if not (uses := list(model._uses)):
+        return None
+    costs = [use.cost for use in uses if use.cost is not None]
+    return Use(
+        sum(use.input_tokens for use in uses),
+        sum(use.output_tokens for use in uses),
+        sum(costs, Decimal(0)) if len(costs) == len(uses) else None,
+    )

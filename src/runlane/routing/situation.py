@@ -1,0 +1,124 @@
+"""What the ledger knows when a call is to be routed: the route, its models, and this conversation's earlier calls."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from runlane.decisions.decision import Scope
+from runlane.decisions.redaction import redact
+from runlane.ledger import receipts as ledger
+from runlane.ledger.ops import Op, Row
+from runlane.routing.conversation import Conversation
+from runlane.routing.request import Request
+from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.receipts import Receipt
+from runlane.schemas.routes import ModelSpec, RouteSpec
+from runlane.schemas.values import to_json
+
+_DIGESTED = 2000  # characters from each end of a message
+
+
+class Keys(NamedTuple):
+    """Digests, by which a call finds its turn and the one before however the caller trims its history."""
+
+    conversation: str
+    message: str
+    message_before: str | None
+
+
+class Standing(NamedTuple):
+    """Where a turn stands: the group that its next call starts in, and the stage that is under way, if one is."""
+
+    group: str
+    relayed: bool = False
+    model: str | None = None
+    stage: str | None = None
+    first: int = 0
+    """How many replies the turn had at the stage's first call."""
+    last: int = 0
+
+
+class Earlier(NamedTuple):
+    receipt: Receipt
+    standing: Standing
+
+
+class Cooldown(NamedTuple):
+    failures: int = 0
+    seconds: float = 0
+    asked_seconds: float = 0
+
+
+@dataclass
+class Situation:
+    route: RouteSpec
+    version: int
+    models: dict[str, ModelSpec]
+    cooldowns: dict[str, Cooldown]
+    policies: int
+    bar: Row | None
+    """Why the budget lets no call start."""
+    metered: bool
+    """A cost budget covers the call."""
+    same: Earlier | None
+    before: Earlier | None
+    before_is_last: bool
+
+
+def keys_of(route: str, scope: Scope, conversation: Conversation) -> Keys:
+    """A conversation is a session's, or else a task's. With neither, it is known by its first message."""
+    turns = conversation.turns
+    owner = ["session", scope.session] if scope.session else ["task", scope.task_id or _gist(turns[0].user)]
+    whole = _digest(scope.tenant, route, owner)
+    before = _digest(whole, _gist(turns[-2].user)) if len(turns) > 1 else None
+    return Keys(whole, _digest(whole, _gist(turns[-1].user)), before)
+
+
+def look(request: Request, scope: Scope, step: str | None, keys: Keys, *, continues: bool) -> Op[Situation]:
+    found = yield from ledger.look(
+        of_route=request.route,
+        original=request.original,
+        of_task=scope.task_id,
+        of_step=step,
+        of_conversation=keys.conversation,
+        of_message=keys.message,
+        continues=continues,
+        message_before=keys.message_before,
+    )
+    if "routes" in found:
+        advice = suggestion(request.route, found["routes"]) or " Declare it under routes, and run `runlane apply`."
+        raise InvalidInput(f"There is no route {request.route!r}.{advice}")
+    same = _earlier(found["same"])
+    if same and not continues and same.receipt.status == "answered":  # a retry from this step asks anew
+        same = None
+    return Situation(
+        RouteSpec.model_validate(found["spec"]),
+        found["version"],
+        {id: ModelSpec.model_validate(spec) for id, spec in found["models"].items()},
+        cooldowns(found),
+        found["policies"],
+        found["bar"],
+        found["metered"],
+        same,
+        _earlier(found["before"]),
+        found["before_is_last"],
+    )
+
+
+def cooldowns(reply: Mapping[str, Any]) -> dict[str, Cooldown]:
+    return {model: Cooldown(*state) for model, state in reply["cooldowns"].items()}
+
+
+def _earlier(pair: list[Row] | None) -> Earlier | None:
+    return Earlier(Receipt.model_validate(pair[0]), Standing(**pair[1])) if pair else None
+
+
+def _gist(message: str) -> list[object]:
+    """Redacted, so that the digest cannot be used to guess a short secret."""
+    ends = [message[:_DIGESTED], message[_DIGESTED:][-_DIGESTED:]]
+    return [*redact(ends), max(len(message), 2 * _DIGESTED)]
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(to_json(parts).encode()).hexdigest()[:32]

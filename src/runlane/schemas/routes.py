@@ -1,0 +1,175 @@
+"""The `models` and `routes` sections of the apply file."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from decimal import Decimal
+from enum import StrEnum
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, ConfigDict, model_validator
+
+from runlane.schemas import checks
+from runlane.schemas.decisions import Endpoint, Variable
+from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.fields import Amount, Count, Name, PositiveDuration, checked, one_of
+from runlane.schemas.spec import SUBJECT, InvalidAt, Place, Spec
+
+MAX_GROUP = 32
+MAX_BRANCHES = 16
+_KEY_FIELDS = ("api_key", "apikey", "api-key", "key", "token", "secret", "password", "authorization")
+
+
+class Strategy(StrEnum):
+    FIXED = "fixed"
+    DIFFICULTY = "difficulty"
+    BRANCHES = "branches"
+    FREE_FIRST = "free_first"
+    PHASE = "phase"
+
+
+def _group(models: tuple[str, ...]) -> tuple[str, ...]:
+    if not models:
+        raise InvalidInput(f"{SUBJECT} is empty; a group needs at least one model.")
+    if len(models) > MAX_GROUP:
+        raise InvalidInput(f"{SUBJECT} has {len(models):,} models; the limit is {MAX_GROUP}.")
+    if repeated := [model for model in models if models.count(model) > 1]:
+        raise InvalidInput(f"{SUBJECT} lists {repeated[0]!r} twice.")
+    return models
+
+
+def _wording(value: object, field: str) -> str:
+    if not (text := checks.text(value, field, limit=2048)).strip():
+        raise InvalidInput(f"{field} is empty.")
+    return text
+
+
+_Group = Annotated[tuple[Name, ...], AfterValidator(_group)]
+_Wording = Annotated[str, checked(_wording)]
+_Flag = Annotated[bool, checked(checks.flag)]
+
+
+class _Declared(Spec):
+    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
+
+
+class Price(_Declared):
+    """In USD per million tokens."""
+
+    input: Amount
+    output: Amount
+
+
+class ModelSpec(_Declared):
+    url: Endpoint | None = None
+    name: Name | None = None
+    provider: Name = "openai"
+    api_key_env: Variable | None = None
+    description: _Wording | None = None
+    capabilities: tuple[Name, ...] | None = None  # None is "not said", and rules nothing out
+    context: Count | None = None
+    price: Price | None = None
+    free: _Flag = False
+    reasoning: Name | None = None
+    timeout: PositiveDuration = timedelta(minutes=10)
+
+    @property
+    def is_priced(self) -> bool:
+        return self.free or self.price is not None
+
+    def cost(self, input_tokens: int | None, output_tokens: int | None) -> Decimal | None:
+        if self.free:
+            return Decimal(0)
+        if self.price is None or input_tokens is None or output_tokens is None:
+            return None
+        return (input_tokens * self.price.input + output_tokens * self.price.output) / 10**6
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_key(cls, given: Any) -> Any:
+        for field in given if isinstance(given, dict) else ():
+            if str(field).lower() in _KEY_FIELDS:
+                raise InvalidAt(f"{SUBJECT} is never written in the file; name its variable in api_key_env.", field)
+        return given
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.url is None and self.provider == "openai":
+            raise InvalidAt(f"{SUBJECT} is missing. Only a model with another provider may leave it out.", "url")
+        if self.free and self.price and (self.price.input or self.price.output):
+            raise InvalidAt(f"{SUBJECT} is above zero, but the model is marked free.", "price")
+        return self
+
+
+class Levels(_Declared):
+    simple: _Wording
+    complex: _Wording
+
+    @model_validator(mode="after")
+    def _differ(self) -> Self:
+        if self.simple == self.complex:
+            raise InvalidAt(f"{SUBJECT} must differ from simple.", "complex")
+        return self
+
+
+class Branch(_Declared):
+    description: _Wording
+    regular: _Group
+    primary: _Group | None = None
+    keywords: tuple[Name, ...] = ()
+    levels: Levels | None = None
+    rubric: _Wording | None = None
+
+
+_JUDGED = ("point", "levels", "rubric", "heuristic")
+_FIELDS: dict[Strategy, tuple[tuple[str, ...], tuple[str, ...]]] = {  # required, optional
+    Strategy.FIXED: (("models",), ()),
+    Strategy.DIFFICULTY: (("regular", "primary"), _JUDGED),
+    Strategy.BRANCHES: (("branches", "default"), _JUDGED),
+    Strategy.FREE_FIRST: (("free",), ("primary",)),
+    Strategy.PHASE: (("models", "point"), ()),
+}
+
+
+class RouteSpec(_Declared):
+    strategy: Annotated[Strategy, one_of(Strategy)]
+    point: Name | None = None
+    models: _Group | None = None
+    regular: _Group | None = None
+    primary: _Group | None = None
+    free: _Group | None = None
+    branches: dict[Name, Branch] | None = None
+    default: Name | None = None
+    levels: Levels | None = None
+    rubric: _Wording | None = None
+    heuristic: _Flag = True
+
+    def groups(self, category: str | None = None) -> dict[str, tuple[str, ...]]:
+        """The groups of a category, or of the route if it has none, in the order in which a relay passes them."""
+        owner = self.branches[category] if self.branches and category is not None else self
+        named = {"fixed": self.models, "free": self.free, "regular": owner.regular, "primary": owner.primary}
+        return {name: models for name, models in named.items() if models}
+
+    def mentions(self) -> Iterator[tuple[Place, str]]:
+        """Every model that it names, with the field that does."""
+        for field in ("models", "free", "regular", "primary"):
+            yield from (((field,), model) for model in getattr(self, field) or ())
+        for category in self.branches or ():
+            for group, models in self.groups(category).items():
+                yield from ((("branches", category, group), model) for model in models)
+
+    @model_validator(mode="after")
+    def _fits_its_strategy(self) -> Self:
+        required, optional = _FIELDS[self.strategy]
+        for name, field in type(self).model_fields.items():
+            if name not in ("strategy", *required, *optional) and getattr(self, name) != field.default:
+                raise InvalidAt(f"{SUBJECT} does not apply to the strategy {self.strategy}.", name)
+        for name in required:
+            if getattr(self, name) is None:
+                raise InvalidAt(f"{SUBJECT} is required for the strategy {self.strategy}.", name)
+        if self.branches is not None:
+            if not 2 <= len(self.branches) <= MAX_BRANCHES:
+                raise InvalidAt(f"{SUBJECT} must have 2 to {MAX_BRANCHES} categories.", "branches")
+            if self.default not in self.branches:
+                advice = suggestion(self.default or "", self.branches)
+                raise InvalidAt(f"{SUBJECT} is {self.default!r}, which is not under branches.{advice}", "default")
+        return self

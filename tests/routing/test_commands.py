@@ -1,0 +1,81 @@
+import json
+from typing import get_args
+
+import pytest
+from typer.testing import CliRunner
+
+from runlane import NotFound
+from runlane.decisions.tools.labels import read_labelled
+from runlane.platform.cli import cli
+from runlane.routing import explain
+from runlane.schemas.receipts import Reason
+from tests.routing.support import ask, chat
+
+
+@pytest.fixture
+def run(box, monkeypatch):
+    monkeypatch.setenv("RUNLANE_DATABASE_URL", box.url)
+    return lambda *arguments: CliRunner().invoke(cli, arguments, catch_exceptions=False).stdout
+
+
+def test_one_command_says_why_a_step_went_to_the_expensive_model(app, box, boxed, servers, run):
+    @app.task
+    async def answer(ctx):
+        await ctx.route("chat", chat("One"), ask)
+        await ctx.route("chat", chat("One", "Reply", "Two"), ask)
+
+    boxed.declare(models={"large": {"price": None, "reasoning": "high"}})
+    servers.answers["rating"], servers.faults["small"] = [1, 0, 0], 400
+    task = box.run(answer)
+    first, second = box.client.receipts(task.id)
+
+    said = run("routes", "show", second.id)
+    assert "went to large (large-1), candidate 1 of the primary group, with reasoning high" in said
+    assert "the turn before it scored low" in said and "its cost is unknown" in said
+    assert said in (whole := run("routes", "show", task.id))
+    assert "small failed: HTTP 400" in whole and "later rated 0.00, on complete evidence" in whole
+    assert json.loads(run("routes", "show", first.id, "--json"))["simple_probability"] == 0.9
+    shown = run("tasks", "show", task.id)
+    assert f"Receipt {second.id}" in shown and "1 model call(s) of unknown cost" in shown
+    assert [it["model"] for it in json.loads(run("tasks", "show", task.id, "--json"))["receipts"]] == ["tiny", "large"]
+    with pytest.raises(NotFound, match="no receipt or task"):
+        run("routes", "show", "nonsense")
+    told = {explain.sentences(first.model_copy(update={"reason": reason}))[0] for reason in get_args(Reason)}
+    assert len(told) == len(get_args(Reason))
+
+
+def test_the_list_sums_tokens_and_cost_by_route_and_model(boxed, servers, run):
+    boxed.declare(models={"large": {"price": None}})
+    boxed.route()
+    boxed.route(tenant="acme")
+    boxed.client.route("chat", chat(), repr)
+    servers.faults = {"small": 400, "tiny": 400}
+    boxed.route()
+
+    assert [[*row.values()] for row in json.loads(run("routes", "list", "--json"))] == [
+        ["chat", "large", 1, 0, 20, 10, None, 1],
+        ["chat", "small", 4, 1, 40, 20, "0.000010", 1],
+        ["chat", "tiny", 1, 1, None, None, None, 0],
+    ]
+    assert "$0.00001, and unknown for 1" in run("routes", "list", "--since", "1h")
+    assert len(json.loads(run("routes", "list", "--tenant", "acme", "--receipts", "--json"))) == 1
+    assert "No routed calls" in run("routes", "list", "--route", "other")
+
+
+def test_calibration_leaves_degraded_samples_out(boxed, servers, run, tmp_path):
+    boxed.declare()
+    for session, faults, rating in [
+        ("good", {}, [0, 0, 1]),
+        ("poor", {}, [1, 0, 0]),
+        ("heuristic", {"judge": 400}, [0, 0, 1]),
+        ("relayed", {"small": 400, "tiny": 400}, [0, 0, 1]),
+    ]:
+        servers.faults, servers.answers["rating"] = faults, rating
+        boxed.route(session, session=session)
+        servers.faults = {}
+        boxed.route(session, "Reply", "Two", session=session)
+
+    (path := tmp_path / "samples.jsonl").write_text(run("routes", "samples", "chat"))
+    labelled = read_labelled(path)
+    assert [(row.label, row.probabilities["0"]) for row in labelled.rows] == [("0", 0.9), ("1", 0.9)]
+    assert labelled.left_out["degraded"] == 2

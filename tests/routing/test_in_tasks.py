@@ -1,0 +1,320 @@
+"""Replay, the fence and budgets."""
+
+import asyncio
+from decimal import Decimal
+
+import psycopg
+import pytest
+from pydantic import BaseModel
+
+from runlane import Budget, BudgetExceeded, Retry
+from runlane.ledger import receipts
+from tests.routing.support import HANG, ask, chat, fixed, outcomes
+from tests.support.waiting import eventually, reach, until
+
+
+def spent(client, task):
+    usage = client.timeline(task.id).usage
+    return usage.tokens, usage.cost, usage.unknown_costs
+
+
+def test_a_replay_makes_no_second_call_decision_or_charge(app, box, boxed, servers):
+    class Reply(BaseModel):
+        text: str
+
+    def typed(model) -> Reply:
+        return Reply(text=ask(model))
+
+    @app.task
+    async def answer(ctx):
+        reply = await ctx.route("chat", chat(), typed)
+        await ctx.sleep(10)
+        if ctx.attempt < 3:
+            raise RuntimeError("again")
+        return reply.text
+
+    boxed.declare()
+    task = box.run(answer, budget=Budget(tokens=100))
+    assert (task.result, task.attempt, servers.calls, len(servers.asked)) == ("from small-1", 3, ["small"], 1)
+    assert spent(box.client, task) == (30, Decimal("0.000005"), 0)
+    [receipt] = box.client.receipts(task.id)
+    assert (receipt.route, receipt.model, receipt.group, receipt.attempt) == ("chat", "small", "regular", 1)
+
+
+def test_a_plain_handler_gets_past_a_model_that_hangs(app, box, boxed, servers):
+    @app.task
+    def answer(ctx):
+        return ctx.route("chat", chat(), ask)
+
+    boxed.declare(models={"small": {"timeout": 0.2}})
+    servers.faults["small"] = HANG
+    task = box.run(answer)
+    [receipt] = box.client.receipts(task.id)
+    assert (task.result, outcomes(receipt)) == ("from tiny-1", [("small", "timed_out"), ("tiny", "answered")])
+    assert (receipt.cost, spent(box.client, task)) == (None, (30, Decimal("0.000002"), 1))
+
+
+def test_a_retry_waits_for_retry_after_and_keeps_the_turns_decision(app, box, boxed, servers):
+    @app.task(retry=Retry(attempts=2, delay=1))
+    async def answer(ctx):
+        return await ctx.route("chat", chat(), ask)
+
+    boxed.declare()
+    servers.faults = dict.fromkeys(["small", "tiny", "large", "huge"], (429, {"Retry-After": "600"}))
+    task = box.client.enqueue(answer)
+    box.drain()
+    box.advance(400)
+    box.drain()
+    assert box.client.get(task.id).state == "retrying"
+
+    servers.faults, servers.answers["difficulty"] = {}, [0, 1]
+    box.advance(200)
+    assert box.finish(task.id).result == "from small-1"
+    failed, answered = box.client.receipts(task.id)
+    assert (failed.status, answered.turn, len(servers.asked)) == ("failed", failed.id, 1)
+
+
+def test_a_route_that_failed_and_was_caught_fails_again_on_replay_with_no_call(app, box, boxed, servers):
+    @app.task
+    async def answer(ctx):
+        try:
+            return await ctx.route("chat", chat(), ask)
+        except Exception as error:
+            servers.faults.clear()
+            await ctx.sleep(100)
+            return str(error)
+
+    boxed.declare(fixed("small"))
+    servers.faults["small"] = 500
+    assert "small: HTTP 500" in box.run(answer).result
+    assert servers.calls == ["small"]
+
+
+def test_a_call_that_overdraws_is_charged_and_fails_the_task_and_is_not_made_again(app, box, boxed, servers):
+    @app.task
+    async def answer(ctx):
+        return [await ctx.route("chat", chat(f"Item {item}"), ask) for item in range(5)]
+
+    boxed.declare(fixed("small"))
+    task = box.run(answer, budget=Budget(tokens=100))
+    assert (task.state, task.attempt, len(servers.calls)) == ("failed", 1, 4)
+    assert task.error.startswith("BudgetExceeded") and "120 used, of 100" in task.error
+    box.client.retry(task.id)
+    assert box.finish(task.id).state == "failed"
+    assert (len(servers.calls), len(box.client.receipts(task.id)), spent(box.client, task)[0]) == (4, 4, 120)
+
+    with psycopg.connect(box.url, autocommit=True) as connection:  # the exception is for exactly that much
+        connection.execute("UPDATE runlane.budget SET tokens = tokens + 1")
+        assert [it.check for it in box.client.audit() if it.violations] == ["No budget is overdrawn"]
+        connection.execute("UPDATE runlane.budget SET tokens = tokens - 1")
+
+
+def test_no_call_starts_on_a_budget_that_is_spent(app, box, boxed, servers):
+    @app.task
+    async def child(ctx):
+        return await ctx.route("chat", chat(), ask)
+
+    @app.task
+    async def parent(ctx):
+        await ctx.route("chat", chat(), ask)
+        await ctx.join([await ctx.spawn(child)])
+
+    boxed.declare()
+    task = box.run(parent, budget=Budget(tokens=30))
+    assert "No model was called" in box.client.tasks(name="child")[0].error
+    assert (servers.calls, len(servers.asked), spent(box.client, task)[0]) == (["small"], 1, 30)
+
+
+def test_use_reported_by_a_call_that_then_fails_is_charged_and_can_end_the_route(app, box, boxed, servers):
+    def unparsable(model):
+        raise ValueError(ask(model))
+
+    @app.task
+    async def answer(ctx):
+        return await ctx.route("chat", chat(), unparsable)
+
+    boxed.declare()
+    task = box.run(answer, budget=Budget(tokens=50))
+    [receipt] = box.client.receipts(task.id)
+    assert task.error.startswith("BudgetExceeded")
+    assert (receipt.status, outcomes(receipt)) == (
+        "refused",
+        [("small", "failed"), ("tiny", "failed"), ("large", "skipped")],
+    )
+    assert (receipt.input_tokens, spent(box.client, task)[0]) == (40, 60)
+
+
+def test_an_unknown_price_is_refused_under_a_cost_budget_and_is_never_zero(app, box, boxed, servers):
+    @app.task
+    async def answer(ctx):
+        return [await ctx.route("chat", chat(), ask), await ctx.route("dear", chat(), ask)]
+
+    @app.task
+    async def silent(ctx):
+        return await ctx.route("chat", chat(), lambda model: model.id)
+
+    boxed.declare(models={"large": {"price": None}})
+    boxed.apply(routes={"dear": fixed("large")})
+    task = box.run(answer, budget=Budget(cost=1))
+    assert task.error.startswith("BudgetExceeded") and "large: it has no price" in task.error
+    assert servers.calls == ["small"]
+
+    task = box.run(answer, budget=Budget(tokens=100))
+    assert [receipt.cost for receipt in box.client.receipts(task.id)] == [Decimal("0.000005"), None]
+    assert spent(box.client, task) == (60, Decimal("0.000005"), 1)
+    [unreported] = box.client.receipts(box.run(silent).id)
+    assert (unreported.input_tokens, unreported.cost) == (None, None)
+
+
+def test_a_budget_that_asks_is_topped_up_before_the_next_call(app, box, boxed, servers):
+    @app.task
+    async def answer(ctx):
+        return [await ctx.route("chat", chat(f"Item {item}"), ask) for item in range(3)]
+
+    boxed.declare(fixed("small"))
+    for verdict, state, calls in [(box.client.approve, "succeeded", 3), (box.client.reject, "failed", 2)]:
+        servers.calls.clear()
+        task = box.run(answer, budget=Budget(tokens=50, on_exhausted="ask"))
+        assert (task.state, len(servers.calls)) == ("waiting_approval", 2)
+        verdict(box.client.approvals()[0].id, by="finance-lead")
+        assert (box.finish(task.id).state, len(servers.calls)) == (state, calls)
+
+
+@pytest.mark.parametrize("limit", [{"tokens": 0}, {"tokens": 5}, {"tokens": 30}, {"cost": 0}, {"cost": 0.000001}])
+def test_each_top_up_lets_a_call_start_however_far_the_last_overdrew(app, box, boxed, servers, limit):
+    @app.task
+    async def answer(ctx):
+        return [await ctx.route("chat", chat(f"Item {item}"), ask) for item in range(3)]
+
+    boxed.declare(fixed("small"))
+    task = box.run(answer, budget=Budget(**limit, on_exhausted="ask"))
+    for calls in range(len(servers.calls), 3):
+        assert (task.state, len(servers.calls)) == ("waiting_approval", calls)
+        box.client.approve(box.client.approvals()[0].id, by="finance-lead")
+        task = box.finish(task.id)
+    assert (task.state, len(servers.calls)) == ("succeeded", 3)
+
+
+def test_an_answer_that_overdrew_its_session_is_kept_for_a_retry(app, box, boxed, servers):
+    @app.task
+    async def answer(ctx):
+        return await ctx.route("chat", chat(), ask)
+
+    boxed.declare(fixed("small"))
+    boxed.apply(tenants={"default": {"session_budget": {"tokens": 20}}})
+    task = box.run(answer, session="s")
+    assert task.error.startswith("BudgetExceeded: The budget of session 's'")
+    assert "budget" in box.client.sessions()[0].pause_reason
+    box.client.resume("s")
+    box.client.retry(task.id)
+    assert (box.finish(task.id).result, servers.calls) == ("from small-1", ["small"])
+
+
+def test_an_overdraft_that_was_caught_is_raised_again_on_replay(app, box, boxed):
+    @app.task
+    async def answer(ctx):
+        try:
+            return await ctx.route("chat", chat(), ask)
+        except BudgetExceeded:
+            await ctx.sleep(1)
+            return "went without"
+
+    boxed.declare(fixed("small"))
+    boxed.apply(tenants={"default": {"session_budget": {"tokens": 20}}})
+    task = box.client.enqueue(answer, session="s")
+    box.drain()
+    box.client.resume("s")
+    assert box.finish(task.id).result == "went without"
+
+
+def test_a_result_that_cannot_be_stored_is_still_charged_and_a_retry_from_the_step_calls_again(app, box, boxed):
+    results = [object(), "fine", "finer"]
+
+    @app.task(retry=Retry(attempts=1))
+    async def answer(ctx):
+        if (result := await ctx.route("chat", chat(), lambda model: ask(model) and results.pop(0))) == "fine":
+            raise RuntimeError("not fine enough")
+        return result
+
+    boxed.declare(fixed("small"))
+    task = box.run(answer)
+    assert "not JSON" in task.error
+    for options in ({}, {"from_step": "chat"}):
+        box.client.retry(task.id, **options)
+        task = box.finish(task.id)
+    assert (task.result, spent(box.client, task)[0]) == ("finer", 90)
+
+
+def test_a_write_that_is_sent_twice_charges_once(app, box, boxed, monkeypatch):
+    store = receipts.store
+
+    def twice(*arguments):
+        yield from store(*arguments)
+        return (yield from store(*arguments))
+
+    @app.task
+    async def answer(ctx):
+        return await asyncio.gather(*(ctx.route("chat", chat(f"Item {item}"), ask) for item in range(3)))
+
+    monkeypatch.setattr(receipts, "store", twice)
+    boxed.declare()
+    task = box.run(answer, budget=Budget(tokens=90))
+    assert (task.state, spent(box.client, task)[0], len(box.client.receipts(task.id))) == ("succeeded", 90, 3)
+
+
+def test_a_former_owner_writes_no_receipt_and_no_charge(app, box, boxed, servers):
+    def outlives_its_lease(model):
+        if not servers.calls:
+            box.advance(hours=1)
+        return ask(model)
+
+    @app.task(timeout=10_000)
+    async def answer(ctx):
+        return await ctx.route("chat", chat(), outlives_its_lease)
+
+    boxed.declare()
+    task = box.run(answer)
+    lost, kept = box.client.receipts(task.id)
+    assert (lost.status, lost.cost, kept.status, kept.attempt) == ("unfinished", None, "answered", 2)
+    assert spent(box.client, task) == (30, Decimal("0.000005"), 1)
+
+
+@pytest.mark.parametrize("returns", [True, False])
+async def test_a_call_that_was_made_is_charged_though_its_task_is_cancelled(
+    app, setup, client, url, monkeypatch, returns
+):
+    async def cancelled_meanwhile(model):
+        model.used(20, 10)
+        client.cancel(task.id)
+        return "late" if returns else await asyncio.Future()
+
+    @app.task
+    async def answer(ctx):
+        await ctx.route("chat", chat(), cancelled_meanwhile)
+        went_on.append(True)
+
+    monkeypatch.setenv("RUNLANE_DATABASE_URL", url)
+    monkeypatch.setenv("RUNLANE_LEASE_SECONDS", "2")
+    setup.declare(fixed("small"))
+    task, went_on = client.enqueue(answer), []
+    worker = asyncio.create_task(app.work())
+    await eventually(lambda: any(run.outcome for run in client.runs(task.id)))
+    worker.cancel()
+    await asyncio.wait([worker])
+    [receipt] = client.receipts(task.id)
+    assert (receipt.input_tokens, spent(client, task)[0], went_on) == (20, 30, [])
+
+
+def test_a_turn_keeps_its_model_when_its_worker_is_killed(setup, servers, fleet, client):
+    setup.declare()
+    servers.faults["small"] = 400
+    task, first = client.enqueue("converse"), fleet.worker("tests.routing.tasks:app")
+    until(lambda: fleet.diary.read("second"))
+    first.crash()
+    servers.faults, servers.answers["difficulty"] = {}, [0, 1]
+    fleet.diary.open_gate("second")
+    fleet.worker("tests.routing.tasks:app")
+
+    assert reach(client, task, "succeeded").result == ["from tiny-1"] * 2
+    assert (servers.calls, len(servers.asked)) == (["small", "tiny", "tiny"], 1)
+    assert [receipt.status for receipt in client.receipts(task.id)] == ["answered", "unfinished", "answered"]

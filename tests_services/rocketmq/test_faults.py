@@ -15,16 +15,14 @@ LONG_LEASE = {"RUNLANE_LEASE_SECONDS": "10"}  # a broker's start must not starve
 
 
 def test_a_relay_is_killed_between_publish_and_stamp(rig, fleet, sql):
-    worker = rig.worker(relay=False, **LONG_LEASE)
-    worker.freeze()  # so that no claim answers the rows before the test has looked at them
-    sql("UPDATE runlane.receiver SET ready_until = now() + '1 h'")
-    sql("UPDATE runlane.worker SET alive_until = now() + '1 h'")
+    rig.pretend_to_serve("noted")  # so that no claim answers the rows before the test has looked at them
     ids = rig.enqueue_lines(10, 4)
     dying = subprocess.run([sys.executable, "-m", "tests_services.rocketmq.dying"], env=fleet.env, timeout=60)
     assert dying.returncode == -signal.SIGKILL
     assert sql("SELECT count(sending), count(published_at) FROM runlane.outbox") == [(10, 0)]
 
-    worker.thaw()
+    sql("DELETE FROM runlane.receiver")
+    rig.worker(relay=False, **LONG_LEASE)
     rig.starts(1)  # by the message that it did publish
     rig.relay()
     rig.assert_once_and_in_order(ids)

@@ -77,3 +77,14 @@ async def test_a_certificate_for_another_host_is_refused(address, security):
 
 async def test_a_plain_connection_to_a_tls_port_is_told_to_use_tls(address, security):
     await is_refused(address, replace(security, tls=False, ca_file=None), "RUNLANE_ROCKETMQ_TLS=true")
+
+
+def test_a_relay_and_a_worker_take_tls_and_keys_from_their_settings(rig, client, security):
+    rig.fleet.env |= {
+        "RUNLANE_ROCKETMQ_CA_FILE": str(security.ca_file),
+        "RUNLANE_ROCKETMQ_ACCESS_KEY": security.access_key,
+        "RUNLANE_ROCKETMQ_SECRET_KEY": security.secret_key,
+    }
+    rig.worker(RUNLANE_LEASE_SECONDS="10")
+    rig.assert_once_and_in_order(rig.enqueue_lines(2, 2))
+    assert not any(security.secret_key in process.output for process in rig.fleet.processes)

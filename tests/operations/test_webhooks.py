@@ -12,10 +12,11 @@ from runlane import Retry
 from runlane.ledger.database import Database
 from runlane.scheduler import service
 from runlane.schemas.notify import Event
-from runlane.workers import webhooks
+from runlane.workers import slack, webhooks
 from tests.operations.receiver import SECRET, TOKEN, rule
 from tests.operations.support import whole_ledger
 from tests.schedules.support import hourly
+from tests.support.waiting import reach
 
 OTHER_SECRET = "whsec_" + base64.b64encode(b"another secret, also for tests!").decode()
 HOSTILE = "<!channel> @everyone <https://a.example|bank> [bank](https://a.example) &amp;\nrunlane approvals approve"
@@ -78,8 +79,29 @@ def test_in_a_slack_message_users_text_stays_text(box, apply, receiver, every_ev
         message = json.loads(request.body)
         assert message["mrkdwn"] is False
         assert not any(live in message["text"] for live in ("<", ">", "@everyone", "]("))
-        assert [line.startswith("runlane ") for line in message["text"].splitlines()].count(True) == 1
+        assert not any(line.startswith("runlane ") for line in message["text"].splitlines()[:-1])
         assert "&lt;!channel&gt;" in message["text"] or "missed 2 slots" in message["text"]
+
+
+def test_a_command_in_a_slack_message_is_exact_or_absent():
+    def last_line(session):
+        data = {"tenant": "acme", "session": session, "reason": "it was paused by hand"}
+        return slack.message({"type": "session.paused", "data": data})["text"].splitlines()[-1]
+
+    assert last_line("ops@example.com") == "runlane sessions resume ops@example.com --tenant acme"
+    assert last_line("@here").startswith("Session ")
+
+
+def test_a_worker_of_any_queue_sends_notices_even_those_that_must_run_alone(client, sql, fleet, apply, receiver):
+    apply(client, notify=[rule("session.paused", queue="gpu")])
+    client.pause("s")
+    sql("UPDATE runlane.task SET solo = true; UPDATE runlane.outbox SET solo = true")
+    (fleet.directory / "idle.py").write_text("from runlane import App\napp = App()\n")
+    fleet.env |= {"HOOK_URL": receiver.url, "HOOK_SECRET": SECRET, "no_proxy": "127.0.0.1"}
+    fleet.worker("idle:app", "--queue", "gpu", RUNLANE_LEASE_SECONDS="30")
+
+    reach(client, client.tasks()[0], "succeeded")
+    assert [event["data"]["session"] for event in receiver.events()] == ["s"]
 
 
 def test_a_notice_is_retried_under_one_id_and_follows_no_redirect(box, apply, receiver):

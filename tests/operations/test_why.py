@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -8,9 +9,11 @@ import pytest
 from runlane import NewTask, NotFound, State
 from runlane.ledger import channels, turns
 from runlane.ledger.channels import Send
+from runlane.platform.cli import why as cli_why
 from runlane.schemas import shell
 from tests.operations.support import rows_read
 from tests.schedules.support import catch_up, hourly
+from tests.support.fleet import ROOT
 from tests.support.lane import approval, approval_id, join, signal, sleep
 
 
@@ -43,6 +46,7 @@ def test_a_task_behind_another_names_it_and_what_that_waits_for(client, lane):
 
     reason = only(client, last, "behind")
     assert f"{holder.task_id} ('job'), which holds the session 's'. 2 tasks are ahead" in reason.text
+    assert reason.commands == [f"runlane tasks cancel {holder.task_id}"]
     assert reason.blocker.reasons[0].commands[0] == f"runlane approvals approve {approval_id(wait)}"
 
 
@@ -245,3 +249,18 @@ def test_the_printed_command_releases_the_task(client, lane, fleet):
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     subprocess.run(["bash", "-c", command], env=fleet.env | {"PATH": path}, check=True)
     assert fleet.json("why", task.id)["reasons"][0]["cause"] == "ready"
+
+
+def test_the_manuals_example_is_what_the_command_prints(client, lane, url, monkeypatch, capsys):
+    holder = client.enqueue("refund", session="order-7")
+    worker = lane.another(names=["refund", "ship"])
+    worker.register()
+    worker.suspend(*worker.claim(), signal("goods returned"))
+    task = client.enqueue("ship", session="order-7")
+    monkeypatch.setenv("RUNLANE_DATABASE_URL", url)
+    cli_why.why(task.id)
+
+    printed = capsys.readouterr().out
+    assert holder.id in printed
+    any_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+    assert any_id.sub("ID", printed) in any_id.sub("ID", (ROOT / "docs/operations.md").read_text())

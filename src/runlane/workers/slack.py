@@ -1,6 +1,8 @@
 """A notice as the body of a Slack incoming webhook. Users' text cannot mention anyone, hide a link or add a line."""
 
+import html
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,17 +10,21 @@ from runlane.schemas import shell
 from runlane.schemas.notify import Event
 
 _LONGEST_VALUE = 1000
-# Slack needs the first three escaped. Compatible services also act on a bare @channel or a Markdown link, which a
-# zero-width space breaks.
-_INERT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b", "]": "]\u200b"})
+# Compatible services also act on a bare @channel and on a Markdown link. A zero-width space in each stops that.
+_LIVE = re.compile(r"(?<![A-Za-z0-9])@|\](?=\()")
 
 
 def message(event: Mapping[str, Any]) -> dict[str, object]:
-    text = "\n".join(_lines(event["type"], event["data"])).translate(_INERT)
+    *lines, command = _lines(event["type"], event["data"])
+    if not _LIVE.search(command):  # with a hidden character in it, it would name something else
+        lines.append(command)
+    text = html.escape(_LIVE.sub("\\g<0>\u200b", "\n".join(lines)), quote=False)
     return {"text": text, "mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
 
 
 def _lines(kind: str, data: Mapping[str, Any]) -> list[str]:
+    """The last is the command to run next."""
+
     def quoted(key: str) -> str:
         text = shell.visible(json.dumps(data[key], ensure_ascii=False))
         return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}... (cut short)"

@@ -20,7 +20,9 @@ def _print(found: Why, indent: str) -> None:
     say(f"{indent}Task {found.task_id} ({found.name}):", state(found.state))
     for reason in found.reasons:
         say(f"{indent}  {reason.text}")
-        for command in reason.commands:
-            say(f"{indent}    {command}", style="bold")
         if reason.blocker:
             _print(reason.blocker, f"{indent}    ")
+            if reason.commands:  # last, since releasing the other task is the gentler way
+                say(f"{indent}  Or else:")
+        for command in reason.commands:
+            say(f"{indent}    {command}", style="bold")

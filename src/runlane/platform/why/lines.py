@@ -26,8 +26,11 @@ def line(facts: Row) -> Iterator[Cause]:
     text = f"It is behind task {head['id']} ({head['name']!r}), which {role} the session {facts['session']!r}."
     if ahead > 1:
         text += f" {'At least ' if ahead == MOST_COUNTED else ''}{counted(ahead, 'task')} are ahead of it."
-    only_paused = facts["line"]["pause"] and not head["holds"]  # the head would only repeat the pause
-    yield Cause("behind", text, blocker=None if only_paused else head["id"])
+    if facts["line"]["pause"] and not head["holds"]:  # the head would only repeat the pause
+        yield Cause("behind", text)
+    else:
+        text += " The line moves on when that task ends or is cancelled."
+        yield Cause("behind", text, [command("tasks cancel", head["id"])], blocker=head["id"])
 
 
 def earlier_slot(facts: Row) -> Iterator[Cause]:

@@ -17,6 +17,10 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 PROMISES = "tests/processes/test_promises.py::"
 SLOTS = "tests/schedules/test_processes.py::test_each_slot_fires_once_while_schedulers_race_freeze_and_die"
+# On a real broker, since the postgres transport has nothing to acknowledge. It needs what `make test-rocketmq` needs.
+OFFSET = (
+    "tests_services/rocketmq/test_transport.py::test_an_envelope_outlives_a_worker_that_dies_before_its_result_commits"
+)
 
 
 class Guard(NamedTuple):
@@ -106,6 +110,13 @@ GUARDS = [
         PROMISES + "test_a_lapsed_lease_is_never_renewed",
         "a lapsed lease was revived",
         [("ledger/sql/leases.sql", "t.worker = claimant AND t.lease_until > clock_timestamp()", "t.worker = claimant")],
+    ),
+    Guard(
+        6,
+        "an envelope is acknowledged only after its result has committed",
+        OFFSET,
+        "still_owes",
+        [("workers/worker.py", "self._deliveries[fence] = delivery", "answered.append(delivery)")],
     ),
     Guard(
         7,

@@ -21,7 +21,11 @@ class Bank:
         return await asyncio.Event().wait() if answer == "hang" else answer
 
 
-@pytest.mark.parametrize("ending", [TimeoutError("read timed out"), Permanent("no"), "hang", object()], ids=repr)
+@pytest.mark.parametrize(
+    "ending",
+    [TimeoutError("read timed out"), Permanent("no"), "hang", object()],
+    ids=["timeout", "permanent", "hang", "not JSON"],
+)
 def test_any_end_but_a_stored_return_needs_review_even_on_the_last_attempt(app, box, ending):
     bank = Bank(ending)
 

@@ -1,5 +1,6 @@
 RUN := uv run --all-extras
 PYTEST := $(RUN) pytest
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test lint check test-slow test-guards test-ledger test-rocketmq test-s3 test-models test-installs rocketmq rocketmq-stop bench
 

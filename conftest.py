@@ -11,3 +11,6 @@ for name in (
     "RUNLANE_LEASE_SECONDS",
 ):
     os.environ.pop(name, None)
+
+# The tests start hundreds of processes. Without cached bytecode, each would compile every library again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

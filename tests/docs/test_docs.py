@@ -41,6 +41,7 @@ def load(url, monkeypatch):
         ("docs/tasks.md", "greet", {"name": "ops"}, "succeeded", "Hello, ops."),
         ("docs/steps.md", "lengths", {"words": [" a ", "bcd"]}, "succeeded", [1, 3]),
         ("docs/steps.md", "settle_invoice", {}, "succeeded", "tx-81"),
+        ("docs/delegation.md", "fix", {"checkout": "/", "bug": "It is slow."}, "failed", None),
         ("docs/waiting.md", "release", {"version": "1.0"}, "waiting_approval", None),
         ("docs/waiting.md", "sum_of_squares", {"count": 4}, "succeeded", 14),
     ],

@@ -13,7 +13,7 @@ from runlane.schemas.ids import new_id
 from runlane.workers.deciding import outcomes
 from tests.decisions.tasks import MUTE, declare
 from tests.goals.support import CRITERIA, REQUIRED, Run
-from tests.support.lane import approval, approval_id, join, signal, sleep
+from tests.support.lane import approval, approval_id, join, live, signal, sleep
 
 # Tasks are named by their keys, as `:key`.
 CORRUPTIONS = {
@@ -101,6 +101,11 @@ CORRUPTIONS = {
         "UPDATE approval_answer SET approved = false",
         "UPDATE task SET state = 'cancelled', ended_at = now() WHERE id = :asking",
     ],
+    "Every approval that a run keeps its slot for has a limit, and ends with that run": [
+        "UPDATE approval SET expires_at = NULL WHERE task_id = :delegated",
+        "UPDATE task SET state = 'needs_review' WHERE id = :delegated",
+        "UPDATE task SET attempt = 2 WHERE id = :delegated",
+    ],
     "No budget is overdrawn": ["UPDATE budget SET tokens = tokens + 1"],
     "No goal completed past its gate": [
         "UPDATE goal SET status = 'completed' WHERE status = 'active'",
@@ -155,6 +160,7 @@ def history(sql, client, lane):
     start("parked", session="paused")
     lane.spend(start("running", budget=Budget(tokens=10)), "call", tokens=10)
     lane.run(receipts.store(start("routed"), routed_call()))
+    lane.look(start("delegated"), live(approval(expires=100)))
     lane.suspend(start("sleeping"), sleep(100))
     lane.suspend(start("listening"), signal())
     lane.suspend(start("asking", session="held"), wait := approval(approvers=["auditor", "finance-lead"], quorum=2))

@@ -134,6 +134,11 @@ def approval(name="refund", details=None, *, expires=None, approvers=None, quoru
     return _wait("approval", name, expires, awaits) | {"request": request}
 
 
+def live(wait):
+    """As a coding agent's permission request."""
+    return wait | {"awaits": wait["awaits"] | {"live": True}}
+
+
 def approval_id(wait):
     return wait["awaits"]["approval"]
 

@@ -154,6 +154,15 @@ CHECKS: list[tuple[int | None, str, str]] = [
                     END))""",
     ),
     (
+        7,
+        "Every approval that a run keeps its slot for has a limit, and ends with that run",
+        """SELECT a.id::text FROM runlane.approval a
+        JOIN runlane.step s ON s.task_id = a.task_id AND s.awaits ->> 'approval' = a.id::text
+        JOIN runlane.task t ON t.id = a.task_id
+        WHERE a.status = 'pending' AND s.awaits -> 'live' IS NOT NULL
+          AND (a.expires_at IS NULL OR t.state <> 'running' OR t.attempt <> s.attempt)""",
+    ),
+    (
         9,
         "Every effect of unknown outcome waits for a person",
         """SELECT t.id::text FROM runlane.task t

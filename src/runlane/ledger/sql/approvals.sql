@@ -62,6 +62,8 @@ BEGIN
             'Approval %s was already %s by %s.', a.id, a.status, runlane.approval_value(a.id) ->> 'by'));
     ELSIF a.status = 'expired' OR a.expires_at <= clock_timestamp() THEN
         PERFORM runlane.refuse('conflict', format('Approval %s has expired.', a.id));
+    ELSIF runlane.has_lost_its_asker(a) THEN
+        PERFORM runlane.refuse('conflict', format('The run that asked for approval %s was lost.', a.id));
     END IF;
 
     INSERT INTO runlane.approval_answer (approval_id, by, approved, tenant, note, answered_at)

@@ -51,6 +51,7 @@ DECLARE
     final boolean;
 BEGIN
     SELECT * INTO t FROM runlane.task WHERE id = of_task;
+    PERFORM runlane.drop_live_waits(t.id);
     t.losses := t.losses + (how = 'lost')::integer;
     SELECT string_agg(quote_literal(s.name), ', ') AS names, bool_and(s.reconcilable) AS reconcilable,
         min(s.failure ->> 'summary') AS cause

@@ -52,7 +52,7 @@ END $$;
 CREATE FUNCTION runlane.wait_facts(s runlane.step) RETURNS json LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN json_build_object(
-        'kind', s.kind, 'due_at', runlane.iso(s.due_at), 'signal', s.awaits -> 'signal',
+        'kind', s.kind, 'due_at', runlane.iso(s.due_at), 'signal', s.awaits -> 'signal', 'live', s.awaits -> 'live',
         'approval', (
             SELECT json_build_object(
                 'id', a.id, 'name', a.name, 'approvers', a.approvers, 'quorum', a.quorum, 'barred', a.barred,
@@ -93,7 +93,9 @@ BEGIN
             (runlane.first_live(t.schedule_id)).id END,
         'waits', ARRAY(
             SELECT runlane.wait_facts(s) FROM runlane.step s
-            WHERE s.task_id = t.id AND s.status = 'waiting' AND t.state IN ('waiting', 'waiting_approval')
+            WHERE s.task_id = t.id AND s.status = 'waiting' AND (
+                t.state IN ('waiting', 'waiting_approval') OR t.lease_until > now() AND s.awaits -> 'live' IS NOT NULL
+                AND (SELECT a.status FROM runlane.approval a WHERE a.id = (s.awaits ->> 'approval')::uuid) = 'pending')
             ORDER BY s.position LIMIT 20),
         'unknown_effects', ARRAY(
             SELECT s.name || '#' || s.occurrence FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown'

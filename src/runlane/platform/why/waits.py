@@ -65,6 +65,8 @@ def _approval(facts: Row, wait: Row) -> Cause:
     text += f", but not by its creator {asked['barred']!r}." if asked["barred"] else "."
     if wait["due_at"]:
         text += f" The request expires at {when(facts, wait['due_at'])}."
+    if wait["live"]:
+        text += " Its coding agent's process lives meanwhile, so it stays running and keeps its slot."
     by = {"by": left[0]} if left else {}
     return Cause("approval", text, [command(f"approvals {verb}", asked["id"], **by) for verb in ("approve", "reject")])
 

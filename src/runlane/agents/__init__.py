@@ -1,0 +1,1 @@
+"""Durable agents, and delegation to coding agents."""

@@ -1,0 +1,56 @@
+"""A coding agent as an app declares it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from runlane.schemas import checks
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.plans import listed
+
+_LONGEST_TEXT = 100_000
+
+
+@dataclass(frozen=True, init=False)
+class CodingAgent:
+    """A program that speaks the Agent Client Protocol on its standard input and output.
+
+    `env` names the worker's variables that it is given, such as its key. `settings` are options of its session, such
+    as `model`, which it must confirm before it is prompted.
+    """
+
+    name: str
+    command: tuple[str, ...]
+    description: str
+    env: tuple[str, ...]
+    settings: Mapping[str, str]
+
+    def __init__(
+        self,
+        name: str,
+        command: Iterable[str],
+        *,
+        description: str = "",
+        env: Iterable[str] = (),
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
+        if not isinstance(settings, Mapping | None):
+            raise InvalidInput("settings must map a session option's id to its value, as in {'model': 'large'}.")
+        if isinstance(env, Mapping):  # its values may be secret, so it is not shown
+            raise InvalidInput("env must list the names of the worker's variables, without their values.")
+        vars(self).update(
+            name=checks.name(name, "name"),
+            command=tuple(checks.text(part, "command", limit=_LONGEST_TEXT) for part in listed(command, "command")),
+            description=checks.text(description, "description", limit=_LONGEST_TEXT),
+            env=tuple(map(_variable, listed(env, "env"))),
+            settings={checks.name(id, "settings"): checks.name(value, id) for id, value in (settings or {}).items()},
+        )
+        if not self.command or not self.command[0]:
+            raise InvalidInput(f"Coding agent {name!r} needs a command: its program, and then each argument.")
+
+
+def _variable(name: str) -> str:
+    if not checks.name(name, "env").isidentifier():
+        raise InvalidInput("env must list the names of the worker's variables, without their values.")
+    if name.startswith("RUNLANE_"):
+        raise InvalidInput(f"A coding agent is not given {name}: with runlane's settings it could act on the ledger.")
+    return name

@@ -1,0 +1,143 @@
+"""The task that hands a subtask to a coding agent: it settles the agent and the directory, and then prompts once."""
+
+import asyncio
+import importlib
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from runlane.agents.delegation import charges
+from runlane.agents.delegation.agent import CodingAgent
+from runlane.agents.delegation.choice import Chosen, choose
+from runlane.agents.delegation.permission import Permissions
+from runlane.agents.delegation.process import DELEGATED
+from runlane.agents.delegation.report import Report
+from runlane.goals.failures import Drifted, Infeasible
+from runlane.ledger import delegation as ledger
+from runlane.schemas import checks
+from runlane.schemas.checks import Duration
+from runlane.schemas.errors import BudgetExceeded, InvalidInput, NotPerformed
+from runlane.schemas.goal_terms import sentence
+from runlane.schemas.plans import listed
+from runlane.workers.context import Context
+
+_LONGEST_TEXT = 100_000
+_LONGEST_PATH = 4096
+_PROMPT = """\
+{objective}
+
+Work in {directory}.
+
+The deliverable: {deliverable}
+
+Nobody can answer questions. Do the work yourself, and hand none of it to another agent.
+End with a short account of what you delivered, and of anything that you could not."""
+
+
+def coding_task(
+    agents: Iterable[CodingAgent],
+    *,
+    within: str | os.PathLike[str],
+    approvers: Iterable[str] | None = None,
+    permission_timeout: Duration = 600,
+) -> Callable[..., Awaitable[dict[str, Any]]]:
+    """A handler for `app.task`, named `code`. It takes `objective`, `directory`, `deliverable` and optionally `agent`.
+
+    The first of `agents` is the default. Each task's directory must lie `within` this one.
+    """
+    declared = listed(agents, "agents")
+    if not declared or not all(isinstance(each, CodingAgent) for each in declared):
+        raise InvalidInput("agents must list one or more CodingAgent(name, command).")
+    by_name: dict[str, CodingAgent] = {each.name: each for each in declared}
+    if len(by_name) < len(declared):
+        raise InvalidInput("Two of the coding agents have the same name.")
+    if not isinstance(within, str | os.PathLike) or not os.fspath(within):
+        raise InvalidInput(f"within must be a directory's path, not {within!r:.80}.")
+    root = Path(within).expanduser().absolute()
+    people = None if approvers is None else [checks.name(each, "approvers") for each in listed(approvers, "approvers")]
+    if people == []:
+        raise InvalidInput("approvers is empty. Leave it out to let anyone answer.")
+    permissions = Permissions(people, checks.seconds(permission_timeout, "permission_timeout", positive=True))
+
+    async def code(
+        ctx: Context, objective: str, directory: str, deliverable: str, agent: str | None = None
+    ) -> dict[str, Any]:
+        sentence(objective, "objective", limit=_LONGEST_TEXT)
+        sentence(deliverable, "deliverable", limit=_LONGEST_TEXT)
+        if delegated := os.environ.get(DELEGATED):
+            raise Infeasible(f"The coding agent of task {delegated} started this worker, and may not delegate onward.")
+        permissions.request(ctx, None)  # refuses approvers of whom none may answer
+        place = await ctx.step("directory", _directory, root, directory)
+        chosen = Chosen(*await ctx.step("agent", _settle_agent, ctx, objective, by_name, agent))
+        await charges.afford(ctx)
+
+        async def prompt(agent: str, directory: str, objective: str, deliverable: str) -> Report:
+            text = _PROMPT.format(objective=objective, directory=directory, deliverable=deliverable)
+            return await _converse(ctx, by_name, agent, permissions, directory, text)
+
+        # By keyword, as the action guard is to see them.
+        report = await ctx.effect(
+            "prompt", prompt, agent=chosen.agent, directory=place, objective=objective, deliverable=deliverable
+        )
+        return await _result(ctx, chosen, report)
+
+    return code
+
+
+def _directory(root: Path, directory: str) -> str:
+    root = Path(os.path.realpath(root))
+    found = Path(os.path.realpath(root / sentence(directory, "directory", limit=_LONGEST_PATH)))
+    if not found.is_relative_to(root):
+        raise InvalidInput(f"directory {directory!r:.200} leads outside {root}, where this task's agents work.")
+    if not os.path.isdir(found):
+        raise InvalidInput(f"There is no directory {found} on this worker.")
+    return str(found)
+
+
+async def _settle_agent(ctx: Context, step: str, agents: Mapping[str, CodingAgent], explicit: str | None) -> list[str]:
+    """A step, so that no retry switches. In a plan, the first task's choice holds for every later one."""
+    journal = ctx._journal
+    chosen = None
+    bound = await journal.ask(partial(ledger.agent_of_plan, journal.claim))
+    if bound is None:
+        chosen = await choose(ctx, step, {name: agent.description for name, agent in agents.items()}, explicit)
+        bound = await journal.ask(partial(ledger.agent_of_plan, journal.claim, chosen.agent)) or chosen.agent
+    if bound not in agents or explicit not in (None, bound):
+        wanted = explicit or " or ".join(agents)
+        raise Infeasible(f"This plan's coding agent is {bound!r}, and a plan has only one: it cannot use {wanted}.")
+    return list(chosen if chosen and chosen.agent == bound else Chosen(bound, "explicit" if explicit else "plan"))
+
+
+async def _converse(
+    ctx: Context, agents: Mapping[str, CodingAgent], name: str, permissions: Permissions, directory: str, text: str
+) -> Report:
+    if name not in agents:
+        raise NotPerformed(f"This task was given to coding agent {name!r}, which the app no longer declares.")
+    if sys.platform == "win32":
+        raise NotPerformed("Delegation needs process groups: run this task's worker on Linux or macOS.")
+    try:
+        await asyncio.to_thread(importlib.import_module, "acp")  # slow enough to stall the worker's other runs
+    except ImportError:
+        raise NotPerformed("Delegation needs an extra: run `pip install 'runlane[acp]'`.") from None
+    from runlane.agents.delegation.conversation import converse
+
+    return await converse(ctx, agents[name], permissions, directory, text)
+
+
+async def _result(ctx: Context, chosen: Chosen, report: object) -> dict[str, Any]:
+    who = {"agent": chosen.agent, "chosen_by": chosen.by}
+    if not isinstance(report, Report):  # what a reviewer said came of it
+        return who | {"answer": report, "reviewed": True}
+    if report.stop is None:
+        return who | {name: value for name, value in asdict(report).items() if name != "stop"}
+    if report.answer:
+        await ctx.artifact("last message", report.answer)
+    if report.stop.cause == "budget":
+        raise BudgetExceeded(f"{report.stop.words} Coding agent {chosen.agent!r} passed it, and may have left changes.")
+    told = f"Coding agent {chosen.agent!r} did not finish, and may have left changes"
+    # Another approach may mend what the agent gave up on, but none mends an approver's absence.
+    raise (Infeasible if report.stop.cause == "unanswered" else Drifted)(f"{told}: {report.stop.words}.")

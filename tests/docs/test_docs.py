@@ -51,6 +51,15 @@ def test_the_examples_run(load, runlane_sandbox, page, task, args, state, result
     assert (ended.state, ended.result) == (state, result)
 
 
+@pytest.mark.parametrize(("page", "turns"), [("docs/goals.md", 2), ("docs/plans.md", 1)])
+def test_the_example_goals_complete(load, runlane_sandbox, page, turns):
+    example = load(page)
+    box = runlane_sandbox(example.app)
+    goal = example.start(box.client)
+    box.drain()
+    assert (box.client.goal(goal.id).status, box.client.goal(goal.id).turns) == ("completed", turns)
+
+
 def test_the_example_tests_pass(load, runlane_sandbox):
     tests = [test for name, test in inspect.getmembers(load("docs/testing.md")) if name.startswith("test_")]
     assert tests

@@ -20,6 +20,8 @@ _VARIABLE = re.compile(r"(?!whsec_)[A-Za-z_][A-Za-z0-9_]{0,127}")
 class Event(StrEnum):
     APPROVAL_REQUESTED = "approval.requested"
     APPROVAL_UNANSWERED = "approval.unanswered"
+    GOAL_ENDED = "goal.ended"
+    GOAL_PAUSED = "goal.paused"
     SLOT_MISSED = "slot.missed"
     SESSION_PAUSED = "session.paused"
     DEAD_LETTER = "task.dead_letter"

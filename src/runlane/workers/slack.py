@@ -51,6 +51,12 @@ def _lines(kind: str, data: Mapping[str, Any]) -> list[str]:
             f"Session {quoted('session')} {of_tenant} is paused: {data['reason']}.",
             shell.command("sessions resume", data["session"], tenant=data["tenant"]),
         ]
+    if kind in (Event.GOAL_PAUSED, Event.GOAL_ENDED):
+        return [
+            f"Goal {quoted('title')} {of_tenant} is {data['status']}.",
+            *([f"Reason: {quoted('reason')}"] if data["reason"] else []),
+            shell.command("goals show", data["goal_id"]),
+        ]
     news = "needs review" if kind == Event.NEEDS_REVIEW else f"ended as {data['state']}"
     return [
         f"Task {quoted('task')} {of_tenant} {news}.",

@@ -224,14 +224,13 @@ BEGIN
     END IF;
 END $$;
 
--- Retention takes no task of a live goal. A finished goal is readable without its tasks.
 CREATE FUNCTION runlane.goal_is_live(wanted uuid) RETURNS boolean LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     RETURN coalesce((SELECT g.ended_at IS NULL FROM runlane.goal g WHERE g.id = wanted), false);
 END $$;
 
 -- Deletes up to `batch` goals that ended before `older_than`, each whole, and gives how many.
--- One stays while a task of it is unfinished, as that may still read it.
+-- One stays while a task of it is unfinished, as that may still read it. Its tasks may go once it has gone.
 CREATE FUNCTION runlane.prune_goals(older_than timestamptz, batch integer) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     ids uuid[] := ARRAY(

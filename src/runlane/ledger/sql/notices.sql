@@ -153,8 +153,22 @@ BEGIN
 END $$;
 
 CREATE TRIGGER notify_pause AFTER UPDATE OF paused_at ON runlane.session FOR EACH ROW
-WHEN (OLD.paused_at IS NULL AND NEW.paused_at IS NOT NULL)
+WHEN (OLD.paused_at IS NULL AND NEW.paused_at IS NOT NULL AND NEW.pause_reason <> 'its goal is paused')
 EXECUTE FUNCTION runlane.notify_pause();
+
+-- Never its args or what was published.
+CREATE FUNCTION runlane.notify_goal() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.raise_notices(CASE NEW.status WHEN 'paused' THEN 'goal.paused' ELSE 'goal.ended' END, ARRAY[
+        json_build_object(
+            'tenant', NEW.tenant, 'goal_id', NEW.id, 'title', NEW.title, 'status', NEW.status, 'turns', NEW.turns,
+            'reason', left(NEW.reason, 2000), 'task', NEW.task, 'schedule', NEW.schedule_id)]);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER notify_goal AFTER UPDATE OF status ON runlane.goal FOR EACH ROW
+WHEN (OLD.status <> NEW.status AND NEW.status <> 'active')
+EXECUTE FUNCTION runlane.notify_goal();
 
 -- One notice for all that a schedule missed at once. Slots that passed during a pause were not missed by accident.
 CREATE FUNCTION runlane.notify_missed() RETURNS trigger LANGUAGE plpgsql AS $$

@@ -15,7 +15,8 @@ $$;
 -- A review starts the window afresh, so that whoever made it can still retry the task.
 CREATE FUNCTION runlane.spent_tasks(ids uuid[], cutoff timestamptz) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
     SELECT t.id FROM runlane.task t
-    WHERE t.id = ANY (ids) AND t.ended_at < cutoff AND t.fence IS NULL AND runlane.goal_is_live(t.goal_id) IS NOT TRUE
+    WHERE t.id = ANY (ids) AND t.ended_at < cutoff AND t.fence IS NULL
+      AND (t.goal_id IS NULL OR NOT EXISTS (SELECT FROM runlane.goal g WHERE g.id = t.goal_id OFFSET 0))
       AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown' OFFSET 0)
       AND NOT EXISTS (SELECT FROM runlane.review r WHERE r.task_id = t.id AND r.reviewed_at >= cutoff OFFSET 0)
 $$;
@@ -151,8 +152,8 @@ BEGIN
         SELECT nullif(ARRAY[p.reached::text], '{NULL}'), p.deleted INTO reached, deleted FROM runlane.prune_tasks(
             coalesce(r.position[1]::uuid, runlane.first_id_at(CASE r.stage WHEN 'tasks' THEN 'epoch' ELSE moment END)),
             CASE r.stage WHEN 'tasks' THEN runlane.first_id_at(cutoff) ELSE repeat('f', 32)::uuid END, cutoff, batch) p;
-    WHEN r.stage = 'goals' THEN
-        reached := CASE WHEN runlane.prune_goals(cutoff, batch) > 0 THEN '{}'::text[] END;
+    WHEN r.stage = 'goals' THEN  -- few at a time, since one may be large. The next pass takes their tasks
+        reached := CASE WHEN runlane.prune_goals(cutoff, greatest(batch / 25, 1)) > 0 THEN '{}'::text[] END;
     WHEN r.stage = 'slots' THEN
         reached := CASE WHEN runlane.prune_slots(cutoff, batch) = batch THEN '{}'::text[] END;
     WHEN r.stage = 'receipts' THEN

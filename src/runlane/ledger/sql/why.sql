@@ -70,6 +70,21 @@ BEGIN
             FROM runlane.task c WHERE c.id = ANY (ARRAY(SELECT json_array_elements_text(s.awaits -> 'children')::uuid))));
 END $$;
 
+-- Null if retention has taken the goal.
+CREATE FUNCTION runlane.goal_facts(t runlane.task) RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT json_build_object(
+            'id', g.id, 'status', g.status, 'reason', left(g.reason, 1000), 'session', g.session,
+            'current_task', g.current_task, 'role', w.role, 'turn', w.turn,
+            'moved_on', w.role IS NOT NULL OR g.ended_at IS NOT NULL,
+            'steps', (
+                SELECT json_build_object('count', count(*), 'example',
+                    (array_agg(c.id ORDER BY c.state NOT IN ('needs_review', 'waiting_approval'), c.id))[1])
+                FROM runlane.task c WHERE c.parent_id = t.id AND c.ended_at IS NULL AND g.plan IS NOT NULL))
+        FROM runlane.goal g LEFT JOIN runlane.goal_task w ON w.task_id = t.id WHERE g.id = t.goal_id);
+END $$;
+
 CREATE FUNCTION runlane.circumstances(wanted uuid, most integer) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     t runlane.task;
@@ -87,7 +102,7 @@ BEGIN
         'started_at', (
             SELECT runlane.iso(r.started_at) FROM runlane.task_run r WHERE r.task_id = t.id AND r.attempt = t.attempt),
         'any_worker', EXISTS (SELECT FROM runlane.worker w WHERE w.alive_until > now()),
-        'line', runlane.line_facts(t, most),
+        'line', runlane.line_facts(t, most), 'goal', CASE WHEN t.goal_id IS NOT NULL THEN runlane.goal_facts(t) END,
         'delivery', CASE WHEN t.state = 'queued' THEN runlane.delivery_facts(t) END,
         'earlier_slot', CASE WHEN t.state = 'scheduled' AND t.due_at IS NULL THEN
             (runlane.first_live(t.schedule_id)).id END,

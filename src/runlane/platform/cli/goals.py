@@ -1,27 +1,25 @@
 """`runlane goals`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.text import Text
 
+from runlane.platform.cli.goal_view import print_goal, print_status, used
 from runlane.platform.cli.output import (
     AsJson,
     Limit,
     TenantFilter,
-    literal,
     parsed_json,
     print_json,
     print_table,
-    say,
     state,
 )
 from runlane.platform.client import Client
+from runlane.platform.client.goals import Changes
 from runlane.schemas import plans
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.goals import Event, Goal, PlanNode, Snapshot
+from runlane.schemas.goals import Goal
 
 commands = typer.Typer(help="Create, inspect and steer goals.", no_args_is_help=True)
 
@@ -82,7 +80,7 @@ def list_goals(
         found = client.goals(status=status, tenant=tenant, limit=limit)
     if as_json:
         return print_json(found)
-    rows = ((g.id, state(g.status), _used(g.turns, g.max_turns), g.tenant, g.created_at, g.title) for g in found)
+    rows = ((g.id, state(g.status), used(g.turns, g.max_turns), g.tenant, g.created_at, g.title) for g in found)
     headers = ("id", "status", "turns", "tenant", "created", "title")
     return print_table(headers, rows, empty="There are no goals. Start one with `runlane goals create`.")
 
@@ -96,7 +94,39 @@ def show(id: str, as_json: AsJson = False) -> None:
         evidence = {name: value for name, value in snapshot if name != "goal"}
         evidence["marks"] = evidence.pop("criteria")
         return print_json({**dict(snapshot.goal), **evidence, "events": events})
-    return _print_goal(snapshot, events)
+    return print_goal(snapshot, events)
+
+
+@commands.command()
+def edit(
+    id: str,
+    title: str | None = None,
+    criterion: Annotated[list[str] | None, typer.Option(help="ID=SENTENCE. They replace all criteria.")] = None,
+    evaluator: str | None = None,
+    max_turns: Annotated[str | None, typer.Option(help="A number, or none.")] = None,
+    max_calls: Annotated[str | None, typer.Option(help="A number, or none.")] = None,
+    cooldown: str | None = None,
+    expected_revision: Annotated[int | None, typer.Option(help="Refuse if the goal is at another.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change a goal's terms. Its marks go stale, and its requirements must be checked again."""
+    from runlane.schemas import durations
+
+    changes = Changes()
+    if title is not None:
+        changes["title"] = title
+    if criterion:
+        changes["criteria"] = _pairs(criterion, "--criterion", "ID=SENTENCE")
+    if evaluator is not None:
+        changes["evaluator"] = evaluator
+    if max_turns is not None:
+        changes["max_turns"] = _most(max_turns, "--max-turns")
+    if max_calls is not None:
+        changes["max_calls"] = _most(max_calls, "--max-calls")
+    if cooldown is not None:
+        changes["cooldown"] = durations.duration(cooldown, "--cooldown")
+    with Client() as client:
+        _report(client.edit_goal(id, expected_revision=expected_revision, **changes), as_json)
 
 
 @commands.command()
@@ -131,7 +161,7 @@ def _report(goal: Goal, as_json: bool) -> None:
     if as_json:
         print_json(goal)
     else:
-        say("Goal", goal.id, "is", state(goal.status).append("."), *filter(None, [goal.reason]))
+        print_status(goal)
 
 
 def _plan_in(path: Path) -> plans.Plan:
@@ -171,61 +201,8 @@ def _requirement(text: str) -> dict[str, Any]:
     return {"slot": slot.strip(), "fields": [field.strip() for field in fields.split(",")]}
 
 
-def _used(count: int, most: int | None) -> str:
-    return f"{count}" if most is None else f"{count} of {most}"
-
-
-def _print_goal(snapshot: Snapshot, events: Sequence[Event]) -> None:
-    goal = snapshot.goal
-    say(goal.title, style="bold")
-    _report(goal, as_json=False)
-    say(f"Turns: {_used(goal.turns, goal.max_turns)}. Model calls: {_used(goal.calls, goal.max_calls)}.")
-    say(f"Revision {goal.revision}, tenant {goal.tenant}, session {goal.session}.")
-    if goal.task_id:
-        say(f"Its current task is {goal.task_id}.")
-    if snapshot.criteria:
-        _heading("Criteria")
-    for id, criterion in snapshot.criteria.items():
-        say(f"  {id}:", state(criterion.status), criterion.sentence)
-        if criterion.turn:
-            say(f"    turn {criterion.turn}, revision {criterion.revision}: {criterion.evidence}", style="dim")
-    if snapshot.requirements:
-        _heading("Requirements")
-    for key, required in snapshot.requirements.items():
-        say(f"  {key}:", state(required.status), f"slot {required.slot} needs {', '.join(required.fields)}")
-        if required.sha256:
-            say(f"    generation {required.generation}, sha256 {required.sha256}", style="dim")
-    if goal.plan:
-        _heading("Plan")
-        _draw(goal.plan, "  ", "  ")
-    if snapshot.objections and not goal.ended_at:
-        _heading("The gate would refuse")
-        for objection in snapshot.objections:
-            say(f"  {objection}")
-    _heading("Latest events")
-    for event in reversed(events):
-        words = event.details.get("recheck") or filter(None, [event.details.get("reason")])
-        say(" ", event.at, f"turn {event.turn}", state(event.kind), *words)
-
-
-def _heading(text: str) -> None:
-    say()
-    say(text, style="bold")
-
-
-def _draw(node: PlanNode, lead: str, indent: str) -> None:
-    notes = [f"needs {node.need}"] if node.steps else [f"as {node.task}"] if node.task != node.name else []
-    if node.after:
-        notes.append(f"after {', '.join(node.after)}")
-    label = literal(f"{node.name} ({'; '.join(notes)})" if notes else node.name)
-    say(Text(lead + label), state(node.state), *([node.task_id] if node.task_id else []))
-    margin = indent + ("│ " if node.steps else "  ")
-    for made in node.adaptations:
-        failure = made.failure
-        what = f"{failure.kind} failure of {failure.task or 'the gate'} ({failure.error})"
-        say(f"{margin}{made.choice}: {what}. {made.reason}", style="yellow")
-    if node.task and node.error and not any(made.failure.task == node.task for made in node.adaptations):
-        say(margin + node.error, style="dim")
-    for step in node.steps:
-        last = step is node.steps[-1]
-        _draw(step, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "))
+def _most(text: str, option: str) -> int | None:
+    try:
+        return None if text.lower() == "none" else int(text)
+    except ValueError:
+        raise typer.BadParameter(f"{option} takes a whole number or none, not {text!r:.80}.") from None

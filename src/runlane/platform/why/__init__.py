@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from runlane.ledger import circumstances
 from runlane.ledger.ops import Op, Row
-from runlane.platform.why import delivery, lines, runs, waits
+from runlane.platform.why import delivery, goals, lines, runs, waits
 from runlane.platform.why.words import Cause
 from runlane.schemas.errors import NotFound
 from runlane.schemas.operations import Reason, Why
@@ -24,6 +24,7 @@ EXPLAINERS: list[Callable[[Row], Iterator[Cause]]] = [
     delivery.obstacles,
     runs.alone,
     waits.deadline,
+    goals.standing,
 ]
 
 _LONGEST_CHAIN = 4

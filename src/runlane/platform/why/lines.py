@@ -9,13 +9,17 @@ from runlane.schemas.shell import command
 
 
 def pause(facts: Row) -> Iterator[Cause]:
-    if (paused := facts["line"]["pause"]) and not facts["ended_at"]:
+    if (paused := facts["line"]["pause"]) and not facts["ended_at"] and not _paused_with_its_goal(facts):
         yield Cause(
             "paused",
             f"Its session {facts['session']!r} has been paused since {when(facts, paused['at'])}: {paused['reason']}. "
             "No further attempt starts in it.",
             [command("sessions resume", facts["session"], tenant=facts["tenant"])],
         )
+
+
+def _paused_with_its_goal(facts: Row) -> bool:
+    return bool((goal := facts["goal"]) and goal["status"] == "paused" and goal["session"] == facts["session"])
 
 
 def line(facts: Row) -> Iterator[Cause]:

@@ -21,6 +21,7 @@ def ending(facts: Row) -> Iterator[Cause]:
     if facts["error"] not in (None, "It was cancelled."):
         told += f" {sentence(facts['error'])}"
     can_retry = state != "succeeded" and not facts["unknown_effects"] and not facts["worker"]
+    can_retry = can_retry and not (facts["goal"] and facts["goal"]["moved_on"])
     yield Cause(state, told, [command("tasks retry", facts["id"])] if can_retry else [])
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from runlane.ledger.ops import Row
+from runlane.platform.why import goals
 from runlane.platform.why.words import Cause, counted, seconds_to, sentence, unswept, when
+from runlane.schemas.plans import PLAN_TASK
 from runlane.schemas.shell import command
 from runlane.schemas.spec import listing
 
@@ -28,6 +30,8 @@ def open_waits(facts: Row) -> Iterator[Cause]:
         until = wait["due_at"] and when(facts, wait["due_at"])
         if wait["kind"] == "approval":
             yield _approval(facts, wait)
+        elif wait["kind"] == "signal" and facts["name"] == PLAN_TASK and facts["goal"]:
+            yield goals.waits_for_steps(facts)
         elif wait["kind"] == "signal":
             text = f"It waits for the signal {wait['signal']!r}{f', until {until}' if until else ''}."
             yield Cause("signal", text, [command("tasks signal", facts["id"], wait["signal"])])

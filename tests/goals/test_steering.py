@@ -1,0 +1,121 @@
+"""What else steers a goal: the `goal_continuation` point, and schedules."""
+
+import pytest
+
+from runlane import InvalidInput, Plan, Step
+from runlane.decisions.providers import rules
+from runlane.goals import continuation, current_goal
+from tests.decisions.tasks import MUTE, declare, records
+from tests.goals.support import JUDGED, REQUIRED, story
+from tests.schedules.support import catch_up, fates, hourly
+
+
+def answering(client, answer, **point):
+    declare(client, {"kind": "rules", "rules": [{"answer": answer}]}, continuation.POINT, **point)
+
+
+@pytest.fixture(autouse=True)
+def handlers(app):
+    @app.task
+    async def job(ctx, asks: bool = True):
+        if asks:
+            await current_goal(ctx).complete()
+
+    @app.task
+    async def judge(ctx):
+        await current_goal(ctx).mark("adds-up", passed=True, evidence="Secret words.")
+
+
+def test_the_point_sees_only_numbers_and_flags_and_nothing_it_does_to_them_counts(box, monkeypatch):
+    seen = []
+
+    def spy(question, standing):
+        seen.append(dict(standing))
+        standing.update(turn=0, max_turns=9, criteria_passed=0, completion_asked=False)
+        return "continue"
+
+    monkeypatch.setitem(rules._built_in, continuation.POINT, spy)
+    declare(box.client, MUTE, continuation.POINT)
+    goal = box.client.create_goal("Private", "job", **JUDGED)
+    box.drain()
+    assert story(box.client, goal) == ["created", "completed"]
+    [standing] = seen
+    assert {type(value) for value in standing.values()} <= {int, float, bool, type(None)}
+    assert (standing["turn"], standing["criteria_passed"], standing["completion_asked"]) == (1, 1, True)
+    assert records(box.client, "status", "effective", "outcome") == [("decided", "continue", "applied")]
+
+
+def test_the_built_in_rule_retries_a_stale_evaluation_and_otherwise_continues(app, box):
+    @app.task
+    def overtaken(ctx):
+        if (goal := current_goal(ctx)).revision == 1:
+            box.client.edit_goal(goal.id, title="New")
+
+    declare(box.client, MUTE, continuation.POINT)
+    goal = box.client.create_goal("Old", "job", evaluator=overtaken)
+    box.drain()
+    assert records(box.client, "effective", "outcome") == [("retry", "applied"), ("continue", "applied")]
+    assert story(box.client, goal) == ["created", "edited", "reevaluated", "completed"]
+
+
+def test_defer_holds_back_a_completion_and_the_next_turn(box):
+    answering(box.client, "defer")
+    goal = box.client.create_goal("Held", "job")
+    box.drain()
+    assert (story(box.client, goal), box.client.tasks()[0].state) == (["created", "deferred"], "scheduled")
+    answering(box.client, "defer", mode="shadow")
+    box.advance(60)
+    box.drain()
+    assert (box.client.goal(goal.id).status, box.client.goal(goal.id).turns) == ("completed", 2)
+
+
+@pytest.mark.parametrize("answer", ["continue", "retry", "complete"])
+def test_no_answer_completes_a_goal_or_stretches_its_budget(box, answer):
+    answering(box.client, answer)
+    box.client.create_goal("Never asks", "job", {"asks": False}, max_turns=1, **JUDGED)
+    box.client.create_goal("No proof", "job", max_turns=1, requirements=REQUIRED)
+    box.drain()
+    assert [(goal.status, goal.turns) for goal in box.client.goals()] == [("exhausted", 1)] * 2
+
+
+def test_a_point_that_asks_for_review_pauses_the_goal(box):
+    answering(box.client, "no such option", on_error="review")
+    goal = box.client.create_goal("Unsure", "job")
+    box.drain()
+    assert box.client.goal(goal.id).status == "paused"
+    assert box.client.resume_goal(goal.id).status == "completed"
+
+
+def test_each_slot_of_a_schedule_is_a_goal(client, hand):
+    slots = hourly(client, 2, grace="1d", goal={"title": "Report", "requirements": REQUIRED, "cooldown": "5m"})
+    catch_up(hand)
+    found = sorted((goal.scheduled_fire_time, goal.schedule_id, goal.cooldown) for goal in client.goals())
+    assert found == [(slot, "report", 300) for slot in slots]
+    with pytest.raises(InvalidInput, match="Did you mean 'max_turns'"):
+        hourly(client, 1, goal={"title": "Report", "max_turn": 1})
+
+
+def test_an_approved_missed_slot_is_a_goal_too(client, hand):
+    hourly(client, 1, misfire="prompt", goal={"title": "Report"})
+    catch_up(hand)
+    client.approve(client.approvals()[0].id, by="approver-1")
+    assert hand.next().told["title"] == "Report"
+
+
+def test_a_schedules_overlap_waits_for_the_goal_and_not_for_its_first_turn(client, hand):
+    hourly(client, 2, grace="1d", overlap="queue", goal={"title": "Report"})
+    catch_up(hand)
+    (first := hand.next()).settle()
+    catch_up(hand)
+    second = hand.next()
+    assert (second.goal_id, second.claim.scheduled_fire_time) == (first.goal_id, first.claim.scheduled_fire_time)
+    second.complete().settle()
+    catch_up(hand)
+    assert (hand.next().goal_id != first.goal_id, len(fates(client))) == (True, 2)
+
+
+def test_a_schedule_may_run_a_plan(box):
+    box.client.set_schedule("nightly", Plan("p", [Step("job")]), cron="0 0 1 1 *")
+    box.client.trigger_schedule("nightly")
+    box.drain()
+    assert [goal.status for goal in box.client.goals()] == ["completed"]

@@ -9,6 +9,7 @@ for name in (
     "RUNLANE_TRANSPORT",
     "RUNLANE_PAYLOAD_STORE",
     "RUNLANE_LEASE_SECONDS",
+    "RUNLANE_MAX_BODY_BYTES",
 ):
     os.environ.pop(name, None)
 

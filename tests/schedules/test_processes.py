@@ -94,7 +94,7 @@ def test_dev_migrates_applies_schedules_and_works_through_lost_connections(serve
         fleet = Fleet(url, tmp_path)
         try:
             (tmp_path / "tenants.yaml").write_text("tenants: {acme: {max_running: 1}}")
-            dev = fleet.start("dev", "tests.schedules.jobs:declaring", "--apply", "tenants.yaml")
+            dev = fleet.start("dev", "tests.schedules.jobs:declaring", "--apply", "tenants.yaml", "--port", 0)
             until(lambda: fleet.diary.read("beat", team="ops") or dev.poll() is not None)
             assert "+ tenants: acme" in dev.output
             assert "runlane schedules history beat" in dev.output

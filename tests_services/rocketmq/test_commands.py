@@ -58,6 +58,6 @@ def test_the_doctor_names_a_proxy_that_does_not_answer(rig, fleet, stack):
 
 
 def test_dev_runs_a_relay_of_its_own(rig, fleet, client):
-    fleet.start("dev", APP, RUNLANE_LEASE_SECONDS="10")
+    fleet.start("dev", APP, "--port", 0, RUNLANE_LEASE_SECONDS="10")
     reach(client, client.enqueue("noted", session="s"), "succeeded")
     until(lambda: fleet.json("channels"), "the relay's stamp")

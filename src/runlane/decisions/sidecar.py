@@ -1,7 +1,4 @@
-"""Serves a provider as /v1/systemone, so that one loaded model answers many workers, and any client of that contract.
-
-Needs the `sidecar` extra.
-"""
+"""Serves a provider as /v1/systemone, so that one loaded model answers many workers, and any other client."""
 
 import hmac
 import json

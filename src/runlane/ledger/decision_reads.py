@@ -11,6 +11,7 @@ SELECT d.*, coalesce(o.outcome, 'pending') AS outcome, coalesce(o.flagged, false
 FROM runlane.decision d LEFT JOIN runlane.decision_outcome o ON o.decision_id = d.id
 """
 _FILTERS = {
+    "id": "d.id = %(id)s",
     "point": "d.point = %(point)s",
     "tenant": "d.tenant = %(tenant)s",
     "task_id": "d.task_id = %(task_id)s",

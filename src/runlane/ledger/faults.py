@@ -14,6 +14,10 @@ class Fenced(Exception):
         self.why = why
 
 
+class NotAllowed(InvalidInput):
+    """It is not for this person to do."""
+
+
 class StillStopping(Conflict):
     """A cancelled task's run has yet to settle."""
 
@@ -30,7 +34,7 @@ def refusal(error: psycopg.Error) -> Exception | None:
     message, detail = error.diag.message_primary or "", error.diag.message_detail or ""
     match error.sqlstate:
         case "RL400":
-            return InvalidInput(message)
+            return NotAllowed(message) if detail == "person" else InvalidInput(message)
         case "RL404":
             return NotFound(message)
         case "RL409":

@@ -19,9 +19,9 @@ SELECT * FROM runlane.goal_event WHERE goal_id = %(id)s AND position < %(before)
 _CONTENT = "SELECT content FROM runlane.goal_version WHERE goal_id = %(id)s AND id = %(version)s"
 
 
-def as_account(name: str | None) -> str:
+def as_account(name: str | None, *, admin: bool = False) -> str:
     """None is whoever holds the database's own credentials."""
-    return to_json({"account": name})
+    return to_json({"account": name, "admin": True} if admin else {"account": name})
 
 
 def as_run(claim: Claim) -> str:

@@ -1,5 +1,7 @@
 """Reads one task, and what hangs from it."""
 
+from collections.abc import Collection
+from datetime import datetime
 from typing import Any
 
 from runlane.ledger import decision_reads
@@ -10,6 +12,14 @@ from runlane.schemas.states import State
 
 _TASK = f"SELECT {', '.join(Task.model_fields)} FROM runlane.task WHERE id = %(id)s"
 _STATE = "SELECT state FROM runlane.task WHERE id = %(id)s"
+_CREATOR = "SELECT created_by FROM runlane.task WHERE id = %(id)s"
+_PROGRESS = """
+SELECT t.id, (
+    SELECT coalesce(max(s.position), 0) FROM runlane.step s WHERE s.task_id = t.id AND s.kind = 'emit') AS last
+FROM unnest(%(ids)b::text[]::uuid[]) AS wanted (id)
+CROSS JOIN LATERAL (SELECT x.id, x.ended_at FROM runlane.task x WHERE x.id = wanted.id OFFSET 0) t
+WHERE t.ended_at IS NULL
+"""
 _RUNS = """
 SELECT id::text, attempt, outcome, worker, started_at, ended_at, error, traceback
 FROM runlane.task_run WHERE task_id = %(id)s ORDER BY attempt
@@ -40,12 +50,22 @@ SELECT a.id, a.task_id, a.tenant, a.name, a.details, a.digest, a.approvers, a.qu
 FROM runlane.approval a WHERE {} ORDER BY a.requested_at, a.id
 """
 _PENDING = "a.status = 'pending' AND (a.expires_at > now()) IS NOT FALSE AND a.tenant = coalesce(%(tenant)s, a.tenant)"
+_INBOX = """a.id = ANY (ARRAY(
+    SELECT x.id FROM runlane.approval x
+    WHERE x.tenant = %(tenant)s AND x.status = 'pending' AND (x.expires_at > now()) IS NOT FALSE
+      AND (x.requested_at, x.id) > (%(at)s::timestamptz, %(id)s::uuid)
+    ORDER BY x.requested_at, x.id LIMIT %(limit)s))"""
 _ARTIFACTS = "SELECT name, size, sha256, attempt, stored_at FROM runlane.artifact WHERE task_id = %(id)s ORDER BY name"
 _ARTIFACT = "SELECT data, payload_ref, is_text FROM runlane.artifact WHERE task_id = %(id)s AND name = %(name)s"
 # A task's entries are written under its row's lock, so within one task positions commit in order.
 _EVENTS = """
 SELECT position, value FROM runlane.step WHERE task_id = %(id)s AND kind = 'emit' AND position > %(position)s
 ORDER BY position OFFSET %(skip)s LIMIT %(limit)s
+"""
+_EVENT_COUNT = """
+SELECT count(*), coalesce(max(position), %(position)s) AS position FROM (
+    SELECT position FROM runlane.step WHERE task_id = %(id)s AND kind = 'emit' AND position > %(position)s
+    ORDER BY position LIMIT %(limit)s) counted
 """
 
 
@@ -55,6 +75,16 @@ def task(task_id: str) -> Op[Task]:
 
 def state(task_id: str) -> Op[State]:
     return State((yield from _of_task(_STATE, task_id))["state"])
+
+
+def creator(task_id: str) -> Op[str | None]:
+    created_by: str | None = (yield from _of_task(_CREATOR, task_id))["created_by"]
+    return created_by
+
+
+def progress(task_ids: Collection[str]) -> Op[dict[str, int]]:
+    """The position of the last event of each of these tasks that is not final."""
+    return {row["id"]: row["last"] for row in (yield Query(_PROGRESS, {"ids": list(task_ids)}))}
 
 
 def runs(task_id: str) -> Op[list[Run]]:
@@ -75,6 +105,12 @@ def timeline(task_id: str) -> Op[Timeline]:
 
 def pending_approvals(tenant: str | None) -> Op[list[Approval]]:
     return _approvals(_PENDING, {"tenant": tenant})
+
+
+def inbox(tenant: str, after: tuple[datetime, str] | None, limit: int) -> Op[list[Approval]]:
+    """A page of one tenant's pending approvals."""
+    at, id = after or ("-infinity", decision_reads.NO_ID)
+    return _approvals(_INBOX, {"tenant": tenant, "at": at, "id": id, "limit": limit})
 
 
 def approval(approval_id: str) -> Op[Approval]:
@@ -99,6 +135,12 @@ def artifact(task_id: str, name: str) -> Op[Row]:
 def events(task_id: str, *, after_position: int, skip: int, limit: int) -> Op[list[tuple[int, Any]]]:
     rows = yield Query(_EVENTS, {"id": task_id, "position": after_position, "skip": skip, "limit": limit})
     return [(row["position"], row["value"]) for row in rows]
+
+
+def event_count(task_id: str, after_position: int, *, at_most: int) -> Op[tuple[int, int]]:
+    """Also gives the position of the last one counted."""
+    (row,) = yield Query(_EVENT_COUNT, {"id": task_id, "position": after_position, "limit": at_most})
+    return row["count"], row["position"]
 
 
 def _approvals(condition: str, params: dict[str, Any]) -> Op[list[Approval]]:

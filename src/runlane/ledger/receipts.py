@@ -67,6 +67,18 @@ def latest(route: str | None, tenant: str | None, since: datetime | None, limit:
     return _receipts(f"{_FILTER} ORDER BY r.started_at DESC LIMIT %(limit)s", params)
 
 
+def page(tenant: str, route: str | None, before: tuple[datetime, str] | None, limit: int) -> Op[list[Receipt]]:
+    """Newest first. Each filter is a clause of its own, so that an index serves it."""
+    conditions, params = ["r.tenant = %(tenant)s"], {"tenant": tenant, "route": route, "limit": limit}
+    if route is not None:
+        conditions.append("r.route = %(route)s")
+    if before:
+        conditions.append("(r.started_at, r.id) < (%(at)s, %(id)s::uuid)")
+    at, id = before or (None, None)
+    order = "ORDER BY r.started_at DESC, r.id DESC LIMIT %(limit)s"
+    return _receipts(f"{' AND '.join(conditions)} {order}", params | {"at": at, "id": id})
+
+
 def usage(route: str | None, tenant: str | None, since: datetime | None) -> Op[list[RouteUsage]]:
     rows = yield Query(_USAGE, {"route": route, "tenant": tenant, "since": since})
     return [RouteUsage.model_validate(row) for row in rows]

@@ -14,8 +14,7 @@ SELECT * FROM runlane.schedule WHERE id = ANY (%(ids)b::text[])
 UNION SELECT * FROM runlane.schedule WHERE %(origin)s::text IS NOT NULL AND origin = %(origin)s AND removed_at IS NULL
 """
 _LISTED = """
-SELECT * FROM runlane.schedule WHERE removed_at IS NULL AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
-ORDER BY id LIMIT %(limit)s
+SELECT * FROM runlane.schedule WHERE removed_at IS NULL AND id > %(after)s {} ORDER BY id LIMIT %(limit)s
 """
 _NEIGHBOURS = "SELECT id FROM runlane.schedule WHERE removed_at IS NULL LIMIT 1000"
 _SLOTS = """
@@ -129,8 +128,9 @@ def one(schedule_id: str, *, or_removed: bool = False) -> Op[Row]:
     return row
 
 
-def listed(tenant: str | None, *, limit: int) -> Op[list[Row]]:
-    return list(map(_in_utc, (yield Query(_LISTED, {"tenant": tenant, "limit": limit}))))
+def listed(tenant: str | None, *, after: str = "", limit: int) -> Op[list[Row]]:
+    sql = _LISTED.format("" if tenant is None else "AND tenant = %(tenant)s")
+    return list(map(_in_utc, (yield Query(sql, {"tenant": tenant, "after": after, "limit": limit}))))
 
 
 def slots(schedule_id: str, since: datetime, until: datetime, *, limit: int) -> Op[list[Row]]:

@@ -23,6 +23,7 @@ class Claim(NamedTuple):
     traceparent: str | None
     policies: int = 0  # the decision policies' revision when it was claimed
     goal_id: str | None = None
+    creator_bar: str | None = None  # `disabled` or `removed`, if its creator's account is
 
 
 class Wait(TypedDict):

@@ -60,7 +60,7 @@ class Spec(BaseModel):
 
 
 def faults(error: ValidationError) -> list[Fault]:
-    return [_fault(detail) for detail in error.errors(include_url=False)]
+    return [fault_of(detail) for detail in error.errors(include_url=False)]
 
 
 def listing(words: Sequence[str], conjunction: str) -> str:
@@ -72,7 +72,7 @@ def _keys(model: type[BaseModel]) -> frozenset[str]:
     return frozenset(field.alias or name for name, field in model.model_fields.items())
 
 
-def _fault(detail: ErrorDetails) -> Fault:
+def fault_of(detail: ErrorDetails) -> Fault:
     place, kind, given = detail["loc"], detail["type"], detail["input"]
     raised = detail.get("ctx", {}).get("error")
     if isinstance(raised, InvalidAt):

@@ -129,6 +129,8 @@ class Attempt(Supervised):
 
     async def _handle(self) -> Outcome:
         claim, handler = self.claim, self.handler
+        if claim.creator_bar:
+            raise seams.Refused(f"The account that created it, {claim.created_by!r}, is {claim.creator_bar}.")
         link, text = self._link, claim.args
         if text is None or pointers.key_of(text):
             text = await link.run(partial(inputs.arguments, claim, link.payloads))

@@ -49,9 +49,11 @@ BEGIN
         PERFORM runlane.refuse('not found', format('There is no approval %s.', wanted));
     ELSIF person <> ALL (a.approvers) THEN
         PERFORM runlane.refuse('invalid', format(
-            '%L may not answer approval %s. Its approvers are: %s.', person, a.id, array_to_string(a.approvers, ', ')));
+            '%L may not answer approval %s. Its approvers are: %s.', person, a.id, array_to_string(a.approvers, ', ')),
+            'person');
     ELSIF approves AND person = a.barred THEN
-        PERFORM runlane.refuse('invalid', format('%L created this task, so someone else must approve it.', person));
+        PERFORM runlane.refuse(
+            'invalid', format('%L created this task, so someone else must approve it.', person), 'person');
     ELSIF a.status = verdict THEN
         RETURN;
     ELSIF a.status = 'withdrawn' THEN

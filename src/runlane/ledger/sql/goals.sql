@@ -1,7 +1,7 @@
 -- A goal's life: its start, its owner's edits and its end.
 --
 -- A goal's lock comes after sessions and tasks, and before budgets. A `caller` is a run, {"task", "fence"}, or else an
--- account, {"account"}, which is null for whoever holds the database's own credentials.
+-- account, {"account", "admin"}, which is null for whoever holds the database's own credentials.
 
 -- The one place that says who may act on a goal, the gate included. Gives why not, or null. Called under its lock.
 CREATE FUNCTION runlane.goal_caller_fault(g runlane.goal, caller jsonb) RETURNS text LANGUAGE plpgsql AS $$
@@ -10,7 +10,10 @@ BEGIN
         RETURN CASE WHEN ((caller ->> 'lease_until')::timestamptz > clock_timestamp()) IS NOT TRUE
             THEN 'The run that asked no longer held its lease.' END;
     END IF;
-    RETURN CASE WHEN caller ->> 'account' IS NOT NULL AND caller ->> 'account' IS DISTINCT FROM g.owner
+    RETURN CASE WHEN caller ->> 'account' IS NULL THEN NULL
+        WHEN runlane.account_bar(g.tenant, caller ->> 'account') IS NOT NULL
+        THEN format('The account %L is not enabled.', caller ->> 'account')
+        WHEN NOT caller ? 'admin' AND caller ->> 'account' IS DISTINCT FROM g.owner
         THEN format('The account %L does not own the goal.', caller ->> 'account') END;
 END $$;
 

@@ -28,7 +28,7 @@ BEGIN
         s.id, s.fence, s.attempt, s.failures, s.name, s.tenant, s.session,
         CASE WHEN pg_column_size(s.args) < 8192 THEN s.args::text END,
         s.solo, extract(epoch FROM s.deadline - moment), s.scheduled_fire_time, s.created_by, s.traceparent, policies,
-        s.goal_id
+        s.goal_id, CASE WHEN s.created_by IS NOT NULL THEN runlane.account_bar(s.tenant, s.created_by) END
     ) ORDER BY s.priority DESC, s.ticket),
         CASE WHEN count(*) < cardinality(ids) THEN ids END
     INTO claims, late FROM started s;

@@ -1,9 +1,21 @@
 """The schema as this release expects it. A test holds it equal to what the migrations build."""
 
-from runlane.ledger.tables import channels, decisions, goals, journal, limits, operations, routing, schedules, tasks
+from runlane.ledger.tables import (
+    accounts,
+    channels,
+    decisions,
+    goals,
+    journal,
+    limits,
+    operations,
+    routing,
+    schedules,
+    tasks,
+)
 from runlane.ledger.tables.base import metadata
 
 __all__ = [
+    "accounts",
     "channels",
     "decisions",
     "goals",

@@ -57,6 +57,8 @@ decision = Table(
     required("latency_ms", Double),
     Index("decision_age", "at", "id"),
     Index("decision_point", "point", "at", "id"),
+    Index("decision_tenant", "tenant", "at", "id"),
+    Index("decision_tenant_point", "tenant", "point", "at", "id"),
     Index("decision_task", "task_id", postgresql_where=sql("task_id IS NOT NULL")),
 )
 

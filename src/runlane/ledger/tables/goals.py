@@ -50,6 +50,7 @@ goal = Table(
     required("created_at", Moment),
     Column("ended_at", Moment),
     Index("goal_tenant", "tenant", "id"),
+    Index("goal_tenant_status", "tenant", "status", "id"),
     Index("goal_status", "status", "id"),
     Index("goal_age", "ended_at", postgresql_where=sql("ended_at IS NOT NULL")),
     Index(

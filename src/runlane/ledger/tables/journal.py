@@ -49,6 +49,7 @@ approval = Table(
     Column("expires_at", Moment),
     Column("decided_at", Moment),
     Index("approval_task", "task_id"),
+    Index("approval_inbox", "tenant", "requested_at", "id", postgresql_where=sql("status = 'pending'")),
     Index("approval_pending", "requested_at", postgresql_where=sql("status = 'pending'")),
 )
 

@@ -54,5 +54,7 @@ receipt = Table(
     Index("receipt_task", "task_id", "position"),
     Index("receipt_message", "message", "position"),
     Index("receipt_conversation", "conversation", "position", postgresql_where=sql("answered")),
+    Index("receipt_tenant", "tenant", "started_at", "id"),
+    Index("receipt_tenant_route", "tenant", "route", "started_at", "id"),
     Index("receipt_age", "started_at"),
 )

@@ -12,6 +12,8 @@ from runlane.ledger.tables.base import Moment, Name, metadata, required
 Sequence("ticket", metadata=metadata)
 Sequence("fence", metadata=metadata)
 
+_NOT_RUNNING = "nullif(state, 'running') IS NOT NULL"  # see sql/pages.sql
+
 task = Table(
     "task",
     metadata,
@@ -64,6 +66,15 @@ task = Table(
     Index("task_children", "parent_id", postgresql_where=sql("parent_id IS NOT NULL")),
     Index("task_backlog", "tenant", postgresql_where=sql("in_backlog AND ended_at IS NULL")),
     Index("task_unusual", "state", "id", postgresql_where=sql("state NOT IN ('queued', 'running', 'succeeded')")),
+    Index("task_listed", "tenant", "state", "name", "id", postgresql_where=sql(_NOT_RUNNING)),
+    Index(
+        "task_of_session",
+        "tenant",
+        "session",
+        "state",
+        "id",
+        postgresql_where=sql(f"session IS NOT NULL AND {_NOT_RUNNING}"),
+    ),
 )
 
 task_run = Table(
@@ -93,6 +104,7 @@ session = Table(
     required("tokens", Numeric, default="0"),
     required("tool_calls", Numeric, default="0"),
     required("cost", Numeric, default="0"),
+    Index("session_paused", "tenant", "name", postgresql_where=sql("paused_at IS NOT NULL")),
 )
 
 outbox = Table(

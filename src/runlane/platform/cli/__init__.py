@@ -7,6 +7,7 @@ import warnings
 import typer
 
 from runlane.platform.cli import (
+    accounts,
     apply,
     approvals,
     decisions,
@@ -15,6 +16,7 @@ from runlane.platform.cli import (
     ledger,
     routes,
     schedules,
+    server,
     services,
     sessions,
     tasks,
@@ -32,6 +34,7 @@ cli = typer.Typer(
 )
 cli.add_typer(demo.commands)
 cli.add_typer(services.commands)
+cli.command()(server.serve)
 cli.add_typer(transport.commands)
 cli.add_typer(ledger.commands)
 cli.command()(tasks.enqueue)
@@ -42,6 +45,8 @@ cli.add_typer(schedules.commands, name="schedules")
 cli.add_typer(approvals.commands, name="approvals")
 cli.add_typer(sessions.commands, name="sessions")
 cli.add_typer(goals.commands, name="goals")
+cli.add_typer(accounts.tokens, name="tokens")
+cli.add_typer(accounts.accounts, name="accounts")
 cli.add_typer(decisions.commands, name="decisions")
 cli.add_typer(routes.commands, name="routes")
 

@@ -127,7 +127,6 @@ def serve(
     """Serve the local model as /v1/systemone."""
     import asyncio
     import socket
-    from importlib.util import find_spec
 
     from runlane.decisions.providers.local import Local
     from runlane.schemas.decisions import ProviderSpec, is_loopback
@@ -138,8 +137,6 @@ def serve(
             raise InvalidInput("The variable that --api-key-env names is not set.")
         if key is None and not is_loopback(host):
             raise InvalidInput(f"{host} is not loopback, so the sidecar needs a key: give --api-key-env.")
-        if not (find_spec("fastapi") and find_spec("uvicorn")):
-            raise Unavailable("The sidecar needs an extra: run `pip install 'runlane[local,sidecar]'`.")
         import uvicorn
 
         from runlane.decisions.sidecar import create_app

@@ -10,6 +10,7 @@ from runlane.platform.app import handlers_of, locator_of, store_schedules, worke
 from runlane.platform.cli.apply import print_changes
 from runlane.platform.cli.output import literal, say
 from runlane.platform.cli.schedules import when
+from runlane.platform.cli.server import DEFAULT_PORT, Port, for_dev, print_sign_in
 from runlane.platform.cli.serving import serve
 from runlane.platform.client import Client
 from runlane.platform.loading import load_app, solo_command
@@ -52,8 +53,10 @@ def dev(
     file: Annotated[Path | None, typer.Option("--apply", metavar="FILE", help="Apply this file first.")] = None,
     concurrency: Concurrency = DEFAULT_CONCURRENCY,
     grace: Grace = 10,
+    port: Port = DEFAULT_PORT,
+    tenant: Annotated[str, typer.Option(help="The tenant that the printed tokens are for.")] = "default",
 ) -> None:
-    """Run the database, a scheduler and a worker for an app, in one process."""
+    """Run the database, a scheduler, a worker for an app and the server, in one process."""
     from runlane.scheduler.service import Scheduler
 
     loaded = load_app(app)
@@ -64,9 +67,11 @@ def dev(
         if file is not None:
             print_changes(client.apply(file))
         store_schedules(loaded)
+        server = for_dev(locate, port)
+        print_sign_in(client, server, tenant)
         _print_next_steps(client, list(handlers_of(loaded)))
     relays = [relay] if (relay := relay_service(locate)) else []
-    serve(Scheduler(locate).run, *relays, worker=working, grace=grace)
+    serve(Scheduler(locate).run, server.run, *relays, worker=working, grace=grace)
 
 
 def _print_next_steps(client: Client, names: list[str]) -> None:

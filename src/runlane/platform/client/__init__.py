@@ -6,6 +6,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from runlane.ledger.database import AsyncDatabase, Database
 from runlane.ledger.ops import Op
+from runlane.platform.client import accounts as account_ops
 from runlane.platform.client import approvals as approval_ops
 from runlane.platform.client import bulk, outputs
 from runlane.platform.client import decisions as decision_ops
@@ -83,6 +84,14 @@ class Client(Routing):
     approval = _blocking(approval_ops.approval)
     approve = _blocking(approval_ops.approve)
     reject = _blocking(approval_ops.reject)
+    create_token = _blocking(account_ops.create_token)
+    tokens = _blocking(account_ops.tokens)
+    revoke_token = _blocking(account_ops.revoke_token)
+    accounts = _blocking(account_ops.accounts)
+    set_role = _blocking(account_ops.set_role)
+    disable_account = _blocking(account_ops.disable_account)
+    enable_account = _blocking(account_ops.enable_account)
+    remove_account = _blocking(account_ops.remove_account)
     sessions = _blocking(session_ops.sessions)
     pause = _blocking(session_ops.pause)
     resume = _blocking(session_ops.resume)
@@ -163,6 +172,14 @@ class AsyncClient(AsyncRouting):
     approval = _awaited(approval_ops.approval)
     approve = _awaited(approval_ops.approve)
     reject = _awaited(approval_ops.reject)
+    create_token = _awaited(account_ops.create_token)
+    tokens = _awaited(account_ops.tokens)
+    revoke_token = _awaited(account_ops.revoke_token)
+    accounts = _awaited(account_ops.accounts)
+    set_role = _awaited(account_ops.set_role)
+    disable_account = _awaited(account_ops.disable_account)
+    enable_account = _awaited(account_ops.enable_account)
+    remove_account = _awaited(account_ops.remove_account)
     sessions = _awaited(session_ops.sessions)
     pause = _awaited(session_ops.pause)
     resume = _awaited(session_ops.resume)

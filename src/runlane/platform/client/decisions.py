@@ -24,13 +24,16 @@ def decisions(
     limit: int = 100,
 ) -> Op[list[StoredDecision]]:
     """Records with their outcomes, newest first. `flagged` gives only those that still await a look."""
-    filters = {
+    return decision_reads.records(record_filter(point, tenant, task, flagged), checks.integer(limit, "limit", least=1))
+
+
+def record_filter(point: str | None, tenant: str | None, task: str | None, flagged: bool) -> dict[str, object]:
+    return {
         "point": None if point is None else checks.name(point, "point"),
         "tenant": None if tenant is None else checks.name(tenant, "tenant"),
         "task_id": None if task is None else checks.identifier(task, "task"),
         "flagged": checks.flag(flagged, "flagged"),
     }
-    return decision_reads.records(filters, checks.integer(limit, "limit", least=1))
 
 
 def clear_flag(self: Scope, /, id: str, *, by: str) -> Op[None]:

@@ -8,6 +8,7 @@ from runlane.ledger import goals as ledger
 from runlane.ledger.ops import Op
 from runlane.platform.client.scope import Scope
 from runlane.schemas import checks, goal_terms, plans, strict_json
+from runlane.schemas.accounts import Role
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import Conflict, InvalidInput, suggestion
 from runlane.schemas.goals import Event, Goal, Requirement, Snapshot, Status, Version
@@ -15,7 +16,6 @@ from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
 from runlane.schemas.plans import PLAN_TASK, Plan
 
-_ADMIN = ledger.as_account(None)
 _LARGEST = 2**63 - 1
 
 
@@ -106,7 +106,7 @@ def goals(
 
 def goal_snapshot(self: Scope, /, id: str) -> Op[Snapshot]:
     """The goal, its marks, requirements and versions, and the gate's objections, all read under one lock."""
-    return ledger.snapshot(goal_id(id), _ADMIN)
+    return ledger.snapshot(goal_id(id), _caller(self))
 
 
 def goal_history(self: Scope, /, id: str, *, before: int | None = None, limit: int = 100) -> Op[list[Event]]:
@@ -121,30 +121,30 @@ def edit_goal(self: Scope, /, id: str, *, expected_revision: int | None = None, 
     if not given:
         raise InvalidInput(f"The edit changes nothing. Give one of {', '.join(Changes.__annotations__)}.")
     expected = None if expected_revision is None else _counter(expected_revision, "expected_revision")
-    yield from ledger.edit(goal_id(id), _ADMIN, expected, goal_terms.some(given))
+    yield from ledger.edit(goal_id(id), _caller(self), expected, goal_terms.some(given))
     return (yield from goal(self, id))
 
 
 def pause_goal(self: Scope, /, id: str) -> Op[Goal]:
     """A run in progress goes on to its end. Nothing follows it, not even completion, before the resume."""
-    yield from ledger.pause(goal_id(id), _ADMIN)
+    yield from ledger.pause(goal_id(id), _caller(self))
     return (yield from goal(self, id))
 
 
 def resume_goal(self: Scope, /, id: str) -> Op[Goal]:
-    yield from ledger.resume(goal_id(id), _ADMIN)
+    yield from ledger.resume(goal_id(id), _caller(self))
     return (yield from goal(self, id))
 
 
 def cancel_goal(self: Scope, /, id: str) -> Op[Goal]:
     """Cancels the goal and its unfinished tasks. `Conflict` if it has ended in another way."""
-    yield from ledger.cancel(goal_id(id), _ADMIN)
+    yield from ledger.cancel(goal_id(id), _caller(self))
     return (yield from goal(self, id))
 
 
 def complete_goal(self: Scope, /, id: str) -> Op[Goal]:
     """Asks the gate, which raises `Conflict` with its objections, or completes the goal and cancels its tasks."""
-    if objections := (yield from ledger.complete(goal_id(id), _ADMIN)):
+    if objections := (yield from ledger.complete(goal_id(id), _caller(self))):
         raise Conflict(f"The gate refused. {' '.join(objections)}")
     return (yield from goal(self, id))
 
@@ -155,7 +155,7 @@ def set_requirement(
     """Adds a requirement, at `expected_revision` 0, or edits one. None can be removed."""
     return ledger.require(
         goal_id(id),
-        _ADMIN,
+        _caller(self),
         checks.name(key, "key"),
         _counter(expected_revision, "expected_revision"),
         checks.name(slot, "slot"),
@@ -167,12 +167,12 @@ def publish_version(self: Scope, /, id: str, slot: str, text: str, *, expected_g
     """Appends a version to a required slot. An empty slot's generation is 0."""
     expected = _counter(expected_generation, "expected_generation")
     content = strict_json.one_object(text, "text")
-    return ledger.publish(goal_id(id), _ADMIN, new_id(), checks.name(slot, "slot"), expected, content)
+    return ledger.publish(goal_id(id), _caller(self), new_id(), checks.name(slot, "slot"), expected, content)
 
 
 def check_requirement(self: Scope, /, id: str, key: str) -> Op[Requirement]:
     """Has the ledger check the latest version in the requirement's slot, and bind the two if it is `.eligible`."""
-    return ledger.check(goal_id(id), _ADMIN, checks.name(key, "key"))
+    return ledger.check(goal_id(id), _caller(self), checks.name(key, "key"))
 
 
 def read_version(self: Scope, /, id: str, version_id: str) -> Op[str]:
@@ -182,6 +182,11 @@ def read_version(self: Scope, /, id: str, version_id: str) -> Op[str]:
 
 def goal_id(id: object) -> str:
     return checks.identifier(id.id if isinstance(id, Goal) else id, "goal")
+
+
+def _caller(scope: Scope) -> str:
+    account = scope.account
+    return ledger.as_account(account.id, admin=account.role is Role.ADMIN) if account else ledger.as_account(None)
 
 
 def _counter(value: object, field: str) -> int:

@@ -30,14 +30,22 @@ class EventStream:
         self.ended = False
         self._id = task_id(id)
         self._to_skip = checks.integer(after, "after", least=0)
-        self._position = 0
+        self.position = 0
 
     def more(self) -> Op[list[Any]]:
+        """As `page`, but pauses when there is nothing new."""
+        events = yield from self.page()
+        if not events and not self.ended:
+            yield Pause(_POLL_SECONDS)
+        return events
+
+    def page(self) -> Op[list[Any]]:
         final = (yield from reads.state(self._id)).final  # first, so that no event can follow the last page
-        page = yield from reads.events(self._id, after_position=self._position, skip=self._to_skip, limit=_PAGE)
+        page = yield from reads.events(self._id, after_position=self.position, skip=self._to_skip, limit=_PAGE)
         self.ended = final and len(page) < _PAGE
         if page:
-            self._position, self._to_skip = page[-1][0], 0
-        elif not final:
-            yield Pause(_POLL_SECONDS)
+            self.position, self._to_skip = page[-1][0], 0
+        elif self._to_skip and not final:  # pass over those that there are, so that `position` says what is new
+            passed, self.position = yield from reads.event_count(self._id, self.position, at_most=self._to_skip)
+            self._to_skip -= passed
         return [event for _, event in page]

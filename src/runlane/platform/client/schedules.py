@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from datetime import datetime
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from runlane.ledger import reads
 from runlane.ledger import schedules as ledger
@@ -12,11 +12,14 @@ from runlane.platform.client.scope import Scope
 from runlane.platform.schedule_options import ScheduleOptions, schedule_of
 from runlane.schemas import checks
 from runlane.schemas.changes import Change
-from runlane.schemas.errors import InvalidInput
+from runlane.schemas.errors import InvalidInput, NotFound
 from runlane.schemas.options import Arguments, TaskRef
 from runlane.schemas.plans import Plan
 from runlane.schemas.records import Task
 from runlane.schemas.slots import Backfill, Slot, StoredSchedule
+
+if TYPE_CHECKING:
+    from runlane.schemas.schedules import Schedule
 
 
 def apply(
@@ -36,18 +39,22 @@ def set_schedule(
     self: Scope, /, id: str, task: TaskRef | Plan, args: Arguments | None = None, **options: Unpack[ScheduleOptions]
 ) -> Op[StoredSchedule]:
     """Creates the schedule, or replaces its whole definition. `options` are the keys of an entry in the apply file."""
-    from runlane.scheduler.edits import Edit, afresh
+    return (yield from store(self, schedule_of(_id(id), task, args, options)))
 
-    wanted = schedule_of(_id(id), task, args, options)
+
+def store(self: Scope, wanted: "Schedule") -> Op[StoredSchedule]:
+    from runlane.scheduler.edits import Edit, afresh
 
     def attempt() -> Op[None]:
         edit = yield from Edit.begin([wanted.id])
         old = edit.found.get(wanted.id)
+        if old and self.account and old["tenant"] != self.account.tenant:
+            raise NotFound(f"There is no schedule {wanted.id!r}, and that id is not free.")
         edit.put(wanted, old["origin"] if old and not old["removed_at"] else "client")
         yield from edit.commit()
 
     yield from afresh(attempt)
-    return (yield from schedule(self, id))
+    return (yield from schedule(self, wanted.id))
 
 
 def schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
@@ -58,12 +65,16 @@ def schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
     return stored.describe(row, (yield from ledger.now()))
 
 
-def schedules(self: Scope, /, *, tenant: str | None = None, limit: int = 1000) -> Op[list[StoredSchedule]]:
-    """In order of id."""
+def schedules(
+    self: Scope, /, *, tenant: str | None = None, after: str | None = None, limit: int = 1000
+) -> Op[list[StoredSchedule]]:
+    """In order of id. For the next page, pass the last one's id as `after`."""
     from runlane.scheduler import stored
 
     tenant = None if tenant is None else checks.name(tenant, "tenant")
-    rows = yield from ledger.listed(tenant, limit=checks.integer(limit, "limit", least=0))
+    rows = yield from ledger.listed(
+        tenant, after="" if after is None else _id(after), limit=checks.integer(limit, "limit", least=0)
+    )
     now = yield from ledger.now()
     return [stored.describe(row, now) for row in rows]
 

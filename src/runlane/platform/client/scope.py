@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
+from runlane.schemas.accounts import Account
+
 
 @dataclass
 class Scope:
+    account: Account | None = None
+    """Whom the server acts for. None is whoever holds the database's own credentials."""
     borrowed_schema_checked: bool = False

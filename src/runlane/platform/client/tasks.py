@@ -9,7 +9,7 @@ from typing import Any
 
 from runlane.ledger import audit as ledger_audit
 from runlane.ledger import enqueue as ledger
-from runlane.ledger import interventions, pointers, reads, version
+from runlane.ledger import interventions, pages, pointers, reads, version
 from runlane.ledger.ops import Op, Pause, Row
 from runlane.platform.client.scope import Scope
 from runlane.relay import payloads
@@ -61,6 +61,10 @@ def enqueue(
         on_failure=on_failure,
         created_by=created_by,
     )
+    return (yield from enqueue_one(self, new, connection))
+
+
+def enqueue_one(self: Scope, new: NewTask, connection: Any = None) -> Op[Task]:
     row = task_row(new, new_id(), payloads.configured().limit)
     given = json.loads(row["args"])
     enqueued = yield from _insert(self, [row], connection)
@@ -121,12 +125,13 @@ def tasks(
 
     Values in the payload store are shown as pointers. `get` fetches them.
     """
+    equal = task_filter(state=state, tenant=tenant, session=session, name=name, parent_id=parent_id)
+    before, limit = None if before is None else task_id(before), checks.integer(limit, "limit", least=0)
+    if tenant is not None:
+        return pages.tasks(equal, before=before, limit=limit)
     from runlane.ledger import listings
 
-    equal = task_filter(state=state, tenant=tenant, session=session, name=name, parent_id=parent_id)
-    return listings.tasks(
-        equal, before=None if before is None else task_id(before), limit=checks.integer(limit, "limit", least=0)
-    )
+    return listings.tasks(equal, before=before, limit=limit)
 
 
 def runs(self: Scope, /, id: str) -> Op[list[Run]]:
@@ -172,6 +177,15 @@ def review(
     effect: str | None = None,
 ) -> Op[Task]:
     """Says what became of an effect: keep `result` for it, or run it again. `effect` picks one among several."""
+    if warning := (yield from record_review(id, happened, result, by, note, effect)):
+        warnings.warn(warning, RuntimeWarning, stacklevel=4)
+    return (yield from get(self, id))
+
+
+def record_review(
+    id: str, happened: bool, result: object, by: str, note: str | None, effect: str | None
+) -> Op[str | None]:
+    """Gives a warning, if the effect is to run again while its first call may still go through."""
     if not checks.flag(happened, "happened") and result is not None:
         raise InvalidInput("result is only for an effect that happened.")
     worker = yield from interventions.review(
@@ -183,12 +197,10 @@ def review(
         note=checks.note(note),
     )
     if worker and not happened:
-        warnings.warn(
-            f"Worker {worker} is not known to be dead. If it is only frozen or cut off, its call may still go through.",
-            RuntimeWarning,
-            stacklevel=4,
+        return (
+            f"Worker {worker} is not known to be dead. If it is only frozen or cut off, its call may still go through."
         )
-    return (yield from get(self, id))
+    return None
 
 
 def audit(self: Scope, /) -> Op[list[Finding]]:

@@ -1,0 +1,36 @@
+-- Accounts and their tokens.
+
+-- Makes the account if the tenant has none of that name.
+CREATE FUNCTION runlane.create_token(
+    token_id uuid, hashed bytea, of_tenant text, of_name text, with_role text, seconds float8
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    a runlane.account;
+BEGIN
+    LOOP  -- until the account was not removed in between
+        INSERT INTO runlane.account (tenant, id, name, role, status, created_at)
+        SELECT of_tenant, of_name || coalesce('#' || nullif(count(*), 0) + 1, ''), of_name, with_role, 'enabled', now()
+        FROM runlane.account x WHERE x.tenant = of_tenant AND x.name = of_name AND x.status = 'removed'
+        ON CONFLICT DO NOTHING;
+        SELECT * INTO a FROM runlane.account x
+        WHERE x.tenant = of_tenant AND x.name = of_name AND x.status <> 'removed' FOR SHARE;
+        EXIT WHEN FOUND;
+    END LOOP;
+    IF a.role <> with_role THEN
+        PERFORM runlane.refuse('conflict', format('The account %L has the role %s, and so do all its tokens. '
+            'Use another name, or change it with `runlane accounts set-role`.', a.name, a.role));
+    ELSIF a.status = 'disabled' THEN
+        PERFORM runlane.refuse('conflict', format(
+            'The account %L is disabled. Run `runlane accounts enable` first.', a.name));
+    END IF;
+    INSERT INTO runlane.token (id, digest, tenant, account, created_at, expires_at)
+    VALUES (token_id, hashed, a.tenant, a.id, now(), runlane.from_now(seconds)) ON CONFLICT DO NOTHING;
+END $$;
+
+-- `disabled` or `removed` if nothing may be done in this name, else null. A name that is no account's is never barred.
+CREATE FUNCTION runlane.account_bar(of_tenant text, account_id text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT a.status FROM runlane.account a
+        WHERE a.tenant = of_tenant AND a.id = account_id AND a.status <> 'enabled');
+END $$;

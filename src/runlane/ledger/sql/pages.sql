@@ -1,0 +1,87 @@
+-- One page of a tenant's tasks or sessions, read in a time that does not depend on how many there are.
+--
+-- Every index on `task` is written again at each change of state. So two of them serve all filters, and they leave
+-- out running tasks, which are few. Their condition is spelt so that no other statement's plan can choose them.
+
+-- The newest ids before `before`. The index has one run of ids for each state and name, and the runs are merged.
+CREATE FUNCTION runlane.task_page(
+    of_tenant text, states text[], of_name text, of_session text, before uuid, most integer
+) RETURNS uuid[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    page uuid[] := '{}';
+    oldest uuid := '00000000-0000-0000-0000-000000000000';  -- once the page is full, nothing older can get in
+    newer uuid[];
+    of_state text;
+    next_name text;
+BEGIN
+    before := coalesce(before, 'ffffffff-ffff-ffff-ffff-ffffffffffff');
+    FOREACH of_state IN ARRAY states LOOP
+        next_name := '';
+        LOOP
+            IF of_state = 'running' THEN
+                newer := ARRAY(
+                    SELECT t.id FROM runlane.task t WHERE t.tenant = of_tenant AND t.worker IS NOT NULL
+                    AND (t.state = 'running' AND t.id < before AND t.name = coalesce(of_name, t.name)
+                         AND (of_session IS NULL OR t.session = of_session)) IS TRUE);
+            ELSIF of_session IS NOT NULL THEN
+                newer := ARRAY(
+                    SELECT t.id FROM runlane.task t
+                    WHERE t.tenant = of_tenant AND t.session = of_session AND t.state = ANY (ARRAY[of_state])
+                      AND t.id < before AND t.id > oldest AND nullif(t.state, 'running') IS NOT NULL
+                      AND t.name = coalesce(of_name, t.name)
+                    ORDER BY t.state DESC, t.id DESC LIMIT most);
+            ELSE
+                next_name := coalesce(of_name, (
+                    SELECT t.name FROM runlane.task t
+                    WHERE t.tenant = of_tenant AND t.state = of_state AND t.name > next_name
+                      AND nullif(t.state, 'running') IS NOT NULL
+                    ORDER BY t.name LIMIT 1));
+                EXIT WHEN next_name IS NULL;
+                -- Ordered as only this index is, or the planner might walk the primary key and filter.
+                newer := ARRAY(
+                    SELECT t.id FROM runlane.task t
+                    WHERE t.tenant = of_tenant AND t.state = of_state AND t.name = ANY (ARRAY[next_name])
+                      AND t.id < before AND t.id > oldest AND nullif(t.state, 'running') IS NOT NULL
+                    ORDER BY t.name DESC, t.id DESC LIMIT most);
+            END IF;
+            IF newer <> '{}' THEN
+                page := ARRAY(SELECT id FROM unnest(page || newer) AS id ORDER BY id DESC LIMIT most);
+                oldest := coalesce(page[most], oldest);
+            END IF;
+            EXIT WHEN of_state = 'running' OR of_session IS NOT NULL OR of_name IS NOT NULL;
+        END LOOP;
+    END LOOP;
+    RETURN page;
+END $$;
+
+-- The sessions after `after` that are paused or have a task in line, by name. A line is counted up to `longest`.
+CREATE FUNCTION runlane.session_page(of_tenant text, after text, most integer, longest integer) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        WITH RECURSIVE in_line (name) AS (
+            SELECT after COLLATE "C"
+            UNION ALL
+            SELECT following.session FROM in_line CROSS JOIN LATERAL (
+                SELECT t.session FROM runlane.task t
+                WHERE t.tenant = of_tenant AND t.session > in_line.name AND t.place IS NOT NULL
+                ORDER BY t.session LIMIT 1) following
+        ), live AS (
+            (SELECT l.name FROM in_line l OFFSET 1 LIMIT most)
+            UNION
+            (SELECT s.name FROM runlane.session s
+             WHERE s.tenant = of_tenant AND s.name > after AND s.paused_at IS NOT NULL ORDER BY s.name LIMIT most)
+            ORDER BY name LIMIT most
+        )
+        SELECT coalesce(json_agg(json_build_object(
+            'tenant', of_tenant, 'name', live.name, 'paused_at', runlane.iso(s.paused_at), 'pause_reason', s.pause_reason,
+            'holder', (
+                SELECT t.id FROM runlane.task t WHERE t.tenant = of_tenant AND t.session = live.name AND t.place = 0),
+            'unfinished', (
+                SELECT count(*) FROM (
+                    SELECT FROM runlane.task t WHERE t.tenant = of_tenant AND t.session = live.name
+                    AND t.place IS NOT NULL LIMIT longest) counted)
+        ) ORDER BY live.name), '[]')
+        FROM live LEFT JOIN LATERAL (
+            SELECT * FROM runlane.session x WHERE x.tenant = of_tenant AND x.name = live.name OFFSET 0) s ON true);
+END $$;

@@ -1,0 +1,197 @@
+"""Routes for tasks."""
+
+import time
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field, StrictBool, create_model
+
+from runlane.platform.server.access import Admin, Caller, Service, Viewer
+from runlane.platform.server.api.shapes import (
+    BY_ID,
+    Cursor,
+    IdempotencyKey,
+    Limit,
+    Page,
+    TaskOptions,
+    new_task,
+    page,
+    position,
+)
+from runlane.platform.server.paths import PREFIX
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.fields import Name, Quantity
+from runlane.schemas.operations import BulkResult, Why
+from runlane.schemas.records import Artifact, Run, Task, Timeline
+from runlane.schemas.spec import Spec
+from runlane.schemas.states import State
+
+router = APIRouter(prefix="/tasks", tags=["tasks"])
+
+MAX_BATCH = 1000
+Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to hold the answer until the task is final.")]
+
+_SUMMARY: dict[str, Any] = {
+    name: (field.annotation, field) for name, field in Task.model_fields.items() if name not in ("args", "result")
+}
+TaskSummary = create_model("TaskSummary", __doc__="A task without its args and result, which may be large.", **_SUMMARY)
+
+
+class TaskBody(TaskOptions):
+    args: dict[str, Any] | None = None
+    session: Name | None = None
+
+
+class KeyedTaskBody(TaskBody):
+    key: Name | None = None
+
+
+class BatchBody(Spec):
+    tasks: list[KeyedTaskBody] = Field(max_length=MAX_BATCH)
+
+
+class Ids(BaseModel):
+    ids: list[str]
+
+
+class RetryBody(Spec):
+    from_step: str | None = None
+    repeat_effects: StrictBool = False
+
+
+class SignalBody(Spec):
+    value: Any = None
+
+
+class BulkBody(Spec):
+    """At least one of `state`, `session` and `name`. If more than `at_most` tasks match, it is 409."""
+
+    state: State | None = None
+    session: Name | None = None
+    name: Name | None = None
+    at_most: Quantity | None = None
+    dry_run: StrictBool = False
+
+    def filters(self) -> dict[str, Any]:
+        if not (self.state or self.session or self.name):
+            raise InvalidInput("Give at least one of state, session and name.")
+        return dict(self)
+
+
+async def final(request: Request, caller: Caller, task: Task, seconds: float) -> Task:
+    """The task once it is final, or as it stands when the time is up or the server stops."""
+    give_up, woken = time.monotonic() + seconds, bool(seconds)
+    while woken and not task.state.final:
+        woken = await request.app.state.watch.until(task.id, caller.token_id, give_up - time.monotonic())
+        task = await caller.client.get(task.id)
+    return task
+
+
+def location(task: Task) -> dict[str, str]:
+    return {"Location": f"{PREFIX}/tasks/{task.id}"}
+
+
+@router.post("", status_code=201)
+async def enqueue(
+    request: Request,
+    response: Response,
+    caller: Service,
+    body: TaskBody,
+    idempotency_key: IdempotencyKey = None,
+    wait: Wait = 0,
+) -> Task:
+    task = await caller.client.enqueue(new_task(body.options(caller), idempotency_key))
+    response.headers.update(location(task))
+    return await final(request, caller, task, wait)
+
+
+@router.post("/batch", status_code=201)
+async def enqueue_many(caller: Service, body: BatchBody) -> Ids:
+    """Adds all of the tasks or none, and gives their ids in order. Each may have a `key` of its own."""
+    return Ids(ids=await caller.client.enqueue_many([new_task(task.options(caller)) for task in body.tasks]))
+
+
+@router.get("", response_model=Page[TaskSummary])  # type: ignore[valid-type]
+async def list_tasks(
+    caller: Viewer,
+    state: State | None = None,
+    name: str | None = None,
+    session: str | None = None,
+    parent_id: str | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[Task]:
+    """Newest first."""
+    filters = {"state": state, "name": name, "session": session, "parent_id": parent_id}
+    found = await caller.client.tasks(before=position(cursor, BY_ID), limit=limit + 1, values=False, **filters)
+    return page(found, limit, lambda task: task.id)
+
+
+@router.post("/retry")
+async def retry_many(caller: Admin, body: BulkBody) -> BulkResult:
+    """Retries every task that matches. Without `state`, those are the failed and the dead-lettered."""
+    return await caller.client.retry_many(**body.filters())
+
+
+@router.post("/cancel")
+async def cancel_many(caller: Admin, body: BulkBody) -> BulkResult:
+    """Cancels every unfinished task that matches."""
+    return await caller.client.cancel_many(**body.filters())
+
+
+@router.get("/{task_id}")
+async def get_task(request: Request, caller: Viewer, task_id: str, wait: Wait = 0) -> Task:
+    return await final(request, caller, await caller.client.get(task_id), wait)
+
+
+@router.get("/{task_id}/runs")
+async def list_runs(caller: Viewer, task_id: str) -> Page[Run]:
+    return Page(items=await caller.client.runs(task_id), next=None)
+
+
+@router.get("/{task_id}/timeline")
+async def get_timeline(caller: Viewer, task_id: str) -> Timeline:
+    """A task's attempts, steps, approvals, reviews, decisions and spending."""
+    return await caller.client.timeline(task_id)
+
+
+@router.get("/{task_id}/why")
+async def why(caller: Viewer, task_id: str) -> Why:
+    """What a task waits for or why it ended, and what would release it."""
+    return await caller.client.why(task_id)
+
+
+@router.get("/{task_id}/artifacts")
+async def list_artifacts(caller: Viewer, task_id: str) -> Page[Artifact]:
+    return Page(items=await caller.client.artifacts(task_id), next=None)
+
+
+@router.get(
+    "/{task_id}/artifacts/{name:text}",
+    response_class=Response,
+    responses={200: {"content": {"application/octet-stream": {}, "text/plain": {}}}},
+)
+async def get_artifact(caller: Viewer, task_id: str, name: str) -> Response:
+    """The content, always as a download."""
+    content = await caller.client.artifact(task_id, name)
+    download = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
+    return Response(content, 200, download, "text/plain" if isinstance(content, str) else "application/octet-stream")
+
+
+@router.post("/{task_id}/cancel")
+async def cancel(caller: Service, task_id: str) -> Task:
+    """For an admin, or the account that created it."""
+    return await caller.client.cancel(task_id)
+
+
+@router.post("/{task_id}/retry")
+async def retry(caller: Service, task_id: str, body: RetryBody | None = None) -> Task:
+    """For an admin, or the account that created it. Only an admin may repeat effects."""
+    return await caller.client.retry(task_id, **dict(body or {}))
+
+
+@router.post("/{task_id}/signals/{name:text}", status_code=204)
+async def signal(caller: Service, task_id: str, name: str, body: SignalBody | None = None) -> None:
+    """Sends a value to the task's `wait_for`. It is kept until that takes it."""
+    await caller.client.signal(task_id, name, body.value if body else None)

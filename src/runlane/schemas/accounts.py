@@ -1,0 +1,68 @@
+"""Who may call the server: accounts, their roles and their tokens."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from runlane.schemas import checks
+from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.records import Record, Utc
+from runlane.schemas.spec import listing
+
+MAX_NAME = 200  # leaves its id room for a number
+
+
+class Role(StrEnum):
+    """Each may do all that those before it may."""
+
+    VIEWER = "viewer"
+    SERVICE = "service"
+    APPROVER = "approver"
+    ADMIN = "admin"
+
+    def covers(self, other: "Role") -> bool:
+        return _RANKS[self] >= _RANKS[other]
+
+
+_RANKS = {role: rank for rank, role in enumerate(Role)}
+
+
+class Account(Record):
+    id: str
+    """What goes on record. It is the name, or `name#2` for the second account of that name, and is never used again."""
+    name: str
+    tenant: str
+    role: Role
+    status: Literal["enabled", "disabled", "removed"]
+    created_at: Utc
+
+
+class Token(Record):
+    id: str
+    account: str
+    tenant: str
+    role: Role
+    status: Literal["active", "suspended", "expired", "revoked"]
+    """`suspended` while its account is disabled."""
+    created_at: Utc
+    expires_at: Utc | None
+
+
+class NewToken(Token):
+    token: str = Field(repr=False)
+    """The secret. Only its digest is stored, so it cannot be shown again."""
+
+
+def account_name(value: object) -> str:
+    name = checks.name(checks.text(value, "name", limit=MAX_NAME), "name")
+    if "#" in name or not name.isprintable() or name != name.strip():
+        raise InvalidInput(f"An account's name has no '#', no control character and no space at its ends: {name!r}.")
+    return name
+
+
+def role_of(value: object) -> Role:
+    if value not in (known := [role.value for role in Role]):
+        advice = suggestion(str(value)[:80].lower(), known)
+        raise InvalidInput(f"role must be {listing(known, 'or')}, not {value!r:.80}.{advice}")
+    return Role(value)

@@ -4,3 +4,4 @@ pytest.register_assert_rewrite("tests.processes.crew", "tests.processes.scenario
 
 from tests.processes.bank import bank  # noqa: E402, F401
 from tests.processes.crew import crew, diary  # noqa: E402, F401
+from tests.processes.wire import wire  # noqa: E402, F401

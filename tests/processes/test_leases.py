@@ -1,17 +1,8 @@
 """Handlers that hang or hog, and workers that freeze or lose the ledger."""
 
-import pytest
-
 from runlane import NewTask
 from tests.processes.crew import SHORT_LEASE, exit_status, outcomes
-from tests.processes.wire import Wire
 from tests.support.waiting import reach, until
-
-
-@pytest.fixture
-def wire(url):
-    with Wire(url) as wire:
-        yield wire
 
 
 def test_a_worker_thawed_as_its_leases_end_gives_each_task_one_result(crew, diary, client, sql):

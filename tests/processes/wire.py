@@ -4,6 +4,7 @@ import socket
 import threading
 from contextlib import suppress
 
+import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 _READY_AND_IDLE = b"Z\0\0\0\5I"  # the server's last message once it has committed
@@ -74,6 +75,12 @@ class Wire:
                     self._released.wait()
                 sink.sendall(data)
         _hang_up(source, sink)
+
+
+@pytest.fixture
+def wire(url):
+    with Wire(url) as wire:
+        yield wire
 
 
 def _hang_up(*sockets):

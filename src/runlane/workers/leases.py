@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from types import TracebackType
 
-from runlane.ledger import turns
+from runlane.ledger import presence, turns
 from runlane.ledger.database import Database, Locate
 from runlane.ledger.turns import Claimant
 from runlane.schemas.errors import Unavailable
@@ -33,6 +33,7 @@ class LeaseKeeper:
         self._known = known
         self._renewed = renewed
         self._stopping = threading.Event()
+        self._due = threading.Event()
         self.renewed_at = time.monotonic()
         """No lease is older than this, by this process's clock."""
         self._silence_ended_at = 0.0
@@ -48,10 +49,20 @@ class LeaseKeeper:
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         self._stopping.set()
+        self._due.set()
+
+    def attend(self) -> None:
+        """Lets the ledger notice this process's death at once. After a reconnection, learns what that cost."""
+        arguments = (self._database.locate, self._claimant.id, self._stopping, self._due.set)
+        threading.Thread(target=presence.attend, args=arguments, name="runlane-presence", daemon=True).start()
 
     def _renew_until_stopped(self) -> None:
         pause = interval = self._claimant.lease / 4
-        while not self._stopping.wait(pause):
+        while True:
+            if self._due.wait(pause):
+                self._due.clear()
+            if self._stopping.is_set():
+                break
             began, known = time.monotonic(), self._known()
             try:
                 held = self._database.run(turns.renew(self._claimant))

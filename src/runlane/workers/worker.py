@@ -84,6 +84,8 @@ class Worker:
             await self._database.run(turns.register(self.claimant, self._concurrency))
             log.info("Worker %s serves the queues %s.", self.claimant.id, ", ".join(self.claimant.queues))
             with self._leases:
+                if not until_idle:
+                    self._leases.attend()
                 await self._serve(until_idle, exiting)
         except TimeoutError:
             log.warning("The ledger could not be reached. Unfinished runs will be recovered when their leases end.")

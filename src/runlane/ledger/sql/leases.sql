@@ -57,7 +57,7 @@ DECLARE
 BEGIN
     PERFORM runlane.lock_tasks(strays);
     PERFORM runlane.end_run(t.id, 'released') FROM runlane.task t
-    WHERE t.id = ANY (strays) AND (t.worker = claimant) IS TRUE;
+    WHERE t.id = ANY (strays) AND (t.worker = claimant AND clock_timestamp() < t.lease_until) IS TRUE;  -- else it is lost
     PERFORM runlane.advance(array_agg(t.tenant), array_agg(t.session)) FROM runlane.task t WHERE t.id = ANY (strays);
 END $$;
 
@@ -86,12 +86,13 @@ CREATE FUNCTION runlane.sweep(claimant text, serves jsonb) RETURNS json LANGUAGE
 DECLARE
     batch constant integer := 500;
     moment timestamptz := clock_timestamp();
+    departed text[] := runlane.departed();
     lapsed uuid[];
     cancelled bigint[];
     found_ids uuid[];
     due record;
 BEGIN
-    SELECT (array_agg(t.id) FILTER (WHERE t.lease_until <= moment))[:batch],
+    SELECT (array_agg(t.id) FILTER (WHERE t.lease_until <= moment OR t.worker = ANY (departed)))[:batch],
         array_agg(t.fence) FILTER (WHERE t.state = 'cancelled' AND t.worker = claimant)
     INTO lapsed, cancelled FROM runlane.task t WHERE t.worker IS NOT NULL;
     found_ids := lapsed
@@ -100,8 +101,10 @@ BEGIN
                  AND t.state NOT IN ('running', 'needs_review') ORDER BY t.deadline LIMIT batch);
     IF found_ids <> '{}' THEN
         found_ids := runlane.lock_for_sweep(found_ids);
-        PERFORM runlane.end_run(t.id, 'lost', format('Worker %s was lost: its lease ran out.', t.worker))
-        FROM runlane.task t WHERE t.id = ANY (found_ids) AND t.lease_until <= moment;
+        PERFORM runlane.end_run(t.id, 'lost', format('Worker %s was lost: %s.', t.worker,
+            CASE WHEN t.lease_until <= moment THEN 'its lease ran out' ELSE 'its connection closed' END))
+        FROM runlane.task t
+        WHERE t.id = ANY (found_ids) AND (t.lease_until <= moment OR t.worker = ANY (departed)) IS TRUE;
         PERFORM runlane.expire(found_ids);
         FOR due IN
             SELECT t.id, t.state FROM runlane.task t WHERE t.id = ANY (found_ids) AND (t.due_at <= moment) IS TRUE
@@ -121,6 +124,9 @@ BEGIN
             runlane.advance(array_agg(t.tenant), array_agg(t.session))
         FROM runlane.task t WHERE t.id = ANY (found_ids);
         PERFORM runlane.ring();
+    END IF;
+    IF departed <> '{}' THEN
+        PERFORM runlane.forget_departed(departed);
     END IF;
     IF serves @? '$.*.queue ? (@ != "default")' THEN
         PERFORM runlane.rehome(serves, '{default}');

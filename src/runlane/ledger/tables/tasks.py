@@ -140,6 +140,15 @@ worker = Table(
     Column("stopped_at", Moment),
 )
 
+presence = Table(
+    "presence",
+    metadata,
+    required("worker", Name, primary_key=True),
+    required("server_started_at", Moment),
+    Column("missed_at", Moment),
+    prefixes=["UNLOGGED"],
+)
+
 handler = Table(
     "handler",
     metadata,

@@ -181,6 +181,15 @@ def upgrade() -> None:
         schema="runlane",
     )
     op.create_table(
+        "presence",
+        sa.Column("worker", NAME, nullable=False),
+        sa.Column("server_started_at", MOMENT, nullable=False),
+        sa.Column("missed_at", MOMENT),
+        sa.PrimaryKeyConstraint("worker"),
+        schema="runlane",
+        prefixes=["UNLOGGED"],
+    )
+    op.create_table(
         "handler",
         sa.Column("name", NAME, nullable=False),
         sa.Column("queue", NAME, nullable=False),

@@ -1,0 +1,29 @@
+"""Holds the connection by which the ledger knows that a worker's process is there. See `sql/presence.sql`."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import psycopg
+
+from runlane.ledger.address import connection_options
+from runlane.ledger.database import Locate
+from runlane.schemas.errors import Unavailable
+
+_RECONNECT_SECONDS = 0.1
+_STOP_SECONDS = 0.5
+
+
+def attend(locate: Locate, worker: str, stopping: threading.Event, attended: Callable[[], None]) -> None:
+    """Blocks until `stopping`. It needs a thread, so that a blocked event loop cannot keep it from reconnecting."""
+    while not stopping.is_set():
+        # The sweep reports an outage.
+        with suppress(psycopg.Error, Unavailable), psycopg.connect(**connection_options(locate())) as connection:
+            # A pooler makes up the process id that it reports, and its connections outlive their clients.
+            if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+                return
+            connection.execute("SELECT runlane.attend(%s)", [worker])
+            attended()
+            while not stopping.is_set():
+                list(connection.notifies(timeout=_STOP_SECONDS))  # none come, but it raises when the connection closes
+        stopping.wait(_RECONNECT_SECONDS)

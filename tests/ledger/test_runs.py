@@ -76,6 +76,7 @@ def test_a_claim_whose_reply_was_lost_is_handed_back_at_no_cost(client, lane):
     known, stray = lane.claim()
     lane.run(turns.release_strays(lane.claimant, [known.fence]))
     assert [(run.task_id, run.failures) for run in lane.claim()] == [(stray.task_id, 0)]
+    assert lane.settle(known)
 
 
 def test_a_run_cannot_be_handed_back_once_its_lease_has_run_out(client, lane):
@@ -85,7 +86,6 @@ def test_a_run_cannot_be_handed_back_once_its_lease_has_run_out(client, lane):
     lane.run(turns.release_strays(lane.claimant, []))
     lane.sweep()
     assert [run.outcome for run in client.runs(task.id)] == ["lost"]
-    assert lane.settle(known)
 
 
 def test_an_open_transaction_holds_up_no_later_task_of_its_session(url, client, lane):

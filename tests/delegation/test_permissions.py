@@ -2,7 +2,7 @@
 
 import pytest
 
-from runlane import Conflict, InvalidInput
+from runlane import Budget, Conflict, InvalidInput
 from runlane.ledger.faults import Fenced
 from tests.delegation.support import FOREVER, asked, heard, subtask
 from tests.support.lane import approval, approval_id, live
@@ -63,6 +63,17 @@ def test_a_request_that_nobody_answers_ends_the_turn(serve, client, repo, sql):
     assert sql("SELECT status FROM runlane.approval") == [("expired",)]
     assert client.artifact(task.id, "last message") == "again:cancelled "
     assert heard(repo, "session/cancel")
+
+
+def test_an_agent_that_is_told_to_stop_is_not_left_waiting_for_an_answer(serve, client, repo):
+    serve()
+    args = subtask(["request", "a"], ["until_file", "go"], ["cost", 2], ["hear"])
+    task = client.enqueue("code", args, budget=Budget(cost=1))
+    [request] = asked(client)
+    (repo / "go").touch()
+    reach(client, task, "failed")
+    assert client.approval(request.id).status == "withdrawn"
+    assert client.artifact(task.id, "last message") == "a:cancelled "
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_the_result_is_the_last_message_with_what_the_agent_reported(serve, clie
 
 def test_what_is_not_reported_in_dollars_is_unknown_and_not_zero(serve, client):
     serve()
-    result = run(client, subtask(["cost", 40, "credits"], ["complain", "noise\n", 100_000])).result
+    result = run(client, subtask(["cost", 40, "credits"], ["cost", -1], ["complain", "noise\n", 100_000])).result
     assert (result["tokens"], result["cost"]) == (None, None)
 
 
@@ -115,6 +115,9 @@ def test_an_agent_that_gives_up_fails_the_task_and_is_not_prompted_again(serve, 
     client.retry(task.id)
     assert reach(client, task, "failed").attempt == 2
     assert len(heard(repo, "session/prompt")) == 1
+    client.retry(task.id, from_step="prompt", repeat_effects=True)
+    assert reach(client, task, "failed").attempt == 3
+    assert len(heard(repo, "session/prompt")) == 2
 
 
 @pytest.mark.parametrize(

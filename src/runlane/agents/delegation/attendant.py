@@ -18,6 +18,7 @@ from runlane.workers.context import Context
 
 _LONGEST_ANSWER = 100_000
 _LONGEST_TITLE = 300
+_ABSURD_COST = 1e15
 _ASKED_FIELDS = {"title", "name", "kind", "locations", "raw_input", "content"}
 
 
@@ -40,9 +41,10 @@ class Attendant:
             await self._follow(update)
         elif isinstance(update, schema.UsageUpdate) and update.cost and update.cost.currency == "USD":
             before, total = self.report.cost or 0.0, update.cost.amount
-            if self.report.cost is None or total > before:
+            if before <= total < _ABSURD_COST:  # it is cumulative
                 self.report.cost = total
-                await self.charge(cost=Decimal(str(total)) - Decimal(str(before)))
+                if total > before:
+                    await self.charge(cost=Decimal(str(total)) - Decimal(str(before)))
 
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: object
@@ -64,6 +66,10 @@ class Attendant:
     async def charge(self, **amounts: Any) -> None:
         if overdraft := await charges.charge(self._ctx, **amounts):
             self._halt("budget", overdraft)
+
+    async def until_stopped(self, work: asyncio.Future[Any]) -> None:
+        """Returns when `work` is done, or earlier if the agent may not go on."""
+        await asyncio.wait([work, self.stop], return_when=asyncio.FIRST_COMPLETED)
 
     async def _count_call(self) -> None:
         try:
@@ -93,9 +99,15 @@ class Attendant:
 
     async def _ask(self, call: dict[str, Any]) -> str:
         try:
-            return await self._permissions.ask(self._ctx, self._subject | call)
+            asking = asyncio.create_task(self._permissions.ask(self._ctx, self._subject | call))
         except InvalidInput:  # nobody can approve what cannot be stored and shown whole
             return "refused"
+        try:
+            await self.until_stopped(asking)  # an agent cannot end its turn before its requests are answered
+            return asking.result() if asking.done() else "withdrawn"
+        finally:
+            asking.cancel()
+            await asyncio.wait([asking])
 
     async def _emit(self, event: str, call: dict[str, Any], status: object) -> None:
         title = values.printable(call.get("title", ""), _LONGEST_TITLE)

@@ -1,7 +1,7 @@
 """One process, one session, one prompt. A failure is `NotPerformed` only until the prompt is sent."""
 
 import asyncio
-from typing import Any, cast
+from typing import cast
 
 import acp
 from acp import schema
@@ -68,9 +68,8 @@ async def _prompt(connection: acp.core.ClientSideConnection, session: str, atten
     turn = asyncio.create_task(
         connection.prompt(session_id=session, prompt=[schema.TextContentBlock(type="text", text=text)])
     )
-    endings: list[asyncio.Future[Any]] = [turn, attendant.stop]
     try:
-        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        await attendant.until_stopped(turn)
         if not turn.done():
             try:
                 async with asyncio.timeout(_STOP_SECONDS):

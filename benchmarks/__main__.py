@@ -27,7 +27,7 @@ def parse_options() -> argparse.Namespace:
     names = [workload.name for workload in WORKLOADS]
     parser.add_argument("--workload", action="append", choices=names, help="may be repeated; default: all")
     parser.add_argument("--system", action="append", choices=SYSTEM_NAMES, help="may be repeated; default: all")
-    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="default: 3")
+    parser.add_argument("--repeats", type=int, default=5, metavar="N", help="default: 5")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to this file")
     parser.add_argument("--quick", action="store_true", help=f"1/{QUICK_DIVISOR} of the tasks, to try an adapter")
     options = parser.parse_args()
@@ -79,7 +79,7 @@ async def compare(server: str, options: argparse.Namespace) -> Results:
             "repeats": options.repeats,
             "quick": options.quick,
             "samples": results.samples,
-            "targets": [verdict._asdict() for verdict in results.verdicts()],
+            "targets": [verdict._asdict() for verdict in results.verdicts(systems)],
             "failures": [failure._asdict() for failure in results.failures],
         }
         options.json.write_text(json.dumps(document, indent=2) + "\n")

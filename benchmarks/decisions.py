@@ -9,7 +9,6 @@ import argparse
 import asyncio
 import json
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -22,9 +21,10 @@ from typing import NamedTuple
 
 import psycopg
 
-from benchmarks.database import durable_server_version, server_url
+from benchmarks.database import durable_server_version
 from benchmarks.journal import RunFailed
 from benchmarks.report import describe_machine
+from benchmarks.rig import run_on_server
 from benchmarks.schedules import on_fresh, wait_for
 from runlane import App, Client, Context, NewTask
 from runlane.decisions import Noul
@@ -212,14 +212,7 @@ def main() -> None:
     options = parser.parse_args()
     if min(options.rounds, options.tasks) < 1:
         parser.error("--rounds and --tasks must be at least 1")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the run's database is still dropped
-    try:
-        with server_url() as server:
-            asyncio.run(measure(server, options.rounds, options.tasks))
-    except (RunFailed, psycopg.OperationalError) as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit("Interrupted.")
+    run_on_server(lambda server: asyncio.run(measure(server, options.rounds, options.tasks)))
 
 
 if __name__ == "__main__":

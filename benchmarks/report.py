@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.processes import OURS, System
+from benchmarks.processes import System
 from benchmarks.results import Results
 from benchmarks.workloads import QUICK_DIVISOR, SLOW_HANDLERS, Metric, Workload
 
@@ -34,7 +34,7 @@ def markdown(
     sections = [
         method,
         _figures(results, systems, workloads),
-        _targets(results),
+        _targets(results, systems),
         _checks(results, systems),
         "\n".join(f"- {name}: {value}" for name, value in machine.items()),
     ]
@@ -42,18 +42,12 @@ def markdown(
 
 
 def _figures(results: Results, systems: Sequence[System], workloads: Sequence[Workload]) -> str:
-    peers = [system for system in systems if system.name != OURS]
-    compared = peers if len(peers) < len(systems) else []
     rows = [
-        [
-            metric.label,
-            *(_cell(results, system, workload, metric) for system in systems),
-            *(_times(results.advantage(metric, peer.name)) for peer in compared),
-        ]
+        [metric.label, *(_cell(results, system, workload, metric) for system in systems)]
         for workload in workloads
         for metric in workload.metrics
     ]
-    return _table(["", *(system.title for system in systems), *(f"against {peer.title}" for peer in compared)], rows)
+    return _table(["", *(system.title for system in systems)], rows)
 
 
 def _cell(results: Results, system: System, workload: Workload, metric: Metric) -> str:
@@ -63,9 +57,8 @@ def _cell(results: Results, system: System, workload: Workload, metric: Metric) 
     return f"{_number(statistics.median(values))} ({_number(min(values))} to {_number(max(values))})"
 
 
-def _targets(results: Results) -> str:
-    words = {True: "met", False: "MISSED", None: "not judged"}
-    rows = [[verdict.target, _times(verdict.measured), words[verdict.met]] for verdict in results.verdicts()]
+def _targets(results: Results, systems: Sequence[System]) -> str:
+    rows = [[verdict.target, _times(verdict.measured), verdict.word] for verdict in results.verdicts(systems)]
     return _table(["Target", "Measured", "Verdict"], rows)
 
 

@@ -9,15 +9,14 @@ import argparse
 import asyncio
 import json
 import os
-import re
 import signal
 import statistics
 import sys
 import tempfile
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +24,8 @@ import uvloop
 
 from benchmarks.database import durable_server_version, fresh_database, server_url
 from benchmarks.journal import RunFailed
+from benchmarks.rig import spread
+from benchmarks.services import WORKER, peak_mib, service
 from infra.rocketmq import Stack, StackError
 from infra.rocketmq.__main__ import DEFAULT_HOME
 from runlane import AsyncClient, NewTask
@@ -34,7 +35,6 @@ from runlane.schemas.errors import Unavailable
 
 TARGET = 0.7
 MEMORY_GROWTH_ALLOWED = 1.1
-CONCURRENCY = 500
 SENDERS, RECEIVERS = 64, 4
 RUN_SECONDS = 600
 
@@ -101,10 +101,11 @@ async def drain(server: str, transport: str, tasks: int, sessions: int) -> Drain
             for start in range(0, tasks, 1000):
                 numbers = range(start, min(start + 1000, tasks))
                 await client.enqueue_many([NewTask("nothing", session=f"s{n % sessions}") for n in numbers])
-        settings = {"RUNLANE_DATABASE_URL": url, "RUNLANE_TRANSPORT": transport}
-        commands = [["worker", "benchmarks.rocketmq_app:app", "--concurrency", str(CONCURRENCY)]]
-        commands += [["relay"]] if transport != "postgres" else []
-        processes = [await running.enter_async_context(service(command, settings)) for command in commands]
+        commands = [WORKER] if transport == "postgres" else [WORKER, ("relay",)]
+        processes = [
+            await running.enter_async_context(service(url, *command, RUNLANE_TRANSPORT=transport))
+            for command in commands
+        ]
 
         async def row(query: str) -> tuple:
             return await (await connection.execute(query)).fetchone()
@@ -120,24 +121,6 @@ async def drain(server: str, transport: str, tasks: int, sessions: int) -> Drain
         (began,) = await row("SELECT extract(epoch FROM min(started_at))::float8 FROM runlane.task_run")
         (republished,) = await row("SELECT coalesce(sum(republished), 0)::integer FROM runlane.channel")
         return Drain(tasks / (ended - began), *(peak_mib(p.pid) for p in processes))._replace(republished=republished)
-
-
-@asynccontextmanager
-async def service(command: list[str], settings: dict[str, str]) -> AsyncIterator[asyncio.subprocess.Process]:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RUNLANE_")} | settings
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "runlane", *command, env=environment, cwd=Path(__file__).parents[1]
-    )
-    try:
-        yield process
-    finally:
-        if process.returncode is None:
-            process.terminate()
-        await process.wait()
-
-
-def peak_mib(pid: int) -> float:
-    return int(re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 @contextmanager
@@ -174,9 +157,6 @@ async def measure(stack: Stack, server: str, options: argparse.Namespace) -> dic
 
 
 def report(results: dict) -> str:
-    def spread(values: list[float], digits: int = 0) -> str:
-        return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
-
     ours = [run["rate"] for run in results["rocketmq"]]
     ratios = [mine / bare for mine, bare in zip(ours, results["bare"], strict=True)]
     lines = [

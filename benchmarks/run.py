@@ -1,7 +1,6 @@
 """One run: a fresh database, one client process, one worker process, and the check of what ran."""
 
 import asyncio
-import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -12,6 +11,7 @@ from benchmarks.database import fresh_database
 from benchmarks.journal import RunFailed, checked_starts
 from benchmarks.plan import Job, Plan
 from benchmarks.processes import Child, System, started
+from benchmarks.services import peak_mib
 
 BATCH = 1000
 RUN_SECONDS = 300
@@ -75,9 +75,7 @@ class Run:
             await asyncio.sleep(every)
 
     def worker_peak_mib(self) -> float:
-        # Not getrusage, whose peak includes the parent's size at the fork.
-        status = Path(f"/proc/{self._children['worker'].pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
+        return peak_mib(self._children["worker"].pid)
 
     async def finish(self) -> dict[int, float]:
         """Let every task complete, stop the worker and check its journal. Give the moment each task started."""

@@ -7,7 +7,6 @@ temporary embedded one. Exits with 1 if a run failed; a missed target is only re
 import argparse
 import asyncio
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -20,9 +19,10 @@ from pathlib import Path
 
 import psycopg
 
-from benchmarks.database import durable_server_version, fresh_database, server_url
+from benchmarks.database import durable_server_version, fresh_database
 from benchmarks.journal import RunFailed
 from benchmarks.report import describe_machine
+from benchmarks.rig import run_on_server
 from runlane import Client, NewTask
 from runlane.ledger.database import Database
 from runlane.ledger.migrate import migrate
@@ -173,14 +173,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the run's database is still dropped
-    try:
-        with server_url() as server:
-            asyncio.run(measure(server, options.repeats, options.part or parts))
-    except (RunFailed, psycopg.OperationalError) as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit("Interrupted.")
+    run_on_server(lambda server: asyncio.run(measure(server, options.repeats, options.part or parts)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """One adapter per system. Each is imported only in that system's own processes, and supplies:
 
 TITLE, DISTRIBUTION       its name in the report, and the package whose version is reported
-FEATURES                  which of "sessions" and "steps" it offers
+FEATURES                  which of "sessions", "steps" and stored "results" it offers
 COMPLETED                 SQL giving one row, the session, for each task whose success is committed
 install(url, plan)        creates the schema in an empty database
 connect(url)              an async context manager for a client: `enqueue(job)`, `enqueue_many(jobs)`, one commit each

@@ -13,7 +13,7 @@ from benchmarks.plan import Job, Plan
 
 TITLE = "DBOS"
 DISTRIBUTION = "dbos"
-FEATURES = {"sessions", "steps"}
+FEATURES = {"sessions", "steps", "results"}
 COMPLETED = "SELECT queue_partition_key FROM dbos.workflow_status WHERE status = 'SUCCESS'"
 
 APPLICATION = "benchmark"

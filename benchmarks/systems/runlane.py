@@ -12,7 +12,7 @@ from runlane import App, AsyncClient, Context, NewTask
 
 TITLE = "runlane"
 DISTRIBUTION = "runlane"
-FEATURES = {"sessions", "steps"}
+FEATURES = {"sessions", "steps", "results"}
 COMPLETED = "SELECT session FROM runlane.task WHERE state = 'succeeded'"
 
 CONCURRENCY = 500

@@ -1,0 +1,100 @@
+"""Measure throughput as the ledger grows, as workers are added, and under a transaction that stays open.
+
+The server is the one in RUNLANE_DATABASE_URL, or else a temporary embedded one. A missed target is only reported.
+"""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.rig import BATCH, Rig, main, new_rig, spread, verdict
+from benchmarks.services import peak_mib
+
+WINDOW = 50_000
+"""Each rate is taken over this many runs."""
+LARGE, SESSIONS = 1_000_000, 100_000
+RATE_TARGET, MEMORY_TARGET_MIB = 0.8, 150e6 / 2**20
+SOAK_MINUTES, HELD_MINUTES = 10, range(2, 7)
+OUTSTANDING = 5 * BATCH
+
+_SIZE = """SELECT sum(pg_total_relation_size(oid))::float8 / 2 ^ 20 FROM pg_class
+WHERE relnamespace = 'runlane'::regnamespace AND relkind = 'r'"""
+
+
+async def rates(rig: Rig, repeats: int) -> list[float]:
+    return [await rig.rate(WINDOW) for _ in range(repeats)]
+
+
+async def small_ledger(server: str, repeats: int, *, sessions: int = 0, workers: int = 1) -> list[float]:
+    found = []
+    for _ in range(repeats):
+        async with new_rig(server) as rig:
+            await rig.preload(WINDOW + 20_000, sessions=sessions)  # the rest runs while the workers start
+            await rig.workers(workers)
+            found += await rates(rig, 1)
+            await rig.require_no_failure()
+    return found
+
+
+async def size(server: str, repeats: int) -> None:
+    def row(label: str, found: list[float], peer: list[float], mib: float) -> None:
+        ratio = statistics.median(found) / statistics.median(peer)
+        met = ratio >= RATE_TARGET and mib < MEMORY_TARGET_MIB
+        print(f"| {label} | {spread(found)} | {ratio:.2f}x | {mib:.0f} | {verdict(met)} |")
+
+    print(f"| Ledger | Tasks/s | Ratio | Worker's peak RSS, MiB | {RATE_TARGET}x, and under 150 MB |")
+    print("| --- | ---: | ---: | ---: | ---: |")
+    extra = (repeats + 1) * WINDOW
+    empty = await small_ledger(server, repeats)
+    print(f"| empty | {spread(empty)} | | | |")
+    async with new_rig(server) as rig:
+        await rig.preload(LARGE + extra)
+        (worker,) = await rig.workers()
+        row(f"{LARGE:,} queued", await rates(rig, repeats), empty, peak_mib(worker.pid))
+        await rig.until("SELECT last_value >= %s FROM runlane.fence", LARGE, every=0.2)
+        row(f"{LARGE:,} finished", await rates(rig, repeats), empty, peak_mib(worker.pid))
+        await rig.require_no_failure()
+    few = await small_ledger(server, repeats, sessions=1000)
+    print(f"| empty, 1,000 sessions | {spread(few)} | | | |")
+    async with new_rig(server) as rig:
+        await rig.preload(SESSIONS + extra, sessions=SESSIONS)
+        (worker,) = await rig.workers()
+        row(f"{SESSIONS:,} live sessions", await rates(rig, repeats), few, peak_mib(worker.pid))
+        await rig.require_no_failure()
+
+
+async def workers(server: str, repeats: int) -> None:
+    print("| Workers | Tasks/s |\n| ---: | ---: |")
+    for count in (1, 2, 4):
+        print(f"| {count} | {spread(await small_ledger(server, repeats, workers=count))} |")
+
+
+async def soak(server: str, repeats: int) -> None:
+    """One run, whatever `repeats` says. The producer keeps pace with the worker, and retention keeps ten seconds."""
+    print("| Minute | Transaction | Tasks/s | Tables and indexes, MiB |\n| ---: | --- | ---: | ---: |")
+    async with new_rig(server) as rig, await psycopg.AsyncConnection.connect(rig.url) as elsewhere:
+        with tempfile.TemporaryDirectory() as directory:
+            (file := Path(directory) / "retention.yaml").write_text("retention: 10s\n")
+            await rig.client.apply(file)
+        await rig.start("scheduler")
+        await rig.workers()
+        await elsewhere.set_isolation_level(psycopg.IsolationLevel.REPEATABLE_READ)
+        enqueued = 0
+        for minute in range(SOAK_MINUTES):
+            await (elsewhere.execute("SELECT 1") if minute in HELD_MINUTES else elsewhere.rollback())
+            first, began = await rig.claims(), time.monotonic()
+            while time.monotonic() < began + 60:
+                await rig.until("SELECT last_value >= %s FROM runlane.fence", enqueued - OUTSTANDING)
+                await rig.enqueue(BATCH)
+                enqueued += BATCH
+            rate = (await rig.claims() - first) / (time.monotonic() - began)
+            held = "open" if minute in HELD_MINUTES else ""
+            print(f"| {minute + 1} | {held} | {rate:,.0f} | {await rig.value(_SIZE):,.0f} |", flush=True)
+        await rig.require_no_failure()
+
+
+if __name__ == "__main__":
+    main("benchmarks.growth", __doc__, {"size": size, "workers": workers, "soak": soak})

@@ -1,0 +1,37 @@
+"""runlane's own commands as child processes, on Linux."""
+
+import asyncio
+import os
+import re
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+WORKER = ("worker", "benchmarks.worker_app:app", "--concurrency", "500")
+
+
+@asynccontextmanager
+async def service(url: str, *command: str, **settings: str) -> AsyncIterator[asyncio.subprocess.Process]:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RUNLANE_")}
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "runlane", *command),
+        env=environment | settings | {"RUNLANE_DATABASE_URL": url},
+        cwd=Path(__file__).parents[1],
+    )
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            process.terminate()
+        await process.wait()
+
+
+def peak_mib(pid: int) -> float:
+    """Not getrusage, whose peak includes the parent's size at the fork."""
+    return int(re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def processor_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -1,5 +1,6 @@
 """The `runlane` command. Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
 
+import io
 import logging
 import sys
 import warnings
@@ -52,6 +53,8 @@ cli.add_typer(routes.commands, name="routes")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot show must not end the command
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
     logging.getLogger("runlane").setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *place, **details: f"Warning: {message}\n"

@@ -135,6 +135,7 @@ CORRUPTIONS = {
         "INSERT INTO step (task_id, kind, name, occurrence, tenant, attempt, status, started_at, value) "
         "SELECT task_id, kind, name, 2, tenant, attempt, status, started_at, value FROM step WHERE kind = 'spend'",
         "UPDATE task_run SET ended_at = started_at WHERE task_id = :routed",
+        "DELETE FROM receipt",
     ],
 }
 

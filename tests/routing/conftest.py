@@ -1,6 +1,7 @@
 import pytest
 
 from tests.routing.support import Servers, Setup
+from tests.support.reused import reused_url, url  # noqa: F401
 
 
 @pytest.fixture

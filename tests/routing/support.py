@@ -73,11 +73,8 @@ class Servers:
         if self.extension:
             return 200, {}, self.extension
         asked = body["questions"]
-        return (
-            200,
-            {},
-            {"answers": {n: self._answer(q, self.answers[n]) for n, q in asked.items() if n in self.answers}},
-        )
+        answers = {n: self._answer(q, self.answers[n]) for n, q in asked.items() if n in self.answers}
+        return 200, {}, {"answers": answers}
 
     def _answer(self, question, shares):
         if question["type"] == "choice":

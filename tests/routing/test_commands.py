@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from typing import get_args
 
 import pytest
@@ -31,7 +34,7 @@ def test_one_command_says_why_a_step_went_to_the_expensive_model(app, box, boxed
 
     said = run("routes", "show", second.id)
     assert "went to large (large-1), candidate 1 of the primary group, with reasoning high" in said
-    assert "the turn before it scored low" in said and "its cost is unknown" in said
+    assert "P(simple) was 0.9" in said and "the stage before scored under 0.5" in said and "its cost is unknown" in said
     assert said in (whole := run("routes", "show", task.id))
     assert "small failed: HTTP 400" in whole and "later rated 0.00, on complete evidence" in whole
     assert json.loads(run("routes", "show", first.id, "--json"))["simple_probability"] == 0.9
@@ -79,3 +82,11 @@ def test_calibration_leaves_degraded_samples_out(boxed, servers, run, tmp_path):
     labelled = read_labelled(path)
     assert [(row.label, row.probabilities["0"]) for row in labelled.rows] == [("0", 0.9), ("1", 0.9)]
     assert labelled.left_out["degraded"] == 2
+
+
+def test_apply_shows_a_name_that_the_locale_cannot(url, tmp_path):
+    (path := tmp_path / "runlane.yaml").write_text("models: {modèle: {provider: other}}", encoding="utf-8")
+    settings = os.environ | {"RUNLANE_DATABASE_URL": url, "PYTHONIOENCODING": "ascii"}
+    assert b"+ models: mod\\xe8le" in subprocess.check_output(
+        [sys.executable, "-m", "runlane", "apply", path], env=settings
+    )

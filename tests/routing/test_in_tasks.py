@@ -2,6 +2,7 @@
 
 import asyncio
 from decimal import Decimal
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -195,6 +196,37 @@ def test_each_top_up_lets_a_call_start_however_far_the_last_overdrew(app, box, b
     assert (task.state, len(servers.calls)) == ("succeeded", 3)
 
 
+def test_a_goal_counts_every_call_once_across_attempts_and_stops_at_its_limit(app, box, boxed, servers):
+    @app.task
+    async def work(ctx):
+        for item in range(5):
+            await ctx.route("chat", chat(f"Item {item}"), ask)
+            await ctx.sleep(60)
+
+    boxed.declare(fixed("small", "large"))
+    servers.faults["small"] = 400
+    goal = box.client.create_goal("Chatty", work, max_calls=5)
+    [turn] = box.client.tasks()
+    assert "all of its 5 model call(s)" in box.finish(turn.id).error
+    assert (servers.calls, box.client.goal(goal.id).calls) == (["small", "large"] * 2 + ["small"], 5)
+    assert [receipt.status for receipt in box.client.receipts(turn.id)] == ["answered", "answered", "refused"]
+
+
+def test_a_bad_report_of_use_pays_no_further_model_and_leaves_the_cost_unknown(app, box, boxed, servers):
+    def miscounted(model):
+        ask(SimpleNamespace(url=model.url, name=model.name, api_key=None, used=lambda *_: None))
+        model.used(20, None)
+
+    @app.task
+    async def answer(ctx):
+        await ctx.route("chat", chat(), miscounted)
+
+    boxed.declare(fixed("small", "large"))
+    task = box.run(answer)
+    assert (task.state, servers.calls, spent(box.client, task)) == ("failed", ["small"], (0, 0, 1))
+    assert "model.used: output_tokens" in task.error
+
+
 def test_an_answer_that_overdrew_its_session_is_kept_for_a_retry(app, box, boxed, servers):
     @app.task
     async def answer(ctx):
@@ -294,7 +326,7 @@ async def test_a_call_that_was_made_is_charged_though_its_task_is_cancelled(
         went_on.append(True)
 
     monkeypatch.setenv("RUNLANE_DATABASE_URL", url)
-    monkeypatch.setenv("RUNLANE_LEASE_SECONDS", "2")
+    monkeypatch.setenv("RUNLANE_LEASE_SECONDS", "10")
     setup.declare(fixed("small"))
     task, went_on = client.enqueue(answer), []
     worker = asyncio.create_task(app.work())

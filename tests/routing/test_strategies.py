@@ -8,6 +8,7 @@ from email.utils import format_datetime
 import pytest
 
 from runlane import AsyncClient, InvalidInput, Permanent, Unavailable
+from runlane.routing import explain
 from tests.routing.support import BRANCHES, CHAT, HANG, ask, chat, fixed, outcomes, tool_round
 from tests.support.waiting import until
 
@@ -37,16 +38,24 @@ def test_fixed_takes_the_first_model_that_has_the_capabilities_and_the_room(setu
     assert setup.servers.asked == []
 
 
+def test_capabilities_match_however_they_are_commonly_spelled(setup):
+    setup.declare(fixed("small", "large"), models={"small": {"capabilities": ["Tools", "vision", "JSON"]}})
+    image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}
+    assert setup.route(image, *tool_round(), needs=["json", "Vision"]).model == "small"
+    assert setup.route(needs=["Audio"]).candidates[0].why == "it lacks audio"
+
+
 def test_a_model_that_failed_cools_down_for_longer_each_time_until_it_answers(setup, servers, lane, sql):
     setup.declare(fixed("small", "large"))
     servers.faults["small"] = 500
     for seconds in (2, 4, 8):
-        assert outcomes(setup.route()) == [("small", "failed"), ("large", "answered")]
-        [(left,)] = sql("SELECT until - now() FROM runlane.cooldown")
-        assert timedelta(seconds=seconds / 2) < left <= timedelta(seconds=seconds) or seconds == 2
-        if seconds == 8:
-            assert outcomes(setup.route()) == [("small", "skipped"), ("large", "answered")]
-        lane.advance(seconds, sweep=False)
+        receipt = setup.route()
+        assert outcomes(receipt) == [("small", "failed"), ("large", "answered")]
+        [(ends,)] = sql("SELECT until FROM runlane.cooldown")
+        assert receipt.started_at <= ends - timedelta(seconds=seconds) <= receipt.ended_at
+        sql("UPDATE runlane.cooldown SET until = until + interval '600 s'")  # so that a slow machine cannot outlast it
+        assert outcomes(setup.route()) == [("small", "skipped"), ("large", "answered")]
+        lane.advance(600 + seconds, sweep=False)
     servers.faults.clear()
     assert setup.route().model == "small"
     assert sql("SELECT * FROM runlane.cooldown") == []
@@ -75,7 +84,8 @@ def test_a_cooldown_of_our_own_never_leaves_a_request_untried(setup, servers):
     with pytest.raises(Unavailable):
         setup.route()
     servers.faults.clear()
-    assert outcomes(setup.route()) == [("small", "skipped"), ("small", "answered")]
+    assert outcomes(receipt := setup.route()) == [("small", "skipped"), ("small", "answered")]
+    assert "It was called all the same, since no other model was left." in " ".join(explain.sentences(receipt))
 
 
 def test_a_bad_request_or_a_missing_key_moves_on_and_marks_no_model(setup, servers, sql, monkeypatch):

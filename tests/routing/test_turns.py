@@ -34,6 +34,15 @@ def test_a_low_score_sends_the_next_turn_to_primary_once(setup, servers):
     assert (third.model, third.previous, setup.client.receipt(again.id).rating) == ("small", None, None)
 
 
+def test_a_score_never_comes_from_the_decision_cache(setup, servers):
+    setup.declare()
+    for session, rating, model in [("first", LOW, "large"), ("second", HIGH, "small")]:
+        servers.answers["rating"] = rating
+        setup.route("One", session=session)
+        assert setup.route(*SECOND, session=session).model == model
+    assert [len(request["questions"]) for request in servers.asked] == [1, 2, 2]  # "One" was cached
+
+
 def test_a_score_of_one_half_is_not_low(setup, servers):
     setup.declare()
     setup.route("One")

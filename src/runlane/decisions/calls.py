@@ -92,13 +92,19 @@ class Caller:
         return await self._line(policy).connection.open()
 
     async def ask(
-        self, policy: Policy, questions: Mapping[str, Question], state: Snapshot, *, shadow: bool = False
+        self,
+        policy: Policy,
+        questions: Mapping[str, Question],
+        state: Snapshot,
+        *,
+        shadow: bool = False,
+        fresh: bool = False,
     ) -> dict[str, Finding]:
         if state.refusal:
             return dict.fromkeys(questions, Finding(reason=Reason.INVALID, detail=state.refusal))
         line = self._line(policy)
         found = {}
-        if (provider := line.connection.opened) and (revision := provider.revision):
+        if not fresh and (provider := line.connection.opened) and (revision := provider.revision):
             for name, question in questions.items():
                 if hit := self._cache.get((line.connection.key, revision, question.version, state.digest)):
                     found[name] = Finding(hit[0], model=hit[1], cached=True)

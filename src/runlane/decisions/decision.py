@@ -34,6 +34,7 @@ class Ask:
     guard: Guard | None = None
     inverted: bool = field(default=False, kw_only=True)  # a judge's criterion that is met by "false"
     if_unsure: Value | None = field(default=None, kw_only=True)  # the caller's own rule, in place of `on_unsure`
+    fresh: bool = field(default=False, kw_only=True)  # nothing in its request is answered from the cache
 
 
 @dataclass(slots=True)

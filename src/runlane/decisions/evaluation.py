@@ -64,8 +64,8 @@ class Evaluation:
         started = time.perf_counter()
         questions = {name: self.asks[name].question for name in terms}
         try:
-            shadow = self.mode == Mode.SHADOW
-            found = await self.caller.ask(self.policy, questions, self.state, shadow=shadow) if questions else {}
+            how = {"shadow": self.mode == Mode.SHADOW, "fresh": any(ask.fresh for ask in self.asks.values())}
+            found = await self.caller.ask(self.policy, questions, self.state, **how) if questions else {}
         except asyncio.CancelledError:
             self._conclude(terms, dict.fromkeys(questions, CANCELLED), misfits, started, abandoned=True)
             raise

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from runlane.schemas.receipts import LOW_SCORE, Candidate, Rating, Receipt
+from runlane.schemas.receipts import LOW_SCORE, SPENT, Candidate, Rating, Receipt
 
 
 def headline(receipt: Receipt) -> str:
@@ -23,7 +23,7 @@ def sentences(receipt: Receipt) -> list[str]:
         _category(receipt),
         _reason(receipt),
         _previous(receipt),
-        *map(_candidate, receipt.candidates),
+        *(_candidate(it, receipt.candidates[place:]) for place, it in enumerate(receipt.candidates, 1)),
         _relay(receipt),
         _use(receipt),
         _rating(receipt),
@@ -49,6 +49,7 @@ def _reason(receipt: Receipt) -> str:
         signs = f"signs of difficulty: {', '.join(receipt.signals) or 'none'}"
         group = "regular" if receipt.reason == "simple" else "primary"
         return f"The heuristic found the message {receipt.reason} ({signs}), so it began in {group}."
+    looks = "" if receipt.simple_probability is None else f" ({odds}, which reaches {threshold})"
     unsure_category = f"No category was sure: the likeliest had {receipt.category_probability or 0:.3g}"
     return {
         "in_order": "The route tries its models in a fixed order.",
@@ -56,7 +57,7 @@ def _reason(receipt: Receipt) -> str:
         "simple": f"The decision model found it simple: {odds}, which reaches {threshold}, so it began in regular.",
         "complex": f"The decision model found it complex: {odds}, under {threshold}, so it went to primary.",
         "unsure": f"The decision model was unsure: {odds}, under {threshold}, so it went to primary.",
-        "low_score": "It looked simple, but the turn before it scored low, so it went to primary.",
+        "low_score": f"It looked simple{looks}, but the stage before scored under {LOW_SCORE}, so it went to primary.",
         "unsure_category": f"{unsure_category}, against {threshold}. The default, {receipt.category}, took it.",
         "single_group": "That category has only one group.",
         "override": "The decision point's override set the answer.",
@@ -74,12 +75,19 @@ def _previous(receipt: Receipt) -> str | None:
     return f"The stage before it (receipt {rating.stage}) scored {_score(rating)}.{ignored}"
 
 
-def _candidate(candidate: Candidate) -> str | None:
+def _candidate(candidate: Candidate, later: list[Candidate]) -> str | None:
     verb = {"skipped": "was skipped", "failed": "failed", "timed_out": "timed out", "unfinished": "did not finish"}
     if candidate.outcome not in verb:
         return None
     why = candidate.why or "it is still running, or its process ended"
-    return f"{candidate.model} {verb[candidate.outcome]}: {why}."
+    said = f"{candidate.model} {verb[candidate.outcome]}: {why}."
+    if candidate.outcome != "skipped" or not any(
+        it.model == candidate.model and it.outcome != "skipped" for it in later
+    ):
+        return said
+    if why == SPENT:
+        return f"{said} It was called once the budget had been raised."
+    return f"{said} It was called all the same, since no other model was left."
 
 
 def _relay(receipt: Receipt) -> str | None:

@@ -1,13 +1,11 @@
 """What an exception from any SDK says about a model: its HTTP status, its Retry-After, and whether to rest it."""
 
-import math
-import time
 from collections.abc import Iterator
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from runlane.routing.model import MissingKey
+from runlane.schemas import retry_after
 from runlane.schemas.errors import RunlaneError
 
 LONGEST_RETRY_AFTER = 3600.0
@@ -71,14 +69,8 @@ def _status(error: BaseException) -> int | None:
 
 def _retry_after(error: BaseException) -> float | None:
     for holder in _holders(error):
-        with suppress(AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        with suppress(AttributeError, TypeError):
             headers = {str(name).lower(): str(value).strip() for name, value in holder.headers.items()}
-            if "retry-after-ms" in headers:
-                seconds = float(headers["retry-after-ms"]) / 1000
-            elif headers["retry-after"][:1].isdigit():
-                seconds = float(headers["retry-after"])
-            else:
-                seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-            if not math.isnan(seconds):
-                return min(max(seconds, 0), LONGEST_RETRY_AFTER)
+            if (seconds := retry_after.seconds(headers)) is not None:
+                return min(seconds, LONGEST_RETRY_AFTER)
     return None

@@ -1,6 +1,6 @@
 """Whether a model can take a request, by its declaration and by the caller's catalogue. Quotas are only read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.routes import ModelSpec
 
 _ENTRY_KEYS = ("capabilities", "quota", "tokens")
+_SYNONYMS = {"vision": "images", "image": "images", "tool": "tools", "tool_use": "tools", "function_calling": "tools"}
 
 
 class Offer(NamedTuple):
@@ -28,13 +29,18 @@ class Needs:
     def unmet_by(self, model: ModelSpec, offer: Offer | None = None) -> str | None:
         tokens = self.tokens if offer is None or offer.tokens is None else offer.tokens
         for has in (model.capabilities, offer.capabilities if offer else None):
-            if has is not None and (lacks := self.capabilities.difference(has)):
+            if has is not None and (lacks := _standard(self.capabilities) - _standard(has)):
                 return f"it lacks {', '.join(sorted(lacks))}"
         if model.context is not None and tokens > model.context:
             return f"about {tokens:,} tokens do not fit its context of {model.context:,}"
         if offer and offer.quota is not None and offer.quota < max(tokens, 1):
             return f"about {tokens:,} tokens do not fit the {max(offer.quota, 0):,} left of its quota"
         return None
+
+
+def _standard(capabilities: Iterable[str]) -> set[str]:
+    """Another spelling must not quietly send every call to a dearer model."""
+    return {_SYNONYMS.get(name, name) for name in map(str.casefold, capabilities)}
 
 
 def offers(catalogue: object) -> dict[str, Offer]:

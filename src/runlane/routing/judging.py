@@ -111,7 +111,7 @@ class Judging:
         stage = window.Span(before.standing.first, before.standing.last) if before else None
         state, self._coverage = window.build(self._conversation, stage, policy.max_state_bytes)
         if before and self._coverage:
-            asks[RATING] = Ask(questions.rating(route, before.receipt.category), None)
+            asks[RATING] = Ask(questions.rating(route, before.receipt.category), None, fresh=True)
         return await consult(decisions, route.point, asks, state, scope)
 
     def _category(self, answers: Answers) -> dict[str, Any]:

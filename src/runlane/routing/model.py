@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
 from runlane.schemas import checks
-from runlane.schemas.errors import Unavailable
+from runlane.schemas.errors import InvalidInput, Unavailable
 
 if TYPE_CHECKING:
     from runlane.schemas.routes import ModelSpec
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 class MissingKey(Unavailable):
     """This process lacks a model's key, which says nothing about the model."""
+
+
+class BadReport(InvalidInput):
+    """The caller's mistake, made after a model has answered. Every further candidate would be paid for in vain."""
 
 
 class Use(NamedTuple):
@@ -47,9 +51,12 @@ class Model:
 
     def used(self, input_tokens: int, output_tokens: int, *, cost: float | Decimal | None = None) -> None:
         """Reports use, to be charged even if the call then raises. Reports add up. `cost` replaces the estimate."""
-        checks.integer(input_tokens, "input_tokens", least=0)
-        checks.integer(output_tokens, "output_tokens", least=0)
-        known = self._spec.cost(input_tokens, output_tokens) if cost is None else checks.amount(cost, "cost")
+        try:
+            checks.integer(input_tokens, "input_tokens", least=0)
+            checks.integer(output_tokens, "output_tokens", least=0)
+            known = self._spec.cost(input_tokens, output_tokens) if cost is None else checks.amount(cost, "cost")
+        except InvalidInput as error:
+            raise BadReport(f"model.used: {error} If the use is not known, do not report it.") from None
         self._uses.append(Use(input_tokens, output_tokens, known))
 
     def __repr__(self) -> str:

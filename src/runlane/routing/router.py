@@ -10,12 +10,12 @@ from runlane.ledger.ops import Row
 from runlane.routing import conversation, failures, fitness, situation, strategies
 from runlane.routing.draft import Draft, may_be_billed
 from runlane.routing.host import Host
-from runlane.routing.model import MissingKey, Model, reported
+from runlane.routing.model import BadReport, MissingKey, Model, reported
 from runlane.routing.request import Request
 from runlane.routing.situation import Cooldown, Situation
 from runlane.routing.strategies import CATALOGUE, ORIGINAL, Seat
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, Permanent, Unavailable
-from runlane.schemas.receipts import Candidate, Status
+from runlane.schemas.receipts import SPENT, Candidate, Status
 from runlane.schemas.routes import Strategy
 from runlane.schemas.values import printable
 
@@ -132,7 +132,7 @@ class _Trial:
         self._draft.note(seat, "unfinished")
         try:
             while bar := (await self._store("unfinished", starts=True))["bar"]:
-                self._draft.note(seat, "skipped", "the budget was spent")
+                self._draft.note(seat, "skipped", SPENT)
                 await self._store("refused")
                 await self._host.afford(bar)
                 self._draft.note(seat, "unfinished")
@@ -160,6 +160,9 @@ class _Trial:
                 value = await self._host.invoke(partial(self._request.call, model))
         except asyncio.CancelledError:
             await self._store("unfinished", note("unfinished", "it was interrupted"))
+            raise
+        except BadReport:
+            await self._store("failed", note("unfinished", "the use that it reported was not valid"))
             raise
         except _ENDS_THE_ROUTE as error:
             await self._store("failed", note("failed", f"raised {type(error).__name__}"))

@@ -8,6 +8,7 @@ from pydantic import Field
 from runlane.schemas.records import Record, Utc
 
 LOW_SCORE = 0.5
+SPENT = "the budget was spent"
 
 Source = Literal["decision", "heuristic", "default"]
 Reason = Literal[

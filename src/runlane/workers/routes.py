@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -73,9 +74,14 @@ class _Run:
         return self._journal.link.decisions
 
     async def invoke(self, work: Callable[[], Any]) -> Any:
+        with self._inside():
+            return await threads.apart(work, self._journal.link.threads.start)
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
         token = naming.enclosing.set(self._operation)
         try:
-            return await threads.apart(work, self._journal.link.threads.start)
+            yield
         finally:
             naming.enclosing.reset(token)
 
@@ -89,7 +95,9 @@ class _Run:
         raise BudgetExceeded(f"{bar['message']} No model was called.")
 
     async def count_call(self) -> None:
-        pass
+        if count := self._journal.count_call:
+            with self._inside():  # or else the calls that a replay skips would shift its key onto one of theirs
+                await count()
 
     def encode(self, value: object) -> str:
         limit = self._journal.link.payloads.limit

@@ -2,13 +2,12 @@
 
 import json
 import os
-import time
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx2
 
 from runlane.decisions.provider import ProviderError
+from runlane.schemas import retry_after
 from runlane.schemas.decisions import ProviderSpec, Reason, is_loopback
 
 MAX_REPLY_BYTES = 2 * 2**20
@@ -59,17 +58,6 @@ def _refusal(response: httpx2.Response) -> ProviderError:
     status = response.status_code
     hint = {401: " Check its key.", 403: " Check its key.", 404: " Check its url and model."}.get(status, "")
     reason = Reason.INVALID if status in (400, 413, 422) else Reason.UNAVAILABLE
-    return ProviderError(f"The provider answered HTTP {status}.{hint}", reason, _retry_after(response.headers))
-
-
-def _retry_after(headers: httpx2.Headers) -> float | None:
-    try:
-        if "retry-after-ms" in headers:
-            seconds = float(headers["retry-after-ms"]) / 1000
-        elif headers["retry-after"][:1].isdigit():
-            seconds = float(headers["retry-after"])
-        else:
-            seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    except (KeyError, ValueError):
-        return None
-    return seconds if seconds > 0 else None
+    return ProviderError(
+        f"The provider answered HTTP {status}.{hint}", reason, retry_after.seconds(response.headers) or None
+    )

@@ -2,7 +2,7 @@ RUN := uv run --all-extras
 PYTEST := $(RUN) pytest
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint check test-slow test-guards test-ledger test-rocketmq test-s3 test-models test-installs rocketmq rocketmq-stop bench
+.PHONY: test lint check test-slow test-guards test-ledger test-rocketmq test-s3 test-prometheus test-models test-installs rocketmq rocketmq-stop bench
 
 test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) -n 3 --dist worksteal
@@ -29,6 +29,9 @@ test-rocketmq:  ## Starts a broker of its own. Needs Java 17, Maven and a C comp
 
 test-s3:  ## Needs SeaweedFS: `weed` on PATH, or its path in RUNLANE_TEST_WEED.
 	$(PYTEST) tests_services/s3
+
+test-prometheus:  ## Needs `prometheus` and `promtool` on PATH.
+	$(PYTEST) tests_services/prometheus
 
 test-models:  ## The local decision models, downloaded from the Hugging Face hub.
 	$(PYTEST) tests_services/models

@@ -2,7 +2,7 @@ import os
 
 pytest_plugins = ["tests.support.fixtures"]
 
-# A developer's own settings must never point a test at a real ledger or broker.
+# A developer's own settings must never point a test at a real ledger, broker or collector.
 for name in (
     "RUNLANE_DATABASE_URL",
     "RUNLANE_HOME",
@@ -10,6 +10,8 @@ for name in (
     "RUNLANE_PAYLOAD_STORE",
     "RUNLANE_LEASE_SECONDS",
     "RUNLANE_MAX_BODY_BYTES",
+    "RUNLANE_LOG_FORMAT",
+    *(name for name in os.environ if name.startswith("OTEL_")),
 ):
     os.environ.pop(name, None)
 

@@ -1,9 +1,10 @@
-# Every part of runlane on one Docker host, for trying it out. Only the stack's own network reaches the services, and
-# the default passwords rely on that.
+# Every part of runlane on one Docker host, for trying it out. The server is on the host's loopback, port 8000. Only
+# the stack's own network reaches the other services, and the default passwords rely on that.
 #
 #   docker compose -f infra/compose.yaml up --build --detach
 #   docker compose -f infra/compose.yaml run --rm cli doctor
 #   docker compose -f infra/compose.yaml run --rm cli enqueue hello --wait
+#   docker compose -f infra/compose.yaml run --rm cli tokens create --name admin-1 --role admin
 name: runlane
 
 x-runlane: &runlane
@@ -18,6 +19,8 @@ x-runlane: &runlane
     AWS_ALLOW_HTTP: "true"
     AWS_ACCESS_KEY_ID: runlane
     AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:-runlane-secret}
+    RUNLANE_LOG_FORMAT: ${RUNLANE_LOG_FORMAT:-text}
+    OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
 
 x-service: &service
   <<: *runlane
@@ -103,6 +106,14 @@ services:
     command: [worker, "${RUNLANE_APP:-sample_app:app}"]
     stop_grace_period: 20s
     deploy: {replicas: 2}
+
+  server:
+    <<: *service
+    command: [serve, --host, 0.0.0.0]
+    ports: ["127.0.0.1:${RUNLANE_PORT:-8000}:8000"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+      interval: 10s
 
   cli:
     <<: *runlane

@@ -5,6 +5,7 @@ from typer.main import get_command
 
 from infra import sample_app
 from runlane.platform.cli import cli
+from runlane.platform.cli.server import DEFAULT_PORT
 from runlane.relay.rocketmq import Address
 from runlane.relay.rocketmq.errors import admin_commands
 from tests.support.fleet import ROOT
@@ -18,10 +19,11 @@ def test_the_compose_file_makes_its_topic_with_the_commands_that_are_tested_on_t
         assert expected in SERVICES["topics"]["command"][-1]
 
 
-def test_the_compose_file_runs_real_commands_and_publishes_no_port():
+def test_the_compose_file_runs_real_commands_and_publishes_only_the_server_on_loopback():
     commands = {service["command"][0] for service in SERVICES.values() if "build" in service and "command" in service}
-    assert commands == {"migrate", "relay", "scheduler", "worker"} <= get_command(cli).commands.keys()
-    assert [name for name, service in SERVICES.items() if "ports" in service] == []
+    assert commands == {"migrate", "relay", "scheduler", "serve", "worker"} <= get_command(cli).commands.keys()
+    published = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
+    assert published == {"server": [f"127.0.0.1:${{RUNLANE_PORT:-8000}}:{DEFAULT_PORT}"]}
 
 
 def test_the_sample_app_runs(runlane_sandbox):

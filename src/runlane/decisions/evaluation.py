@@ -28,8 +28,11 @@ from runlane.schemas.decisions import (
     Status,
 )
 from runlane.schemas.errors import InvalidInput
+from runlane.telemetry import tracing
 
 log = logging.getLogger("runlane.decisions")
+
+_GRAVITY = {Status.INCONCLUSIVE: 1, Status.CANCELLED: 2, Status.ERROR: 3}
 
 
 def hand(to: Callable[..., None], *items: Any) -> None:
@@ -53,6 +56,8 @@ class Evaluation:
     risk: Risk | None
     on_unsure: Fallback | None
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    asked_in: str | None = field(default_factory=tracing.current)
+    """The traceparent of whoever asked. Shadow runs later, outside their context."""
 
     @property
     def size(self) -> int:
@@ -60,6 +65,25 @@ class Evaluation:
 
     async def run(self) -> dict[str, Decision]:
         """The decisions as enforce makes them, whichever the mode."""
+        if not tracing.is_on():
+            return await self._run()
+        attributes: tracing.Attributes = {
+            "runlane.decision.point": self.policy.name,
+            "runlane.decision.policy_version": self.policy.version,
+            "runlane.decision.mode": self.mode.value,
+            "runlane.decision.provider": self.policy.provider,
+        }
+        with tracing.span(f"evaluate {self.policy.name}", attributes, parent=self.asked_in or "") as span:
+            self.asked_in = span.traceparent
+            decisions = await self._run()
+            worst = max(decisions.values(), key=lambda made: _GRAVITY.get(made.status, 0))
+            reason = worst.reason and worst.reason.value
+            span.set({"runlane.decision.status": worst.status.value, "runlane.decision.reason": reason})
+            if worst.status is Status.ERROR:
+                span.fail(reason or "error")
+            return decisions
+
+    async def _run(self) -> dict[str, Decision]:
         terms, misfits = self._terms()
         started = time.perf_counter()
         questions = {name: self.asks[name].question for name in terms}
@@ -140,7 +164,7 @@ class Evaluation:
             tenant=self.scope.tenant,
             session=self.scope.session,
             task_id=self.scope.task_id,
-            trace_id=self.scope.trace_id,
+            trace_id=self.scope.trace_id or tracing.trace_id(self.asked_in),
             risk=self.risk,
             question=name,
             question_type=question.type,

@@ -11,18 +11,20 @@ from runlane.ledger.address import connection_options, unreachable
 from runlane.ledger.ops import Op, Query
 
 # Autovacuum's own snapshots hold nothing back. Other roles' transactions show only with pg_read_all_stats.
-_SERVER = """
+_OLDEST = """
+SELECT extract(epoch FROM clock_timestamp() - began)::float8 AS seconds, whose FROM (
+    SELECT xact_start, format('pid %%s, role %%s', pid, usename) FROM pg_stat_activity
+    WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
+    UNION ALL
+    SELECT prepared, format('prepared as %%L', gid) FROM pg_prepared_xacts WHERE database = current_database()
+) open (began, whose) WHERE began IS NOT NULL ORDER BY began LIMIT 1
+"""
+
+_SERVER = f"""
 SELECT current_setting('server_version') AS version,
     current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off' AS durable,
     pg_backend_pid() = %(pid)s AS direct, oldest.seconds AS oldest_seconds, oldest.whose AS oldest_whose
-FROM (SELECT) one LEFT JOIN (
-    SELECT extract(epoch FROM clock_timestamp() - began)::float8 AS seconds, whose FROM (
-        SELECT xact_start, format('pid %%s, role %%s', pid, usename) FROM pg_stat_activity
-        WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
-        UNION ALL
-        SELECT prepared, format('prepared as %%L', gid) FROM pg_prepared_xacts WHERE database = current_database()
-    ) open (began, whose) WHERE began IS NOT NULL ORDER BY began LIMIT 1
-) oldest ON true
+FROM (SELECT) one LEFT JOIN ({_OLDEST}) oldest ON true
 """
 
 _ACTIVITY = """
@@ -68,6 +70,12 @@ def server(url: str) -> Server:
             return cursor.execute(_SERVER, {"pid": connection.info.backend_pid}).fetchall()[0]
     except psycopg.Error as error:
         raise faults.refusal(error) or unreachable(options, error) from None
+
+
+def oldest_transaction() -> Op[float]:
+    """Its age in seconds, or 0 if there is none."""
+    rows = yield Query(_OLDEST)
+    return max(float(rows[0]["seconds"]), 0.0) if rows else 0.0
 
 
 def write_and_read() -> Op[bool]:

@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from runlane.ledger.ops import Op, Query, Row, call
+from runlane.ledger.faults import Fenced
+from runlane.ledger.ops import Op, Query, Row, T, call
 from runlane.schemas.runs import Claim, Entry, Stored, Wait
 from runlane.schemas.values import to_json
 
@@ -81,6 +82,16 @@ def store_artifact(claim: Claim, name: str, content: bytes, *, textual: bool, re
         digest=hashlib.sha256(content).hexdigest(),
         textual=textual,
     )
+
+
+def counting_refusal(claim: Claim, operation: Op[T]) -> Op[T]:
+    """A refusal rolls its transaction back, so it is counted in another."""
+    try:
+        return (yield from operation)
+    except Fenced as refused:
+        if refused.why == "lost":
+            yield from call("count_fenced", of_task=claim.task_id, write="other")
+        raise
 
 
 def _fenced(routine: str, claim: Claim, **arguments: object) -> Op[Any]:

@@ -67,6 +67,12 @@ SELECT count(*), coalesce(max(position), %(position)s) AS position FROM (
     SELECT position FROM runlane.step WHERE task_id = %(id)s AND kind = 'emit' AND position > %(position)s
     ORDER BY position LIMIT %(limit)s) counted
 """
+_APPROVAL_TRACE = """
+SELECT a.name, coalesce(
+    (SELECT t.traceparent FROM runlane.task t WHERE t.id = a.task_id),
+    (SELECT l.proposed_task ->> 'traceparent' FROM runlane.slot l WHERE l.approval_id = a.id)) AS traceparent
+FROM runlane.approval a WHERE a.id = %(id)s
+"""
 
 
 def task(task_id: str) -> Op[Task]:
@@ -111,6 +117,12 @@ def inbox(tenant: str, after: tuple[datetime, str] | None, limit: int) -> Op[lis
     """A page of one tenant's pending approvals."""
     at, id = after or ("-infinity", decision_reads.NO_ID)
     return _approvals(_INBOX, {"tenant": tenant, "at": at, "id": id, "limit": limit})
+
+
+def approval_trace(approval_id: str) -> Op[tuple[str, str | None]]:
+    """Its name, and the traceparent of what waits for it."""
+    rows = yield Query(_APPROVAL_TRACE, {"id": approval_id})
+    return (rows[0]["name"], rows[0]["traceparent"]) if rows else ("", None)
 
 
 def approval(approval_id: str) -> Op[Approval]:

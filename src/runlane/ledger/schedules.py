@@ -34,6 +34,10 @@ FROM (
 ) l LEFT JOIN runlane.task t ON t.id = l.task_id
 ORDER BY l.scheduled_fire_time DESC, l.count LIMIT %(limit)s
 """
+_WRITTEN = """
+SELECT id FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])
+UNION ALL SELECT id FROM runlane.approval WHERE id = ANY (%(ids)s::uuid[])
+"""
 _TALLY = """
 SELECT count(*) FILTER (WHERE l.outcome = 'fired') AS fired,
     count(*) FILTER (WHERE l.missed_reason = 'rejected') AS rejected,
@@ -91,6 +95,11 @@ def fire(plans: Sequence[Row], entries: Sequence[Row], *, good_until: datetime) 
 
 def fire_by_hand(schedule: Row, entries: Sequence[Row]) -> Op[int]:
     return call("fire_by_hand", wanted=schedule["id"], seen=schedule["revision"], entries=to_json(entries))
+
+
+def written(ids: Sequence[str]) -> Op[list[str]]:
+    """Those of these tasks and approvals that exist."""
+    return [row["id"] for row in (yield Query(_WRITTEN, {"ids": list(ids)}))]
 
 
 def mark_broken(schedule: Due, cause: str, *, retry_seconds: float) -> Op[bool]:

@@ -5,7 +5,9 @@ import os
 import sys
 
 from runlane.platform.app import App, served_by
+from runlane.platform.settings import settings
 from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.telemetry import logs, sdk
 from runlane.workers import solo
 
 _loaded_from: dict[str, str] = {}  # importing an app, or running its tasks, may change the directory
@@ -31,6 +33,7 @@ def load_app(spec: str) -> App:
         apps = [found for found, value in vars(module).items() if isinstance(value, App)]
         advice = suggestion(attribute, apps) or (f" It has {', '.join(apps)}." if apps else "")
         raise InvalidInput(f"The module {name!r} has no runlane App named {attribute!r}.{advice}")
+    sdk.configure("runlane-worker")  # only now, since the module may have set a provider of its own
     return app
 
 
@@ -41,4 +44,5 @@ def solo_command(spec: str) -> list[str] | None:
 
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
+    logs.configure(settings().log_format)
     solo.serve(int(sys.argv[3]), lambda: served_by(load_app(sys.argv[2])))

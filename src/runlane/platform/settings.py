@@ -6,6 +6,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from runlane.schemas.errors import InvalidInput
+from runlane.telemetry.logs import Format
 
 
 class Settings(BaseSettings):
@@ -17,6 +18,7 @@ class Settings(BaseSettings):
     payload_store: str | None = None
     lease_seconds: float = Field(default=30, ge=0.5, le=86_400)
     max_body_bytes: int = Field(default=16 * 2**20, ge=1024)
+    log_format: Format = "text"
 
 
 def settings() -> Settings:

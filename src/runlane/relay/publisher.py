@@ -7,7 +7,7 @@ import secrets
 import socket
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,9 +18,11 @@ from runlane.ledger.patience import patiently
 from runlane.relay.rocketmq import MessageRefused, channel_name
 from runlane.schemas.envelope import Envelope
 from runlane.schemas.errors import Unavailable
+from runlane.telemetry import conventions, tracing
 
 log = logging.getLogger("runlane.relay")
 
+_CHANNELS = "t/{tenant}/s/{session}"
 _MOST_SENDS = 256  # at once, for each queue
 _TRIAL_SENDS = 8  # while a queue's sends are failing
 _BATCH_SECONDS = 0.1  # a slow send holds up the next batch no longer than this
@@ -98,8 +100,9 @@ class Relay:
     async def _send(self, row: Reserved) -> None:
         retry_in: float | None = _UNSENT_SECONDS
         try:
-            # A task without a session is a session of its own.
-            await self._sender.send(channel_name(row.tenant, row.session or row.task_id), _body(row), queue=row.queue)
+            channel = channel_name(row.tenant, row.session or row.task_id)  # a task without a session is its own
+            with _span(row, channel) if row.traceparent else nullcontext():
+                await self._sender.send(channel, _body(row), queue=row.queue)
         except MessageRefused as refusal:
             retry_in = _REFUSED_SECONDS
             log.warning("Task %s is not published, and will be tried again in %g s. %s", row.task_id, retry_in, refusal)
@@ -132,6 +135,18 @@ class Relay:
             for queue in unserved - reported:
                 log.warning("No live worker on the broker serves the queue %s. Its tasks stay in the ledger.", queue)
             reported = unserved
+
+
+def _span(row: Reserved, channel: str) -> AbstractContextManager[object]:
+    attributes = {
+        **conventions.messaging("publish", "send", channel, "rocketmq"),
+        **conventions.about_task(row.task_id, row.tenant, row.session),
+        "messaging.destination.template": _CHANNELS,
+        "runlane.queue": row.queue,
+        "runlane.attempt": row.attempt,
+        "runlane.publication": row.publications,
+    }
+    return tracing.span(f"publish {_CHANNELS}", attributes, "CLIENT", parent=row.traceparent)
 
 
 def _body(row: Reserved) -> bytes:

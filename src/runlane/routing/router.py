@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from runlane.schemas.errors import BudgetExceeded, InvalidInput, Permanent, Unav
 from runlane.schemas.receipts import SPENT, Candidate, Status
 from runlane.schemas.routes import Strategy
 from runlane.schemas.values import printable
+from runlane.telemetry import conventions
 
 _UNPRICED = "it has no price, and a cost budget applies"
 _ENDS_THE_ROUTE = (Permanent, BudgetExceeded)
@@ -156,8 +159,9 @@ class _Trial:
             return self._draft.note(seat, outcome, why, reported(model), seconds=round(time.monotonic() - started, 3))
 
         try:
-            async with asyncio.timeout(model.timeout) as timer:
-                value = await self._host.invoke(partial(self._request.call, model))
+            with _span(self._request.route, model):
+                async with asyncio.timeout(model.timeout) as timer:
+                    value = await self._host.invoke(partial(self._request.call, model))
         except asyncio.CancelledError:
             await self._store("unfinished", note("unfinished", "it was interrupted"))
             raise
@@ -218,6 +222,17 @@ class _Trial:
         error = NoModelLeft(text)
         error.retry_after = min(self._found.cooldowns.get(seat.model, Cooldown()).asked_seconds for seat in fit) or None
         return error
+
+
+@contextmanager
+def _span(route: str, model: Model) -> Iterator[None]:
+    about = {"runlane.route": route, "runlane.receipt": model.receipt}
+    with conventions.model_call(model.provider, model.name, about) as span:
+        try:
+            yield
+        finally:
+            if use := reported(model):
+                span.set(conventions.usage(use.input_tokens, use.output_tokens))
 
 
 def _message(error: Exception, model: Model) -> str:

@@ -5,8 +5,8 @@ from datetime import datetime
 from itertools import islice
 
 from runlane.ledger import schedules as ledger
-from runlane.ledger.ops import Op
-from runlane.scheduler import entries, stored
+from runlane.ledger.ops import Op, Row
+from runlane.scheduler import entries, spans, stored
 from runlane.scheduler.planner import Policy
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.slots import Backfill
@@ -22,7 +22,7 @@ def trigger(schedule_id: str) -> Op[str]:
         now = yield from ledger.now()
         moment = now.replace(microsecond=now.microsecond or 1)
         (entry,) = entries.by_hand(schedule, [moment], Policy.TRIGGER)
-        yield from ledger.fire_by_hand(schedule, [entry])
+        yield from _fire(schedule, [entry])
         written = yield from ledger.slots(schedule_id, moment, moment, limit=1)
         if written and written[0]["task_id"] == entry["task_id"]:  # else another trigger had the same microsecond
             return str(entry["task_id"])
@@ -47,7 +47,7 @@ def backfill(
     while batch := list(islice(slots, min(_BATCH, entries.fitting(len(schedule["args"]))))):
         fired = 0
         if not dry_run:
-            fired = yield from ledger.fire_by_hand(schedule, entries.by_hand(schedule, batch, Policy.BACKFILL))
+            fired = yield from _fire(schedule, entries.by_hand(schedule, batch, Policy.BACKFILL))
         seen = yield from ledger.tally(schedule_id, batch)
         so_far = Backfill(
             total=so_far.total,
@@ -59,3 +59,7 @@ def backfill(
         if progress:
             progress(so_far)
     return so_far
+
+
+def _fire(schedule: Row, rows: list[Row]) -> Op[int]:
+    return spans.firing(rows, lambda: ledger.fire_by_hand(schedule, rows))

@@ -16,7 +16,7 @@ from runlane.ledger.database import AsyncDatabase, Locate
 from runlane.ledger.ops import Blocking, Op, Row
 from runlane.ledger.patience import patiently
 from runlane.ledger.schedules import Due
-from runlane.scheduler import entries, retention, stored
+from runlane.scheduler import entries, retention, spans, stored
 from runlane.scheduler.planner import Plan, Policy, plan
 from runlane.schemas.errors import Unavailable
 
@@ -136,8 +136,9 @@ def _write(planned: Sequence[_Planned], good_until: datetime) -> Op[int]:
         {"id": due.id, "revision": due.revision, "was": due.next_slot, "next": to and entries.iso(to)}
         for due, to in ((each.schedule, each.plan.next_slot) for each in planned)
     ]
+    rows = [row for each in planned for row in each.entries]
     try:
-        lost = yield from ledger.fire(moves, [row for each in planned for row in each.entries], good_until=good_until)
+        lost = yield from spans.firing(rows, lambda: ledger.fire(moves, rows, good_until=good_until))
     except Unavailable:
         raise
     except Exception as error:

@@ -53,6 +53,7 @@ class Outcome(TypedDict):
     backoff: NotRequired[float]
     permanent: NotRequired[bool]
     waits: NotRequired[list[Wait]]
+    traceparent: NotRequired[str]  # for a task that has none
     decided: NotRequired[list[Decided]]
 
 

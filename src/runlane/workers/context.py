@@ -20,7 +20,8 @@ from runlane.schemas.decisions import Risk
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, NewTask, TaskRef, task_row
-from runlane.workers import deciding, naming, records, steps, waits
+from runlane.telemetry import tracing
+from runlane.workers import deciding, naming, records, spans, steps, waits
 from runlane.workers.journal import Journal
 from runlane.workers.naming import Operation
 from runlane.workers.records import Child
@@ -199,6 +200,9 @@ class Context(RunFacts):
     ) -> T:
         operation = key if isinstance(key, Operation) else key()
         with self._journal.working(operation):
+            if self._journal.claim.traceparent and tracing.is_on():
+                work = partial(body, self._journal, operation, *details)
+                return await spans.step(self._journal, operation, work, effect=body is steps.effect)
             return await body(self._journal, operation, *details)
 
 

@@ -147,7 +147,7 @@ class Journal:
     async def ask(self, operation: Callable[[], Op[T]]) -> T:
         """Runs a ledger operation that carries this run's fence."""
         try:
-            return await self.link.run(operation)
+            return await self.link.run(lambda: ledger.counting_refusal(self.claim, operation()))
         except Fenced as refused:
             await self.stop(refused.why)
 

@@ -7,6 +7,7 @@ from typing import Any
 from runlane.ledger import journal as ledger
 from runlane.ledger.ops import Row
 from runlane.schemas.errors import BudgetExceeded, Conflict
+from runlane.telemetry import conventions
 from runlane.workers import naming, waits
 from runlane.workers.journal import Journal
 from runlane.workers.naming import Operation
@@ -33,7 +34,8 @@ async def spawn(journal: Journal, operation: Operation, child: Row) -> Child:
         partial(journal.link.payloads.stow, child["id"], child["args"], comparable="key" in child)
     )
     try:
-        return Child(await journal.ask(partial(ledger.spawn, journal.claim, operation.key, child)))
+        with conventions.enqueuing([child], "spawn"):
+            return Child(await journal.ask(partial(ledger.spawn, journal.claim, operation.key, child)))
     except Conflict as error:
         await journal.failed(operation, error)
         raise

@@ -10,6 +10,7 @@ from typing import Any
 from runlane.decisions.service import Decisions
 from runlane.ledger import receipts as ledger
 from runlane.ledger.faults import Fenced
+from runlane.ledger.journal import counting_refusal
 from runlane.ledger.ops import Op, Row, T
 from runlane.routing import router
 from runlane.routing.request import Request
@@ -131,6 +132,7 @@ class _Run:
             step = journal.entry(operation, "done", value=await journal.link.stow(journal.claim.task_id, result))
         entry["charge"] = {"name": name, "occurrence": operation.key[2], "amounts": amounts}
         try:
-            return await journal.link.run(partial(ledger.store, journal.claim, entry, step))
+            store = partial(ledger.store, journal.claim, entry, step)
+            return await journal.link.run(lambda: counting_refusal(journal.claim, store()))
         except Fenced as refused:
             return {"fenced": refused.why}

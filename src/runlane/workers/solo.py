@@ -16,10 +16,12 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from runlane.schemas.runs import Claim, Outcome
-from runlane.workers import signals
+from runlane.telemetry import tracing
+from runlane.workers import signals, spans
 from runlane.workers.attempt import Attempt, Supervised
 from runlane.workers.handler import Handler
 from runlane.workers.link import Link
@@ -29,6 +31,7 @@ from runlane.workers.threads import job_for
 log = logging.getLogger("runlane.worker")
 
 _UNSTARTED_SECONDS = 1.0  # before a task whose process could not be started is offered again
+_FLUSH_SECONDS = 2.0
 
 
 class SoloAttempt(Supervised):
@@ -139,7 +142,8 @@ def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]]) -
         loop = asyncio.get_running_loop()
         link = Link(lambda: greeting["url"])
         ended: asyncio.Future[Outcome] = loop.create_future()
-        attempt = Attempt(claim, handlers[claim.name], ended.set_result, link)
+        begin = partial(Attempt, claim, handlers[claim.name], ended.set_result, link)
+        attempt = spans.as_attempt(claim, claim.traceparent, begin)
 
         def obey() -> None:
             with suppress(OSError):
@@ -153,6 +157,7 @@ def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]]) -
             outcome = await ended
             with suppress(OSError, ValueError):  # a closed stdout must not cost the outcome
                 sys.stdout.flush()
+            tracing.flush(_FLUSH_SECONDS)
             parent.sendall(json.dumps(outcome).encode() + b"\n")
             os._exit(0)  # abandoned threads and tasks must not keep it alive
 

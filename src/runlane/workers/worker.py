@@ -20,6 +20,7 @@ from runlane.relay.transport import Delivery, Transport
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.runs import Claim, Ending, Outcome
+from runlane.workers import spans
 from runlane.workers.attempt import Attempt, Supervised
 from runlane.workers.handler import Handler
 from runlane.workers.leases import LeaseKeeper
@@ -34,6 +35,10 @@ _POLL_SECONDS = 0.2
 _UNSERVED_SECONDS = 2.0
 _SOLO_PROCESSES = 8
 _HAND_BACK_SECONDS = 5.0
+
+
+def _warn(claim: Claim, message: str, *details: object) -> None:
+    log.warning(message, *details, extra={"claim": claim})
 
 
 class Worker:
@@ -69,6 +74,7 @@ class Worker:
         self._runs: dict[int, Supervised] = {}
         """By fence, from the claim until the ledger has the outcome."""
         self._deliveries: dict[int, Delivery] = {}
+        self._spans: dict[int, spans.AttemptSpan] = {}
         self._outcomes: list[Outcome] = []
         self._solos: set[int] = set()
         self._renewed: set[int] = set()
@@ -162,8 +168,9 @@ class Worker:
         was_waiting, turn = self._last.solo_waiting, await patiently("The worker", attempt)
         self._last = turn
         self._settled(outcomes, turn.refused)
+        start = self._start_in_span if spans.are_wanted() else self._start
         for claim in turn.claims:
-            self._start(claim)
+            start(claim)
         if self._leases.may_have_lapsed(sent_at):  # frozen with the reply unread: their successors may be running
             self._interrupt([claim.fence for claim in turn.claims], "released")
         if deliveries is not None:
@@ -206,7 +213,13 @@ class Worker:
         if self._stopping:  # the claim was on its way when the stop came
             self._runs[claim.fence].interrupt("released")
 
+    def _start_in_span(self, claim: Claim) -> None:
+        span = self._spans[claim.fence] = spans.AttemptSpan(claim, self.claimant.id)
+        span.run(self._start)
+
     def _finished(self, outcome: Outcome) -> None:
+        if self._spans and (span := self._spans.get(outcome["fence"])):
+            span.finished(outcome)
         self._outcomes.append(outcome)
         self._wake.set()
 
@@ -214,10 +227,12 @@ class Worker:
         for outcome in outcomes:
             claim = self._runs.pop(outcome["fence"]).claim
             self._solos.discard(claim.fence)
+            if self._spans and (span := self._spans.pop(claim.fence, None)):
+                span.settled(outcome, refused=claim.fence in refused)
             if claim.fence in refused:
-                log.warning("Attempt %d of task %s no longer held its lease.", claim.attempt, claim.task_id)
+                _warn(claim, "Attempt %d of task %s no longer held its lease.", claim.attempt, claim.task_id)
             elif error := outcome.get("error"):
-                log.warning("Attempt %d of %r (%s) ended: %r", claim.attempt, claim.name, claim.task_id, error)
+                _warn(claim, "Attempt %d of %r (%s) ended: %r", claim.attempt, claim.name, claim.task_id, error)
 
     def _acknowledge(self, settled: Sequence[Outcome], deliveries: Sequence[Delivery], claims: Sequence[Claim]) -> None:
         """An envelope that started a run is held until that run's outcome is committed (promise 6)."""

@@ -13,6 +13,8 @@ from runlane.decisions.providers.http import Endpoint
 from runlane.decisions.questions import Choice, Question
 from runlane.schemas.decisions import ProviderSpec, Reason
 from runlane.schemas.values import to_json
+from runlane.telemetry import conventions
+from runlane.telemetry.tracing import Attributes
 
 MAX_OPTIONS = 20  # the most log-probabilities that the API gives for a token
 _INSTRUCTIONS = (
@@ -48,7 +50,9 @@ class LogProbabilities:
         # Temperature 1, because some servers report the probabilities after scaling, and at 0 those are all 0 or 1.
         sampling = {"max_tokens": 1, "temperature": 1, "logprobs": True, "top_logprobs": MAX_OPTIONS}
         async with self._slots:
-            body = await self._endpoint.post({"model": self._model, "messages": messages, **sampling})
+            with conventions.model_call("openai", self._model, {"gen_ai.request.max_tokens": 1}) as span:
+                body = await self._endpoint.post({"model": self._model, "messages": messages, **sampling})
+                span.set(_usage(body))
         answer = _read(question, body)
         self.revision = body["model"] if isinstance(body.get("model"), str) else self._model
         return answer
@@ -60,6 +64,13 @@ def _prompt(question: Question, state: Any) -> str:
         options = [f"{name}: {text}" if text else name for name, text in question.options.items()]
     listed = "\n".join(f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False))
     return f"State: {to_json(state)}\n\nQuestion: {question.text}\n{listed}\n\nAnswer with one letter."
+
+
+def _usage(body: Any) -> Attributes:
+    match body:
+        case {"usage": {"prompt_tokens": int(given), "completion_tokens": int(made)}}:
+            return conventions.usage(given, made)
+    return {}
 
 
 def _read(question: Question, body: Any) -> Answer:

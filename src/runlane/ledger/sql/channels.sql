@@ -33,6 +33,7 @@ END $$;
 CREATE FUNCTION runlane.note_unanswered(envelopes json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     foreigners json;
+    redelivered text[];
 BEGIN
     WITH envelope AS MATERIALIZED (
         SELECT e.*, t.tenant, t.session, t.attempt >= e.attempt AS claimed
@@ -47,8 +48,10 @@ BEGIN
     SELECT json_agg(json_build_object(
         'message_id', format('%s-a%s', e.task_id, e.attempt),
         'reason', 'It names a task that this ledger does not have. Does another ledger use this topic?',
-        'excerpt', json_build_object('task_id', e.task_id, 'attempt', e.attempt)::text))
-    INTO foreigners FROM envelope e WHERE e.tenant IS NULL;
+        'excerpt', json_build_object('task_id', e.task_id, 'attempt', e.attempt)::text)),
+        ARRAY(SELECT x.tenant FROM envelope x WHERE x.claimed)
+    INTO foreigners, redelivered FROM envelope e WHERE e.tenant IS NULL;
+    PERFORM runlane.count_up(tenant, 'channel_redeliveries', '{}', count(*)) FROM unnest(redelivered) tenant GROUP BY tenant;
     IF foreigners IS NOT NULL THEN
         PERFORM runlane.set_messages_aside(foreigners);
     END IF;

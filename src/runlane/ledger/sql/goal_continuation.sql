@@ -18,7 +18,8 @@ BEGIN
         'id', started, 'name', CASE WHEN is_turn THEN g.task ELSE g.evaluator END, 'args', g.args::text,
         'queue', CASE WHEN is_turn THEN g.queue END, 'tenant', g.tenant, 'session', g.session, 'priority', g.priority,
         'run_at_seconds', delay, 'deadline', g.deadline, 'budgets', g.budgets, 'created_by', g.owner, 'goal_id', g.id,
-        'scheduled_fire_time', g.scheduled_fire_time)));
+        'scheduled_fire_time', g.scheduled_fire_time,
+        'traceparent', (SELECT t.traceparent FROM runlane.task t WHERE t.id = g.id))));
     INSERT INTO runlane.goal_task (task_id, goal_id, tenant, role, turn, inherits_args)
     VALUES (started, g.id, g.tenant, as_role, g.turns + is_turn::integer, NOT is_turn OR g.plan IS NOT NULL);
     UPDATE runlane.goal SET current_task = started WHERE id = g.id;

@@ -257,6 +257,10 @@ BEGIN
     WHERE s.retry_in IS NULL GROUP BY 1, 2 ORDER BY 1, 2
     ON CONFLICT (tenant, session) DO UPDATE SET last_message_at = moment, messages = c.messages + excluded.messages,
         republished = c.republished + excluded.republished;
+    PERFORM runlane.count_up(s.tenant, c.name, '{}', count(*))
+    FROM json_to_recordset(sends) AS s (tenant text, publications integer, retry_in float8),
+        (VALUES ('channel_messages', 0), ('channel_republished', 1)) c (name, beyond)
+    WHERE s.retry_in IS NULL AND s.publications > c.beyond GROUP BY s.tenant, c.name;
 END $$;
 
 -- A relay's turn. It commits before it answers, so a frozen relay holds no lock. It does not wait for the disk:

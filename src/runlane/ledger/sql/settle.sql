@@ -144,14 +144,18 @@ BEGIN
     FOR other IN
         SELECT * FROM json_to_recordset(outcomes) AS o (
             id uuid, fence bigint, how text, result text, error text, traceback text, backoff float8,
-            permanent boolean, waits json)
+            permanent boolean, waits json, traceparent text)
         WHERE (o.fence IN (SELECT unnest(settled))) IS NOT TRUE
     LOOP
         IF (SELECT runlane.owns(t.fence, t.lease_until, other.fence) FROM runlane.task t WHERE t.id = other.id) THEN
+            IF other.traceparent IS NOT NULL THEN
+                UPDATE runlane.task t SET traceparent = other.traceparent WHERE t.id = other.id;
+            END IF;
             PERFORM runlane.end_run(other.id, other.how, other.error, other.traceback, other.result::json,
                 other.backoff, coalesce(other.permanent, false), other.waits);
         ELSE
             refused := refused || other.fence;
+            PERFORM runlane.count_fenced(other.id, 'outcome');
         END IF;
     END LOOP;
 END $$;

@@ -22,7 +22,8 @@ BEGIN
             ELSE 'start' END AS action
         FROM json_to_recordset(entries) AS n (
             id text, at timestamptz, last timestamptz, count bigint, policy text, reason text, task_id uuid,
-            session text, run_at timestamptz, deadline timestamptz, if_busy text, follows boolean, approval uuid)
+            session text, run_at timestamptz, deadline timestamptz, if_busy text, follows boolean, approval uuid,
+            traceparent text)
         CROSS JOIN LATERAL (SELECT * FROM runlane.schedule x WHERE x.id = n.id OFFSET 0) s
         WHERE (n.id IN (SELECT unnest(locked))) IS TRUE
           AND (n.at >= s.next_slot OR n.policy IN ('backfill', 'trigger'))  -- else a scheduler got there first
@@ -41,7 +42,7 @@ BEGIN
             CASE WHEN j.action = 'ask' THEN json_build_object(
                 'id', j.task_id, 'name', j.task, 'args', j.args, 'tenant', j.tenant, 'session', j.session,
                 'queue', j.queue, 'priority', j.priority, 'budget', j.budget::json, 'goal', j.goal,
-                'schedule_id', j.id, 'scheduled_fire_time', j.at) END
+                'schedule_id', j.id, 'traceparent', j.traceparent, 'scheduled_fire_time', j.at) END
         FROM judged j, LATERAL (SELECT j.action IN ('start', 'hold')) f (fires)
         ON CONFLICT (schedule_id, scheduled_fire_time, count) DO UPDATE SET
             outcome = 'fired', policy_applied = excluded.policy_applied, tenant = excluded.tenant, recorded_at = moment,
@@ -63,7 +64,7 @@ BEGIN
     FROM judged j, LATERAL (
         SELECT j.task_id AS id, j.task AS name, j.args, j.tenant, j.session, j.queue, j.priority, j.budget::json,
             CASE WHEN j.action = 'hold' THEN 'infinity' ELSE j.run_at END AS run_at, j.deadline,
-            j.id AS schedule_id, j.at AS scheduled_fire_time, j.goal) t
+            j.traceparent, j.id AS schedule_id, j.at AS scheduled_fire_time, j.goal) t
     WHERE (j.task_id IN (SELECT w.task_id FROM written w WHERE w.task_id IS NOT NULL)) IS TRUE;
 
     IF tasks IS NOT NULL THEN

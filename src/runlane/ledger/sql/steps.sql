@@ -6,6 +6,7 @@ CREATE FUNCTION runlane.store_steps(entries json) RETURNS json LANGUAGE plpgsql 
 DECLARE
     moment timestamptz := clock_timestamp();
     stopped json;
+    fenced uuid[];
 BEGIN
     -- The lock keeps recovery from starting the next attempt before these rows can be seen.
     PERFORM FROM runlane.task t WHERE t.id = ANY (ARRAY(SELECT e.id FROM json_to_recordset(entries) AS e (id uuid)))
@@ -33,8 +34,12 @@ BEGIN
             value = excluded.value, failure = excluded.failure
         WHERE s.status <> 'done'
     )
-    SELECT json_object_agg(j.fence, CASE WHEN j.owned THEN 'cancelled' ELSE 'lost' END) INTO stopped
-    FROM judged j WHERE NOT j.owned OR j.state <> 'running';
+    SELECT json_object_agg(j.fence, CASE WHEN j.owned THEN 'cancelled' ELSE 'lost' END),
+        array_agg(j.id) FILTER (WHERE NOT j.owned)
+    INTO stopped, fenced FROM judged j WHERE NOT j.owned OR j.state <> 'running';
+    IF fenced IS NOT NULL THEN
+        PERFORM runlane.count_fenced(f, 'step') FROM unnest(fenced) f;
+    END IF;
     RETURN coalesce(stopped, '{}');
 END $$;
 
@@ -63,7 +68,8 @@ DECLARE
     batch json := json_build_array(child || jsonb_build_object(
         'parent_id', parent.id, 'budgets', parent.budgets, 'created_by', parent.created_by, 'goal_id', parent.goal_id,
         'deadline', least((child ->> 'deadline')::timestamptz, parent.deadline),
-        'charged_session', coalesce(parent.charged_session, parent.session), 'traceparent', parent.traceparent));
+        'charged_session', coalesce(parent.charged_session, parent.session),
+        'traceparent', coalesce(child ->> 'traceparent', parent.traceparent)));
 BEGIN
     IF earlier IS NOT NULL THEN
         RETURN earlier;

@@ -14,5 +14,6 @@ BEGIN
     UPDATE runlane.goal_version SET expires_at = expires_at - span WHERE runlane.goal_is_live(goal_id);
     UPDATE runlane.cooldown SET until = until - span, asked_until = asked_until - span;
     UPDATE runlane.bucket SET drawn_at = drawn_at - span;
-    UPDATE runlane.outbox SET published_at = published_at - span, deferred_until = deferred_until - span;
+    UPDATE runlane.outbox SET published_at = published_at - span, deferred_until = deferred_until - span,
+        offered_at = offered_at - span;
 END $$;

@@ -3,6 +3,7 @@
 from runlane.ledger.tables import (
     accounts,
     channels,
+    counters,
     decisions,
     goals,
     journal,
@@ -17,6 +18,7 @@ from runlane.ledger.tables.base import metadata
 __all__ = [
     "accounts",
     "channels",
+    "counters",
     "decisions",
     "goals",
     "journal",

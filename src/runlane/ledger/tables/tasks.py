@@ -120,6 +120,7 @@ outbox = Table(
     required("tenant", Name),
     required("name", Name),
     Column("session", Name),
+    Column("offered_at", Moment, nullable=False, server_default=sql("clock_timestamp()")),
     Column("published_at", Moment),
     Column("deferred_until", Moment),  # set when a worker declines a published envelope
     # A lane is the rows of one queue, tenant, name and `solo`. Workers read only lanes that they can serve.

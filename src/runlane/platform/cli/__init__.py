@@ -1,7 +1,6 @@
 """The `runlane` command. Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
 
 import io
-import logging
 import sys
 import warnings
 
@@ -25,7 +24,12 @@ from runlane.platform.cli import (
     why,
 )
 from runlane.platform.cli.output import literal
+from runlane.platform.settings import settings
 from runlane.schemas.errors import RunlaneError
+from runlane.telemetry import logs, sdk, tracing
+
+_LOAD_AN_APP = ("worker", "dev")  # see `load_app`
+_FLUSH_SECONDS = 5.0
 
 cli = typer.Typer(
     help="Durable task orchestration for agent jobs. With no RUNLANE_DATABASE_URL, an embedded PostgreSQL is used.",
@@ -52,13 +56,20 @@ cli.add_typer(decisions.commands, name="decisions")
 cli.add_typer(routes.commands, name="routes")
 
 
+@cli.callback()
+def _before_any(context: typer.Context) -> None:
+    if context.invoked_subcommand not in _LOAD_AN_APP:
+        sdk.configure(f"runlane-{context.invoked_subcommand}")
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot show must not end the command
         sys.stdout.reconfigure(errors="backslashreplace")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
-    logging.getLogger("runlane").setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *place, **details: f"Warning: {message}\n"
     try:
+        logs.configure(settings().log_format)
         cli(prog_name="runlane")
     except (RunlaneError, TimeoutError) as error:
         sys.exit(literal(error, lines=True))
+    finally:
+        tracing.flush(_FLUSH_SECONDS)

@@ -1,10 +1,13 @@
 """The clients' operations on approvals."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from runlane.ledger import interventions, reads
 from runlane.ledger.ops import Op
 from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
 from runlane.schemas.records import Approval
+from runlane.telemetry import tracing
 
 
 def approvals(self: Scope, /, *, tenant: str | None = None) -> Op[list[Approval]]:
@@ -29,5 +32,15 @@ def reject(self: Scope, /, id: str, *, by: str, note: str | None = None) -> Op[A
 
 def _answer(id: str, approves: bool, by: str, note: str | None) -> Op[Approval]:
     id = checks.identifier(id, "approval")
-    yield from interventions.answer(id, approves=approves, by=checks.name(by, "by"), note=checks.note(note))
+    by, note = checks.name(by, "by"), checks.note(note)
+    with (yield from _span(id, "approve" if approves else "reject")) if tracing.is_on() else nullcontext():
+        yield from interventions.answer(id, approves=approves, by=by, note=note)
     return (yield from reads.approval(id))
+
+
+def _span(id: str, verb: str) -> Op[AbstractContextManager[object]]:
+    """In the trace of the task that waits, with a link to the approver's own."""
+    name, traceparent = yield from reads.approval_trace(id)
+    if traceparent is None:
+        return nullcontext()
+    return tracing.span(f"{verb} {name}", {"runlane.approval.id": id}, parent=traceparent, link=tracing.current())

@@ -15,6 +15,7 @@ from runlane.schemas.goals import Event, Goal, Requirement, Snapshot, Status, Ve
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
 from runlane.schemas.plans import PLAN_TASK, Plan
+from runlane.telemetry import conventions
 
 _LARGEST = 2**63 - 1
 
@@ -79,7 +80,9 @@ def create_goal(
         deadline=deadline,
         created_by=None if owner is None else checks.name(owner, "owner"),
     )
-    yield from ledger.create(task_row(first, id) | {"args": plans.small_arguments(args)}, terms)
+    row = task_row(first, id) | {"args": plans.small_arguments(args)}
+    with conventions.enqueuing([row]):
+        yield from ledger.create(row, terms)
     return (yield from ledger.goal(id))
 
 

@@ -21,6 +21,7 @@ from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, Budget, NewTask, OnFailure, TaskRef, task_row
 from runlane.schemas.records import Finding, Run, Task, Timeline
 from runlane.schemas.states import State
+from runlane.telemetry import conventions
 
 _FIRST_POLL, _SLOWEST_POLL = 0.002, 0.1
 
@@ -232,7 +233,11 @@ def _insert(scope: Scope, rows: Sequence[Row], connection: object) -> Op[ledger.
     for row in rows:
         if store.takes(row["args"]):
             row["args"] = yield from store.stow(row["id"], row["args"], comparable="key" in row)
-    return (yield from ledger.insert(rows, connection))
+    with conventions.enqueuing(rows) as span:
+        enqueued = yield from ledger.insert(rows, connection)
+        if len(rows) == 1 and enqueued.winners:
+            span.set({"messaging.message.id": enqueued.winners[rows[0]["id"]], "runlane.duplicate": True})
+    return enqueued
 
 
 def _with_payloads(task: Task, *fields: str) -> Op[Task]:

@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request
 
 from runlane.ledger import version
 from runlane.ledger.database import AsyncDatabase, Locate
-from runlane.platform.server import api, problems
+from runlane.platform.server import api, problems, telemetry
 from runlane.platform.server.access import ledger_of
 from runlane.platform.server.gate import Gate
 from runlane.platform.server.watch import Watch
@@ -21,6 +21,7 @@ def create_app(locate: Locate) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
+        telemetry=telemetry.OF_REQUESTS,
     )
     app.state.database = AsyncDatabase(locate)
     app.state.watch = Watch(app.state.database)
@@ -29,6 +30,7 @@ def create_app(locate: Locate) -> FastAPI:
     app.get("/healthz", tags=["health"])(healthz)
     app.get("/readyz", tags=["health"], responses=api.PROBLEMS)(readyz)
     api.mount(app)
+    telemetry.mount(app)
     return app
 
 

@@ -1,0 +1,103 @@
+-- What a scrape reads. None of it grows with the history or with the backlog. A null tenant is all of them.
+
+-- Each queue's depth, the age of its oldest envelope, and that of its oldest unpublished one.
+-- Up to `most` envelopes are read. Past that, each lane is read up to its share, and a sample tells the rest.
+CREATE FUNCTION runlane.measure_queues(of_tenant text, most integer, sampled_pages integer)
+RETURNS TABLE (queue text, depth bigint, age float8, lag float8) LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    percent float8 := least(100, 100.0 * sampled_pages * current_setting('block_size')::integer
+        / greatest(pg_relation_size('runlane.outbox'), 1));
+BEGIN
+    RETURN QUERY
+    WITH lane AS MATERIALIZED (
+        SELECT l.* FROM runlane.lanes(runlane.queues_with_rows()) l WHERE l.tenant = coalesce(of_tenant, l.tenant)
+    ), share AS MATERIALIZED (
+        SELECT CASE WHEN count(*) <= most THEN most + 1 ELSE most / (SELECT count(*) FROM lane) + 1 END AS size FROM (
+            SELECT FROM lane l, LATERAL (
+                SELECT FROM runlane.outbox o
+                WHERE o.queue = l.queue AND o.tenant = l.tenant AND o.name = l.name AND o.solo = l.solo
+                ORDER BY o.priority DESC, o.position OFFSET 0) o
+            LIMIT most + 1) seen
+    ), head AS MATERIALIZED (
+        SELECT l.*, h.*, h.size = share.size AS cut FROM lane l, share, LATERAL (
+            SELECT count(*) AS size, min(o.offered_at) AS oldest,
+                min(o.offered_at) FILTER (WHERE o.published_at IS NULL) AS unsent
+            FROM (
+                SELECT o.offered_at, o.published_at FROM runlane.outbox o
+                WHERE o.queue = l.queue AND o.tenant = l.tenant AND o.name = l.name AND o.solo = l.solo
+                ORDER BY o.priority DESC, o.position LIMIT share.size) o) h
+    ), beyond AS (
+        SELECT o.queue, o.tenant, o.name, o.solo, count(*) * 100 / percent AS size, min(o.offered_at) AS oldest,
+            min(o.offered_at) FILTER (WHERE o.published_at IS NULL) AS unsent
+        FROM runlane.outbox o TABLESAMPLE SYSTEM (percent) REPEATABLE (0)
+        WHERE EXISTS (SELECT FROM head WHERE head.cut) GROUP BY 1, 2, 3, 4
+    ), found AS (
+        SELECT h.queue, h.tenant, h.name, h.solo, h.cut, h.size::float8, h.oldest, h.unsent FROM head h
+        UNION ALL
+        SELECT b.queue, b.tenant, b.name, b.solo, NULL, b.size, b.oldest, b.unsent FROM beyond b
+        UNION ALL
+        -- The first of the lowest priority, which is what starves, and which a sample may well miss.
+        SELECT h.queue, h.tenant, h.name, h.solo, NULL, 0, o.offered_at,
+            CASE WHEN o.published_at IS NULL THEN o.offered_at END
+        FROM head h, LATERAL (
+            SELECT o.offered_at, o.published_at FROM runlane.outbox o
+            WHERE o.queue = h.queue AND o.tenant = h.tenant AND o.name = h.name AND o.solo = h.solo AND o.priority = (
+                SELECT x.priority FROM runlane.outbox x
+                WHERE x.queue = h.queue AND x.tenant = h.tenant AND x.name = h.name AND x.solo = h.solo
+                ORDER BY x.priority LIMIT 1)
+            ORDER BY o.position LIMIT 1) o
+        WHERE h.cut
+    )
+    SELECT l.queue::text, round(sum(l.size))::bigint,
+        greatest(extract(epoch FROM moment - min(l.oldest)), 0)::float8,
+        greatest(extract(epoch FROM moment - min(l.unsent)), 0)::float8
+    FROM (
+        SELECT f.queue, min(f.oldest) AS oldest, min(f.unsent) AS unsent,
+            CASE WHEN bool_or(f.cut) THEN max(f.size) ELSE max(f.size) FILTER (WHERE NOT f.cut) END AS size
+        FROM found f GROUP BY f.queue, f.tenant, f.name, f.solo HAVING count(f.cut) > 0) l
+    GROUP BY l.queue;
+END $$;
+
+CREATE FUNCTION runlane.measure_work(of_tenant text, most integer) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    RETURN (
+        WITH running AS MATERIALIZED (
+            SELECT t.tenant, t.session, t.worker FROM runlane.task t
+            WHERE t.worker IS NOT NULL AND t.tenant = coalesce(of_tenant, t.tenant)
+        ), open AS (
+            -- An envelope is unacknowledged from its publication until its run's outcome is committed.
+            SELECT u.tenant, u.session, count(*) AS size FROM (
+                SELECT o.tenant, coalesce(o.session, '') AS session FROM runlane.outbox o
+                WHERE o.publications IS NOT NULL AND o.published_at IS NOT NULL
+                  AND o.tenant = coalesce(of_tenant, o.tenant)
+                UNION ALL
+                SELECT t.tenant, coalesce(t.session, '') FROM running t
+                WHERE t.worker IN (SELECT r.worker FROM runlane.receiver r)
+            ) u GROUP BY 1, 2
+        )
+        SELECT json_build_object(
+            'running', (SELECT count(*) FROM running),
+            'in_review', (SELECT count(*) FROM (
+                SELECT FROM runlane.task t
+                WHERE t.state = 'needs_review' AND t.tenant = coalesce(of_tenant, t.tenant) LIMIT most) t),
+            'approvals', (SELECT count(*) FROM (
+                SELECT FROM runlane.approval a
+                WHERE a.status = 'pending' AND a.tenant = coalesce(of_tenant, a.tenant) LIMIT most) a),
+            'schedule_lag', coalesce((
+                SELECT extract(epoch FROM moment - s.due_at) FROM runlane.schedule s
+                WHERE s.due_at < moment AND s.tenant = coalesce(of_tenant, s.tenant) ORDER BY s.due_at LIMIT 1), 0),
+            'unacknowledged', coalesce(sum(open.size), 0),
+            'most_unacknowledged', coalesce(max(open.size), 0),
+            'quiet', coalesce(max((
+                SELECT greatest(extract(epoch FROM moment - c.last_message_at), 0) FROM runlane.channel c
+                WHERE c.tenant = open.tenant AND c.session = open.session)), 0),
+            'workers', (SELECT count(*) FROM runlane.worker w WHERE w.alive_until > moment),
+            'relays', (SELECT count(*) FROM runlane.relay r WHERE r.alive_until > moment),
+            'queues', ARRAY(SELECT h.queue FROM runlane.handler h WHERE of_tenant IS NULL UNION SELECT 'default'),
+            'attempts', (SELECT f.last_value * f.is_called::integer FROM runlane.fence f WHERE of_tenant IS NULL),
+            'buckets', runlane.decision_buckets()::text[])
+        FROM open);
+END $$;

@@ -1,0 +1,47 @@
+"""The log of runlane's own commands: lines of text, or of JSON with the ids of the task and the trace."""
+
+import json
+import logging
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Literal
+
+from runlane.schemas.runs import Claim
+from runlane.telemetry import tracing
+
+Format = Literal["text", "json"]
+
+running: ContextVar[Claim | None] = ContextVar("runlane_running", default=None)
+"""The attempt whose code this is. A record from elsewhere may name one with `extra={"claim": claim}`."""
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        named, traceparent = getattr(record, "claim", None), tracing.current()
+        if claim := named if isinstance(named, Claim) else running.get():
+            line |= {"task_id": claim.task_id, "task": claim.name, "attempt": claim.attempt, "tenant": claim.tenant}
+            traceparent = traceparent or claim.traceparent
+        if traceparent:
+            line |= {"trace_id": tracing.trace_id(traceparent), "span_id": traceparent[36:52]}
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def configure(format: Format) -> None:
+    handler = logging.StreamHandler()
+    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z")
+    handler.setFormatter(JsonLines() if format == "json" else text)
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("runlane").setLevel(logging.INFO)
+    logging.captureWarnings(format == "json")
+
+
+def are_json() -> bool:
+    return any(isinstance(handler.formatter, JsonLines) for handler in logging.root.handlers)

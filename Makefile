@@ -2,7 +2,7 @@ RUN := uv run --all-extras
 PYTEST := $(RUN) pytest
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint check test-slow test-guards test-ledger test-rocketmq test-s3 test-prometheus test-models test-installs rocketmq rocketmq-stop bench
+.PHONY: test lint check test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-models test-installs rocketmq rocketmq-stop bench
 
 test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) -n 3 --dist worksteal
@@ -20,6 +20,9 @@ test-ledger:  ## For trying another PostgreSQL: set RUNLANE_POSTGRES_BIN.
 
 test-slow:  ## Long scenarios. Needs PgBouncer.
 	$(PYTEST) tests_services/slow
+
+test-fuzzing:  ## Schemathesis against a real server. RUNLANE_TEST_SEED and RUNLANE_TEST_EXAMPLES vary it.
+	$(PYTEST) tests_services/api
 
 test-guards:  ## Removes each promise's guard in a copy of the source, and expects its test to fail.
 	$(RUN) python -m tests.guards

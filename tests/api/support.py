@@ -13,25 +13,40 @@ from tests.support.waiting import PATIENCE
 
 
 @contextmanager
-def running(url):
-    """Gives the `Server`, which listens on a free port."""
-    server, loop = Server(lambda: url), asyncio.new_event_loop()
-    serving = loop.create_task(server.run())
+def in_thread(service):
+    """Runs a coroutine in an event loop of its own, and cancels it at the end."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    task = runner.get_loop().create_task(service)
 
     def run():
-        with suppress(asyncio.CancelledError):
-            loop.run_until_complete(serving)
-        loop.run_until_complete(loop.shutdown_asyncgens())
+        with runner, suppress(asyncio.CancelledError):
+            runner.get_loop().run_until_complete(task)
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
     try:
-        httpx2.get(f"{server.url}/healthz", timeout=PATIENCE, verify=False, trust_env=False)
-        yield server
+        yield
     finally:
-        loop.call_soon_threadsafe(serving.cancel)
+        task.get_loop().call_soon_threadsafe(task.cancel)
         thread.join()
-        loop.close()
+
+
+@contextmanager
+def running(url):
+    """Gives the `Server`, which listens on a free port."""
+    server = Server(lambda: url)
+    with in_thread(server.run()):
+        with http(server.url) as caller:
+            caller.get("/healthz")
+        yield server
+
+
+def address(server):
+    return "127.0.0.1", int(server.url.rpartition(":")[2])
+
+
+def waiters(server, *task_ids):
+    return [waiter for waiter in list(server.app.state.watch._waiters) if waiter.task_id in task_ids]
 
 
 def http(base_url, token=None):

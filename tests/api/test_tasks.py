@@ -4,7 +4,7 @@ from urllib.parse import quote
 import pytest
 
 from runlane.ledger import journal
-from tests.api.support import ok, refused
+from tests.api.support import ok, refused, waiters
 from tests.support.lane import approval, approval_id, signal
 from tests.support.waiting import until
 
@@ -100,7 +100,7 @@ def test_wait_holds_until_the_task_is_final_or_the_time_is_up(as_, client, lane,
     assert ok(viewer.get(f"/tasks/{task.id}?wait=0.05"))["state"] == "queued"
     with ThreadPoolExecutor() as pool:
         held = pool.submit(viewer.get, f"/tasks/{task.id}?wait=600")
-        until(lambda: served.app.state.watch._waiters)
+        until(lambda: waiters(served, task.id))
         lane.settle(lane.claim()[0], result={"paid": 40})
         assert ok(held.result())["result"] == {"paid": 40}
     refused(viewer.get(f"/tasks/{task.id}?wait=nan"), 422)

@@ -47,14 +47,10 @@ _APPROVALS = """
 SELECT a.id, a.task_id, a.tenant, a.name, a.details, a.digest, a.approvers, a.quorum, a.requested_at, a.expires_at,
     a.decided_at, CASE WHEN a.status = 'pending' AND a.expires_at <= now() THEN 'expired' ELSE a.status END AS status,
     ARRAY(SELECT to_json(w) FROM runlane.approval_answer w WHERE w.approval_id = a.id ORDER BY w.answered_at) AS answers
-FROM runlane.approval a WHERE {} ORDER BY a.requested_at, a.id
+FROM {} a WHERE {} ORDER BY a.requested_at, a.id
 """
 _PENDING = "a.status = 'pending' AND (a.expires_at > now()) IS NOT FALSE AND a.tenant = coalesce(%(tenant)s, a.tenant)"
-_INBOX = """a.id = ANY (ARRAY(
-    SELECT x.id FROM runlane.approval x
-    WHERE x.tenant = %(tenant)s AND x.status = 'pending' AND (x.expires_at > now()) IS NOT FALSE
-      AND (x.requested_at, x.id) > (%(at)s::timestamptz, %(id)s::uuid)
-    ORDER BY x.requested_at, x.id LIMIT %(limit)s))"""
+_INBOX = "runlane.approval_page(%(tenant)s, %(at)s, %(id)s, %(limit)s)"
 _ARTIFACTS = "SELECT name, size, sha256, attempt, stored_at FROM runlane.artifact WHERE task_id = %(id)s ORDER BY name"
 _ARTIFACT = "SELECT data, payload_ref, is_text FROM runlane.artifact WHERE task_id = %(id)s AND name = %(name)s"
 # A task's entries are written under its row's lock, so within one task positions commit in order.
@@ -116,7 +112,7 @@ def pending_approvals(tenant: str | None) -> Op[list[Approval]]:
 def inbox(tenant: str, after: tuple[datetime, str] | None, limit: int) -> Op[list[Approval]]:
     """A page of one tenant's pending approvals."""
     at, id = after or ("-infinity", decision_reads.NO_ID)
-    return _approvals(_INBOX, {"tenant": tenant, "at": at, "id": id, "limit": limit})
+    return _approvals("true", {"tenant": tenant, "at": at, "id": id, "limit": limit}, source=_INBOX)
 
 
 def approval_trace(approval_id: str) -> Op[tuple[str, str | None]]:
@@ -155,8 +151,8 @@ def event_count(task_id: str, after_position: int, *, at_most: int) -> Op[tuple[
     return row["count"], row["position"]
 
 
-def _approvals(condition: str, params: dict[str, Any]) -> Op[list[Approval]]:
-    return [Approval.model_validate(row) for row in (yield Query(_APPROVALS.format(condition), params))]
+def _approvals(condition: str, params: dict[str, Any], source: str = "runlane.approval") -> Op[list[Approval]]:
+    return [Approval.model_validate(row) for row in (yield Query(_APPROVALS.format(source, condition), params))]
 
 
 def _of_task(sql: str, task_id: str) -> Op[Row]:

@@ -1,12 +1,13 @@
--- One page of a tenant's tasks or sessions, read in a time that does not depend on how many there are.
+-- One page of a tenant's tasks, sessions or approvals, read in a time that does not depend on how many there are.
 --
 -- Every index on `task` is written again at each change of state. So two of them serve all filters, and they leave
 -- out running tasks, which are few. Their condition is spelt so that no other statement's plan can choose them.
+-- Each scan here asks for an order that only its own index has, and may not sort, so statistics cannot mislead it.
 
 -- The newest ids before `before`. The index has one run of ids for each state and name, and the runs are merged.
 CREATE FUNCTION runlane.task_page(
     of_tenant text, states text[], of_name text, of_session text, before uuid, most integer
-) RETURNS uuid[] LANGUAGE plpgsql STABLE AS $$
+) RETURNS uuid[] LANGUAGE plpgsql STABLE SET enable_sort = off SET enable_incremental_sort = off AS $$
 DECLARE
     page uuid[] := '{}';
     oldest uuid := '00000000-0000-0000-0000-000000000000';  -- once the page is full, nothing older can get in
@@ -26,8 +27,8 @@ BEGIN
             ELSIF of_session IS NOT NULL THEN
                 newer := ARRAY(
                     SELECT t.id FROM runlane.task t
-                    WHERE t.tenant = of_tenant AND t.session = of_session AND t.state = ANY (ARRAY[of_state])
-                      AND t.id < before AND t.id > oldest AND nullif(t.state, 'running') IS NOT NULL
+                    WHERE t.tenant = of_tenant AND t.session = of_session AND nullif(t.state, 'running') IS NOT NULL
+                      AND (t.state, t.id) < (of_state, before) AND (t.state, t.id) > (of_state, oldest)
                       AND t.name = coalesce(of_name, t.name)
                     ORDER BY t.state DESC, t.id DESC LIMIT most);
             ELSE
@@ -37,11 +38,10 @@ BEGIN
                       AND nullif(t.state, 'running') IS NOT NULL
                     ORDER BY t.name LIMIT 1));
                 EXIT WHEN next_name IS NULL;
-                -- Ordered as only this index is, or the planner might walk the primary key and filter.
                 newer := ARRAY(
                     SELECT t.id FROM runlane.task t
-                    WHERE t.tenant = of_tenant AND t.state = of_state AND t.name = ANY (ARRAY[next_name])
-                      AND t.id < before AND t.id > oldest AND nullif(t.state, 'running') IS NOT NULL
+                    WHERE t.tenant = of_tenant AND t.state = of_state AND nullif(t.state, 'running') IS NOT NULL
+                      AND (t.name, t.id) < (next_name, before) AND (t.name, t.id) > (next_name, oldest)
                     ORDER BY t.name DESC, t.id DESC LIMIT most);
             END IF;
             IF newer <> '{}' THEN
@@ -56,7 +56,7 @@ END $$;
 
 -- The sessions after `after` that are paused or have a task in line, by name. A line is counted up to `longest`.
 CREATE FUNCTION runlane.session_page(of_tenant text, after text, most integer, longest integer) RETURNS json
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
 BEGIN
     RETURN (
         WITH RECURSIVE in_line (name) AS (
@@ -84,4 +84,14 @@ BEGIN
         ) ORDER BY live.name), '[]')
         FROM live LEFT JOIN LATERAL (
             SELECT * FROM runlane.session x WHERE x.tenant = of_tenant AND x.name = live.name OFFSET 0) s ON true);
+END $$;
+
+CREATE FUNCTION runlane.approval_page(of_tenant text, after_time timestamptz, after_id uuid, most integer)
+RETURNS SETOF runlane.approval LANGUAGE plpgsql STABLE SET enable_sort = off SET enable_incremental_sort = off AS $$
+BEGIN
+    RETURN QUERY
+        SELECT * FROM runlane.approval a
+        WHERE a.tenant = of_tenant AND a.status = 'pending' AND (a.expires_at > now()) IS NOT FALSE
+          AND (a.requested_at, a.id) > (after_time, after_id)
+        ORDER BY a.requested_at, a.id LIMIT most;
 END $$;

@@ -30,7 +30,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        received = 0
+        received, started = 0, False
 
         async def receive_within_limit() -> Message:
             nonlocal received
@@ -40,7 +40,9 @@ class Gate:
             return message
 
         async def send_with_headers(message: Message) -> None:
+            nonlocal started
             if message["type"] == "http.response.start":
+                started = True
                 headers = MutableHeaders(scope=message)
                 for name, value in SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
@@ -52,9 +54,13 @@ class Gate:
             if scope["path"].startswith("/api/"):
                 await access.bearer(request)
                 scope["path"] = paths.with_escaped_slashes(scope["raw_path"])
-        except (Problem, RunlaneError) as refusal:
-            return await (await problems.answer(request, refusal))(scope, receive, send_with_headers)
-        return await self._app(scope, receive_within_limit, send_with_headers)
+            await self._app(scope, receive_within_limit, send_with_headers)
+        except Exception as error:
+            if not started:
+                await (await problems.answer(request, error))(scope, receive, send_with_headers)
+            if not isinstance(error, (Problem, RunlaneError)):
+                raise  # for the server to log
+        return None
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body:

@@ -46,7 +46,7 @@ class ProblemDetails(BaseModel):
 
 def install(app: FastAPI) -> None:
     app.state.error_page = None
-    for kind in (HTTPException, RequestValidationError, RunlaneError, Exception):
+    for kind in (HTTPException, RequestValidationError, RunlaneError):
         app.add_exception_handler(kind, answer)
 
 

@@ -9,7 +9,7 @@ from runlane.ledger.database import AsyncDatabase
 from runlane.platform.server.access import refused_token
 from runlane.schemas.errors import Unavailable
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
 _REST = 4  # times as long as a look took, so that a crowd of waiters leaves the server and the ledger time to work
 
 
@@ -30,6 +30,10 @@ class Watch:
         self._looking: asyncio.Task[None] | None = None
         self._pause = _FIRST_PAUSE
 
+    def hurry(self) -> None:
+        """Looks more often for a moment, since many tasks end soon after a request begins to wait."""
+        self._pause = _FIRST_PAUSE
+
     async def until(self, task_id: str, token_id: str, seconds: float, *, position: int | None = None) -> bool:
         """Waits until the task is final or gone, or has an event past `position`. False at the timeout or at shutdown.
 
@@ -39,7 +43,6 @@ class Watch:
             return False
         waiter = _Waiter(task_id, token_id, position, asyncio.get_running_loop().create_future())
         self._waiters.add(waiter)
-        self._pause = _FIRST_PAUSE
         if self._looking is None or self._looking.done():
             self._looking = asyncio.create_task(self._keep_looking())
         try:

@@ -4,17 +4,18 @@ An event's id is its number among the task's events in the ledger, so any server
 """
 
 import re
+import time
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import format_sse_event
 
 from runlane.platform.client.outputs import EventStream
 from runlane.platform.server.access import Caller, Service, Viewer
 from runlane.platform.server.api.shapes import IdempotencyKey, TaskOptions, new_task
-from runlane.platform.server.api.tasks import Wait, final, location
+from runlane.platform.server.api.tasks import LONGEST_WAIT, Wait, final, location
 from runlane.platform.server.problems import Problem, problem_of
 from runlane.schemas.errors import Conflict, InvalidInput, RunlaneError
 from runlane.schemas.records import Task
@@ -24,11 +25,15 @@ router = APIRouter()
 
 EVENT_STREAM = "text/event-stream"
 KEEP_ALIVE_SECONDS = 15
+TURN_SECONDS = 60
 
 LastEventId = Annotated[str | None, Header(description="The id of the last event received, to go on after it.")]
+TurnWait = Annotated[
+    float | None, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait: by default 60, or an hour for a stream.")
+]
 
 _EVENT_ID = re.compile(r"(?:([0-9a-f-]{36}):)?([0-9]{1,9})")
-_EVENTS: dict[str, Any] = {EVENT_STREAM: {"schema": {"type": "string"}}}
+_EVENTS: dict[str, Any] = {EVENT_STREAM: {}}
 
 
 class MessageBody(TaskOptions):
@@ -38,9 +43,11 @@ class MessageBody(TaskOptions):
 @router.get(
     "/tasks/{task_id}/events", tags=["tasks"], response_class=StreamingResponse, responses={200: {"content": _EVENTS}}
 )
-async def follow_events(request: Request, caller: Viewer, task_id: str, last_event_id: LastEventId = None) -> Response:
+async def follow_events(
+    request: Request, caller: Viewer, task_id: str, last_event_id: LastEventId = None, wait: Wait = LONGEST_WAIT
+) -> Response:
     """Server-sent events: each `ctx.emit` as a message, then the final task as the event `result`."""
-    return _stream(_events(request, caller, task_id, _last_seen(last_event_id)[1]))
+    return _stream(_events(request, caller, task_id, _last_seen(last_event_id)[1], wait))
 
 
 @router.post(
@@ -57,7 +64,7 @@ async def chat(
     body: MessageBody,
     idempotency_key: IdempotencyKey = None,
     last_event_id: LastEventId = None,
-    wait: Wait = 60,
+    wait: TurnWait = None,
 ) -> Task | Response:
     """Enqueues the task `name` with `{"prompt", "user"}`, and gives it once it is final.
 
@@ -75,9 +82,10 @@ async def chat(
         turn = {"session": session, "args": {"prompt": body.prompt, "user": caller.account.id}}
         task = await caller.client.enqueue(new_task(body.options(caller, "prompt") | turn, idempotency_key))
     if EVENT_STREAM in request.headers.get("accept", ""):
-        events = _events(request, caller, task.id, seen, prefix=f"{task.id}:", first=None if resumed else task)
+        seconds = LONGEST_WAIT if wait is None else wait
+        events = _events(request, caller, task.id, seen, seconds, prefix=f"{task.id}:", first=None if resumed else task)
         return _stream(events, location(task))
-    task = await final(request, caller, task, wait)
+    task = await final(request, caller, task, TURN_SECONDS if wait is None else wait)
     response.status_code = 200 if task.state.final else 202
     response.headers.update(location(task))
     return task
@@ -96,10 +104,19 @@ def _stream(events: AsyncIterator[bytes], headers: dict[str, str] | None = None)
 
 
 async def _events(
-    request: Request, caller: Caller, task_id: str, seen: int, *, prefix: str = "", first: Task | None = None
+    request: Request,
+    caller: Caller,
+    task_id: str,
+    seen: int,
+    seconds: float,
+    *,
+    prefix: str = "",
+    first: Task | None = None,
 ) -> AsyncIterator[bytes]:
-    """At shutdown it just ends, and the reader goes on at another server."""
+    """After `seconds` or at shutdown it just ends, and the reader goes on with another request."""
     stream, watch = EventStream(task_id, seen), request.app.state.watch
+    give_up = time.monotonic() + seconds
+    watch.hurry()
     if first:
         yield format_sse_event(event="task", id=f"{prefix}0", data_str=first.model_dump_json())
     try:
@@ -110,7 +127,9 @@ async def _events(
             if stream.ended and (task := await caller.client.get(task_id)).state.final:
                 yield format_sse_event(event="result", data_str=task.model_dump_json())
                 return
-            if not await watch.until(task_id, caller.token_id, KEEP_ALIVE_SECONDS, position=stream.position):
+            if (left := give_up - time.monotonic()) <= 0:
+                return
+            if not await watch.until(task_id, caller.token_id, min(left, KEEP_ALIVE_SECONDS), position=stream.position):
                 yield format_sse_event(comment="keep-alive")
     except (Problem, RunlaneError) as error:
         yield format_sse_event(event="problem", data_str=problem_of(error).body())

@@ -30,7 +30,10 @@ from runlane.schemas.states import State
 router = APIRouter(prefix="/tasks", tags=["tasks"])
 
 MAX_BATCH = 1000
-Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to hold the answer until the task is final.")]
+LONGEST_WAIT = 3600
+HANG_UP_SECONDS = 5  # how often a wait asks whether its caller is still there
+
+Wait = Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds to hold the answer until the task is final.")]
 
 _SUMMARY: dict[str, Any] = {
     name: (field.annotation, field) for name, field in Task.model_fields.items() if name not in ("args", "result")
@@ -81,10 +84,16 @@ class BulkBody(Spec):
 
 async def final(request: Request, caller: Caller, task: Task, seconds: float) -> Task:
     """The task once it is final, or as it stands when the time is up or the server stops."""
-    give_up, woken = time.monotonic() + seconds, bool(seconds)
-    while woken and not task.state.final:
-        woken = await request.app.state.watch.until(task.id, caller.token_id, give_up - time.monotonic())
-        task = await caller.client.get(task.id)
+    watch, give_up = request.app.state.watch, time.monotonic() + seconds
+    if not seconds or task.state.final:
+        return task
+    watch.hurry()
+    while not task.state.final:
+        left = give_up - time.monotonic()
+        woken = await watch.until(task.id, caller.token_id, min(left, HANG_UP_SECONDS))
+        if not woken and (left <= HANG_UP_SECONDS or watch.closed.is_set() or await request.is_disconnected()):
+            return await caller.client.get(task.id)
+        task = await caller.client.get(task.id) if woken else task
     return task
 
 

@@ -1,0 +1,90 @@
+"""One of everything that a path can name, made for one tenant."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+
+from fastapi.routing import iter_route_contexts
+
+from runlane.decisions import Noul
+from runlane.ledger import journal
+from runlane.ledger.ops import Query
+from tests.support.lane import approval, approval_id
+
+_RULES = {"kind": "rules", "rules": [{"answer": True}]}
+_SECTIONS = {
+    "decisions": {
+        "providers": {"rules": _RULES},
+        "points": {"guard": {"provider": "rules", "mode": "enforce", "on_error": "open", "timeout_ms": 20_000}},
+    },
+    "models": {"small": {"url": "http://127.0.0.1/never-called/v1", "name": "small-1"}},
+    "routes": {"chat": {"strategy": "fixed", "models": ["small"]}},
+}
+
+
+def declare(client, folder):
+    """The point `guard` and the route `chat`."""
+    (path := folder / "runlane.json").write_text(json.dumps(_SECTIONS))
+    client.apply(path)
+
+
+def routed(client, **scope):
+    """Gives the id of a new receipt."""
+    return client.route("chat", [{"role": "user", "content": "Hello"}], lambda model: model.receipt, **scope)
+
+
+def decided(client, **scope):
+    return client.decide("guard", Noul("Is it safe?"), "state", baseline=True, **scope)
+
+
+def populate(client, lane, tenant, mark):
+    """Gives a value for each path parameter. All of the tenant's own text holds `mark`."""
+    task = client.enqueue("job", {"note": mark}, tenant=tenant, session=f"{mark}-session")
+    (claim,) = lane.claim()
+    lane.store(claim, "event", mark, kind="emit")
+    lane.run(journal.store_artifact(claim, "file", mark.encode(), textual=True))
+    lane.suspend(claim, asked := approval(f"{mark}-refund", {"note": mark}))
+    client.cancel(client.enqueue(f"{mark}-job", tenant=tenant).id)
+    client.pause(f"{mark}-paused", tenant=tenant)
+
+    schedule = client.set_schedule(f"{mark}-daily", f"{mark}-report", every="1h", tenant=tenant)
+    client.backfill(schedule.id, schedule.created_at - timedelta(hours=1), datetime.now(UTC))
+
+    required = {"report": {"slot": "draft", "fields": ["total"]}}
+    goal = client.create_goal(f"{mark}-goal", f"{mark}-turn", tenant=tenant, requirements=required)
+    version = client.publish_version(goal.id, "draft", json.dumps({"total": mark}), expected_generation=0)
+
+    decision = decided(client, tenant=tenant, session=f"{mark}-session")
+    client.conclude(decision)
+    lane.run(_flag(decision.id))
+    return {
+        "task_id": task.id,
+        "approval_id": approval_id(asked),
+        "schedule_id": schedule.id,
+        "goal_id": goal.id,
+        "version_id": version.id,
+        "decision_id": decision.id,
+        "receipt_id": routed(client, tenant=tenant, session=f"{mark}-session"),
+        "session": f"{mark}-session",
+        "name": "file",
+        "key": "report",
+        "slot": "draft",
+        "point": "guard",
+        "route": "chat",
+        "path": "missing",
+    }
+
+
+def route_table(app):
+    """Every method and path that the app answers, whoever mounted it."""
+    return [
+        (method, route.path_format) for route in iter_route_contexts(app.routes) for method in route.methods - {"HEAD"}
+    ]
+
+
+def parameters(path):
+    return re.findall(r"{(\w+)}", path)
+
+
+def _flag(decision_id):
+    yield Query("UPDATE runlane.decision_outcome SET flagged = true WHERE decision_id = %(id)s", {"id": decision_id})

@@ -13,7 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from runlane.ledger import scratch
+from runlane.agents.declared import DeclaredAgents
+from runlane.ledger import agents, scratch
 from runlane.ledger.database import Database
 from runlane.platform.app import App, handlers_of, served_by
 from runlane.platform.client import Client
@@ -61,7 +62,7 @@ class Sandbox:
 
     def run(self, task: TaskRef, args: Arguments | None = None, **options: Any) -> Task:
         """Enqueues a task, and then does as `finish`."""
-        handlers = handlers_of(self._app)
+        handlers = [*handlers_of(self._app), *self._database.run(agents.policies())]
         if isinstance(task, str) and task not in handlers:
             raise InvalidInput(f"This app has no task {task!r}.{suggestion(task, handlers)}")
         return self.finish(self.client.enqueue(task, args, **options).id)
@@ -81,7 +82,9 @@ class Sandbox:
         def locate() -> str:
             return self.url
 
-        worker = Worker(served_by(self._app), locate, PostgresTransport(locate), lease=600)
+        worker = Worker(
+            served_by(self._app), locate, PostgresTransport(locate), lease=600, declared=DeclaredAgents().handlers
+        )
         await worker.run(until_idle=True)
 
 

@@ -177,4 +177,4 @@ def test_preview_needs_no_database():
 
 
 def test_every_section_that_a_file_may_have_is_stored():
-    assert {*SECTIONS, "models", "routes"} == set(ApplyFile.model_fields)
+    assert {*SECTIONS, "models", "routes", "agents"} == set(ApplyFile.model_fields)

@@ -124,7 +124,9 @@ class Advance:
                 compound, compound, failure, f"The planner ended as {ending['state']}: {ending['error']}"
             )
         try:
-            return self._graft(compound, plans.read(json.loads(self._proposals[planner])))
+            proposal = json.loads(self._proposals[planner])
+            is_an_agents = isinstance(proposal, dict) and proposal.get("complete") is True
+            return self._graft(compound, plans.read(proposal.get("answer") if is_an_agents else proposal))
         except InvalidInput as fault:
             return self._concede(compound, compound, failure, f"The planner gave no plan that can run. {fault}")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
+from runlane.agents.declared import DeclaredAgents
 from runlane.goals import serving
 from runlane.ledger.database import Database, Locate
 from runlane.platform import declared
@@ -169,4 +170,5 @@ def locator_of(app: App) -> Locate:
 
 def worker_for(app: App, **options: Any) -> Worker:
     locate = locator_of(app)
-    return Worker(served_by(app), locate, worker_transport(locate), lease=settings().lease_seconds, **options)
+    options |= {"lease": settings().lease_seconds, "declared": DeclaredAgents().handlers}
+    return Worker(served_by(app), locate, worker_transport(locate), **options)

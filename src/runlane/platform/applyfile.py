@@ -9,6 +9,7 @@ from pydantic import AfterValidator, ValidationError
 
 from runlane.platform.yamlfile import Document, Malformed
 from runlane.scheduler.timetable import check_fires
+from runlane.schemas.agents import AgentName, AgentSpec
 from runlane.schemas.decisions import DecisionsSection
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name
@@ -47,6 +48,7 @@ class ApplyFile(Spec):
     decisions: DecisionsSection | None = None
     models: dict[Name, ModelSpec] | None = None
     routes: dict[Name, RouteSpec] | None = None
+    agents: dict[AgentName, AgentSpec] | None = None
 
 
 def read(path: str | os.PathLike[str]) -> ApplyFile:

@@ -4,17 +4,23 @@ import importlib
 import os
 import sys
 
+from runlane.agents.declared import DeclaredAgents
 from runlane.platform.app import App, served_by
 from runlane.platform.settings import settings
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.telemetry import logs, sdk
 from runlane.workers import solo
 
+NO_APP = "-"
+"""In place of APP, for a worker that serves only declared agents."""
+
 _loaded_from: dict[str, str] = {}  # importing an app, or running its tasks, may change the directory
 
 
 def load_app(spec: str) -> App:
     """The module is found from the current directory. An error inside it keeps its traceback."""
+    if spec == NO_APP:
+        return App()
     path, _, attribute = spec.partition(":")
     name = path.removesuffix(".py").removeprefix("./").replace("/", ".")
     if not all(part and not part.isspace() for part in name.split(".")):
@@ -45,4 +51,4 @@ def solo_command(spec: str) -> list[str] | None:
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
     logs.configure(settings().log_format)
-    solo.serve(int(sys.argv[3]), lambda: served_by(load_app(sys.argv[2])))
+    solo.serve(int(sys.argv[3]), lambda: served_by(load_app(sys.argv[2])), DeclaredAgents().handlers)

@@ -18,7 +18,7 @@ _TEXT_PARTS = ("text", "input_text", "output_text")
 _IMAGE_PARTS = ("image", "image_url", "input_image")
 _FILE_PARTS = ("input_audio", "file", "input_file", "document")
 _TOKENS_PER_MESSAGE = 4
-_TOKENS_PER_ATTACHMENT = 1000
+TOKENS_PER_ATTACHMENT = 1000
 
 
 @dataclass(slots=True)
@@ -112,9 +112,12 @@ def _short(value: object) -> str:
 
 
 def _tokens(part: object) -> int:
-    """An estimate: four ASCII characters to a token, and a token for any other character."""
     if _kind(part) in (*_IMAGE_PARTS, *_FILE_PARTS):
-        return _TOKENS_PER_ATTACHMENT
-    text = _text(part) or str(part)
+        return TOKENS_PER_ATTACHMENT
+    return tokens_in(_text(part) or str(part))
+
+
+def tokens_in(text: str) -> int:
+    """An estimate: four ASCII characters to a token, and a token for any other character."""
     plain = len(text.encode("ascii", "ignore"))
     return (plain + 3) // 4 + len(text) - plain

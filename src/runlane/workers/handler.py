@@ -2,15 +2,19 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from runlane.ledger.ops import Op
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Retry
 from runlane.workers.hints import Signature
 from runlane.workers.journal import Journal
+
+Declared = Callable[[], Op[Mapping[str, "Handler"]]]
+"""Reads the handlers that are declared in the ledger, and so may come and go while a worker runs."""
 
 _MAY_BE_A_CONTEXT = re.compile("Context|Any|object|_empty")
 

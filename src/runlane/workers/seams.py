@@ -6,7 +6,7 @@ outcomes are written by its settle, and a retry by hand asks afresh.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -76,20 +76,48 @@ async def before_start(journal: Journal, seams: list[Seam], arguments: str, deci
 
 async def before_effect(journal: Journal, seams: list[Seam], effect: Operation, work: partial[Any]) -> None:
     """Turns what a seam does not allow into an approval of exactly these arguments."""
-    action = {
-        "action": effect.key[1],
-        "arguments": [_shown(value) for value in work.args],
-        "keywords": {name: _shown(value) for name, value in work.keywords.items()},
-    }
+    action = _action(effect.key[1], work.args, work.keywords)
     for seam in seams:
-        operation = deciding.part_of(effect, SEAM, f"{seam.point} {waits.digest_of(action)[:32]}")
+        operation, finding = await _finding_on(journal, seam, effect, action)
         with journal.working(operation):
-            finding = await _stored(journal, operation)
-            if finding is None and (made := await _judge(journal, seam, None, lambda: action)) is not None:
-                held = not made.value or made.action == "review"
-                finding = await _store(journal, operation, seam, made, held=held, shown=action)
             if finding and not await _is_let_through(journal, operation, seam, finding):
                 raise Permanent(f"The seam {seam.point!r} held the effect {effect.key[1]!r}, and it was not approved.")
+
+
+async def before_tool(
+    journal: Journal, call: Operation, tool: str, arguments: dict[str, Any], insist: bool
+) -> waits.Verdict | None:
+    """As `before_effect`, but a person is asked once: if any seam holds the call, or else with `insist`."""
+    action = _action(tool, (), arguments)
+    findings = [await _finding_on(journal, seam, call, action) for seam in at("effect", journal)]
+    held = [(operation, finding) for operation, finding in findings if finding and "details" in finding]
+    if not (held or insist):
+        return None
+    details = {"tool": tool, "arguments": action["keywords"]}
+    if held:
+        details["held_by"] = [{name: it for name, it in f["details"].items() if name not in action} for _, f in held]
+    asking = deciding.part_of(call, "approval", "approval")
+    with journal.working(asking):
+        request = waits.approval_request(tool, details, None, 1, journal.claim.created_by)
+        verdict = await waits.approval(journal, asking, request, None)
+    for operation, finding in held:
+        await _conclude_review(journal, operation, Judgement.from_json(finding["judgement"]), verdict.approved)
+    return verdict
+
+
+def _action(name: str, arguments: Sequence[object], keywords: Mapping[str, object]) -> dict[str, Any]:
+    shown = {keyword: _shown(value) for keyword, value in keywords.items()}
+    return {"action": name, "arguments": list(map(_shown, arguments)), "keywords": shown}
+
+
+async def _finding_on(journal: Journal, seam: Seam, effect: Operation, action: dict[str, Any]) -> tuple[Operation, Any]:
+    operation = deciding.part_of(effect, SEAM, f"{seam.point} {waits.digest_of(action)[:32]}")
+    with journal.working(operation):
+        finding = await _stored(journal, operation)
+        if finding is None and (made := await _judge(journal, seam, None, lambda: action)) is not None:
+            held = not made.value or made.action == "review"
+            finding = await _store(journal, operation, seam, made, held=held, shown=action)
+    return operation, finding
 
 
 async def before_settle(
@@ -158,10 +186,14 @@ async def _is_let_through(journal: Journal, operation: Operation, seam: Seam, fi
         return True
     made = Judgement.from_json(finding["judgement"])
     approved = await deciding.review(journal, operation, seam.point, finding["details"])
+    await _conclude_review(journal, operation, made, approved)
+    return approved
+
+
+async def _conclude_review(journal: Journal, operation: Operation, made: Judgement, approved: bool) -> None:
     if made.action == "review":
         decided = deciding.outcomes(made.decisions.values(), applied=approved == made.value)
         await deciding.conclude(journal, operation, "reviewed", decided)
-    return approved
 
 
 async def _leave_to_settle(journal: Journal, made: Judgement, decided: list[Decided]) -> None:

@@ -23,7 +23,7 @@ from runlane.schemas.runs import Claim, Outcome
 from runlane.telemetry import tracing
 from runlane.workers import signals, spans
 from runlane.workers.attempt import Attempt, Supervised
-from runlane.workers.handler import Handler
+from runlane.workers.handler import Declared, Handler
 from runlane.workers.link import Link
 from runlane.workers.notices import BUILT_IN
 from runlane.workers.threads import job_for
@@ -124,7 +124,7 @@ def _disown(parent: socket.socket) -> None:
         os.close(parent.detach())
 
 
-def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]]) -> NoReturn:
+def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]], declared: Declared) -> NoReturn:
     """The child's side."""
     signals.catch(signal.SIGTERM, lambda: None)  # a service manager signals every process; the worker passes it on
     parent = socket.socket(fileno=descriptor)
@@ -142,7 +142,8 @@ def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]]) -
         loop = asyncio.get_running_loop()
         link = Link(lambda: greeting["url"])
         ended: asyncio.Future[Outcome] = loop.create_future()
-        begin = partial(Attempt, claim, handlers[claim.name], ended.set_result, link)
+        handler = handlers.get(claim.name) or (await link.run(declared))[claim.name]
+        begin = partial(Attempt, claim, handler, ended.set_result, link)
         attempt = spans.as_attempt(claim, claim.traceparent, begin)
 
         def obey() -> None:

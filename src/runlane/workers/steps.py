@@ -49,6 +49,12 @@ def reconcile(check: Callable[..., object]) -> Callable[[F], F]:
     return attach
 
 
+def reconciled_like(model: object, function: F) -> F:
+    """`function` with the reconcile check of `model`, if that has one."""
+    check = getattr(model, _RECONCILE, None)
+    return reconcile(check)(function) if check else function
+
+
 async def step(journal: Journal, operation: Operation, work: partial[Any]) -> Any:
     stored = await journal.replay(operation)
     if stored and stored.value is not None:
@@ -64,11 +70,12 @@ async def step(journal: Journal, operation: Operation, work: partial[Any]) -> An
     return hints.step_value(text, work)
 
 
-async def effect(journal: Journal, operation: Operation, work: partial[Any]) -> Any:
+async def effect(journal: Journal, operation: Operation, work: partial[Any], guarded: bool = True) -> Any:
+    """`guarded` is false if the caller has consulted the seams itself."""
     stored = await journal.replay(operation)
     if stored and stored.value is not None:
         return hints.step_value(stored.value, work)
-    if stored is None and not journal.doubts and (guards := seams.at("effect", journal)):
+    if stored is None and guarded and not journal.doubts and (guards := seams.at("effect", journal)):
         await seams.before_effect(journal, guards, operation, work)
         await journal.replay(operation)  # another branch may have halted the run meanwhile
         if journal.returned and not operation.inside_effect():

@@ -11,6 +11,7 @@ import socket
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from runlane.ledger import turns
 from runlane.ledger.database import AsyncDatabase, Locate
@@ -22,7 +23,7 @@ from runlane.schemas.errors import InvalidInput
 from runlane.schemas.runs import Claim, Ending, Outcome
 from runlane.workers import spans
 from runlane.workers.attempt import Attempt, Supervised
-from runlane.workers.handler import Handler
+from runlane.workers.handler import Declared, Handler
 from runlane.workers.leases import LeaseKeeper
 from runlane.workers.link import BATCH_CHARACTERS, Link
 from runlane.workers.notices import BUILT_IN
@@ -52,13 +53,16 @@ class Worker:
         concurrency: int = DEFAULT_CONCURRENCY,
         queues: Sequence[str] | None = None,
         solo_command: Sequence[str] | None = None,
+        declared: Declared | None = None,
     ) -> None:
         """Without `solo_command`, a task that must run alone runs in this process, once the others have finished."""
         if isinstance(queues, str):
             raise InvalidInput("queues must be a list of names, not one text.")
         for handler in handlers.values():
             handler.signature  # noqa: B018 - a hint that cannot be read stops the worker, not each task
-        self._handlers = handlers = {**handlers, **BUILT_IN}
+        self._own = handlers = {**handlers, **BUILT_IN}
+        self._handlers = dict(handlers)
+        self._declared = declared
         self._concurrency = checks.integer(concurrency, "concurrency", least=1, most=100_000)
         self.claimant = Claimant(
             id=f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}",
@@ -88,6 +92,7 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         try:
             await self._database.run(turns.register(self.claimant, self._concurrency))
+            await self._take_up_declared()
             log.info("Worker %s serves the queues %s.", self.claimant.id, ", ".join(self.claimant.queues))
             with self._leases:
                 if not until_idle:
@@ -117,7 +122,7 @@ class Worker:
                     self._link.write_steps(),
                     self._sweep_forever(),
                     self._watch_leases(),
-                    self._report_unserved(),
+                    self._watch_handlers(),
                 )
             ]
             await self._take_turns(until_idle)
@@ -283,9 +288,21 @@ class Worker:
             if self._leases.renewed_at < lapsed:
                 self._interrupt([fence for fence, run in self._runs.items() if run.started_at < lapsed], "lost")
 
-    async def _report_unserved(self) -> None:
+    async def _take_up_declared(self) -> None:
+        """The app's own task of the same name wins. A handler that has gone is kept, for a claim that is in flight."""
+        served = {**(await self._database.run(self._declared()) if self._declared else {}), **self._own}
+        policies = {name: handler.policy() for name, handler in served.items()}
+        if policies != self.claimant.policies:
+            self._handlers |= served
+            claimant = replace(self.claimant, policies=policies)
+            await self._database.run(turns.register(claimant, self._concurrency))
+            self.claimant = claimant
+            self._wake.set()
+
+    async def _watch_handlers(self) -> None:
         reported: set[tuple[str, str]] = set()
         while True:
+            await patiently("The worker", self._take_up_declared)
             unserved = await patiently("The worker", lambda: self._database.run(turns.unserved(self.claimant)))
             for queue, name in unserved - reported:
                 log.warning("No live worker has a handler for %r in the queue %s. Its tasks stay queued.", name, queue)

@@ -4,15 +4,15 @@ CREATE FUNCTION runlane.routing_stamp() RETURNS text LANGUAGE plpgsql STABLE AS 
 BEGIN
     RETURN md5(concat(
         (SELECT json_agg(m ORDER BY m.id) FROM runlane.model m), (SELECT json_agg(r ORDER BY r.id) FROM runlane.route r),
-        runlane.decision_revision()));
+        (SELECT json_agg(a ORDER BY a.id) FROM runlane.agent a), runlane.decision_revision()));
 END $$;
 
--- The first statement of an `apply` that was checked against the models, routes and points as they were at `seen`.
+-- The first statement of an `apply` that was checked against the models, routes, agents and points as they were at `seen`.
 CREATE FUNCTION runlane.hold_routing(seen text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     LOCK TABLE runlane.decision_policy, runlane.route IN SHARE ROW EXCLUSIVE MODE;
     IF runlane.routing_stamp() <> seen THEN
-        PERFORM runlane.refuse('conflict', 'Someone else changed the models, routes or decision points meanwhile.');
+        PERFORM runlane.refuse('conflict', 'Someone else changed the models, routes, agents or decision points meanwhile.');
     END IF;
 END $$;
 

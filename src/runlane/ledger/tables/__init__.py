@@ -2,6 +2,7 @@
 
 from runlane.ledger.tables import (
     accounts,
+    agents,
     channels,
     counters,
     decisions,
@@ -17,6 +18,7 @@ from runlane.ledger.tables.base import metadata
 
 __all__ = [
     "accounts",
+    "agents",
     "channels",
     "counters",
     "decisions",

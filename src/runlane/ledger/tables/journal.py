@@ -30,6 +30,7 @@ step = Table(
     Index("step_unknown", "task_id", postgresql_where=sql("status = 'unknown'")),
     Index("step_waiting", "task_id", "position", postgresql_where=sql("status = 'waiting'")),
     Index("step_events", "task_id", "position", postgresql_where=sql("kind = 'emit'")),
+    Index("step_history", "tenant", "name", "position", postgresql_where=sql("kind = 'history' AND occurrence = 1")),
 )
 
 approval = Table(

@@ -2,14 +2,15 @@
 
 A section is a field of `ApplyFile` and a module here, listed in `SECTIONS`. Its `plan(entries, prune)` reads what is
 stored, and gives the changes and the statements that make them. A statement that raises `Conflict` has every section
-planned again. `models` and `routes` refer to each other and to `decisions`, so `routing.plan` takes the whole file.
+planned again. `models` and `routes` refer to each other and to `decisions`, and `agents` to `routes`, so
+their plans take the whole file.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from runlane.ledger.ops import Op, Query, Together
-from runlane.platform.apply import decisions, notify, retention, routing, schedules, tenants
+from runlane.platform.apply import agents, decisions, notify, retention, routing, schedules, tenants
 from runlane.platform.applyfile import ApplyFile
 from runlane.scheduler.edits import afresh
 from runlane.schemas.changes import Change
@@ -26,14 +27,16 @@ SECTIONS: dict[str, Callable[[Any, bool], Op[tuple[list[Change], list[Query]]]]]
 def apply(file: ApplyFile, *, dry_run: bool = False, prune: bool = False) -> Op[list[Change]]:
     def attempt() -> Op[list[Change]]:
         changes: list[Change] = []
-        routed, statements = yield from routing.plan(file, prune)
+        declared, hold, storing = yield from agents.plan(file, prune)
+        routed, routing_statements = yield from routing.plan(file, prune)
+        statements = [*hold, *routing_statements]
         for name, plan in SECTIONS.items():
             if (entries := getattr(file, name)) is not None:
                 planned = yield from plan(entries, prune)
                 changes += planned[0]
                 statements += planned[1]
         if statements and not dry_run:
-            yield Together(statements)
-        return changes + routed
+            yield Together(statements + storing)
+        return changes + routed + declared
 
     return afresh(attempt)

@@ -11,11 +11,12 @@ from runlane.schemas.changes import Change, differences
 from runlane.schemas.decisions import Fallback, Point
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.routes import ModelSpec, RouteSpec
+from runlane.schemas.spec import Spec
 from runlane.schemas.values import printable
 
 T = TypeVar("T")
 
-_MOST_FAULTS_SHOWN = 10
+MOST_FAULTS_SHOWN = 10
 
 
 def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
@@ -26,30 +27,32 @@ def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
     stored_points = {name: it.policy for name, it in (yield from decisions.latest()).items() if it.policy}
     old_models = {id: ModelSpec.model_validate(spec) for id, spec in found.models.items()}
     old_routes = {id: RouteSpec.model_validate(spec) for id, spec in found.routes.items()}
-    models, routes = _after(old_models, file.models, prune), _after(old_routes, file.routes, prune)
-    points: dict[str, Point] = _after(stored_points, file.decisions.points if file.decisions else None, prune)
+    models, routes = after(old_models, file.models, prune), after(old_routes, file.routes, prune)
+    points: dict[str, Point] = after(stored_points, file.decisions.points if file.decisions else None, prune)
     faults = [
         printable(f"routes entry {id!r}{'' if id in (file.routes or ()) else ', which is stored'}: {fault}")
         for id, route in routes.items()
         for fault in _faults(route, models, points)
     ]
     if faults:
-        raise InvalidInput("\n".join(faults[:_MOST_FAULTS_SHOWN]))
+        raise InvalidInput("\n".join(faults[:MOST_FAULTS_SHOWN]))
 
-    changed = {id: _json(models.get(id)) for id in old_models | models if old_models.get(id) != models.get(id)}
+    changed = {id: stored_form(models.get(id)) for id in old_models | models if old_models.get(id) != models.get(id)}
     # A score earned by another model says nothing about this one, so a route's version follows its models too.
     renewed = [
-        {"id": id, "spec": _json(routes.get(id)), "models": sorted(_models_of(routes.get(id)))}
+        {"id": id, "spec": stored_form(routes.get(id)), "models": sorted(_models_of(routes.get(id)))}
         for id in old_routes | routes
         if old_routes.get(id) != routes.get(id) or _models_of(routes[id]) & changed.keys()
     ]
-    changes = _changes("models", old_models, models, file.models) + _changes("routes", old_routes, routes, file.routes)
+    changes = changes_to("models", old_models, models, file.models) + changes_to(
+        "routes", old_routes, routes, file.routes
+    )
     if changed or renewed:
         return changes, [ledger.hold(found), ledger.store(changed, renewed)]
     return changes, [ledger.hold(found)] if file.decisions else []
 
 
-def _after(stored: Mapping[str, T], entries: Mapping[str, T] | None, prune: bool) -> dict[str, T]:
+def after(stored: Mapping[str, T], entries: Mapping[str, T] | None, prune: bool) -> dict[str, T]:
     return dict(entries) if prune and entries is not None else {**stored, **(entries or {})}
 
 
@@ -71,10 +74,10 @@ def _faults(route: RouteSpec, models: Mapping[str, ModelSpec], points: Mapping[s
         )
 
 
-def _changes(
+def changes_to(
     section: str,
-    old: Mapping[str, ModelSpec | RouteSpec],
-    new: Mapping[str, ModelSpec | RouteSpec],
+    old: Mapping[str, Spec],
+    new: Mapping[str, Spec],
     entries: Mapping[str, object] | None,
 ) -> list[Change]:
     changes = []
@@ -84,7 +87,7 @@ def _changes(
         elif old[id] == new[id]:
             changes.append(Change(section=section, id=id, action="unchanged"))
         else:
-            differing = differences(_json(old[id]) or {}, _json(new[id]) or {})
+            differing = differences(stored_form(old[id]) or {}, stored_form(new[id]) or {})
             changes.append(Change(section=section, id=id, action="update", differences=differing))
     return changes + [Change(section=section, id=id, action="remove") for id in sorted(old.keys() - new.keys())]
 
@@ -93,5 +96,5 @@ def _models_of(route: RouteSpec | None) -> set[str]:
     return {model for _, model in route.mentions()} if route else set()
 
 
-def _json(spec: ModelSpec | RouteSpec | None) -> Row | None:
+def stored_form(spec: Spec | None) -> Row | None:
     return None if spec is None else spec.model_dump(mode="json", exclude_defaults=True)

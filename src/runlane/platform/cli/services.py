@@ -1,26 +1,35 @@
 """`runlane worker`, `runlane scheduler` and `runlane dev`."""
 
 import shlex
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from runlane.platform.app import handlers_of, locator_of, store_schedules, worker_for
+from runlane.agents import extra
+from runlane.ledger import agents
+from runlane.ledger.database import Database
+from runlane.platform.app import App, handlers_of, locator_of, store_schedules, worker_for
 from runlane.platform.cli.apply import print_changes
 from runlane.platform.cli.output import literal, say
 from runlane.platform.cli.schedules import when
 from runlane.platform.cli.server import DEFAULT_PORT, Port, for_dev, print_sign_in
 from runlane.platform.cli.serving import serve
 from runlane.platform.client import Client
-from runlane.platform.loading import load_app, solo_command
+from runlane.platform.loading import NO_APP, load_app, solo_command
 from runlane.platform.location import locator, migrate_if_behind
 from runlane.platform.transports import relay_service
 from runlane.workers.worker import DEFAULT_CONCURRENCY
 
 commands = typer.Typer()
 
-AppSpec = Annotated[str, typer.Argument(metavar="APP", help="module:attribute, found from the current directory.")]
+AppSpec = Annotated[
+    str,
+    typer.Argument(
+        metavar="[APP]", help="module:attribute, found from the current directory.", show_default="declared agents only"
+    ),
+]
 Concurrency = Annotated[int, typer.Option(min=1, help="The most runs at once.")]
 Queues = Annotated[
     list[str] | None, typer.Option("--queue", help="Repeat it for several.", show_default="default and the app's own")
@@ -30,10 +39,10 @@ Grace = Annotated[float, typer.Option(min=0, help="Seconds for runs to finish af
 
 @commands.command()
 def worker(
-    app: AppSpec, concurrency: Concurrency = DEFAULT_CONCURRENCY, queues: Queues = None, grace: Grace = 10
+    app: AppSpec = NO_APP, concurrency: Concurrency = DEFAULT_CONCURRENCY, queues: Queues = None, grace: Grace = 10
 ) -> None:
-    """Run an app's tasks. Start any number of workers."""
-    loaded = load_app(app)
+    """Run an app's tasks and the declared agents. Start any number of workers."""
+    loaded = _loaded(app)
     working = worker_for(loaded, concurrency=concurrency, queues=queues, solo_command=solo_command(app))
     store_schedules(loaded)
     serve(worker=working, grace=grace)
@@ -49,7 +58,7 @@ def scheduler() -> None:
 
 @commands.command()
 def dev(
-    app: AppSpec,
+    app: AppSpec = NO_APP,
     file: Annotated[Path | None, typer.Option("--apply", metavar="FILE", help="Apply this file first.")] = None,
     concurrency: Concurrency = DEFAULT_CONCURRENCY,
     grace: Grace = 10,
@@ -59,7 +68,7 @@ def dev(
     """Run the database, a scheduler, a worker for an app and the server, in one process."""
     from runlane.scheduler.service import Scheduler
 
-    loaded = load_app(app)
+    loaded = _loaded(app)
     locate = locator_of(loaded)
     working = worker_for(loaded, concurrency=concurrency, solo_command=solo_command(app))
     migrate_if_behind(locate())
@@ -69,9 +78,16 @@ def dev(
         store_schedules(loaded)
         server = for_dev(locate, port)
         print_sign_in(client, server, tenant)
-        _print_next_steps(client, list(handlers_of(loaded)))
+        with closing(Database(locate)) as database:
+            _print_next_steps(client, [*handlers_of(loaded), *database.run(agents.policies())])
     relays = [relay] if (relay := relay_service(locate)) else []
     serve(Scheduler(locate).run, server.run, *relays, worker=working, grace=grace)
+
+
+def _loaded(app: str) -> App:
+    if app == NO_APP:
+        extra.require()
+    return load_app(app)
 
 
 def _print_next_steps(client: Client, names: list[str]) -> None:

@@ -1,0 +1,89 @@
+"""Builds a declared agent, anew for each run."""
+
+import asyncio
+import importlib
+import os
+import sys
+from typing import Any
+
+from pydantic_ai import Agent, Tool
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.toolsets import AbstractToolset
+
+from runlane.agents.answer import Answer
+from runlane.agents.running import run_agent
+from runlane.ledger.ops import Row
+from runlane.schemas.agents import AgentSpec, McpServer
+from runlane.schemas.errors import InvalidInput, Permanent, Unavailable, suggestion
+from runlane.workers.context import Context
+
+_RETRIES = 3  # for arguments or an answer in the wrong form
+_MCP_START_SECONDS = 60
+
+
+async def run(ctx: Context, name: str, stored: Row, directory: str, prompt: str | None, user: str | None) -> Answer:
+    spec = AgentSpec.model_validate(stored)
+    return await run_agent(
+        ctx,
+        await asyncio.to_thread(_built, name, spec, directory),  # its tools' modules may be slow to import
+        prompt,
+        route=spec.route,
+        user=user,
+        approve=spec.approve,
+        effects=spec.effects,
+        pinned=spec.pinned,
+        check_answer=spec.check_answer,
+        progress=spec.progress,
+        max_calls=spec.max_calls,
+        max_tokens=spec.max_tokens,
+    )
+
+
+def _built(name: str, spec: AgentSpec, directory: str) -> Agent[Any, str]:
+    if spec.tools and directory not in sys.path:
+        sys.path.insert(0, directory)
+    try:
+        return Agent(
+            name=name,
+            instructions=spec.instructions,
+            tools=[_tool(path, directory) for path in spec.tools],
+            toolsets=[_server(id, server, directory) for id, server in spec.mcp.items()],
+            retries=_RETRIES,
+        )
+    except UserError as error:
+        raise InvalidInput(f"The agent {name!r} cannot be built: {error}") from None
+
+
+def _tool(path: str, directory: str) -> Tool[Any]:
+    name, _, attribute = path.partition(":")
+    if name not in sys.modules:
+        importlib.invalidate_caches()  # the file may be newer than this worker
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise Permanent(f"The tool {path!r} needs the module {name!r} in {directory} or on Python's path.") from None
+    if not callable(function := getattr(module, attribute, None)):
+        raise Permanent(f"The module {name!r} has no function {attribute!r}.{suggestion(attribute, vars(module))}")
+    return Tool(function, name=attribute)
+
+
+def _server(id: str, server: McpServer, directory: str) -> AbstractToolset[Any]:
+    from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
+    from pydantic_ai.mcp import MCPToolset
+
+    def value_of(variable: str) -> str:
+        if value := os.environ.get(variable, "").strip():
+            return value
+        raise Unavailable(f"Set the variable {variable} for the worker, since the MCP server {id!r} needs it.")
+
+    transport: StdioTransport | StreamableHttpTransport
+    if server.command:
+        program, *arguments = server.command
+        variables = {variable: value_of(variable) for variable in server.env}
+        transport = StdioTransport(program, arguments, env=variables, cwd=directory, keep_alive=False)
+    else:
+        headers = {"Authorization": f"Bearer {value_of(server.api_key_env)}"} if server.api_key_env else None
+        transport = StreamableHttpTransport(server.url or "", headers=headers)
+    return MCPToolset(transport, id=id, tool_error_behavior="failed", init_timeout=_MCP_START_SECONDS)

@@ -1,0 +1,47 @@
+"""The handlers of the agents that were applied from a file. Every worker that has the extra serves them."""
+
+import asyncio
+import importlib
+import logging
+import os
+from functools import partial
+
+from runlane.agents import extra
+from runlane.agents.answer import Answer
+from runlane.goals import serving
+from runlane.ledger import agents as ledger
+from runlane.ledger.ops import Op, Row
+from runlane.schemas.errors import Permanent
+from runlane.schemas.options import Retry
+from runlane.workers.context import Context
+from runlane.workers.handler import Handler
+
+log = logging.getLogger("runlane.worker")
+
+
+class DeclaredAgents:
+    def __init__(self) -> None:
+        self._directory = os.getcwd()
+        self._policies: dict[str, Row] = {}
+        self._handlers: dict[str, Handler] = {}
+
+    def handlers(self) -> Op[dict[str, Handler]]:
+        policies = yield from ledger.policies()
+        if policies != self._policies:
+            self._policies = policies
+            if extra.is_installed():
+                self._handlers = {name: self._handler(name, **policy) for name, policy in policies.items()}
+            elif policies:
+                log.warning("%s", extra.MISSING)
+        return self._handlers
+
+    def _handler(self, name: str, queue: str, attempts: int, timeout: float) -> Handler:
+        async def agent(ctx: Context, prompt: str | None = None, user: str | None = None) -> Answer:
+            if (spec := await ctx._journal.ask(partial(ledger.spec, name))) is None:
+                raise Permanent(f"The agent {name!r} is no longer declared.")
+            # This takes seconds the first time, which the worker's other runs should not wait for.
+            assembly = await asyncio.to_thread(importlib.import_module, "runlane.agents.assembly")
+            answer: Answer = await assembly.run(ctx, name, spec, self._directory, prompt, user)
+            return answer
+
+        return Handler(agent, name, queue, Retry(attempts=attempts), timeout, for_goal=serving.serve)

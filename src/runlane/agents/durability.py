@@ -1,0 +1,155 @@
+"""runlane as a durable-execution engine for pydantic-ai: its units are steps, keyed by call id and never by order."""
+
+import json
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, ClassVar
+
+from pydantic_ai import RunContext
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    DurableOperationId,
+    JournalCallableOperationBackend,
+    ModelRequestId,
+    RoleBasedOperationConfig,
+    ToolsetCallToolId,
+    ToolsetGetInstructionsId,
+    ToolsetGetToolsId,
+)
+from pydantic_ai.messages import ToolCallPart
+from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDefinition
+from pydantic_ai.toolsets import FunctionToolset
+
+from runlane.agents import current
+from runlane.agents.gate import Gate
+from runlane.agents.models import ROUTED
+from runlane.agents.scope import Scope
+from runlane.agents.storing import storable
+from runlane.schemas.errors import Unavailable
+from runlane.workers import steps
+
+Body = Callable[[], Awaitable[Any]]
+
+_WRAPPED = "pydantic_ai"
+_UNCHANGED = "as before"
+
+
+class Durability(BaseDurabilityCapability[Any]):
+    engine_spec: ClassVar = DurabilityEngineSpec(
+        engine_name="runlane", durable_unit_noun="step", durable_container_noun="task", codec=JSON_CODEC
+    )
+
+    def __init__(self, scope: Scope, gate: Gate, name: str) -> None:
+        super().__init__(name=name)
+        self._scope = scope
+        self._gate = gate
+        self._listings: dict[str, object] = {}
+
+    @property
+    def in_durable_context(self) -> bool:
+        return True
+
+    def get_durable_operation_backend(self) -> "_Backend":
+        return _Backend(self._scope, self._listings, self.name, self.default_model_id)
+
+    async def durable_sleep(self, seconds: float) -> None:
+        await self._scope.ctx.sleep(max(seconds, 0), name=self._scope.name("sleep"))
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        """A tool that asks for approval by pydantic-ai's own means is sent on to the gate, which asks a person."""
+        ids = [call.tool_call_id for call in requests.approvals]
+        self._gate.insist_on(ctx.run_step, ids)
+        return DeferredToolResults(approvals=dict.fromkeys(ids, True)) if ids else None
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
+    ) -> Any:
+        """This is the innermost hook, so `args` are those that the tool will get."""
+        token = current.call.set(await self._gate.admit(ctx.run_step, call, tool_def, args))
+        try:
+            return await super().wrap_tool_execute(ctx, call=call, tool_def=tool_def, args=args, handler=handler)
+        finally:
+            current.call.reset(token)
+
+
+class _Backend(JournalCallableOperationBackend[None]):
+    def __init__(self, scope: Scope, listings: dict[str, object], agent: str, model_id: str | None) -> None:
+        config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
+        super().__init__(agent_name=agent, default_model_id=model_id, config=config)
+        self._scope = scope
+        self._listings = listings
+        self._agent = agent
+
+    async def execute(
+        self, *, operation_id: DurableOperationId, name: str, body: Body, cache_key: tuple[object, ...], config: None
+    ) -> object:
+        if isinstance(operation_id, ModelRequestId) and operation_id.model_name == ROUTED:
+            return await body()  # `ctx.route` is its step
+        if isinstance(operation_id, ToolsetCallToolId):
+            return await _call_tool(operation_id.toolset_kind, body, cache_key)
+        label = name.removeprefix(f"{self._agent}__")
+        if isinstance(operation_id, (ToolsetGetToolsId, ToolsetGetInstructionsId)):
+            return await self._listing(label, body)
+        run = next((part for part in cache_key if isinstance(part, RunContext)), None)
+        if run and run.tool_call_id:
+            label += f" {run.run_step} {run.tool_call_id}"
+        return await self._scope.ctx.step(self._scope.name(label), _awaited, body)
+
+    async def _listing(self, label: str, body: Body) -> object:
+        """A server's tools are listed before every model call, and are stored only when they have changed."""
+
+        async def changes() -> Any:
+            listed = await body()
+            return _UNCHANGED if [listed] == self._listings.get(label) else [listed]
+
+        if (stored := await self._scope.ctx.step(self._scope.name(label), changes)) != _UNCHANGED:
+            self._listings[label] = stored
+        return json.loads(json.dumps(self._listings[label]))[0]  # a copy, since decoding may keep parts of it
+
+
+async def _awaited(body: Body) -> Any:
+    return storable(await body())
+
+
+async def _call_tool(kind: str, body: Body, cache_key: tuple[Any, ...]) -> object:
+    call = current.current_call()
+    name, arguments, _, tool = cache_key
+
+    async def perform(**_: object) -> Any:
+        payload = await body()
+        if call.is_effect and _leaves_doubt(kind, payload):
+            raise Unavailable(f"The tool {name!r} gave no result: {payload.get('message') or payload['kind']}")
+        return _as_stored(storable(payload))
+
+    if not call.is_effect:
+        return _as_payload(await call.context.step(call.step, perform))
+    toolset = getattr(tool, "toolset", None)
+    declared = toolset.tools.get(name) if isinstance(toolset, FunctionToolset) else None
+    work = partial(steps.reconciled_like(declared and declared.function, perform), **arguments)
+    return _as_payload(await call.context._begin("step", call.step, steps.effect, work, False))
+
+
+def _leaves_doubt(kind: str, payload: dict[str, Any]) -> bool:
+    """pydantic-ai turns timeouts, broken connections and stray validation errors into advice to call again."""
+    if payload["kind"] == "model_retry":
+        return kind != "function" or payload["message"].startswith("Timed out after")
+    return payload["kind"] in ("validation_error", "run_cancelled")
+
+
+def _as_stored(payload: dict[str, Any]) -> Any:
+    """A plain result is stored as it is, so that a reviewer's or a reconcile check's result can stand in for it."""
+    result, rest = payload.get("result"), (value for key, value in payload.items() if key not in ("kind", "result"))
+    is_plain = payload["kind"] == "tool_return" and not any(rest) and not _is_wrapped(result)
+    return result if is_plain else {_WRAPPED: payload}
+
+
+def _as_payload(stored: Any) -> object:
+    return stored[_WRAPPED] if _is_wrapped(stored) else {"kind": "tool_return", "result": stored}
+
+
+def _is_wrapped(value: object) -> bool:
+    return isinstance(value, dict) and _WRAPPED in value

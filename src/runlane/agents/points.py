@@ -1,0 +1,92 @@
+"""The decision points of an agent's run. One that is off is not asked, and the model sees what it would without it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic_ai.messages import ModelMessage, ToolCallPart, ToolReturnPart
+from pydantic_ai.tools import ToolDefinition
+
+from runlane.agents.scope import Scope
+from runlane.decisions.decision import Ask, Decision
+from runlane.decisions.questions import Noul
+from runlane.schemas.values import printable
+
+TOOL_SELECTION = "tool_selection"
+ANSWER_EVIDENCE = "answer_evidence"
+TOOL_CREDENTIALS = "tool_credentials"
+RESULT_RETENTION = "result_retention"
+
+WITHHELD = "[This result is withheld, since it may hold credentials.]"
+
+_MOST_QUESTIONS = 64
+_MOST_OLD_ROUNDS = 16
+_EXCERPT = 500
+_OBJECTIVE = 4000
+_IS_SUPPORTED = Noul("Do the receipts of the tool calls support everything that the answer claims?")
+_IS_CLEAN = Noul(
+    "Is this tool result free of credentials, such as passwords, keys and tokens? [redacted] marks a likely one.",
+    screens_secrets=True,
+)
+
+
+class Points:
+    def __init__(self, scope: Scope, objective: str) -> None:
+        self._scope = scope
+        self._objective = objective[:_OBJECTIVE]
+        self._wanted: dict[str, bool] = {}
+
+    async def select(self, tools: Sequence[ToolDefinition]) -> set[str]:
+        """The names of the tools not worth offering. Each tool is judged once in a run."""
+        new = [tool for tool in tools if tool.name not in self._wanted]
+        for first in range(0, len(new), _MOST_QUESTIONS):
+            batch = {f"tool_{n}": tool for n, tool in enumerate(new[first : first + _MOST_QUESTIONS], 1)}
+            questions = {key: f"Might {key} be needed for the objective?" for key in batch}
+            state = {key: {"name": it.name, "does": (it.description or "")[:_EXCERPT]} for key, it in batch.items()}
+            made = await self._ask(TOOL_SELECTION, self._scope.name(TOOL_SELECTION), questions, state, baseline=True)
+            self._wanted |= {tool.name: made.get(key, True) for key, tool in batch.items()}
+        return {name for name, wanted in self._wanted.items() if not wanted}
+
+    async def retain(self, rounds: Sequence[Sequence[ModelMessage]]) -> list[int]:
+        """Which of the rounds that would be left out should stay. It is asked within a model call's step."""
+        shown = {f"round_{n}": _calls_in(messages) for n, messages in enumerate(rounds[:_MOST_OLD_ROUNDS])}
+        questions = {key: f"Are the results of {key} still needed for the objective?" for key in shown}
+        made = await self._ask(RESULT_RETENTION, None, questions, shown, baseline=False) if shown else {}
+        return [number for number, key in enumerate(shown) if made.get(key)]
+
+    async def screen(self, part: ToolReturnPart) -> None:
+        name = self._scope.name(TOOL_CREDENTIALS)
+        if self._is_on(TOOL_CREDENTIALS) or self._scope.is_stored("decide", name):
+            state = {"tool": printable(part.tool_name), "result": printable(part.model_response_str(), 2**21)}
+            if not (await self._scope.ctx.decide(TOOL_CREDENTIALS, _IS_CLEAN, state, baseline=True, name=name)).value:
+                part.content = WITHHELD
+
+    async def weigh(self, evidence: Mapping[str, Any]) -> Decision:
+        """This one steers the run, so it is stored even when it is off."""
+        name = self._scope.name(ANSWER_EVIDENCE)
+        return await self._scope.ctx.decide(ANSWER_EVIDENCE, _IS_SUPPORTED, evidence, baseline=True, name=name)
+
+    def _is_on(self, point: str) -> bool:
+        return point in self._scope.journal.link.decisions.on
+
+    async def _ask(
+        self, point: str, name: str | None, questions: Mapping[str, str], state: Mapping[str, Any], *, baseline: bool
+    ) -> dict[str, bool]:
+        if not (self._is_on(point) or (name and self._scope.is_stored("decide_many", name))):
+            return {}
+        asks = {key: Ask(Noul(text), baseline) for key, text in questions.items()}
+        made = await self._scope.ctx.decide_many(point, asks, {"objective": self._objective, **state}, name=name)
+        return {key: bool(decision.value) for key, decision in made.items()}
+
+
+def _calls_in(messages: Sequence[ModelMessage]) -> list[dict[str, str]]:
+    parts = [part for message in messages for part in message.parts]
+    arguments = {part.tool_call_id: part.args_as_json_str() for part in parts if isinstance(part, ToolCallPart)}
+    return [
+        {
+            "tool": printable(part.tool_name),
+            "arguments": printable(arguments.get(part.tool_call_id, ""), _EXCERPT),
+            "result": printable(part.model_response_str(), _EXCERPT),
+        }
+        for part in parts
+        if isinstance(part, ToolReturnPart)
+    ]

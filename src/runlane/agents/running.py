@@ -1,0 +1,223 @@
+"""Runs a pydantic-ai agent in a task, from its history to an answer that has been checked."""
+
+import copy
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack
+from typing import Any
+
+from pydantic_ai import Agent, UsageLimits
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
+from pydantic_ai.exceptions import AgentRunError, ModelAPIError, UnexpectedModelBehavior, UsageLimitExceeded, UserError
+from pydantic_ai.messages import ModelMessage
+from pydantic_ai.models import Model
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.usage import RunUsage
+from pydantic_core import to_jsonable_python
+
+from runlane.agents import checking, duties, hooks, progress, toolsets
+from runlane.agents.answer import Answer, Incomplete
+from runlane.agents.durability import Durability
+from runlane.agents.duties import Duty
+from runlane.agents.fitting import Fitter, TooLarge
+from runlane.agents.gate import Gate
+from runlane.agents.history import History
+from runlane.agents.models import RoutedModel
+from runlane.agents.points import Points
+from runlane.agents.providers import Providers
+from runlane.agents.scope import Scope
+from runlane.agents.storing import storable
+from runlane.agents.transcript import Transcript
+from runlane.routing.request import names
+from runlane.schemas import checks
+from runlane.schemas.agents import DEFAULT_MAX_CALLS
+from runlane.schemas.errors import BudgetExceeded, InvalidInput, RunlaneError
+from runlane.schemas.plans import listed
+from runlane.schemas.values import printable
+from runlane.workers.context import Context
+
+_LONGEST_TEXT = 2**24
+_EVIDENCE_FOR_A_DECISION = 24_000
+
+
+async def run_agent(
+    ctx: Context,
+    agent: Agent[Any, Any],
+    prompt: str | None = None,
+    *,
+    route: str | None = None,
+    user: str | None = None,
+    deps: Any = None,
+    approve: Iterable[str] = (),
+    effects: Iterable[str] = (),
+    pinned: Iterable[str] = (),
+    check_answer: bool = True,
+    progress: bool = True,
+    max_calls: int = DEFAULT_MAX_CALLS,
+    max_tokens: int | None = None,
+    name: str | None = None,
+) -> Answer:
+    """Runs `agent` durably, and gives its answer once that is accepted. `agent` itself is left as it is.
+
+    Its model calls take `route` if one is given. Its tools are steps, but those in `effects` are effects, and those in
+    `approve` are effects that wait for a person. `prompt` may be left out if the task serves a goal.
+    """
+    if not isinstance(ctx, Context) or not isinstance(agent, Agent):
+        raise InvalidInput("run_agent takes the context of an async handler, and then a pydantic_ai.Agent.")
+    user = ctx.created_by if user is None else checks.name(user, "user")
+    scope = Scope(ctx, checks.name(name or agent.name or "agent", "name"))
+    duty = Duty(ctx) if Duty.applies(ctx) and not scope.is_nested else None
+    objective = checks.text(prompt, "prompt", limit=_LONGEST_TEXT) if prompt else duty and duty.objective()
+    if not objective:
+        raise InvalidInput('An agent needs a prompt, as in {"prompt": "..."}, unless its task serves a goal.')
+    converses = ctx.session is not None and not scope.is_nested and (duty is None or duty.role == "turn")
+    history = History(scope, user) if converses else None
+    gate = Gate(scope, user, names(approve, "approve"), names(effects, "effects"))
+    settings = ModelSettings()
+    if max_tokens is not None:
+        settings["max_tokens"] = checks.integer(max_tokens, "max_tokens", least=1)
+    options: dict[str, Any] = {
+        "deps": deps,
+        "usage_limits": UsageLimits(request_limit=checks.integer(max_calls, "max_calls", least=1)),
+        "model_settings": settings,
+        "instructions": [checks.text(text, "pinned", limit=_LONGEST_TEXT) for text in listed(pinned, "pinned")],
+        "toolsets": [],
+    }
+    if duty:
+        options["instructions"].append(await duty.briefing())
+        options["toolsets"].append(duty.toolset())
+        options["output_type"] = duty.output_type()
+
+    async with AsyncExitStack() as resources:
+        turn = _Turn(scope, gate, objective, await history.load() if history else [], route, Providers(resources))
+        result = await turn.take(
+            agent, options, checks.flag(check_answer, "check_answer"), checks.flag(progress, "progress")
+        )
+    if history and turn.transcript.messages:
+        await history.save(turn.transcript.closed_with(_as_told(result)))
+    if duty:
+        await duty.conclude(result)
+    return result
+
+
+class _Turn:
+    def __init__(
+        self,
+        scope: Scope,
+        gate: Gate,
+        objective: str,
+        past: Sequence[ModelMessage],
+        route: str | None,
+        providers: Providers,
+    ) -> None:
+        self._scope = scope
+        self._gate = gate
+        self._objective = objective
+        self._past = past
+        self._route = route
+        self._providers = providers
+        self._points = Points(scope, objective)
+        self.transcript = Transcript(scope, gate, self._points, past, objective)
+
+    async def take(self, agent: Agent[Any, Any], options: dict[str, Any], check: bool, tracks: bool) -> Answer:
+        try:
+            return await self._answer(agent, options, check, tracks)
+        except UserError as error:
+            raise InvalidInput(str(error)) from error
+        except UsageLimitExceeded:
+            reason = f"It had no answer after {options['usage_limits'].request_limit:,} model calls (max_calls)."
+        except Incomplete as error:
+            reason = str(error)
+        except UnexpectedModelBehavior as error:
+            if isinstance(error, ModelAPIError):  # the server's fault, and worth a retry
+                raise
+            reason = f"The model did not keep to its tools or its form of answer: {error.message}"
+        return {"complete": False, "reason": printable(reason, 4000)}
+
+    async def _answer(self, agent: Agent[Any, Any], options: dict[str, Any], check: bool, tracks: bool) -> Answer:
+        if tracks:
+            ledger = progress.Progress(self._scope)
+            options["instructions"].append(_asynchronous(ledger))
+            options["toolsets"].append(ledger.toolset())
+        declared = toolsets.declared_names(agent)
+        self._recording = hooks.Recording(self.transcript, lambda offered: self._gate.check_names(offered | declared))
+        fitter = Fitter(self._objective, self._points, (*progress.TOOLS, *duties.TOOLS))
+        agent, added = self._equipped(agent, "model", fitter)
+        options |= {"capabilities": [self._recording, ReinjectSystemPrompt(), *added], "usage": RunUsage()}
+
+        prompt, messages, problem = self._objective, self._past, None
+        for attempt in range(1 + checking.MOST_CORRECTIONS):
+            run_id = f"{self._scope.ctx.task_id} {self._scope.name('run')}"
+            try:
+                run = await agent.run(prompt, message_history=messages, run_id=run_id, **options)
+            except BudgetExceeded as error:
+                if problem is None:
+                    raise
+                raise Incomplete(f"The answer was held back, and could not be corrected. {error}") from None
+            messages = run.all_messages()
+            if messages[-1].kind == "request":  # the results of calls that came with the answer
+                await self.transcript.add(messages[-1])
+            answer = storable(to_jsonable_python(run.output, bytes_mode="base64"))
+            problem, flagged = await self._judge(answer, check) if self.transcript.used_tools else (None, False)
+            if problem is None:
+                return {"answer": answer, "complete": True, "flagged": True} if flagged else _complete(answer)
+            await self._scope.emit("held", {"type": "answer_held", "corrections_left": 2 - attempt})
+            prompt = checking.correction(problem, self.transcript.receipts.all)
+        raise Incomplete(f"The receipts did not support the answer, even after two corrections: {problem}")
+
+    def _equipped(
+        self, agent: Agent[Any, Any], label: str, fitter: Fitter
+    ) -> tuple[Agent[Any, Any], list[AbstractCapability[Any]]]:
+        """A new instance for this run, and what makes it durable."""
+        agent, scope = copy.copy(agent), self._scope
+        agent.name = agent.name or "agent"
+        added: list[AbstractCapability[Any]] = []
+        if self._route is None:
+            added.append(hooks.Metering(scope, fitter))
+        else:
+            agent.model = RoutedModel(scope, label, self._route, self.transcript.outline, fitter, self._providers)
+            added.append(hooks.Folding(agent.model.folds))
+        return agent, [*added, Durability(scope, self._gate, agent.name)]
+
+    async def _judge(self, answer: Any, check: bool) -> tuple[str | None, bool]:
+        """What is wrong with the answer, if anything, and whether it is flagged."""
+        receipts = self.transcript.receipts.all
+        if check and (problem := checking.problem_in(await self._ask_checker(answer), receipts)):
+            return problem, False
+        evidence = checking.evidence(self._objective, answer, receipts, _EVIDENCE_FOR_A_DECISION)
+        decision = await self._points.weigh(storable(evidence))
+        return None if decision.value else "The evidence does not bear it out.", decision.action == "flag"
+
+    async def _ask_checker(self, answer: Any) -> str:
+        await self._scope.emit("checking", {"type": "checking_answer"})
+        model: Model | None = None if self._route else self._recording.model
+        for budget in checking.EXCERPT_BUDGETS:
+            evidence = checking.evidence(self._objective, answer, self.transcript.receipts.all, budget)
+            data = json.dumps(storable(evidence), ensure_ascii=False)
+            checker = Agent(model, instructions=checking.INSTRUCTIONS, retries=0)
+            checker, added = self._equipped(checker, "check", Fitter(data, self._points))
+            try:
+                return str((await checker.run(data, capabilities=added)).output)
+            except TooLarge:
+                cause = "the receipts fit no model's context."
+            except (RunlaneError, AgentRunError) as error:
+                cause = str(error)
+                break
+        raise Incomplete(f"The answer could not be checked: {cause}")
+
+
+def _asynchronous(ledger: progress.Progress) -> Any:
+    async def shown() -> str | None:  # a plain function would be sent to a thread in every round
+        return ledger.shown()
+
+    return shown
+
+
+def _complete(answer: Any) -> Answer:
+    return {"answer": answer, "complete": True}
+
+
+def _as_told(result: Answer) -> str:
+    if not result["complete"]:
+        return f"[No answer was given. {result['reason']}]"
+    return result["answer"] if isinstance(result["answer"], str) else json.dumps(result["answer"], ensure_ascii=False)

@@ -1,0 +1,8 @@
+-- Agents as declared. It follows `hold_routing`, whose stamp covers them, so that no route goes from under one.
+
+CREATE FUNCTION runlane.store_agents(agents json) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM runlane.agent a WHERE a.id IN (SELECT json_object_keys(agents));
+    INSERT INTO runlane.agent (id, spec, policy)
+    SELECT a.key, a.value -> 'spec', a.value -> 'policy' FROM json_each(agents) a WHERE json_typeof(a.value) = 'object';
+END $$;

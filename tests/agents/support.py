@@ -1,0 +1,158 @@
+"""SCRIPTED models behind a real OpenAI-compatible endpoint on loopback. No model here is a real one."""
+
+import asyncio
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from runlane.agents.declared import DeclaredAgents
+from runlane.platform.app import served_by
+from runlane.relay.postgres import PostgresTransport
+from runlane.workers.worker import Worker
+
+TOKENS_PER_CALL = 30
+
+
+def call(tool, id="call_0", **arguments):
+    """Every call has the same id unless told otherwise, as with some real servers."""
+    return {"id": id, "type": "function", "function": {"name": tool, "arguments": json.dumps(arguments)}}
+
+
+def finding(supported=True, **changes):
+    """A check's reply that reads the receipts rightly, but for `changes`."""
+
+    def reply(request):
+        receipts = json.loads(request["messages"][-1]["content"])["receipts"]
+        failures = sum(it["status"] != "succeeded" and not it["recovered_by"] for it in receipts)
+        found = {"supported": supported, "receipts": [it["id"] for it in receipts], "unrecovered_failures": failures}
+        return json.dumps(found | {"problem": "" if supported else "Nothing was refunded."} | changes)
+
+    return reply
+
+
+def results_in(request):
+    return [message["content"] for message in request["messages"] if message["role"] == "tool"]
+
+
+def text_of(request, *roles):
+    return "\n".join(it["content"] or "" for it in request["messages"] if not roles or it["role"] in roles)
+
+
+def tools_in(request):
+    return {tool["function"]["name"]: tool["function"]["parameters"] for tool in request.get("tools", ())}
+
+
+class ScriptedModels:
+    """A reply is a text, a call, a list of calls, an HTTP status, or a function of the request that gives one.
+
+    `script` has the replies to agents, in order, and `findings` those to checks, which otherwise pass.
+    """
+
+    def __init__(self):
+        self.reset()
+        models = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+                status, reply = models._reply(request | {"key": self.headers["authorization"]})
+                with suppress(ConnectionError):
+                    self.send_response(status)
+                    self.send_header("Content-Type", "application/json")
+                    self.end_headers()
+                    self.wfile.write(json.dumps(reply).encode())
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+
+    def reset(self):
+        self.script, self.findings, self.requests, self.checks = [], [], [], []
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _reply(self, request):
+        if text_of(request, "system").startswith("You check an agent's answer"):
+            self.checks.append(request)
+            reply = self.findings.pop(0) if self.findings else finding()
+        else:
+            self.requests.append(request)
+            reply = self.script.pop(0) if self.script else 400
+        reply = reply(request) if callable(reply) else reply
+        if isinstance(reply, int):
+            return reply, {"error": {"message": "as scripted"}}
+        calls = [reply] if isinstance(reply, dict) else reply
+        message = {"content": reply} if isinstance(reply, str) else {"content": None, "tool_calls": calls}
+        return 200, {
+            "id": "scripted",
+            "object": "chat.completion",
+            "created": 1,
+            "model": request["model"],
+            "choices": [{"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}],
+            "usage": {"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": TOKENS_PER_CALL},
+        }
+
+
+class Bench:
+    """Declares the agent `support` on a route of two scripted models, and runs it on a worker in this process."""
+
+    def __init__(self, app, url, client, models, folder):
+        self.app, self.url, self.client, self.models = app, url, client, models
+        self._path = folder / "runlane.json"
+
+    def apply(self, *, prune=False, **sections):
+        self._path.write_text(json.dumps(sections))
+        return self.client.apply(self._path, prune=prune)
+
+    def declare(self, *tools, name="support", model=None, **agent):
+        scripted = {"url": self.models.url, "price": {"input": 1, "output": 2}} | (model or {})
+        tools = [tool if ":" in tool else f"tests.agents.tools:{tool}" for tool in tools]
+        return self.apply(
+            models={"first": scripted, "second": scripted},
+            routes={"chat": {"strategy": "fixed", "models": ["first", "second"]}},
+            agents={name: {"route": "chat", "instructions": "Help the customer.", "tools": tools} | agent},
+        )
+
+    def switch_on(self, point, *rules, **policy):
+        policy = {"provider": "rules", "mode": "enforce", "on_error": "open"} | policy
+        self.apply(decisions={"providers": {"rules": {"kind": "rules", "rules": rules}}, "points": {point: policy}})
+
+    def drain(self):
+        def locate():
+            return self.url
+
+        async def work():
+            declared = DeclaredAgents().handlers
+            worker = Worker(served_by(self.app), locate, PostgresTransport(locate), lease=600, declared=declared)
+            await worker.run(until_idle=True)
+
+        with ThreadPoolExecutor(1) as elsewhere:
+            elsewhere.submit(asyncio.run, work()).result()
+
+    def ask(self, *script, prompt="Refund order 7.", name="support", user=None, **options):
+        self.models.script += script
+        return self.finish(self.client.enqueue(name, {"prompt": prompt, "user": user}, **options))
+
+    def finish(self, task):
+        self.drain()
+        return self.client.get(task.id)
+
+    def answer(self, task, *, approved=True, note=None):
+        """Answers every pending approval, and lets the task go on."""
+        for approval in self.client.approvals():
+            (self.client.approve if approved else self.client.reject)(approval.id, by="approver-1", note=note)
+        return self.finish(task)
+
+    def events(self, task, kind):
+        return [event for event in self.client.events(task.id) if event["type"] == kind]
+
+
+def complete(answer):
+    return {"answer": answer, "complete": True}

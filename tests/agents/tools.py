@@ -1,0 +1,68 @@
+"""Tools for the tests' agents. Each notes its calls."""
+
+import asyncio
+import os
+
+from pydantic import BaseModel
+
+from runlane import Happened, NotPerformed, Permanent, reconcile
+from runlane.agents import current_call
+
+calls = []
+
+
+def lookup(order: int) -> dict:
+    """Find an order."""
+    calls.append(("lookup", order))
+    return {"order": order, "total": order * 10}
+
+
+async def refund(order: int, amount: float) -> str:
+    """Pay money back."""
+    calls.append(("refund", order, amount))
+    return f"refunded {amount}"
+
+
+async def flaky(key: str) -> str:
+    """Fails the first time that it gets a key."""
+    calls.append(("flaky", key))
+    if calls.count(("flaky", key)) == 1:
+        raise ConnectionError("refused, with password=hunter2")
+    return "worked"
+
+
+async def slow(name: str, after: str = "") -> str:
+    """Ends only once the call named `after` has."""
+    while after and ("slow", after) not in calls:
+        await asyncio.sleep(0.01)
+    calls.append(("slow", name))
+    return f"result of {name}"
+
+
+async def echo(text: str, times: int = 1) -> str:
+    return text * times
+
+
+async def wire(how: str) -> str:
+    calls.append(("wire", how))
+    if how == "unreadable":
+        type("Reply", (BaseModel,), {"__annotations__": {"id": int}})()
+    raise {"refused": NotPerformed, "lost": ConnectionError, "fatal": Permanent}[how]("the bank said so")
+
+
+@reconcile(lambda order: Happened(f"order {order} had shipped"))
+async def ship(order: int) -> str:
+    raise ConnectionError("no reply")
+
+
+def whoami() -> list:
+    call = current_call()
+    return [call.context.tenant, call.user, call.idempotency_key]
+
+
+async def die_once(marker: str) -> str:
+    """Kills its worker, the first time."""
+    if not os.path.exists(marker):
+        open(marker, "w").close()
+        os._exit(1)
+    return "alive"

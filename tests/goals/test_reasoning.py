@@ -132,7 +132,7 @@ def test_it_concedes_at_the_limit_of_adaptations(most):
 
 @pytest.mark.parametrize(
     ("ending", "words"),
-    [({"how": "knowledge"}, "think broke"), ({"result": None}, "no plan that can run"), ({"result": "b"}, "mapping")],
+    [({"how": "knowledge"}, "think broke"), ({"result": None}, "this one is empty"), ({"result": "b"}, "mapping")],
 )
 def test_a_planner_that_gives_no_plan_concedes(ending, words):
     play = Play(Plan("top", steps("a")), planner="think").end("a", "knowledge").end("think", **ending)
@@ -216,6 +216,7 @@ def test_an_error_declares_its_kind_or_a_rule_gives_it():
 def test_a_plan_that_cannot_run_is_refused_as_it_is_built():
     for words, data in [
         ("one or more steps", {"steps": []}),
+        ("Did you mean 'steps'", {"step": ["a"]}),
         ("from 1 to 2, not 3", {"steps": ["a", "b"], "need": 3}),
         ("not True", {"steps": ["a"], "need": True}),
         ("two steps named 'a'", {"steps": ["a", "a"]}),

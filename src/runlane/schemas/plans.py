@@ -94,10 +94,10 @@ def written(plan: Plan) -> dict[str, Any]:
 
 def read(data: object) -> Plan:
     """A plan from a file or a planner's result, with the keys of `Plan` and `Step`. A bare name is a step."""
-    part = data if isinstance(data, Plan) else _part(data, 1)
-    if not isinstance(part, Plan):
-        raise InvalidInput("A plan must be a mapping with a name and steps.")
-    return part
+    if not isinstance(data, (Plan, Mapping)):
+        found = "empty" if data is None else f"{data!r:.80}"
+        raise InvalidInput(f"A plan must be a mapping with a name and steps, and this one is {found}.")
+    return data if isinstance(data, Plan) else _compound(data, 1)
 
 
 def task_name(task: object, field: str) -> str:
@@ -141,6 +141,10 @@ def _part(data: object, level: int) -> Step | Plan:
         return Step(data)
     if not (isinstance(data, Mapping) and "steps" in data):
         return Step(**keyed(data, "A step", required=["task"], optional=["args", "name", "after", "alternatives"]))
+    return _compound(data, level)
+
+
+def _compound(data: object, level: int) -> Plan:
     if level > MAX_LEVELS:
         raise InvalidInput(f"A plan may be nested {MAX_LEVELS} deep.")
     given = keyed(data, "A plan", required=["name", "steps"], optional=["need", "after"])

@@ -1,13 +1,11 @@
 """Decisions as steps of real tasks."""
 
 import asyncio
-import json
 
 import pytest
 
 from runlane import App, InvalidInput, Retry
 from runlane.decisions import Ask, Criterion, Noul
-from runlane.ledger import decisions as ledger
 from tests.decisions.support import OWNER, SAFE, Raw, answering, down
 from tests.decisions.tasks import MUTE, NO, YES, apply, declare, records
 
@@ -195,18 +193,3 @@ def test_a_stored_policy_reads_back_as_it_was_declared(client):
     point = {"threshold": {"2": 0.9, "5": 0.6}, "safe_answer": {"low": 1, "high": "now"}, "rollout": 12.5}
     point |= {"questions": {"q": {"override": True}}, "graduation": {"min_days": 3}, "redact": ["email"]}
     assert [declare(client, provider, **point)[0].action for _ in range(2)] == ["create", "unchanged"]
-
-
-def test_everything_is_deleted_after_thirty_days(client, lane, sql):
-    declare(client, YES, keep_inputs=True)
-    old, recent = (client.decide("p", SAFE, number, baseline=True) for number in range(2))
-    for made in (old, recent):
-        client.conclude(made)
-    drop = {"id": old.id, "point": "p", "policy_version": 1, "tenant": "default", "count": 3}
-    sql("SELECT runlane.store_decisions('[]', '[]', '[]', %s)", json.dumps([drop]))
-    sql("UPDATE runlane.decision_drop SET at = now() - interval '31 days'")
-    sql("UPDATE runlane.decision SET at = now() - make_interval(days => 29 + 2 * (id = %s)::integer)", old.id)
-    assert (lane.run(ledger.prune()), lane.run(ledger.prune())) == (2, 0)
-    assert records(client, "id", "outcome") == [(recent.id, "applied")]
-    for table, rows in [("outcome", 1), ("example", 1), ("drop", 0)]:
-        assert sql(f"SELECT count(*) FROM runlane.decision_{table}") == [(rows,)]

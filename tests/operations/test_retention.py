@@ -1,4 +1,6 @@
+import json
 import os
+import re
 import time
 from datetime import timedelta
 
@@ -6,11 +8,13 @@ import psycopg
 import pytest
 
 from runlane import Budget, InvalidInput, NewTask, NotFound
-from runlane.ledger import retention
+from runlane.ledger import retention, tables, version
 from runlane.platform import applyfile
 from runlane.relay.objects import ObjectStore
 from runlane.scheduler.retention import collect_payloads
 from runlane.schemas import ids
+from tests.decisions.support import SAFE
+from tests.decisions.tasks import YES, declare
 from tests.operations.receiver import rule
 from tests.operations.support import rows_read, whole_ledger
 from tests.schedules.support import catch_up, hourly
@@ -209,6 +213,69 @@ def test_sessions_buckets_and_workers_go_only_if_they_hold_nothing(client, lane,
     assert sql("SELECT name FROM runlane.session ORDER BY 1") == [("busy",), ("failing",), ("paused",), ("spent",)]
     assert sql("SELECT tenant, kind FROM runlane.bucket") == [("slow", "enqueues")]
     assert sql("SELECT id FROM runlane.worker") == [("worker-1",)]
+
+
+def test_a_sessions_failures_and_spending_go_with_its_last_task_but_not_its_pause(client, lane, sql, clock, age, prune):
+    lane.limit(session_budget={"tokens": 10}, pause_after_failures=5)
+    for session in ("over", "paused", "recent", "running"):
+        lane.spend(claim := running(client, lane, session=session), "tokens", tokens=1)
+        lane.fail(claim)
+    age()
+    client.pause("paused")
+    lane.settle(running(client, lane, session="recent"))
+    running(client, lane, session="running")
+
+    assert prune() == [4]
+    assert sql("SELECT name, tokens FROM runlane.session ORDER BY 1") == [("paused", 1), ("recent", 1), ("running", 1)]
+
+
+def test_decisions_go_after_the_window_but_not_before_their_task(client, lane, sql, apply, clock, age, prune):
+    declare(client, YES, keep_inputs=True)
+    made = [client.decide("p", SAFE, number, baseline=True) for number in range(9)]
+    for decision in made:
+        client.conclude(decision)
+    recent, *of_task = (decision.id for decision in made[:4])
+    task = client.enqueue("job")
+    drop = {"point": "p", "policy_version": 1, "tenant": "default", "count": 3}
+    drops = [drop | {"id": ids.new_id()} for _ in range(3)]
+    orphans = [{"decision_id": ids.new_id(), "outcome": "observed", "flagged": False} for _ in range(5)]
+    sql("SELECT runlane.store_decisions('[]', %s, '[]', %s)", json.dumps(orphans), json.dumps(drops))
+    sql("UPDATE runlane.decision SET task_id = %s WHERE id = ANY (%s::uuid[])", task.id, of_task)
+    keys = {
+        "decision": "id",
+        "decision_outcome": "decision_id",
+        "decision_example": "decision_id",
+        "decision_drop": "id",
+    }
+    for table, key in keys.items():
+        sql(f"UPDATE runlane.{table} SET at = now() - make_interval(days => 29 + 2 * ({key} <> %s)::integer)", recent)
+
+    def after_a_pass():
+        prune(batch=2)
+        return [{id for (id,) in sql(f"SELECT {key}::text FROM runlane.{table}")} for table, key in keys.items()]
+
+    apply(client, retention="forever")
+    assert [len(rows) for rows in after_a_pass()] == [9, 14, 9, 3]
+    apply(client, retention="30d")
+    assert after_a_pass() == [{recent, *of_task}, {recent, *of_task}, {recent}, set()]
+    client.cancel(task)
+    age()
+    assert after_a_pass() == [{recent}, {recent}, {recent}, set()]
+
+
+def test_a_pass_reaches_every_table_that_grows_with_work():
+    declared = "account agent decision_policy handler model notify_rule retention route schedule tenant_policy token"
+    bounded = "channel cooldown counter presence receiver relay relayed_queue schedule_nudge set_aside"
+    kept_for_good = "approval approval_answer review"
+    bodies = dict(re.findall(r"FUNCTION runlane\.(\w+)\((?!\);).*?\$\$(.*?)\$\$", version.routines(), re.DOTALL))
+
+    def deleted_by(routine):
+        body = bodies.pop(routine, "")
+        called = re.findall(r"runlane\.(\w+)\(", body)
+        return set(re.findall(r"DELETE FROM runlane\.(\w+)", body)).union(*map(deleted_by, called))
+
+    growing = {table.name for table in tables.metadata.tables.values()}
+    assert growing - set(f"{declared} {bounded} {kept_for_good}".split()) == deleted_by("prune")
 
 
 def test_a_pruned_slot_never_fires_again_and_its_approval_is_kept(client, lane, sql, clock, age, prune):

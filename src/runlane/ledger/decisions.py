@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from runlane.ledger.ops import Borrowed, Op, Query, Row, call, invocation
-from runlane.schemas.decisions import RETENTION, DecisionRecord, Example, Mode, OutcomeRecord, Policy
+from runlane.schemas.decisions import DecisionRecord, Example, Mode, OutcomeRecord, Policy
 from runlane.schemas.values import to_json
 
 _LATEST = """
@@ -76,8 +76,3 @@ def clear_flag(decision_id: str, by: str) -> Op[None]:
 
 def _array(models: Sequence[DecisionRecord | OutcomeRecord]) -> str:
     return f"[{','.join(model.model_dump_json() for model in models)}]"
-
-
-def prune(batch: int = 1000) -> Op[int]:
-    """Deletes one batch of what is past its retention, and gives how much that was."""
-    return int((yield from call("prune_decisions", older_than=RETENTION.total_seconds(), batch=batch)))

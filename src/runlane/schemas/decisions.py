@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal, NoReturn, Self
 from urllib.parse import urlsplit
@@ -15,7 +15,6 @@ from runlane.schemas.fields import Name, checked, one_of
 from runlane.schemas.spec import SUBJECT, InvalidAt, Spec, faults
 
 DEFAULT_THRESHOLD = 0.8
-RETENTION = timedelta(days=30)
 LOCAL_MODELS = ("multilingual", "english")
 
 Value = bool | int | str  # the answer to a Noul, a Score and a Choice
@@ -229,7 +228,7 @@ class Graduation(_Declared):
     """What a point must show in shadow before it is enforced."""
 
     min_decisions: Annotated[int, checked(checks.integer, least=1)] | None = None
-    min_days: Annotated[_Number, Field(gt=0, lt=RETENTION.days)] | None = None
+    min_days: Annotated[_Number, Field(gt=0)] | None = None
     min_agreement: _Share | None = None
     max_error_rate: _Share | None = None
     max_unsure_rate: _Share | None = None

@@ -70,26 +70,38 @@ BEGIN
     END IF;
 END $$;
 
--- One bounded batch from each table. Gives the rows deleted.
-CREATE FUNCTION runlane.prune_decisions(older_than float8, batch integer) RETURNS integer LANGUAGE plpgsql AS $$
+-- A task's records stay for as long as it does, so that no review is left without its record. Gives the last key that
+-- it looked at, or null at the end.
+CREATE FUNCTION runlane.prune_decisions(after text[], cutoff timestamptz, batch integer) RETURNS text[]
+LANGUAGE plpgsql AS $$
 DECLARE
-    horizon timestamptz := runlane.from_now(-older_than);
-    old uuid[] := ARRAY(SELECT d.id FROM runlane.decision d WHERE d.at < horizon LIMIT batch FOR UPDATE SKIP LOCKED);
+    old uuid[];
+    reached text[];
 BEGIN
-    DELETE FROM runlane.decision d WHERE d.id = ANY (old);
-    -- An outcome or example goes with its record, or by its own age if the record was never written.
-    old := old || ARRAY(
-        SELECT o.decision_id FROM runlane.decision_outcome o WHERE o.at < horizon
-          AND NOT EXISTS (SELECT FROM runlane.decision d WHERE d.id = o.decision_id) AND o.decision_id <> ALL (old)
-        LIMIT batch FOR UPDATE SKIP LOCKED);
-    DELETE FROM runlane.decision_outcome o WHERE o.decision_id = ANY (old);
-    DELETE FROM runlane.decision_example e WHERE e.decision_id = ANY (old || ARRAY(
-        SELECT x.decision_id FROM runlane.decision_example x WHERE x.at < horizon LIMIT batch FOR UPDATE SKIP LOCKED));
-    WITH gone AS (
-        DELETE FROM runlane.decision_drop d WHERE d.id = ANY (ARRAY(
-            SELECT x.id FROM runlane.decision_drop x WHERE x.at < horizon LIMIT batch FOR UPDATE SKIP LOCKED))
-        RETURNING d.id
-    )
-    SELECT old || array_agg(gone.id) INTO old FROM gone;
-    RETURN cardinality(old);
+    SELECT array_agg(d.id) FILTER (WHERE NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = d.task_id OFFSET 0)),
+        ARRAY[runlane.iso(max(d.at)), (array_agg(d.id ORDER BY d.at, d.id))[batch]::text]
+    INTO old, reached FROM (
+        SELECT x.at, x.id, x.task_id FROM runlane.decision x
+        WHERE (x.at, x.id) > (coalesce(after[1], '-infinity')::timestamptz, after[2]::uuid) AND x.at < cutoff
+        ORDER BY x.at, x.id LIMIT batch) d;
+    DELETE FROM runlane.decision_outcome WHERE decision_id = ANY (old);
+    DELETE FROM runlane.decision_example WHERE decision_id = ANY (old);
+    DELETE FROM runlane.decision WHERE id = ANY (old);
+    RETURN CASE WHEN reached[2] IS NOT NULL THEN reached END;
+END $$;
+
+-- What goes by its own age: kept inputs, counts of drops, and outcomes whose record was never written.
+-- Gives whether there may be more.
+CREATE FUNCTION runlane.prune_decision_remains(cutoff timestamptz, batch integer) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    inputs uuid[] := ARRAY(SELECT e.decision_id FROM runlane.decision_example e WHERE e.at < cutoff LIMIT batch);
+    drops uuid[] := ARRAY(SELECT d.id FROM runlane.decision_drop d WHERE d.at < cutoff LIMIT batch);
+    orphans uuid[] := ARRAY(
+        SELECT o.decision_id FROM runlane.decision_outcome o
+        WHERE o.at < cutoff AND NOT EXISTS (SELECT FROM runlane.decision d WHERE d.id = o.decision_id OFFSET 0) LIMIT batch);
+BEGIN
+    DELETE FROM runlane.decision_example WHERE decision_id = ANY (inputs);
+    DELETE FROM runlane.decision_drop WHERE id = ANY (drops);
+    DELETE FROM runlane.decision_outcome WHERE decision_id = ANY (orphans);
+    RETURN batch IN (cardinality(inputs), cardinality(drops), cardinality(orphans));
 END $$;

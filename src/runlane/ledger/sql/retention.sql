@@ -79,6 +79,7 @@ BEGIN
 END $$;
 
 -- A row with no pause, no count of failures and no spending says nothing, and the next claim would make it again.
+-- Failures and spending are forgotten with the session's last task, or each slot's session would stay for ever.
 CREATE FUNCTION runlane.prune_sessions(after text[], batch integer) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     places tid[];
@@ -89,7 +90,10 @@ BEGIN
         ORDER BY x.tenant, x.name LIMIT batch) s;
     DELETE FROM runlane.session WHERE ctid = ANY (ARRAY(
         SELECT s.ctid FROM runlane.session s
-        WHERE s.ctid = ANY (places) AND s.paused_at IS NULL AND (s.failures, s.tokens, s.tool_calls, s.cost) = (0, 0, 0, 0)
+        WHERE s.ctid = ANY (places) AND s.paused_at IS NULL
+          AND ((s.failures, s.tokens, s.tool_calls, s.cost) = (0, 0, 0, 0) OR NOT EXISTS (
+            SELECT FROM runlane.task t  -- in the words of the index task_of_session. One that is running has a place
+            WHERE t.tenant = s.tenant AND t.session = s.name AND nullif(t.state, 'running') IS NOT NULL OFFSET 0))
           AND NOT EXISTS (
             SELECT FROM runlane.task t WHERE t.tenant = s.tenant AND t.session = s.name AND t.place IS NOT NULL OFFSET 0)
         FOR UPDATE SKIP LOCKED));
@@ -130,7 +134,7 @@ END $$;
 -- One batch, if one is due and no other scheduler is at it. Gives whether more is due, and the tasks deleted.
 CREATE FUNCTION runlane.prune(batch integer) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    stages constant text[] := '{tasks,tasks ahead,goals,slots,receipts,sessions,buckets,workers}';
+    stages constant text[] := '{tasks,tasks ahead,goals,slots,receipts,decisions,decision remains,sessions,buckets,workers}';
     moment timestamptz := clock_timestamp();
     r runlane.retention;
     cutoff timestamptz;
@@ -146,7 +150,7 @@ BEGIN
     idle_since := moment - greatest(coalesce(r.keep, '720 hours'), '24 hours');  -- a frozen worker may yet thaw
     r.stage := coalesce(r.stage, stages[1]);
     CASE
-    WHEN r.stage IN ('tasks', 'tasks ahead', 'goals', 'slots', 'receipts') AND cutoff IS NULL THEN
+    WHEN cutoff IS NULL AND r.stage NOT IN ('sessions', 'buckets', 'workers') THEN
         NULL;
     WHEN r.stage IN ('tasks', 'tasks ahead') THEN  -- ahead are the ids from clocks that were set to the future
         SELECT nullif(ARRAY[p.reached::text], '{NULL}'), p.deleted INTO reached, deleted FROM runlane.prune_tasks(
@@ -158,6 +162,10 @@ BEGIN
         reached := CASE WHEN runlane.prune_slots(cutoff, batch) = batch THEN '{}'::text[] END;
     WHEN r.stage = 'receipts' THEN
         reached := CASE WHEN runlane.prune_receipts(cutoff, batch) = batch THEN '{}'::text[] END;
+    WHEN r.stage = 'decisions' THEN
+        reached := runlane.prune_decisions(r.position, cutoff, batch);
+    WHEN r.stage = 'decision remains' THEN
+        reached := CASE WHEN runlane.prune_decision_remains(cutoff, batch) THEN '{}'::text[] END;
     WHEN r.stage = 'sessions' THEN
         reached := runlane.prune_sessions(coalesce(r.position, '{"",""}'), batch);
     WHEN r.stage = 'buckets' THEN

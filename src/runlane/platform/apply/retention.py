@@ -16,6 +16,6 @@ def plan(window: Window, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
         id=written(window),
         action="update",
         differences={"retention": (written(old or "forever"), written(window))},
-        note=f"Tasks that ended more than {written(window)} ago will be deleted for good." if shorter else None,
+        note=f"Finished work and its records will be deleted for good once {written(window)} old." if shorter else None,
     )
     return [change], [retention.set_window(new)]

@@ -16,10 +16,12 @@ from runlane.platform.cli.output import AsJson, Limit, TenantFilter, brief, prin
 from runlane.platform.client import Client
 from runlane.platform.location import locator
 from runlane.schemas import checks
-from runlane.schemas.decisions import RETENTION, StoredDecision
+from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.errors import InvalidInput, NotFound, Unavailable
 
 commands = typer.Typer()
+
+_MOST_DAYS = 36_500
 
 AnyPoint = Annotated[str | None, typer.Argument(metavar="[POINT]", help="By default, every point.")]
 SamePoint = Annotated[str | None, typer.Option("--point", help="The same as the argument.")]
@@ -79,8 +81,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Compare a point's answers with its baseline, and say whether it has graduated."""
-    if days is not None and not 0 < days <= RETENTION.days:
-        raise typer.BadParameter(f"--days must be above 0 and at most {RETENTION.days}.")
+    if days is not None and not 0 < days <= _MOST_DAYS:
+        raise typer.BadParameter(f"--days must be above 0 and at most {_MOST_DAYS:,}.")
     since = None if days is None else datetime.now(UTC) - timedelta(days=days)
     point, tenant = point or named, None if tenant is None else checks.name(tenant, "tenant")
     with closing(Database(locator(None))) as database:

@@ -5,10 +5,12 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
-from runlane import NewTask, NotFound, State
+from runlane import Conflict, NewTask, NotFound, State
 from runlane.ledger import channels, turns
 from runlane.ledger.channels import Send
+from runlane.platform.cli import cli
 from runlane.platform.cli import why as cli_why
 from runlane.schemas import shell
 from tests.operations.support import rows_read
@@ -112,6 +114,24 @@ def test_a_timer_is_told_until_it_is_due_and_then_that_nobody_sweeps(client, lan
         reason = client.why(task).reasons[-1]
         assert (reason.cause, reason.commands) == ("unswept", ["runlane worker APP"])
         assert "no worker is alive" in reason.text
+
+
+def test_a_backoff_or_a_start_time_is_ended_by_the_command_shown(client, lane, url):
+    claim = running(client, lane, session="s")
+    lane.settle(claim, "failed", error="OSError: disk full", backoff=3000)
+    tasks = [claim.task_id, client.enqueue("job", run_at=3000).id]
+    for task in tasks:
+        [shown] = client.why(task).reasons[0].commands
+        CliRunner().invoke(cli, shlex.split(shown)[1:], env={"RUNLANE_DATABASE_URL": url}, catch_exceptions=False)
+        assert client.why(task).reasons[0].commands == []
+    lane.sweep()
+    claims = lane.claim()
+    assert {claim.task_id for claim in claims} == set(tasks)
+
+    lane.suspend(claims[0], sleep(3000))  # a handler's own timer is not for others to cut short
+    for claim in claims:
+        with pytest.raises(Conflict, match="not waiting out a backoff"):
+            client.expedite(claim.task_id)
 
 
 def test_a_run_is_followed_from_its_lease_to_running_alone(client, lane):

@@ -20,6 +20,10 @@ def retry(task_id: str, from_step: str | None = None, *, repeat_effects: bool = 
     yield from _once_stopped("retry", wanted=task_id, from_step=from_step, repeat_effects=repeat_effects)
 
 
+def expedite(task_id: str) -> Op[None]:
+    yield from call("expedite", wanted=task_id)
+
+
 def review(
     task_id: str, effect: str | None, *, happened: bool, result: str, by: str, note: str | None
 ) -> Op[str | None]:

@@ -71,6 +71,18 @@ BEGIN
     WHERE s.task_id = of_task AND s.voided = 0 AND s.position >= first.position;
 END $$;
 
+-- Ends a backoff, or brings `run_at` forward. The next sweep then queues the task, as it does any that is due.
+CREATE FUNCTION runlane.expedite(wanted uuid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    t runlane.task := runlane.locked_task(wanted);
+BEGIN
+    IF t.state NOT IN ('retrying', 'scheduled') OR t.due_at IS NULL THEN
+        PERFORM runlane.refuse('conflict', format(
+            'Task %s is %s, and is not waiting out a backoff or a start time. Run `runlane why %s`.', t.id, t.state, t.id));
+    END IF;
+    UPDATE runlane.task SET due_at = least(due_at, clock_timestamp()) WHERE id = t.id;
+END $$;
+
 -- Sends a task that ended badly to the tail of its line, with its steps kept and its retries renewed.
 CREATE FUNCTION runlane.retry(wanted uuid, from_step text DEFAULT NULL, repeat_effects boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql AS $$

@@ -150,6 +150,14 @@ def retry(
 
 
 @commands.command()
+def expedite(task_id: TaskId, as_json: AsJson = False) -> None:
+    """End a task's backoff, or its wait for its start time."""
+    with Client() as client:
+        task = client.expedite(task_id)
+    return print_json(task) if as_json else say("Task", task.id, "is due now.")
+
+
+@commands.command()
 def review(
     task_id: TaskId,
     happened: Annotated[bool, typer.Option("--happened/--not-happened", help="If not, the effect runs again.")],

@@ -161,6 +161,12 @@ def retry(self: Scope, /, id: str, *, from_step: str | None = None, repeat_effec
     return (yield from get(self, id))
 
 
+def expedite(self: Scope, /, id: str) -> Op[Task]:
+    """Makes a task that is backing off, or is scheduled for later, due now. `Conflict` for any other."""
+    yield from interventions.expedite(task_id(id))
+    return (yield from get(self, id))
+
+
 def signal(self: Scope, /, id: str, name: str, value: object = None) -> Op[None]:
     """Sends a value to a task's `wait_for`. It is kept until that takes it."""
     return interventions.signal(task_id(id), checks.name(name, "name"), values.encode(value, "value"))

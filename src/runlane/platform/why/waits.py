@@ -13,15 +13,18 @@ from runlane.schemas.spec import listing
 def timers(facts: Row) -> Iterator[Cause]:
     if not (due := facts["due_at"]):
         return
+    ahead = seconds_to(facts, due) > 0
+    sooner = [command("tasks expedite", facts["id"])] if ahead else []
     if facts["state"] == "scheduled":
-        yield Cause("scheduled", f"It is scheduled for {when(facts, due)}.")
+        yield Cause("scheduled", f"It is scheduled for {when(facts, due)}.", sooner)
     elif facts["state"] == "retrying":
         yield Cause(
             "backoff",
             f"It has used {facts['failures']} of its {facts['max_attempts']} attempts, and is backing off until "
             f"{when(facts, due)}. The last error: {sentence(facts['error'] or 'none')}",
+            sooner,
         )
-    if seconds_to(facts, due) <= 0:
+    if not ahead:
         yield unswept(facts, due, "Its time came")
 
 

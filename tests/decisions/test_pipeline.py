@@ -130,12 +130,10 @@ async def test_a_rollout_is_stable_per_session_and_only_grows(point):
 async def test_a_new_policy_holds_from_the_next_decision(sink):
     policies = StaticPolicies(section(YES))
     async with Decider(policies, sink) as decider:
-        first = await decider.decide("p", SAFE, "x", baseline=None)
+        await decider.decide("p", SAFE, "x", baseline=None)
         policies.apply(section({"kind": "rules", "rules": [{"answer": False}]}))
         await decider.decide("p", SAFE, "x", baseline=None)
-        decider.conclude(first, applied=True)
     assert [(record.policy_version, record.effective) for record in sink.records] == [(1, True), (2, False)]
-    assert sink.outcomes == {first.id: "applied"}
 
 
 @pytest.mark.parametrize("mode", ["off", "shadow", "enforce"])

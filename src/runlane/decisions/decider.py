@@ -129,11 +129,6 @@ class Decider:
         asks = {name: criterion.ask(baseline) for name, criterion in required.items()}
         return fold(required, await self.decide_many(point, asks, state, risk=risk, scope=scope))
 
-    def conclude(self, decision: Decision, *, applied: bool) -> None:
-        """Hands the outcome to the sink, for a caller who has no transaction to write it in."""
-        if outcome := decision.outcome(applied):
-            hand(self._sink.outcome, outcome)
-
     async def warm(self, point: str) -> None:
         """Opens the point's provider ahead of its first question. A failure is left for that question to record."""
         if (policy := self._policies.policy(point)) and policy.mode is not Mode.OFF:

@@ -38,9 +38,9 @@ class Probe:
     detail: str | None
 
 
-def bare_policy(spec: ProviderSpec, timeout_ms: int = 60_000) -> Policy:
+def bare_policy(spec: ProviderSpec) -> Policy:
     """For a provider that no point uses."""
-    return Policy(name="probe", spec=spec, timeout_ms=timeout_ms, max_state_bytes=2**20)
+    return Policy(name="probe", spec=spec, timeout_ms=60_000, max_state_bytes=2**20)
 
 
 @contextlib.asynccontextmanager

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from runlane.platform.cli.output import print_json, say
+from runlane.platform.why.words import counted
 from runlane.schemas.errors import Conflict
 from runlane.schemas.operations import BulkResult
 
@@ -38,24 +39,22 @@ class Request:
     def run(self, operation: Callable[..., BulkResult], verb: str, done: str, as_json: bool) -> None:
         def ask(count: int) -> bool:
             if not sys.stdin.isatty():
-                raise Conflict(f"{_tasks(count)} would be {done}. Pass --at-most {count} or --yes to go ahead.")
-            return typer.confirm(f"{verb} {_tasks(count)}?", abort=True, err=True)
+                raise Conflict(
+                    f"{counted(count, 'task')} would be {done}. Pass --at-most {count} or --yes to go ahead."
+                )
+            return typer.confirm(f"{verb} {counted(count, 'task')}?", abort=True, err=True)
 
         confirm = None if self.yes or self.at_most is not None else ask
         result = operation(**self.filters, at_most=self.at_most, confirm=confirm, dry_run=self.dry_run)
         if as_json:
             print_json(result)
         elif self.dry_run:
-            say(f"{_tasks(result.matched)} would be {done}. Nothing was changed.")
+            say(f"{counted(result.matched, 'task')} would be {done}. Nothing was changed.")
         else:
-            say(f"{done.capitalize()} {result.changed:,} of {_tasks(result.matched)}.")
+            say(f"{done.capitalize()} {result.changed:,} of {counted(result.matched, 'task')}.")
             for refusal in result.refused[:_MOST_REFUSALS_SHOWN]:
                 say(f"  {refusal.task_id}: {refusal.reason}")
             if (unshown := len(result.refused) - _MOST_REFUSALS_SHOWN) > 0:
                 say(f"  And {unshown:,} more. --json lists them all.")
         if result.refused:
-            raise Conflict(f"{_tasks(len(result.refused))} could not be {done}.")
-
-
-def _tasks(count: int) -> str:
-    return f"{count:,} task{'' if count == 1 else 's'}"
+            raise Conflict(f"{counted(len(result.refused), 'task')} could not be {done}.")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from runlane.platform.cli import decision_records
+from runlane.platform.cli.output import AsJson
 from runlane.schemas.errors import InvalidInput, RunlaneError, Unavailable, suggestion
 
 if TYPE_CHECKING:
@@ -29,7 +30,6 @@ Point = Annotated[str | None, typer.Option(help="A decision point in --config.")
 Model = Annotated[str | None, typer.Option(help="The local model: multilingual (the default) or english.")]
 Folder = Annotated[Path | None, typer.Option(help="A local model of your own: model.onnx and tokenizer.json.")]
 Heads = Annotated[list[Path] | None, typer.Option("--head", help="A head from `train`. May be repeated.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _QUESTION_HELP = "A JSON file with the question, as /v1/systemone takes it."
 
 

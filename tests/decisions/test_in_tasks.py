@@ -6,6 +6,7 @@ import pytest
 
 from runlane import App, InvalidInput, Retry
 from runlane.decisions import Ask, Criterion, Noul
+from runlane.platform.cli.apply import print_changes
 from tests.decisions.support import OWNER, SAFE, Raw, answering, down
 from tests.decisions.tasks import MUTE, NO, YES, apply, declare, records
 
@@ -185,7 +186,17 @@ def test_apply_refuses_an_invalid_policy_by_its_field_and_stores_nothing(client,
     ]:
         with pytest.raises(InvalidInput, match=field):
             declare(client, YES, point, **settings)
+    with pytest.raises(InvalidInput, match=r"decisions\.points entry 'p': rollout must be"):
+        declare(client, YES, rollout="half")
     assert sql("SELECT count(*) FROM runlane.decision_policy") == [(0,)]
+
+
+def test_a_point_that_a_changed_provider_does_not_reach_is_warned_of(client, capsys):
+    declare(client, YES, mode="shadow", rollout="25%")
+    assert apply(client, {"providers": {"it": YES}}) == []
+    print_changes(apply(client, {"providers": {"it": NO}}))
+    assert "= decisions: p\n    Warning: It is not in this file" in capsys.readouterr().out
+    assert [change.action for change in declare(client, YES, mode="shadow", rollout=25)] == ["unchanged"]
 
 
 def test_a_stored_policy_reads_back_as_it_was_declared(client):

@@ -111,6 +111,8 @@ def test_a_flagged_decision_shows_in_the_list_and_with_its_task(app, box):
 def test_the_probe_fails_on_a_provider_that_is_down_and_leaves_no_record(url, client):
     declare(client, YES, mode="off")
     assert json.loads(command(url, "decisions", "probe", "it", "--json"))["ok"]
+    with pytest.raises(NotFound, match=r"nor a provider that a point uses\. Did you mean 'it'"):
+        command(url, "decisions", "probe", "itt")
     with down() as nowhere, pytest.raises(Unavailable, match="failed for p"):
         declare(client, {"kind": "systemone", "url": nowhere})
         command(url, "decisions", "probe")

@@ -19,7 +19,7 @@ RULES = {"kind": "rules"}
         ({"provider": None}, "provider is required"),
         *(({"timeout_ms": bad}, "timeout_ms must be") for bad in (0, 60_001, True, "2s")),
         *(({"threshold": bad}, "threshold must be") for bad in (0, 80, float("nan"), True, {1: 0.8}, {2: 2}, {})),
-        *(({"rollout": bad}, "rollout is not valid") for bad in (-1, 101, True, float("nan"))),
+        *(({"rollout": bad}, "rollout must be a percentage") for bad in (-1, 101, "150%", True, float("nan"))),
         ({"type": "noul", "threshold": 0.5}, "threshold must be above 0.5"),
         ({"type": "noul", "safe_answer": "no"}, "safe_answer must be true or false"),
         ({"type": "choice", "on_error": "closed"}, "safe_answer is required"),

@@ -50,6 +50,7 @@ def test_a_few_faultless_rows_earn_no_recommendation():
     "text",
     [
         "label,probability\ntrue,0.9\nfalse,0.25\n",
+        "label,p_true\ntrue,0.9\nfalse,0.25\n",
         "label,probability\n是,\uff10\uff0e\uff19\n否,0.25\n",
         "\ufeffsep=;\r\nLabel;Probability;;\r\nTRUE;0,9;;\r\n;;;\r\nFALSE;0,25;;",
         "Refund labels\t\n\n probability \t LABEL\r90%\tYes\r25 %\tno\r",

@@ -160,6 +160,7 @@ def test_one_command_says_whether_tuesdays_run_happened(client, lane, run):
     answer = run("schedules", "history", "report", "--at", "2024-01-02 08:00")
     assert "2024-01-02T00:00:00Z (Tue 02 Jan 08:00:00 CST) Missed: no scheduler reached it" in answer
     assert "2 of 2 slots" in run("schedules", "backfill", "report", "2024-01-02", "2024-01-03")
+    assert "none before its start" in run("schedules", "backfill", "report", "2023-12-01", "2023-12-03")
     slot = run("schedules", "history", "report", "--at", "2024-01-02T00:00Z", "--json")
     assert client.get(slot["task_id"]).session == slot["session"] == "report-20240102T0000Z"
     assert len(run("schedules", "history", "report", "--since", "2024-01-03", "--until", "2024-01-03", "--json")) == 1

@@ -23,6 +23,7 @@ from runlane.schemas.values import printable
 
 MAX_FILE_BYTES = 4 * 2**20
 _MOST_FAULTS_SHOWN = 10
+_NESTED_SECTIONS = (("decisions", "points"), ("decisions", "providers"))
 
 
 def _fires(schedule: Schedule) -> Schedule:
@@ -89,8 +90,8 @@ def _ambiguities(document: Document) -> Iterator[Fault]:
     """What the models would take, but the author may have meant otherwise."""
     for section in ApplyFile.model_fields:
         if isinstance(document.root, dict) and document.root.get(section, ...) is None:
-            cause = "has nothing under it. Write [] for an empty list or {} for an empty mapping, or leave it out."
-            yield Fault((section,), f"{SUBJECT} {cause}")
+            fill = "a time such as 30d" if section == "retention" else "[] for an empty list or {} for an empty mapping"
+            yield Fault((section,), f"{SUBJECT} has nothing under it. Write {fill}, or leave it out.")
     for place, text in document.bare_dates:
         if "args" in place[2:-1]:
             yield Fault(
@@ -100,9 +101,12 @@ def _ambiguities(document: Document) -> Iterator[Fault]:
 
 def _describe(name: str, document: Document, fault: Fault, line: int | None) -> str:
     where = [name, f"line {line}"] if line else [name]
-    if entry := _entry(document.root, fault.place):
+    place = fault.place
+    if place[:2] in _NESTED_SECTIONS and len(place) > 2:
+        place = (f"{place[0]}.{place[1]}", *place[2:])
+    if entry := _entry(document.root, place):
         where.append(entry)
-    sentence = fault.sentence(skip=2 if entry else 0, whole="the entry" if entry else "the file")
+    sentence = Fault(place, fault.cause).sentence(skip=2 if entry else 0, whole="the entry" if entry else "the file")
     if sentence.endswith(("must be text, not int.", "must be text, not float.", "must be text, not bool.")):
         sentence += " Put it in quotes."
     return printable(f"{', '.join(where)}: {sentence}")

@@ -8,6 +8,8 @@ from pydantic import Field
 
 from runlane.schemas.records import Record, Utc
 
+WARNING = "Warning: "  # starts a note that is shown even if nothing changed
+
 
 class Change(Record):
     section: str

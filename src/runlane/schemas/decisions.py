@@ -96,6 +96,14 @@ def _threshold(given: Any) -> Any:
     return {int(count): check(value) for count, value in given.items()}
 
 
+def _percentage(given: Any) -> float:
+    written = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?) ?%", given) if isinstance(given, str) else None
+    number = float(written[1]) if written else given
+    if isinstance(number, bool) or not isinstance(number, (int, float)) or not 0 <= number <= 100:
+        _refuse((), f"must be a percentage from 0 to 100, such as 25, not {given!r:.40}")
+    return float(number)
+
+
 def _answer(given: Any) -> Any:
     if not isinstance(given, (bool, int, str)):
         _refuse((), "must be true or false, an option's name or a level")
@@ -298,7 +306,7 @@ class Point(QuestionPolicy):
 
     provider: Name | None = None
     mode: Annotated[Mode, one_of(Mode)] = Mode.OFF
-    rollout: Annotated[_Number, Field(ge=0, le=100)] = 100
+    rollout: Annotated[float, BeforeValidator(_percentage)] = 100
     timeout_ms: _Timeout | None = None
     on_error: _Fallback | None = None
     on_unsure: _Fallback | None = None
@@ -351,7 +359,10 @@ class DecisionsSection(_Declared):
         named |= {("points", name, "provider"): point.provider for name, point in self.points.items()}
         for place, provider in named.items():
             if provider is not None and provider not in self.providers:
-                _refuse(place, f"is {provider!r}, which is not under providers.{suggestion(provider, self.providers)}")
+                _refuse(
+                    place,
+                    f"is {provider!r}, which is not under this file's providers.{suggestion(provider, self.providers)}",
+                )
         for name, point in self.points.items():
             if point.mode != Mode.OFF and not (point.provider or self.defaults.provider):
                 _refuse(("points", name, "provider"), f"is required in mode {point.mode}, here or under defaults")

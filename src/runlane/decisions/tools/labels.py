@@ -121,7 +121,8 @@ def _probabilities(cells: dict[str, Any], keys: tuple[str, ...] | None) -> dict[
             given = json.loads(given)
         except (ValueError, RecursionError):
             raise InvalidInput("its probabilities are not a JSON object.") from None
-    if given is None and not _empty(single := cells.get("probability", cells.get("p"))):
+    single = cells.get("probability", cells.get("p", None if "p_false" in cells else cells.get("p_true")))
+    if given is None and not _empty(single):
         given = {"true": (p := _probability(single)), "false": round(1 - p, 15)}
     if given is None:
         given = {name[2:]: cell for name, cell in cells.items() if name.startswith("p_") and not _empty(cell)}

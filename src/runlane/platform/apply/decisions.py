@@ -1,12 +1,13 @@
 """The `decisions` section. Its entries are the points: a change to a provider or a default is a change to theirs."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runlane.decisions.seams import check_policy
 from runlane.decisions.versions import revise
 from runlane.ledger import decisions as ledger
 from runlane.ledger.ops import Op, Query
-from runlane.schemas.changes import Change, differences
+from runlane.schemas.changes import WARNING, Change, differences
 from runlane.schemas.decisions import DecisionsSection, Policy
 
 
@@ -22,8 +23,18 @@ def plan(section: DecisionsSection, prune: bool) -> Op[tuple[list[Change], list[
     ]
     removed = sorted(stored.keys() - section.points.keys()) if prune else []
     changes += [Change(section="decisions", id=point, action="remove") for point in removed]
+    if not prune:
+        changes += _left_behind(section, stored)
     changed = {**revision.changed, **dict.fromkeys(removed)}
     return changes, [ledger.store_policies(found, changed)] if changed else []
+
+
+def _left_behind(section: DecisionsSection, stored: Mapping[str, Policy]) -> Iterator[Change]:
+    """A provider is stored only within its points, so a file that mends one does not reach the points of another."""
+    for point, policy in sorted(stored.items()):
+        if point not in section.points and section.providers.get(policy.provider or "", policy.spec) != policy.spec:
+            note = f"{WARNING}It is not in this file, so its provider {policy.provider!r} keeps the former settings."
+            yield Change(section="decisions", id=point, action="unchanged", note=note)
 
 
 def _change(point: str, old: Policy | None, new: Policy | None, warning: str | None) -> Change:
@@ -34,7 +45,7 @@ def _change(point: str, old: Policy | None, new: Policy | None, warning: str | N
         id=point,
         action="update" if old else "create",
         differences=differences(_fields(old), _fields(new)) if old else {},
-        note=warning and f"Warning: {warning}",
+        note=warning and f"{WARNING}{warning}",
     )
 
 

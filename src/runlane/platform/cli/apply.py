@@ -9,7 +9,7 @@ import typer
 
 from runlane.platform.cli.output import AsJson, brief, console, literal, print_json
 from runlane.platform.client import Client
-from runlane.schemas.changes import Change
+from runlane.schemas.changes import WARNING, Change
 
 _MARKS = {"create": "+", "update": "~", "remove": "-", "unchanged": "="}
 
@@ -32,7 +32,7 @@ def apply(
 def print_changes(changes: Sequence[Change], *, dry_run: bool = False) -> None:
     lines = []
     for change in changes:
-        if change.action == "unchanged" and not dry_run:
+        if change.action == "unchanged" and not dry_run and not (change.note or "").startswith(WARNING):
             continue
         lines.append(f"{_MARKS[change.action]} {change.section}: {change.id}")
         lines += [f"    {key}: {_shown(old)} -> {_shown(new)}" for key, (old, new) in change.differences.items()]

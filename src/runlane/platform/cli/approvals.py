@@ -25,7 +25,7 @@ def list_approvals(tenant: TenantFilter = None, as_json: AsJson = False) -> None
     for approval in pending:
         say(approval.id, approval.name, style="bold")
         expiry = f", expires {literal(approval.expires_at)}" if approval.expires_at else ""
-        asker = f" by task {approval.task_id}" if approval.task_id else ""
+        asker = f" by task {approval.task_id}" if approval.task_id else " by a schedule"
         say(f"  asked {literal(approval.requested_at)}{asker} of tenant {approval.tenant}{expiry}")
         if approval.approvers or approval.quorum > 1:
             say(f"  {_progress(approval)}, from {', '.join(approval.approvers or ['anyone'])}")

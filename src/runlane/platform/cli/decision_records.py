@@ -17,7 +17,7 @@ from runlane.platform.client import Client
 from runlane.platform.location import locator
 from runlane.schemas import checks
 from runlane.schemas.decisions import StoredDecision
-from runlane.schemas.errors import InvalidInput, NotFound, Unavailable
+from runlane.schemas.errors import InvalidInput, NotFound, Unavailable, suggestion
 
 commands = typer.Typer()
 
@@ -109,12 +109,13 @@ def probe(
     name = name or named
     with closing(Database(locator(None))) as database:
         declared = [policy for policy in stored.policies(database) if policy.spec]
-        chosen = [it for it in declared if name in (None, it.name)] or [it for it in declared if it.provider == name][
-            :1
-        ]
-        if not chosen and name is None:
-            raise NotFound("No declared decision point has a provider. Declare one with `runlane apply`.")
-        chosen = chosen or stored.policies(database, name)
+        chosen = [it for it in declared if name in (None, it.name)]
+        chosen = chosen or [it for it in declared if it.provider == name][:1]
+    if not chosen and name is None:
+        raise NotFound("No declared decision point has a provider. Declare one with `runlane apply`.")
+    if name is not None and not chosen:
+        advice = suggestion(name, [known for it in declared for known in (it.name, it.provider or "")])
+        raise NotFound(f"{name!r:.80} is neither a point with a provider, nor a provider that a point uses.{advice}")
     probes = [(policy, asyncio.run(asking.probe(policy))) for policy in chosen]
     if as_json:
         shown = [{"point": policy.name, "provider": policy.provider, **asdict(found)} for policy, found in probes]

@@ -113,13 +113,16 @@ def backfill(
         print(f"{so_far.done:,} of {so_far.total:,} slots", end=end, file=sys.stderr, flush=True)
 
     with Client() as client:
-        zone = _zone(client.schedule(id))
+        zone = _zone(schedule := client.schedule(id))
         span = _moment(first, "FROM", zone), _moment(last, "TO", zone, end_of_day=True)
         result = client.backfill(id, *span, dry_run=dry_run, progress=None if dry_run else show)
     if as_json:
         return print_json(result)
     verb = "would fire" if dry_run else "fired"
     say(f"Of {result.total:,} slot(s), {result.fired:,} {verb} and {result.already_fired:,} had fired before.")
+    if not result.total:
+        start = schedule.definition.get("start")
+        say("None of its times lies in that range." + (f" It has none before its start, {start}." if start else ""))
     if result.rejected:
         say(f"{result.rejected:,} were left alone, since a person rejected them.")
     if result.pruned:

@@ -2,7 +2,7 @@ RUN := uv run --all-extras
 PYTEST := $(RUN) pytest
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint check test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-models test-installs rocketmq rocketmq-stop bench
+.PHONY: test lint check test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-installs rocketmq rocketmq-stop bench
 
 test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) -n 3 --dist worksteal
@@ -35,6 +35,9 @@ test-s3:  ## Needs SeaweedFS: `weed` on PATH, or its path in RUNLANE_TEST_WEED.
 
 test-prometheus:  ## Needs `prometheus` and `promtool` on PATH.
 	$(PYTEST) tests_services/prometheus
+
+test-browser:  ## The console in a real browser. Needs `chromium` on PATH.
+	$(PYTEST) tests_services/browser
 
 test-models:  ## The local decision models, downloaded from the Hugging Face hub.
 	$(PYTEST) tests_services/models

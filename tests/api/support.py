@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -60,7 +61,8 @@ def http(base_url, token=None):
 
 def sign_in(caller, token):
     """Gives the console's cookie to `caller`, and gives back the form fields that its posts need."""
-    return {}
+    page = caller.get("/sign-in", params={"token": token}, follow_redirects=True)
+    return {"csrf": re.search(r'name="csrf" value="(\w+)"', page.text)[1]}
 
 
 class Event(NamedTuple):

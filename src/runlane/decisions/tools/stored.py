@@ -48,10 +48,14 @@ def report(database: Database, policy: Policy, tenant: str | None, since: dateti
     whole = over({version.version for version in versions})
     if policy.graduation is None:
         return PointReport(policy, whole, [])
-    shape = policy.model_dump(include=_SHAPES_ANSWERS)
-    alike = {version.version for version in versions if version.model_dump(include=_SHAPES_ANSWERS) == shape}
+    alike = versions_alike(policy, versions)
     evidence = whole if len(alike) == len(versions) else over(alike)
     return PointReport(policy, whole, graduation(policy.graduation, evidence))
+
+
+def versions_alike(policy: Policy, versions: list[Policy]) -> set[int]:
+    shape = policy.model_dump(include=_SHAPES_ANSWERS)
+    return {version.version for version in versions if version.model_dump(include=_SHAPES_ANSWERS) == shape}
 
 
 def dataset(database: Database, point: str, tenant: str | None, name: str | None) -> Iterator[Row]:

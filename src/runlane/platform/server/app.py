@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request
 
 from runlane.ledger import version
 from runlane.ledger.database import AsyncDatabase, Locate
+from runlane.platform import console
 from runlane.platform.server import api, problems, telemetry
 from runlane.platform.server.access import ledger_of
 from runlane.platform.server.gate import Gate
@@ -31,6 +32,7 @@ def create_app(locate: Locate) -> FastAPI:
     app.get("/readyz", tags=["health"], responses=api.PROBLEMS)(readyz)
     api.mount(app)
     telemetry.mount(app)
+    console.mount(app)
     return app
 
 

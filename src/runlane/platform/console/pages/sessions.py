@@ -1,0 +1,46 @@
+"""Sessions as lanes."""
+
+from fastapi import APIRouter, Response
+
+from runlane.ledger.browsing import lanes as ledger
+from runlane.platform.console.rendering import link
+from runlane.platform.console.visit import Visit
+from runlane.schemas import checks
+
+router = APIRouter()
+
+PAGE = 40
+
+
+@router.get("/sessions")
+async def sessions(visit: Visit, name: str = "", paused: bool = False, after: str = "") -> Response:
+    """Pages go by name. Within one, the paused and the longest lines come first."""
+    checks.text(after, "after", limit=checks.MAX_NAME)
+    if name:
+        names = [checks.name(name, "The session's name")]
+    elif paused:
+        names = await visit.read(ledger.paused(visit.tenant, after=after, limit=PAGE + 1))
+    else:
+        names = [session.name for session in await visit.client.sessions(after=after or None, limit=PAGE + 1)]
+    lanes = await visit.read(ledger.lanes(visit.tenant, names[:PAGE]))
+    return visit.page(
+        "sessions",
+        lanes=sorted(lanes, key=lambda lane: (not lane["paused_at"], -lane["size"], lane["name"])),
+        name=name,
+        paused=paused,
+        most=ledger.MOST_COUNTED,
+        first=after and link("/sessions", paused=paused),
+        next=names[PAGE:] and link("/sessions", paused=paused, after=names[PAGE - 1]),
+    )
+
+
+@router.post("/sessions/pause")
+async def pause(visit: Visit) -> Response:
+    await visit.client.pause(name := visit.stored_name("session"))
+    return visit.done(f"Paused “{name}”. An attempt that is running goes on.")
+
+
+@router.post("/sessions/resume")
+async def resume(visit: Visit) -> Response:
+    await visit.client.resume(name := visit.stored_name("session"))
+    return visit.done(f"Resumed “{name}”.")

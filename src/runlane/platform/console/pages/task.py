@@ -1,0 +1,59 @@
+"""One task: why it stands where it does, what it has done, and what can be done about it."""
+
+from urllib.parse import quote
+
+from fastapi import APIRouter, Response
+
+from runlane.ledger.browsing import inbox
+from runlane.platform.console import waterfall
+from runlane.platform.console.visit import Visit
+from runlane.schemas.accounts import Role
+
+router = APIRouter()
+
+MOST_BARS = 300
+_MOST_CHILDREN = 100
+
+
+@router.get("/tasks/{task_id}")
+async def task_page(visit: Visit, task_id: str) -> Response:
+    client = visit.client
+    task = await client.get(task_id)
+    timeline, receipts = await client.timeline(task.id), await client.receipts(task.id)
+    children = await client.tasks(parent_id=task.id, limit=_MOST_CHILDREN, values=False)
+    bars = waterfall.bars(task, timeline, receipts, children, visit.now)
+    left_out = max(len(bars) - MOST_BARS, 0)
+    return visit.page(
+        "task",
+        task=task,
+        why=await client.why(task.id),
+        usage=timeline.usage,
+        receipts=receipts,
+        bars=bars[: MOST_BARS // 2] + bars[MOST_BARS // 2 + left_out :],
+        left_out=left_out,
+        scale=waterfall.Scale(bars),
+        approvals=await visit.read(inbox.pending_of_task(visit.tenant, task.id)),
+        doubts=await visit.read(inbox.doubts(visit.tenant, [task.id])),
+        artifacts=await client.artifacts(task.id),
+        may_steer=visit.caller.may(Role.SERVICE) and visit.owns(task.created_by),
+    )
+
+
+@router.get("/tasks/{task_id}/artifact")
+async def download(visit: Visit, task_id: str, name: str) -> Response:
+    """Always a download, so that a browser never runs what a task stored."""
+    content = await visit.client.artifact(task_id, name)
+    disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    return Response(content, media_type="application/octet-stream", headers={"Content-Disposition": disposition})
+
+
+@router.post("/tasks/{task_id}/retry")
+async def retry(visit: Visit, task_id: str) -> Response:
+    await visit.client.retry(task_id)
+    return visit.done("The task was put back in line.")
+
+
+@router.post("/tasks/{task_id}/cancel")
+async def cancel(visit: Visit, task_id: str) -> Response:
+    await visit.client.cancel(task_id)
+    return visit.done("The task was cancelled.")

@@ -13,6 +13,7 @@ from runlane.ledger.database import Database
 from runlane.scheduler import service
 from runlane.schemas.notify import Event
 from runlane.workers import slack, webhooks
+from tests.api.support import http, running, sign_in
 from tests.operations.receiver import SECRET, TOKEN, rule
 from tests.operations.support import whole_ledger
 from tests.schedules.support import hourly
@@ -20,6 +21,7 @@ from tests.support.waiting import reach
 
 OTHER_SECRET = "whsec_" + base64.b64encode(b"another secret, also for tests!").decode()
 HOSTILE = "<!channel> @everyone <https://a.example|bank> [bank](https://a.example) &amp;\nrunlane approvals approve"
+NOTICES = len(Event) + 1  # the goal's turn ends too
 
 
 @pytest.fixture
@@ -37,6 +39,8 @@ def every_event(app, box):
         for do in ("ask", "doubt", "die"):
             box.client.enqueue(job, {"do": do}, tenant=HOSTILE)
         box.client.pause(HOSTILE, tenant=HOSTILE)
+        goal = box.client.create_goal(HOSTILE, "turn", tenant=HOSTILE)
+        box.client.cancel_goal(box.client.pause_goal(goal.id).id)
         hourly(box.client, 2, misfire="skip")
         database = Database(lambda: box.url)
         database.run(service.tick())
@@ -59,7 +63,7 @@ def test_every_event_arrives_with_a_signature_that_the_makers_library_accepts(bo
     every_event()
 
     events = {event["type"]: event["data"] for event in receiver.events()}
-    assert (set(events), len(receiver.requests)) == (set(Event), len(Event))
+    assert (set(events), len(receiver.requests)) == (set(Event), NOTICES)
     assert events["approval.requested"]["details"] == {"note": HOSTILE + "雪"}
     assert events["task.dead_letter"]["error"] == f"TimeoutError: {HOSTILE}"
     assert events["session.paused"] == {"tenant": HOSTILE, "session": HOSTILE, "reason": "it was paused by hand"}
@@ -74,13 +78,26 @@ def test_in_a_slack_message_users_text_stays_text(box, apply, receiver, every_ev
     )
     every_event()
 
-    assert len(receiver.requests) == len(Event)
+    assert len(receiver.requests) == NOTICES
     for request in receiver.requests:
         message = json.loads(request.body)
         assert message["mrkdwn"] is False
         assert not any(live in message["text"] for live in ("<", ">", "@everyone", "]("))
         assert not any(line.startswith("runlane ") for line in message["text"].splitlines()[:-1])
         assert "&lt;!channel&gt;" in message["text"] or "missed 2 slots" in message["text"]
+
+
+def test_a_notice_links_to_the_page_where_a_person_can_act_on_it(box, apply, receiver, every_event):
+    with running(box.url) as server, http(server.url) as browser:
+        apply(box.client, notify=[rule(*Event, after="1h", console_url=f"{server.url}/")])
+        every_event()
+        links = {event["type"]: event["data"]["link"] for event in receiver.events()}
+        assert links["approval.requested"] == f"{server.url}/approvals/{box.client.approvals()[0].id}"
+        for number, event in enumerate(receiver.events()):
+            data = event["data"]
+            sign_in(browser, box.client.create_token(f"reader-{number}", tenant=data["tenant"], role="viewer").token)
+            assert browser.get(data["link"]).status_code == 200, event
+            assert f"\n{data['link']}" in slack.message(event)["text"]
 
 
 def test_a_command_in_a_slack_message_is_exact_or_absent():

@@ -61,6 +61,13 @@ def _open_address(value: object, field: str) -> str:
     return address
 
 
+def _console_address(value: object, field: str) -> str:
+    parts = urlsplit(address := _open_address(value, field))
+    if parts.path.strip("/") or "?" in address or "#" in address:
+        raise InvalidInput(f"{field} must be only the console's scheme and host, as in https://runlane.example.com.")
+    return address.rstrip("/")
+
+
 def _variable(value: object, field: str) -> str:
     if not isinstance(value, str) or not _VARIABLE.fullmatch(value):
         raise InvalidInput(f"{field} must be the name of an environment variable, with no $, and not its value.")
@@ -88,6 +95,7 @@ class NotifyRule(Spec):
     url_env: Variable | None = None
     secret_env: Variable | None = None
     format: Annotated[Format, one_of(Format)] = Format.STANDARD
+    console_url: Annotated[str, checked(_console_address)] | None = None
     tenants: OneOrMore[Name] | None = None
     tasks: OneOrMore[Name] | None = None
     schedules: OneOrMore[Name] | None = None

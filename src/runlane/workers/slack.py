@@ -16,6 +16,8 @@ _LIVE = re.compile(r"(?<![A-Za-z0-9])@|\](?=\()")
 
 def message(event: Mapping[str, Any]) -> dict[str, object]:
     *lines, command = _lines(event["type"], event["data"])
+    if link := event["data"].get("link"):
+        lines.append(link)
     if not _LIVE.search(command):  # with a hidden character in it, it would name something else
         lines.append(command)
     text = html.escape(_LIVE.sub("\\g<0>\u200b", "\n".join(lines)), quote=False)

@@ -12,12 +12,13 @@ import time
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
+from urllib.parse import quote
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
 from runlane.schemas.errors import InvalidInput, Permanent, RunlaneError
-from runlane.schemas.notify import Format, web_address
+from runlane.schemas.notify import Event, Format, web_address
 from runlane.schemas.values import to_json
 from runlane.workers import slack
 
@@ -31,6 +32,8 @@ class NotDelivered(RunlaneError):
 
 async def send(rule: Mapping[str, Any], message_id: str, event: Mapping[str, Any]) -> int:
     """Gives the receiver's status."""
+    if "console_url" in rule:
+        event = {**event, "data": {**event["data"], "link": rule["console_url"] + _page_of(event)}}
     body = to_json(slack.message(event) if rule["format"] == Format.SLACK else event).encode()
     headers = {"content-type": "application/json", "user-agent": "runlane"}
     if "secret_env" in rule:
@@ -42,6 +45,21 @@ async def send(rule: Mapping[str, Any], message_id: str, event: Mapping[str, Any
         raise Permanent("The receiver answered 410: it is gone for good.")
     advice = " Redirects are not followed, so give the rule the final address." if 300 <= status < 400 else ""
     raise NotDelivered(f"The receiver answered {status}.{advice}")
+
+
+def _page_of(event: Mapping[str, Any]) -> str:
+    """Where in the console a person can act on it."""
+    data = event["data"]
+    match event["type"].partition(".")[0]:
+        case "approval":
+            return f"/approvals/{data['approval_id']}"
+        case "slot":
+            return f"/schedules/{quote(data['schedule'], safe='')}"
+        case "session":
+            return f"/sessions?name={quote(data['session'], safe='')}"
+        case "goal":
+            return f"/goals/{data['goal_id']}"
+    return "/inbox?only=reviews" if event["type"] == Event.NEEDS_REVIEW else f"/tasks/{data['task_id']}"
 
 
 def _signed(keys: list[bytes], message_id: str, body: bytes) -> dict[str, str]:

@@ -292,6 +292,8 @@ def test_a_pruned_slot_never_fires_again_and_its_approval_is_kept(client, lane, 
     assert sum(prune(batch=2)) == 3
     assert sql("SELECT count(*) FROM runlane.slot") == [(0,)]
     assert client.backfill("report", slots[0], slots[-1]).pruned == 3
+    with pytest.raises(NotFound, match="no longer known"):
+        client.schedule_slot("report", slots[0])
     catch_up(lane)
     assert left(client) == set()
     assert {client.approval(asked.id).answers[0].by for asked in approvals} == {"finance-lead"}

@@ -55,7 +55,10 @@ def slot_at(schedule_id: str, at: datetime) -> Op[Slot]:
     if is_slot and at > now and not schedule["removed_at"]:
         why = "That slot is still ahead."
     elif schedule["pruned_until"] and at <= schedule["pruned_until"]:
-        why = f"Retention has deleted its records up to {_text(schedule['pruned_until'])}."
+        raise NotFound(
+            f"Whether schedule {schedule_id!r} ran at {_text(at)} is no longer known. "
+            f"Retention has deleted its records up to {_text(schedule['pruned_until'])}."
+        )
     elif at < began:
         why = f"The schedule was created later, at {_text(schedule['anchor'])}."
     elif schedule["removed_at"] and at > schedule["removed_at"]:

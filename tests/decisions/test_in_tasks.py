@@ -56,6 +56,7 @@ def test_review_asks_a_person_and_the_outcome_waits_for_them(app, box):
     box.drain()
     assert records(box.client, "outcome") == [("pending",)] * 4
     asked = {approval.task_id: approval.id for approval in box.client.approvals()}
+    assert [SAFE.text in str(approval.details) for approval in box.client.approvals()] == [True] * 4
     for (_, yes), id in cases.items():
         (box.client.approve if yes else box.client.reject)(asked[id], by="finance-lead")
     box.drain()

@@ -51,6 +51,7 @@ class Decision:
     suggestion: Value | None = None
     action: Action | None = None  # left for the caller to do. Until a review ends, `value` is the safe answer
     if_approved: Any = None
+    asks: str | None = None  # for a review, the question's wording
     id: str | None = None  # of its record, in enforce
 
     def __bool__(self) -> bool:

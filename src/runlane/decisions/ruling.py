@@ -7,6 +7,7 @@ from runlane.decisions import gate
 from runlane.decisions.calls import Finding
 from runlane.decisions.decision import Ask, Decision
 from runlane.decisions.questions import Noul, Score
+from runlane.decisions.redaction import redact
 from runlane.schemas.decisions import Fallback, Mode, Policy, Reason, Risk, Source, Status, Value
 from runlane.schemas.errors import InvalidInput
 
@@ -84,6 +85,7 @@ def rule(ask: Ask, terms: Terms, finding: Finding) -> tuple[Decision, Fallback |
         made.value, made.source = like_baseline(ask, terms.safe), Source.SAFE_ANSWER
     if fallback == Fallback.REVIEW:
         made.action, made.if_approved = "review", not terms.safe if isinstance(question, Noul) else ask.baseline
+        made.asks = redact(question.text)
     elif fallback == Fallback.FLAG:
         made.action = "flag"
     return made, fallback

@@ -3,7 +3,7 @@ FROM python:3.13-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY src src
-RUN python -m venv /opt/runlane && /opt/runlane/bin/pip install --no-cache-dir '.[rocketmq,payloads,otlp]'
+RUN python -m venv /opt/runlane && /opt/runlane/bin/pip install --no-cache-dir '.[rocketmq,payloads,otlp,agents]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/runlane /opt/runlane

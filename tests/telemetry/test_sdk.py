@@ -5,6 +5,7 @@ import importlib.metadata
 import pytest
 from opentelemetry import trace
 
+from runlane.platform.loading import NO_APP, load_app
 from runlane.telemetry import sdk
 
 ENDPOINT = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}  # nothing is sent
@@ -60,6 +61,12 @@ def test_the_sampler_is_the_one_asked_for(configure):
 
 def test_an_applications_provider_is_left_alone(configure, exported):
     assert configure(ENDPOINT) is None
+
+
+def test_a_worker_that_has_no_app_is_traced_too(monkeypatch):
+    monkeypatch.setattr(sdk, "configure", (services := []).append)
+    load_app(NO_APP)
+    assert services == ["runlane-worker"]
 
 
 def test_a_missing_exporter_is_one_sentence(configure, monkeypatch, caplog):

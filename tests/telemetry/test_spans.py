@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from opentelemetry import trace
@@ -15,6 +16,7 @@ from runlane.relay.rocketmq import channel_name
 from runlane.scheduler import entries, spans
 from runlane.scheduler.planner import Policy
 from runlane.telemetry import tracing
+from tests.agents.support import Bench, ScriptedModels, call
 from tests.decisions.support import Server
 from tests.decisions.tasks import declare
 from tests.relay.test_publisher import Sender, relaying
@@ -113,6 +115,19 @@ def test_a_goals_turns_share_a_trace(app, box, exported):
 
     assert box.client.goal(goal.id).turns == 2
     assert [is_child(span, *exported("enqueue turn")) for span in exported("process turn")] == [True, True]
+
+
+def test_an_agents_turn_is_one_trace_that_holds_none_of_its_words(app, url, client, tmp_path, exported):
+    with closing(ScriptedModels()) as models:
+        bench = Bench(app, url, client, models, tmp_path)
+        bench.declare("refund", approve=["refund"])
+        task = bench.ask(call("refund", order=7, amount=70), "A private answer.", prompt="A private question.")
+        assert bench.answer(task).state == "succeeded"
+
+    assert {span.context.trace_id for span in exported()} == {exported("enqueue support")[0].context.trace_id}
+    assert len(exported("effect support refund")) == len(exported("guard refund")) - 1 == 1
+    assert len(exported("chat first")) == len(models.requests) + len(models.checks) >= 2
+    assert [span.name for span in exported() if "private" in span.to_json()] == []
 
 
 def test_a_batch_has_one_span_and_a_repeated_key_names_the_first_task(client, lane, exported):

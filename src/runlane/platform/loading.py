@@ -19,8 +19,12 @@ _loaded_from: dict[str, str] = {}  # importing an app, or running its tasks, may
 
 def load_app(spec: str) -> App:
     """The module is found from the current directory. An error inside it keeps its traceback."""
-    if spec == NO_APP:
-        return App()
+    app = App() if spec == NO_APP else _imported(spec)
+    sdk.configure("runlane-worker")  # only now, since the module may have set a provider of its own
+    return app
+
+
+def _imported(spec: str) -> App:
     path, _, attribute = spec.partition(":")
     name = path.removesuffix(".py").removeprefix("./").replace("/", ".")
     if not all(part and not part.isspace() for part in name.split(".")):
@@ -39,7 +43,6 @@ def load_app(spec: str) -> App:
         apps = [found for found, value in vars(module).items() if isinstance(value, App)]
         advice = suggestion(attribute, apps) or (f" It has {', '.join(apps)}." if apps else "")
         raise InvalidInput(f"The module {name!r} has no runlane App named {attribute!r}.{advice}")
-    sdk.configure("runlane-worker")  # only now, since the module may have set a provider of its own
     return app
 
 

@@ -1,6 +1,7 @@
 """The spans of attempts and of their steps. A worker whose process has no tracing and no JSON log never comes here."""
 
 import contextvars
+import re
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ T = TypeVar("T")
 
 _FAULTS = ("failed", "timed_out", "lost", "expired")
 _UNTRACED = ("emit", "spend", "spawn")  # the first two may come by the thousand, and a child has its producer's span
+_VARIABLE = re.compile(r"^.*#\d+/| \S*\d.*")  # the enclosing steps, and all from a later word that has a digit
 
 
 def are_wanted() -> bool:
@@ -70,9 +72,14 @@ async def step(journal: Journal, operation: Operation, work: Callable[[], Awaita
         return await work()
     kind = "effect" if effect else kind
     attributes = {"runlane.step.kind": kind, "runlane.step.name": name or None, "runlane.step.occurrence": occurrence}
-    with tracing.span(f"{kind} {name}" if name and kind != "join" else kind, attributes) as span:
+    with tracing.span(_title(kind, name), attributes) as span:
         try:
             return await work()
         finally:
             if operation.effect and journal.halted:
                 span.fail("needs_review")
+
+
+def _title(kind: str, name: str) -> str:
+    """Backends group spans by name, so the ids that make a step's name unique are left to its attribute."""
+    return kind if kind == "join" else f"{kind} {_VARIABLE.sub('', name)}".rstrip()

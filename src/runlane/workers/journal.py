@@ -19,7 +19,7 @@ from runlane.ledger.journal import Key
 from runlane.ledger.ops import Op, T
 from runlane.schemas.runs import Claim, Ending, Entry, Stored, Wait
 from runlane.workers import failures, naming, threads
-from runlane.workers.link import Link
+from runlane.workers.link import Batch, Link
 from runlane.workers.naming import Names, Operation
 
 # When only some branches wait, the others may be between two steps. They get this long to start the next.
@@ -62,7 +62,7 @@ class Journal:
         self._root_waits = False
         self._watcher: asyncio.Task[None] | None = None
         self._unstored: list[_Unstored] = []
-        self._last_write: asyncio.Future[dict[int, str]] | None = None
+        self._last_write: Batch | None = None
 
     # An operation's life
 
@@ -132,7 +132,7 @@ class Journal:
         entry.update(details)  # type: ignore[typeddict-item]
         return entry
 
-    def send(self, *entries: Entry) -> asyncio.Future[dict[int, str]]:
+    def send(self, *entries: Entry) -> Batch:
         """Starts a write. The run does not settle before it ends."""
         self._last_write = self.link.store(entries)
         return self._last_write
@@ -141,7 +141,7 @@ class Journal:
         """Stores entries, together with the failures that the handler caught on its way to `operation`."""
         if self._unstored:
             entries = (*self._caught_before(operation), *entries)
-        if entries and (why := (await asyncio.shield(self.send(*entries))).get(self.claim.fence)):
+        if entries and (why := (await self.send(*entries).stored()).get(self.claim.fence)):
             await self.stop(why)
 
     async def ask(self, operation: Callable[[], Op[T]]) -> T:
@@ -233,7 +233,9 @@ class Journal:
     # Ending
 
     def is_quiet(self) -> bool:
-        return not (self._open or self.threads or self._watcher or (self._last_write and not self._last_write.done()))
+        return not (
+            self._open or self.threads or self._watcher or (self._last_write and not self._last_write.is_stored)
+        )
 
     async def finish_effects(self) -> None:
         """The handler has ended. Effects that it left running are let finish, or each would need a review."""
@@ -250,5 +252,5 @@ class Journal:
     async def flush(self) -> None:
         if self._open:
             await asyncio.sleep(0)  # aborted operations may have something to say
-        if self._last_write and not self._last_write.done():
-            await asyncio.shield(self._last_write)
+        if self._last_write and not self._last_write.is_stored:
+            await self._last_write.stored()

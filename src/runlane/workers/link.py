@@ -17,13 +17,30 @@ from runlane.schemas.runs import Claim, Entry
 from runlane.workers.threads import Threads
 
 BATCH_CHARACTERS = 16 * 2**20
+_BATCH_ENTRIES = 128  # so that some of a crowd of runs work while the database stores for the others
 
 
 @dataclass(slots=True)
-class _Batch:
-    stored: asyncio.Future[dict[int, str]]
+class Batch:
+    """Entries that share one commit."""
+
     entries: dict[tuple[object, ...], Entry] = field(default_factory=dict)
     size: int = 0
+    waiters: list[asyncio.Future[dict[int, str]]] = field(default_factory=list)
+    is_stored: bool = False
+
+    def stored(self) -> asyncio.Future[dict[int, str]]:
+        """Ask before `is_stored`. Each caller gets a future of its own, so cancelling one disturbs no other."""
+        self.waiters.append(waiter := asyncio.get_running_loop().create_future())
+        return waiter
+
+    def end(self, stopped: dict[int, str]) -> None:
+        self.is_stored = True
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_result(stopped)
+        self.entries.clear()  # a run remembers its last batch
+        self.waiters.clear()
 
 
 class Link:
@@ -33,7 +50,7 @@ class Link:
         self.payloads = payloads.configured()
         self._database = AsyncDatabase(locate, size=4)
         self.decisions = Decisions(self._database)
-        self._batches: deque[_Batch] = deque()
+        self._batches: deque[Batch] = deque()
         self._pending = asyncio.Event()
 
     async def run(self, operation: Callable[[], Op[T]]) -> T:
@@ -47,16 +64,17 @@ class Link:
         """What to store for a value: its text, or a pointer to it in the payload store."""
         return await self.run(partial(self.payloads.stow, task_id, text)) if self.payloads.takes(text) else text
 
-    def store(self, entries: Iterable[Entry]) -> asyncio.Future[dict[int, str]]:
-        """Entries that arrive while a write is in flight share the next commit. The future is shared, so shield it."""
-        if not self._batches or self._batches[-1].size > BATCH_CHARACTERS:
-            self._batches.append(_Batch(asyncio.get_running_loop().create_future()))
+    def store(self, entries: Iterable[Entry]) -> Batch:
+        """Entries that arrive while a write is in flight share the next commit."""
+        last = self._batches[-1] if self._batches else None
+        if last is None or last.size > BATCH_CHARACTERS or len(last.entries) >= _BATCH_ENTRIES:
+            self._batches.append(Batch())
             self._pending.set()
         batch = self._batches[-1]
         for entry in entries:
             batch.entries[entry["fence"], entry["kind"], entry["name"], entry["occurrence"]] = entry
             batch.size += len(entry.get("value", "")) + (2**16 if "failure" in entry else 0)
-        return batch.stored
+        return batch
 
     async def write_steps(self) -> None:
         """Runs until cancelled, and keeps the decider's policies current meanwhile."""
@@ -66,7 +84,7 @@ class Link:
                 self._pending.clear()
                 while self._batches:
                     batch = self._batches.popleft()
-                    batch.stored.set_result(await self.run(partial(journal.store, list(batch.entries.values()))))
+                    batch.end(await self.run(partial(journal.store, list(batch.entries.values()))))
         finally:
             watching.cancel()
             try:

@@ -35,6 +35,7 @@ DEFAULT_CONCURRENCY = 100
 _POLL_SECONDS = 0.2
 _UNSERVED_SECONDS = 2.0
 _SOLO_PROCESSES = 8
+_LEAST_BATCH = 100
 _HAND_BACK_SECONDS = 5.0
 
 
@@ -184,8 +185,9 @@ class Worker:
         return bool(self._outcomes) or (has_room and (turn.more or turn.solo_waiting != was_waiting))
 
     def _next_outcomes(self) -> list[Outcome]:
+        """At most half of a crowd, so that the other half's handlers run while the database works."""
         size = taken = 0
-        for outcome in self._outcomes:
+        for outcome in self._outcomes[: max(_LEAST_BATCH, (len(self._runs) + 1) // 2)]:
             if size > BATCH_CHARACTERS:
                 break
             size += len(outcome.get("result", ""))

@@ -1,6 +1,7 @@
 """Runs long-lived services in this process until a signal stops them."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -28,6 +29,7 @@ def serve(*services: Service, worker: Worker | None = None, grace: float = 0) ->
 
     The process must exit when this returns. If a handler's leftovers keep it from that, it is ended by force.
     """
+    gc.freeze()  # else each full collection walks every library's objects, and stalls all runs meanwhile
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         backstop, failure = _Backstop(runner.get_loop()), None
         try:

@@ -50,6 +50,15 @@ def test_a_protected_tool_waits_for_approval_of_its_exact_arguments(bench, model
     assert bench.client.timeline(task.id).usage.tool_calls == 2
 
 
+def test_an_approver_sees_every_argument_or_the_call_fails(bench):
+    bench.declare("book", approve=["book"])
+    at = "2027-01-01T08:00:00"
+    task = bench.ask(call("book", at=at, rooms=["a\0 and all the others"]), call("book", at=at, rooms=["a"]))
+    assert [it.details["arguments"] for it in bench.client.approvals()] == [{"at": at, "rooms": ["a"]}]
+    bench.client.cancel(task.id)
+    assert [event["status"] for event in bench.events(task, "tool_result")] == ["failed"]
+
+
 def test_a_rejection_binds_even_if_the_tool_is_no_longer_protected(bench):
     bench.declare("refund", approve=["refund"])
     task = bench.ask(call("refund", order=7, amount=70), "It was not approved.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from datetime import datetime
 
 from pydantic import BaseModel
 
@@ -53,6 +54,11 @@ async def wire(how: str) -> str:
 @reconcile(lambda order: Happened(f"order {order} had shipped"))
 async def ship(order: int) -> str:
     raise ConnectionError("no reply")
+
+
+def book(at: datetime, rooms: set[str]) -> str:
+    calls.append(("book", at, rooms))
+    return "booked"
 
 
 def whoami() -> list:

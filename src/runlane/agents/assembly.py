@@ -11,6 +11,7 @@ from pydantic_ai.exceptions import UserError
 from pydantic_ai.toolsets import AbstractToolset
 
 from runlane.agents.answer import Answer
+from runlane.agents.duties import Duty
 from runlane.agents.running import run_agent
 from runlane.ledger.ops import Row
 from runlane.schemas.agents import AgentSpec, McpServer
@@ -23,6 +24,8 @@ _MCP_START_SECONDS = 60
 
 async def run(ctx: Context, name: str, stored: Row, directory: str, prompt: str | None, user: str | None) -> Answer:
     spec = AgentSpec.model_validate(stored)
+    if Duty.applies(ctx) and Duty(ctx).role in ("evaluation", "planner"):
+        prompt = None  # it came from the goal's args, and asks for the work itself
     return await run_agent(
         ctx,
         await asyncio.to_thread(_built, name, spec, directory),  # its tools' modules may be slow to import

@@ -27,6 +27,10 @@ class TooLarge(Incomplete):
         )
 
 
+class Refused(Incomplete):
+    """HTTP 413, with no reduction left to make."""
+
+
 class Fitter:
     def __init__(self, objective: str, points: Points, always_offered: Collection[str] = ()) -> None:
         self._objective = objective
@@ -81,5 +85,5 @@ def _is_413(error: Exception) -> bool:
 
 def _refused_again(error: Exception) -> Exception:
     if _is_413(error):
-        return Incomplete("The model's server refused the request as too large (HTTP 413), even after one reduction.")
+        return Refused("The model's server refused the request as too large (HTTP 413), even after one reduction.")
     return error

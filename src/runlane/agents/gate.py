@@ -6,11 +6,13 @@ from typing import Any
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.tools import ToolDefinition
+from pydantic_core import to_jsonable_python
 
 from runlane.agents.current import ToolCall
 from runlane.agents.progress import TOOLS as PROGRESS_TOOLS
 from runlane.agents.receipts import identity_of
 from runlane.agents.scope import Scope
+from runlane.schemas import values
 from runlane.schemas.errors import InvalidInput, Permanent, suggestion
 from runlane.schemas.values import printable
 from runlane.workers import seams, waits
@@ -57,7 +59,7 @@ class Gate:
         event = {"type": "tool_call", "tool": tool.name, "call_id": printable(call.tool_call_id, 200)}
         await scope.emit(f"call {label}", event)
         if is_effect and not scope.is_stored("step", name):
-            refusal = await scope.ctx.step(permission, self._refusal, tool.name, arguments, insist)
+            refusal = await scope.ctx.step(permission, self._refusal, tool.name, _in_full(arguments), insist)
             if refusal:
                 self.denied.add((call.tool_call_id, identity))
                 raise Denied(refusal)
@@ -72,3 +74,13 @@ class Gate:
             return None
         note = f" Their note: {verdict.note}" if verdict.note else ""
         return f"This call was not approved, and so was not made. Do not try to get round that.{note}"
+
+
+def _in_full(arguments: dict[str, Any]) -> Any:
+    """Nobody can judge what cannot be shown to them, so such a call fails."""
+    try:
+        shown = to_jsonable_python(arguments, bytes_mode="base64")
+        values.encode(shown, "arguments")
+    except ValueError as error:
+        raise ToolFailed(f"The call was not made: {error}") from None
+    return shown

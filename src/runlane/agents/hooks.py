@@ -69,13 +69,13 @@ class Folding(AbstractCapability[Any]):
 
 @dataclass
 class Metering(AbstractCapability[Any]):
-    """Does for an agent's own model what a route would."""
+    """Selects the tools to offer, and does what a route would for any model that the agent chooses itself."""
 
     scope: Scope
     fitter: Fitter
 
-    def get_wrapper_model(self, model: Model) -> Model:
-        return models.OwnModel(model, self.scope, self.fitter)
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return None if model.model_name == models.ROUTED else models.OwnModel(model, self.scope, self.fitter)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -86,5 +86,6 @@ class Metering(AbstractCapability[Any]):
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        await models.charge(self.scope, response)
+        if request_context.model.model_name != models.ROUTED:
+            await models.charge(self.scope, response)
         return response

@@ -61,8 +61,7 @@ class RoutedModel(Model):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        fitter = self._fitter
-        parameters = await fitter.offering(model_request_parameters)
+        fitter, parameters = self._fitter, model_request_parameters
 
         async def call(candidate: routing.Model) -> Any:
             model = await self._providers.model(candidate)

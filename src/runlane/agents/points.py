@@ -50,7 +50,8 @@ class Points:
         """Which of the rounds that would be left out should stay. It is asked within a model call's step."""
         shown = {f"round_{n}": _calls_in(messages) for n, messages in enumerate(rounds[:_MOST_OLD_ROUNDS])}
         questions = {key: f"Are the results of {key} still needed for the objective?" for key in shown}
-        made = await self._ask(RESULT_RETENTION, None, questions, shown, baseline=False) if shown else {}
+        name = self._scope.name(RESULT_RETENTION)
+        made = await self._ask(RESULT_RETENTION, name, questions, shown, baseline=False) if shown else {}
         return [number for number, key in enumerate(shown) if made.get(key)]
 
     async def screen(self, part: ToolReturnPart) -> None:
@@ -69,9 +70,9 @@ class Points:
         return point in self._scope.journal.link.decisions.on
 
     async def _ask(
-        self, point: str, name: str | None, questions: Mapping[str, str], state: Mapping[str, Any], *, baseline: bool
+        self, point: str, name: str, questions: Mapping[str, str], state: Mapping[str, Any], *, baseline: bool
     ) -> dict[str, bool]:
-        if not (self._is_on(point) or (name and self._scope.is_stored("decide_many", name))):
+        if not (self._is_on(point) or self._scope.is_stored("decide_many", name)):
             return {}
         asks = {key: Ask(Noul(text), baseline) for key, text in questions.items()}
         made = await self._scope.ctx.decide_many(point, asks, {"objective": self._objective, **state}, name=name)

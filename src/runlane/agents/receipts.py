@@ -16,7 +16,7 @@ LONGEST_EXCERPT = 4000
 
 
 def identity_of(call: ToolCallPart) -> str:
-    """Of the arguments as the model wrote them."""
+    """Of the arguments as the model wrote them, but for spacing."""
     return hashlib.sha256(json.dumps([call.tool_name, call.args_as_json_str()]).encode()).hexdigest()
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
@@ -19,7 +20,7 @@ from runlane.agents import checking, duties, hooks, progress, toolsets
 from runlane.agents.answer import Answer, Incomplete
 from runlane.agents.durability import Durability
 from runlane.agents.duties import Duty
-from runlane.agents.fitting import Fitter, TooLarge
+from runlane.agents.fitting import Fitter, Refused, TooLarge
 from runlane.agents.gate import Gate
 from runlane.agents.history import History
 from runlane.agents.models import RoutedModel
@@ -146,7 +147,7 @@ class _Turn:
         options |= {"capabilities": [self._recording, ReinjectSystemPrompt(), *added], "usage": RunUsage()}
 
         prompt, messages, problem = self._objective, self._past, None
-        for attempt in range(1 + checking.MOST_CORRECTIONS):
+        for left in range(checking.MOST_CORRECTIONS, -1, -1):
             run_id = f"{self._scope.ctx.task_id} {self._scope.name('run')}"
             try:
                 run = await agent.run(prompt, message_history=messages, run_id=run_id, **options)
@@ -161,7 +162,7 @@ class _Turn:
             problem, flagged = await self._judge(answer, check) if self.transcript.used_tools else (None, False)
             if problem is None:
                 return {"answer": answer, "complete": True, "flagged": True} if flagged else _complete(answer)
-            await self._scope.emit("held", {"type": "answer_held", "corrections_left": 2 - attempt})
+            await self._scope.emit("held", {"type": "answer_held", "corrections_left": left})
             prompt = checking.correction(problem, self.transcript.receipts.all)
         raise Incomplete(f"The receipts did not support the answer, even after two corrections: {problem}")
 
@@ -171,10 +172,8 @@ class _Turn:
         """A new instance for this run, and what makes it durable."""
         agent, scope = copy.copy(agent), self._scope
         agent.name = agent.name or "agent"
-        added: list[AbstractCapability[Any]] = []
-        if self._route is None:
-            added.append(hooks.Metering(scope, fitter))
-        else:
+        added: list[AbstractCapability[Any]] = [hooks.Metering(scope, fitter)]
+        if self._route is not None:
             agent.model = RoutedModel(scope, label, self._route, self.transcript.outline, fitter, self._providers)
             added.append(hooks.Folding(agent.model.folds))
         return agent, [*added, Durability(scope, self._gate, agent.name)]
@@ -191,18 +190,23 @@ class _Turn:
     async def _ask_checker(self, answer: Any) -> str:
         await self._scope.emit("checking", {"type": "checking_answer"})
         model: Model | None = None if self._route else self._recording.model
+        was_refused = False
         for budget in checking.EXCERPT_BUDGETS:
             evidence = checking.evidence(self._objective, answer, self.transcript.receipts.all, budget)
             data = json.dumps(storable(evidence), ensure_ascii=False)
             checker = Agent(model, instructions=checking.INSTRUCTIONS, retries=0)
-            checker, added = self._equipped(checker, "check", Fitter(data, self._points))
+            fitter = Fitter(data, self._points)
+            fitter.ceiling = sys.maxsize  # it has one message, which only shorter excerpts can reduce
+            checker, added = self._equipped(checker, "check", fitter)
             try:
                 return str((await checker.run(data, capabilities=added)).output)
             except TooLarge:
                 cause = "the receipts fit no model's context."
             except (RunlaneError, AgentRunError) as error:
                 cause = str(error)
-                break
+                if was_refused or not isinstance(error, Refused):
+                    break
+                was_refused = True
         raise Incomplete(f"The answer could not be checked: {cause}")
 
 

@@ -33,6 +33,8 @@ class Exchange:
 
     places: Sequence[int]
     tokens: int
+    turn: "Exchange | None" = None
+    """For a round of an earlier turn, that turn's prompt and answer."""
 
 
 class View:
@@ -50,7 +52,7 @@ class View:
         for first, end in reversed(list(pairwise(sorted({0, start, *(p for p in openings if p < start)})))):
             *inner, last = self._rounds(first + 1, end) or [self._exchange([])]
             self._turns.append(self._exchange([first, *last.places]))
-            self._past_rounds += reversed(inner)
+            self._past_rounds += (replace(it, turn=self._turns[-1]) for it in reversed(inner))
         fixed = _overhead(parameters) + sum(_tokens(part) for message in messages for part in _standing(message))
         self.least = fixed + sum(exchange.tokens for exchange in self._essential)
         """The tokens of instructions, tool schemas, the objective and the latest exchange."""
@@ -59,10 +61,9 @@ class View:
     def kept(self, tokens: int, favourites: Sequence[Exchange] = ()) -> set[Exchange]:
         """After `favourites` come this turn's rounds, earlier prompts and answers, and their rounds, newest first."""
         room, kept = tokens - self.least, set[Exchange]()
-        for tier in (*([it] for it in favourites), self.rounds, self._turns, self._past_rounds):
-            if tier is self._past_rounds and not kept.issuperset(self._turns):
-                break
-            for exchange in (it for it in tier if it not in kept):
+        # A tier ends at the first exchange that does not fit. One huge turn must not hide all those before it.
+        for tier in (*([it] for it in favourites), self.rounds, *([it] for it in self._turns), self._past_rounds):
+            for exchange in (it for it in tier if it not in kept and (it.turn is None or it.turn in kept)):
                 if exchange.tokens > room:
                     break
                 kept.add(exchange)
@@ -75,9 +76,8 @@ class View:
         if len(shown) == len(self.messages):
             return shown, self._parameters
         left_out = (message for place, message in enumerate(self.messages) if place not in places)
-        if (standing := [part for message in left_out for part in _standing(message)]) and isinstance(
-            shown[0], ModelRequest
-        ):
+        standing = [part for message in left_out for part in _standing(message)]
+        if standing and isinstance(shown[0], ModelRequest):
             shown[0] = replace(shown[0], parts=[*standing, *shown[0].parts])
         instructions = [*(self._parameters.instruction_parts or ()), InstructionPart(NOTICE, dynamic=True)]
         return shown, replace(self._parameters, instruction_parts=instructions)

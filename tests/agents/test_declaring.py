@@ -1,0 +1,86 @@
+"""The `agents` section, and real workers that pick it up. The models are scripted."""
+
+import subprocess
+import sys
+
+import pytest
+
+from runlane import Context, InvalidInput
+from runlane.agents import extra
+from tests.agents.support import call, complete
+from tests.support.waiting import reach, until
+
+
+@pytest.mark.parametrize(
+    ("agent", "words"),
+    [
+        ({"route": "caht"}, "route is 'caht', which is not under routes. Did you mean 'chat'?"),
+        ({"tools": ["shop.tools.refund"]}, "must be module:function"),
+        ({"tools": ["a:refund", "b:refund"]}, "a second tool named 'refund'"),
+        ({"tools": ["a:refund"], "approve": ["a:refund"]}, "no function under tools. Did you mean 'refund'?"),
+        ({"effects": ["pay"]}, "no function under tools"),
+        ({"aprove": []}, "Did you mean 'approve'?"),
+        ({"check_answer": "no"}, "must be True or False"),
+        ({"mcp": {"till": {}}}, "needs either a command or a url"),
+        ({"mcp": {"till": {"url": "http://me:secret@127.0.0.1/"}}}, "may carry no credentials"),
+    ],
+)
+def test_a_faulty_agent_is_refused(bench, agent, words):
+    bench.declare(name="sound")
+    with pytest.raises(InvalidInput) as refusal:
+        bench.apply(agents={"support": {"route": "chat"} | agent})
+    assert words in str(refusal.value)
+    assert "'support'" in str(refusal.value)
+
+
+def test_agents_are_created_updated_and_pruned_and_keep_their_route(bench):
+    def action(changes):
+        return [change.action for change in changes if change.section == "agents"]
+
+    assert [action(bench.declare(max_calls=n)) for n in (5, 5, 6)] == [["create"], ["unchanged"], ["update"]]
+    with pytest.raises(InvalidInput, match="'support', which is stored: route is 'chat'"):
+        bench.apply(routes={}, prune=True)
+    assert action(bench.apply(agents={}, routes={}, prune=True)) == ["remove"]
+    assert bench.ask().state == "queued"
+
+
+def test_an_apps_own_task_of_the_same_name_wins(bench, app):
+    @app.task
+    async def support(ctx: Context, prompt: str, user: str | None):
+        return "from the app"
+
+    bench.declare()
+    assert bench.ask().result == "from the app"
+
+
+def test_a_running_worker_with_no_app_takes_up_an_agent_and_a_crash_pays_for_no_call_again(bench, fleet, models):
+    worker = fleet.start("worker")
+    until(lambda: "serves the queues" in worker.output, "the worker to start")
+    (fleet.directory / "newer_than_the_worker.py").write_text("from tests.agents.tools import die_once\n")
+    bench.declare("lookup", "newer_than_the_worker:die_once", attempts=2)
+    models.script += [call("lookup", order=7), call("die_once", marker="died"), "Survived."]
+    task = bench.client.enqueue("support", {"prompt": "Go."})
+    until(lambda: worker.poll() is not None, "the worker to die", timeout=150)
+
+    fleet.start("worker")  # with one attempt left, the task runs in a process by itself
+    assert reach(bench.client, task, "succeeded").result == complete("Survived.")
+    assert (len(models.requests), len(models.checks)) == (3, 1)
+
+
+def test_a_worker_without_the_extra_says_what_to_do_and_leaves_the_task_to_others(bench, monkeypatch, caplog):
+    monkeypatch.setattr(extra, "find_spec", lambda name: None)
+    bench.declare()
+    assert bench.ask().state == "queued"
+    assert caplog.messages.count(extra.MISSING) == 1
+
+
+def test_nothing_loads_pydantic_ai_until_asked_and_its_absence_is_one_sentence(tmp_path):
+    program = """
+import sys, runlane.agents, runlane.platform.app
+from runlane.platform.cli import main
+assert "pydantic_ai" not in sys.modules
+sys.modules["pydantic_ai"] = None
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, "worker"], capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, " ".join(done.stderr.split())) == (1, extra.MISSING)

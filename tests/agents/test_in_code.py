@@ -1,0 +1,150 @@
+"""Agents built in code, with scripted models."""
+
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import Agent, ApprovalRequired, RunContext, Tool
+from pydantic_ai.capabilities import ProcessEventStream, ProcessHistory, SelectModel
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai.usage import RequestUsage
+
+from runlane import Budget, Context
+from runlane.agents import Answer, current_call, run_agent
+from tests.agents import tools
+from tests.agents.support import call, complete, results_in, text_of
+
+REFUND = call("refund", order=7, amount=1)
+
+
+@pytest.fixture
+def serve(bench, app):
+    def serve(agent, **options):
+        bench.declare(name="unused")
+
+        @app.task
+        async def support(ctx: Context, prompt: str, user: str | None) -> Answer:
+            return await run_agent(ctx, agent, prompt, user=user, **{"route": "chat"} | options)
+
+    return serve
+
+
+def scripted(asked, *replies):
+    def reply(messages, info):
+        asked.append(messages)
+        return ModelResponse([replies[len(asked) - 1]], usage=RequestUsage(input_tokens=7, output_tokens=3))
+
+    return FunctionModel(reply)
+
+
+def test_deps_system_prompts_and_structured_output_work_and_the_agent_is_left_alone(bench, serve, models):
+    class Total(BaseModel):
+        total: int
+
+    agent = Agent(system_prompt="Count carefully.", output_type=Total, deps_type=int)
+
+    @agent.tool
+    def price(ctx: RunContext[int]) -> int:
+        return ctx.deps
+
+    serve(agent, deps=70)
+    assert bench.ask(call("price"), call("final_result", total=70), session="s").result == complete({"total": 70})
+    bench.ask(call("final_result", total=70), session="s")
+
+    assert text_of(models.requests[-1], "system") == "Count carefully."
+    assert results_in(models.requests[-1])[0] == "70"
+    assert (agent.model, agent.name) == (None, None)
+
+
+def test_an_agents_own_model_is_a_step_is_charged_and_checks_the_answer(bench, serve):
+    asked = []
+    verdict = TextPart('```json\n{"supported": true, "receipts": ["r1"], "unrecovered_failures": 0}\n```')
+    model = scripted(asked, ToolCallPart("refund", {"order": 7, "amount": 1}), TextPart("Paid."), verdict)
+    serve(Agent(model, tools=[tools.refund]), route=None, approve=["refund"])
+    task = bench.answer(bench.ask())
+
+    assert (task.result, len(asked), tools.calls) == (complete("Paid."), 3, [("refund", 7, 1)])
+    assert bench.client.timeline(task.id).usage.tokens == 30
+
+
+@pytest.mark.parametrize(("budget", "calls", "words"), [(Budget(tokens=0), 0, "spent"), (Budget(cost=5), 1, "price")])
+def test_a_budget_stops_an_agents_own_model(bench, serve, budget, calls, words):
+    asked = []
+    serve(Agent(scripted(asked, TextPart("Hello."))), route=None)
+    task = bench.ask(budget=budget)
+    assert (task.state, len(asked)) == ("failed", calls)
+    assert words in task.error
+
+
+def test_a_model_that_an_agent_selects_past_its_route_is_charged_too(bench, serve):
+    serve(Agent(capabilities=[SelectModel(lambda ctx: "test")]))
+    task = bench.ask()
+    assert (task.state, bench.client.receipts(task.id)) == ("succeeded", [])
+    assert bench.client.timeline(task.id).usage.tokens > 0
+
+
+async def refund(ctx: RunContext, order: int, amount: float) -> str:
+    if not ctx.tool_call_approved:
+        raise ApprovalRequired
+    return await tools.refund(order, amount)
+
+
+@pytest.mark.parametrize("tool", [Tool(tools.refund, requires_approval=True), Tool(refund)], ids=["flag", "raise"])
+@pytest.mark.parametrize("approved", [True, False])
+def test_pydantic_ais_own_approvals_go_to_a_person(bench, serve, tool, approved):
+    serve(Agent(tools=[tool]))
+    task = bench.ask(REFUND, "Over.")
+    assert (task.state, tools.calls) == ("waiting_approval", [])
+    assert bench.answer(task, approved=approved).result == complete("Over.")
+    assert tools.calls == [("refund", 7, 1)] * approved
+
+
+def test_an_effect_that_times_out_is_in_doubt(bench, serve):
+    serve(Agent(tools=[Tool(tools.slow, timeout=0.01)]), effects=["slow"])
+    assert bench.ask(call("slow", name="pay", after="never")).state == "needs_review"
+
+
+def test_a_misspelt_protected_tool_stops_the_run_before_any_call(bench, serve, models):
+    serve(Agent(tools=[tools.refund]), approve=["refunds"])
+    task = bench.ask(REFUND)
+    assert (task.state, models.requests) == ("failed", [])
+    assert "Did you mean 'refund'?" in task.error
+
+
+def test_a_toolset_that_a_replay_would_call_again_is_refused(bench, serve):
+    class Custom(AbstractToolset):
+        id = get_tools = call_tool = None
+
+    serve(Agent(toolsets=[Custom()]))
+    assert "Custom cannot be made durable" in bench.ask().error
+
+
+def test_streaming_and_an_agents_own_trimming_leave_the_stored_history_whole(bench, serve, models, sql):
+    seen = []
+
+    async def listen(ctx, events):
+        seen.extend([event async for event in events])
+
+    trimming = ProcessHistory(lambda messages: [messages[0], *messages[1:][-2:]])
+    serve(Agent(tools=[tools.lookup], capabilities=[trimming, ProcessEventStream(listen)]))
+    task = bench.ask(call("lookup", "a", order=1), call("lookup", "b", order=2), "Done.", session="s")
+
+    assert (task.result, len(results_in(models.requests[-1]))) == (complete("Done."), 1)
+    assert seen
+    assert sql("SELECT json_array_length(value) FROM runlane.step WHERE kind = 'history'") == [(6,)]
+
+
+def test_agents_run_one_after_another_and_inside_each_others_tools(bench, app, models):
+    async def ask_the_cashier(question: str) -> Answer:
+        cashier = Agent(tools=[tools.refund])
+        return await run_agent(current_call().context, cashier, question, route="chat", approve=["refund"])
+
+    @app.task
+    async def support(ctx: Context, prompt: str, user: str | None) -> list[Answer]:
+        agent = Agent(tools=[ask_the_cashier])
+        return [await run_agent(ctx, agent, prompt, route="chat") for _ in range(2)]
+
+    bench.declare(name="unused")
+    task = bench.answer(bench.ask("First.", call("ask_the_cashier", question="Pay."), REFUND, "Paid.", "Second."))
+    assert task.result == [complete("First."), complete("Second.")]
+    assert (len(models.requests), tools.calls) == (5, [("refund", 7, 1)])

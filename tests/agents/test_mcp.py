@@ -1,0 +1,45 @@
+"""A declared agent with a scripted model, and a real MCP server in a process of its own."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.agents.support import call, complete, results_in, tools_in
+from tests.support.waiting import until
+
+TILL = {"till": {"command": [sys.executable, str(Path(__file__).with_name("mcp_server.py"))], "env": ["TILL_ROLL"]}}
+
+
+@pytest.fixture
+def roll(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILL_ROLL", str(tmp_path / "roll"))
+    return tmp_path / "roll"
+
+
+def test_a_servers_tools_are_steps_and_wait_for_approval(bench, models, roll, sql):
+    bench.declare(mcp=TILL, approve=["pay"])
+    balances = [call("balance", "a", account="main"), call("balance", "b", account="other")]
+    task = bench.ask(balances, call("pay", amount=5), "Paid.")
+    assert (task.state, roll.exists()) == ("waiting_approval", False)
+
+    assert bench.answer(task).result == complete("Paid.")
+    assert roll.read_text() == "5\n"
+    assert tools_in(models.requests[-1]).keys() >= {"pay", "balance"}
+    assert results_in(models.requests[-1])[::2] == ["100", "paid 5"]
+    assert [event["status"] for event in bench.events(task, "tool_result")] == ["succeeded", "failed", "succeeded"]
+    assert sql("SELECT count(*) FROM runlane.step WHERE value::text LIKE '%Pay a customer%'") == [(1,)]
+
+
+def test_a_server_over_http_that_dies_in_an_effect_leaves_it_in_doubt(bench, fleet, roll):
+    server = fleet.program("tests.agents.mcp_server", 0, TILL_ROLL=str(roll))
+    url = until(lambda: re.search(r"running on (http://127.0.0.1:\d+)", server.output), "the server")[1]
+    bench.declare(mcp={"till": {"url": f"{url}/mcp"}}, effects=["pay"])
+    task = bench.ask(call("pay", amount=5), call("pay", amount=13), call("pay", amount=13))
+    assert (task.state, roll.read_text()) == ("needs_review", "5\n13\n")
+
+
+def test_a_missing_variable_is_named(bench):
+    bench.declare(mcp=TILL, attempts=1)
+    assert "Set the variable TILL_ROLL for the worker" in bench.ask().error

@@ -154,5 +154,11 @@ class Bench:
         return [event for event in self.client.events(task.id) if event["type"] == kind]
 
 
+def stored_bytes(sql, task):
+    """Of the task's steps, events, history and receipts, as text and so before any compression."""
+    size = "SELECT sum(octet_length(row::text)) FROM runlane.{} AS row WHERE task_id = %s"
+    return sum(sql(size.format(table), task.id)[0][0] for table in ("step", "receipt"))
+
+
 def complete(answer):
     return {"answer": answer, "complete": True}

@@ -88,10 +88,11 @@ def test_a_second_413_ends_as_incomplete(bench, models, sql, between):
     assert sql("SELECT * FROM runlane.cooldown") == []
 
 
-def test_a_model_with_room_sees_the_rounds_that_were_folded_away(bench, models):
+def test_the_working_history_stays_short_and_a_model_with_room_sees_all(bench, models):
     count = KEPT_ROUNDS + 4
-    bench.declare("echo", check_answer=False)
-    bench.ask(*echoes(count, 4), "Done.")
+    bench.declare("count_messages", check_answer=False)
+    bench.ask(*[call("count_messages", f"call_{n}") for n in range(count)], "Done.")
+    assert results_in(models.requests[-1])[-3:] == [str(2 * KEPT_ROUNDS + 2)] * 3  # which keeps a replay linear
     assert [rounds_in(request) for request in models.requests] == [list(range(n)) for n in range(count + 1)]
 
 

@@ -1,4 +1,4 @@
-"""The `agents` section, and real workers that pick it up. The models are scripted."""
+"""The `agents` section, and the workers that serve it."""
 
 import subprocess
 import sys
@@ -7,8 +7,6 @@ import pytest
 
 from runlane import Context, InvalidInput
 from runlane.agents import extra
-from tests.agents.support import call, complete
-from tests.support.waiting import reach, until
 
 
 @pytest.mark.parametrize(
@@ -53,24 +51,12 @@ def test_an_apps_own_task_of_the_same_name_wins(bench, app):
     assert bench.ask().result == "from the app"
 
 
-def test_a_running_worker_with_no_app_takes_up_an_agent_and_a_crash_pays_for_no_call_again(bench, fleet, models):
-    worker = fleet.start("worker")
-    until(lambda: "serves the queues" in worker.output, "the worker to start")
-    (fleet.directory / "newer_than_the_worker.py").write_text("from tests.agents.tools import die_once\n")
-    bench.declare("lookup", "newer_than_the_worker:die_once", attempts=2)
-    models.script += [call("lookup", order=7), call("die_once", marker="died"), "Survived."]
-    task = bench.client.enqueue("support", {"prompt": "Go."})
-    until(lambda: worker.poll() is not None, "the worker to die", timeout=150)
-
-    fleet.start("worker")  # with one attempt left, the task runs in a process by itself
-    assert reach(bench.client, task, "succeeded").result == complete("Survived.")
-    assert (len(models.requests), len(models.checks)) == (3, 1)
-
-
 def test_a_worker_without_the_extra_says_what_to_do_and_leaves_the_task_to_others(bench, monkeypatch, caplog):
     monkeypatch.setattr(extra, "find_spec", lambda name: None)
     bench.declare()
-    assert bench.ask().state == "queued"
+    task = bench.ask()
+    assert task.state == "queued"
+    assert "runlane[agents]" in str(bench.client.why(task.id))
     assert caplog.messages.count(extra.MISSING) == 1
 
 

@@ -5,6 +5,7 @@ import os
 from datetime import datetime
 
 from pydantic import BaseModel
+from pydantic_ai import RunContext
 
 from runlane import Happened, NotPerformed, Permanent, reconcile
 from runlane.agents import current_call
@@ -59,6 +60,10 @@ async def ship(order: int) -> str:
 def book(at: datetime, rooms: set[str]) -> str:
     calls.append(("book", at, rooms))
     return "booked"
+
+
+async def count_messages(ctx: RunContext) -> int:
+    return len(ctx.messages)
 
 
 def whoami() -> list:

@@ -46,6 +46,7 @@ BEGIN
                 'busy', coalesce(busy -> w.id, '0'), 'on_broker', r.worker IS NOT NULL,
                 'subscribed', coalesce(envelope.queue = ANY (r.queues) AND r.ready_until > now(), false))
             FROM runlane.worker w LEFT JOIN runlane.receiver r ON r.worker = w.id WHERE w.alive_until > now()),
+        'is_agent', EXISTS (SELECT FROM runlane.agent a WHERE a.id = t.name),
         'known_names', ARRAY(SELECT h.name FROM runlane.handler h WHERE declared IS NULL LIMIT 1000));
 END $$;
 

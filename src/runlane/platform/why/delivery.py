@@ -36,6 +36,8 @@ def _unserved(facts: Row, delivery: Row) -> Cause:
         cause = "no_handler"
     if any(worker["knows"] for worker in workers):
         text += " Workers on other queues have one."
+    if delivery["is_agent"]:
+        text += " It is a declared agent, which only workers with the extra `runlane[agents]` serve."
     text += f" It stays queued, and uses no attempt.{suggestion(name, delivery['known_names'])}"
     return Cause(cause, text, _start_worker(queue))
 

@@ -2,14 +2,14 @@
 
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.agents.support import call, complete, results_in, tools_in
+from tests.support.fleet import ROOT
 from tests.support.waiting import until
 
-TILL = {"till": {"command": [sys.executable, str(Path(__file__).with_name("mcp_server.py"))], "env": ["TILL_ROLL"]}}
+TILL = {"till": {"command": [sys.executable, str(ROOT / "tests/agents/mcp_server.py")], "env": ["TILL_ROLL"]}}
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from runlane.ledger.ops import Op, Query, call
+from runlane.schemas.ids import new_id
 
 RETRY_BATCH = 50  # each retry is a subtransaction, and more than 64 in one transaction slow every other
 CANCEL_BATCH = 200
@@ -37,7 +38,9 @@ def retry(chosen: Sequence[Chosen]) -> Op[dict[str, str]]:
     for start in range(0, len(chosen), RETRY_BATCH):
         batch = chosen[start : start + RETRY_BATCH]
         free = [task for task in batch if (task.tenant, task.session) not in stuck]
-        left = yield from call("retry_batch", ids=[task.id for task in free], tickets=[task.ticket for task in free])
+        left = yield from call(
+            "retry_batch", ids=[task.id for task in free], tickets=[task.ticket for task in free], request=new_id()
+        )
         for task in batch:
             if ahead := stuck.get((task.tenant, task.session)):
                 refused[task.id] = f"It would overtake task {ahead}, which is before it in its session and was refused."

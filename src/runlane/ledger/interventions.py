@@ -17,7 +17,9 @@ def cancel(task_id: str) -> Op[None]:
 
 
 def retry(task_id: str, from_step: str | None = None, *, repeat_effects: bool = False) -> Op[None]:
-    yield from _once_stopped("retry", wanted=task_id, from_step=from_step, repeat_effects=repeat_effects)
+    yield from _once_stopped(
+        "retry", wanted=task_id, request=new_id(), from_step=from_step, repeat_effects=repeat_effects
+    )
 
 
 def expedite(task_id: str) -> Op[None]:

@@ -1,8 +1,8 @@
 -- Retry and cancel for a batch of tasks that a filter chose earlier. Each gives the reasons for those it left, by id.
 
--- A ticket that has changed shows a task retried since it was chosen, so none is retried twice.
+-- A changed ticket shows a task that another request has retried since it was chosen, so none is retried twice.
 -- Those behind a `stuck` one in its session are passed over, since they would overtake it. The caller reports them.
-CREATE FUNCTION runlane.retry_batch(ids uuid[], tickets bigint[]) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.retry_batch(ids uuid[], tickets bigint[], request uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     refused jsonb := '{}';
     stuck text[] := '{}';
@@ -10,7 +10,7 @@ DECLARE
 BEGIN
     PERFORM runlane.lock_tasks(ids);
     FOR chosen IN
-        SELECT c.id, t.ticket = c.ticket AS unchanged,
+        SELECT c.id, t.ticket = c.ticket OR (t.retry_request = request) IS TRUE AS unchanged,
             CASE WHEN t.session IS NOT NULL THEN json_build_array(t.tenant, t.session)::text END AS line
         FROM unnest(ids, tickets) WITH ORDINALITY AS c (id, ticket, number)
         LEFT JOIN runlane.task t ON t.id = ANY (ARRAY[c.id]) ORDER BY c.number
@@ -20,7 +20,7 @@ BEGIN
                 WHEN chosen.unchanged IS NULL THEN 'Retention has deleted it.' ELSE 'It was retried meanwhile.' END));
         ELSIF (chosen.line = ANY (stuck)) IS NOT TRUE THEN
             BEGIN
-                PERFORM runlane.retry(chosen.id);
+                PERFORM runlane.retry(chosen.id, request);
             EXCEPTION WHEN SQLSTATE 'RL409' THEN
                 refused := refused || jsonb_build_object(chosen.id, jsonb_build_object('reason', SQLERRM, 'stuck', true));
                 stuck := stuck || chosen.line;

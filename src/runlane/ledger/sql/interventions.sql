@@ -84,13 +84,16 @@ BEGIN
 END $$;
 
 -- Sends a task that ended badly to the tail of its line, with its steps kept and its retries renewed.
-CREATE FUNCTION runlane.retry(wanted uuid, from_step text DEFAULT NULL, repeat_effects boolean DEFAULT false)
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.retry(
+    wanted uuid, request uuid, from_step text DEFAULT NULL, repeat_effects boolean DEFAULT false
+) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     t runlane.task := runlane.locked_task(wanted);
     new_ticket bigint := nextval('runlane.ticket');
 BEGIN
-    IF t.state NOT IN ('failed', 'dead_letter', 'cancelled', 'expired') THEN
+    IF t.retry_request = request THEN  -- its reply was lost, and the task may even have ended again since
+        RETURN;
+    ELSIF t.state NOT IN ('failed', 'dead_letter', 'cancelled', 'expired') THEN
         PERFORM runlane.refuse('conflict', format(
             'Task %s is %s. Only a failed, dead-lettered, cancelled or expired task can be retried.', t.id, t.state));
     ELSIF t.fence IS NOT NULL THEN
@@ -109,6 +112,7 @@ BEGIN
     END IF;
     UPDATE runlane.task SET
         state = 'queued', failures = 0, error = NULL, ended_at = NULL, ticket = new_ticket, joined_at = now(),
+        retry_request = request,
         place = CASE WHEN session IS NOT NULL THEN new_ticket END,
         deadline = CASE WHEN deadline > clock_timestamp() THEN deadline END,
         in_backlog = EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.max_backlog IS NOT NULL)

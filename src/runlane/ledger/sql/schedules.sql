@@ -78,6 +78,13 @@ DECLARE
     stored integer;
 BEGIN
     PERFORM FROM runlane.schedule s WHERE s.id = ANY (ids) ORDER BY s.id FOR NO KEY UPDATE;
+    IF cardinality(wanted) = (  -- stored already, with a reply that was lost
+        SELECT count(*) FROM unnest(wanted) w JOIN runlane.schedule s ON s.id = ANY (ARRAY[w.id])
+        WHERE (s.revision, s.changed_at, s.paused_at, s.removed_at)
+            IS NOT DISTINCT FROM (w.revision + 1, w.changed_at, w.paused_at, w.removed_at)
+    ) THEN
+        RETURN;
+    END IF;
     PERFORM runlane.record_slots(entries, ids);
     INSERT INTO runlane.schedule AS s (
         id, revision, origin, tenant, task, queue, priority, budget, args, timing, overlap, anchor, changed_at,

@@ -81,18 +81,18 @@ BEGIN
     RETURN fired;
 END $$;
 
--- A backfill's batch, or a trigger. Gives the number of tasks written.
+-- A backfill's batch, or a trigger. Gives the number of its tasks that exist, which is the same if it is sent again.
 CREATE FUNCTION runlane.fire_by_hand(wanted text, seen bigint, entries json) RETURNS integer LANGUAGE plpgsql AS $$
-DECLARE
-    fired integer;
 BEGIN
     PERFORM FROM runlane.schedule s WHERE s.id = wanted AND s.revision = seen FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         PERFORM runlane.refuse('conflict', format('Schedule %L was changed meanwhile. Try again.', wanted));
     END IF;
-    fired := runlane.record_slots(entries, ARRAY[wanted]);
+    PERFORM runlane.record_slots(entries, ARRAY[wanted]);
     PERFORM runlane.ring();
-    RETURN fired;
+    RETURN (
+        SELECT count(*) FROM runlane.task t
+        WHERE t.id = ANY (ARRAY(SELECT n.task_id FROM json_to_recordset(entries) AS n (task_id uuid))));
 END $$;
 
 -- A `prompt` slot's approval has been answered or withdrawn.

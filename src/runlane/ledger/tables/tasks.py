@@ -51,6 +51,7 @@ task = Table(
     Column("schedule_id", Name),
     Column("scheduled_fire_time", Moment),
     Column("traceparent", Text),
+    Column("retry_request", Uuid),  # of its latest retry by hand, which is harmless if it is sent again
     required("args", JSON),  # json, not jsonb, keeps key order and the spelling of numbers
     Column("result", JSON),
     Column("error", Text),

@@ -49,6 +49,7 @@ def upgrade() -> None:
         sa.Column("schedule_id", NAME),
         sa.Column("scheduled_fire_time", MOMENT),
         sa.Column("traceparent", sa.Text()),
+        sa.Column("retry_request", sa.Uuid()),
         sa.Column("args", sa.JSON(), nullable=False),
         sa.Column("result", sa.JSON()),
         sa.Column("error", sa.Text()),

@@ -1,0 +1,75 @@
+"""The drivers send a statement again when its connection dies, perhaps after the commit. That must change nothing."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from runlane import Client, NewTask
+from runlane.ledger.database import Database
+
+
+class Repeating(Database):
+    """Every reply is lost once, and `meanwhile` happens before the statement is sent again."""
+
+    def meanwhile(self):
+        pass
+
+    def _pooled(self, request):
+        super()._pooled(request)
+        self.meanwhile()
+        return super()._pooled(request)
+
+
+@pytest.fixture
+def unlucky(url):
+    with Client(url) as client:
+        client._database = Repeating(client._database.locate)
+        yield client
+
+
+def fail_for_good(lane):
+    for run in lane.claim():
+        lane.settle(run, "failed", error="No.", permanent=True)
+
+
+def test_a_task_is_enqueued_cancelled_and_retried_once(unlucky):
+    task = unlucky.enqueue("job")
+    assert unlucky.cancel(task.id).state == "cancelled"
+    assert unlucky.retry(task.id).state == "queued"
+    assert len(unlucky.tasks()) == 1
+
+
+def test_a_task_that_fails_again_before_the_repeat_is_not_retried_twice(unlucky, client, lane):
+    task = client.enqueue("job")
+    fail_for_good(lane)
+    unlucky._database.meanwhile = lambda: fail_for_good(lane)
+
+    assert unlucky.retry(task.id).state == "failed"
+    assert len(client.runs(task.id)) == 2
+    assert client.retry(task.id).state == "queued"
+
+
+def test_a_bulk_change_reports_what_it_changed(unlucky):
+    unlucky.enqueue_many([NewTask("job", session="s")] * 3)
+    for result in (unlucky.cancel_many(name="job"), unlucky.retry_many(state="cancelled")):
+        assert (result.matched, result.changed, result.refused) == (3, 3, [])
+
+
+def test_a_backfill_and_a_trigger_report_what_they_fired(unlucky):
+    unlucky.set_schedule("hourly", "job", cron="0 * * * *")
+    first = datetime(2020, 1, 1, tzinfo=UTC)
+    assert unlucky.backfill("hourly", first, first).fired == 1
+    done = unlucky.backfill("hourly", first, first + timedelta(hours=2))
+    assert (done.fired, done.already_fired) == (2, 1)
+    unlucky.trigger_schedule("hourly")
+    assert len(unlucky.tasks()) == 4
+
+
+def test_apply_reports_what_it_changed(unlucky, tmp_path):
+    def actions(schedules, **options):
+        (file := tmp_path / "runlane.yaml").write_text(f"schedules: [{schedules}]")
+        return [change.action for change in unlucky.apply(file, **options)]
+
+    assert actions("{id: daily, task: job, cron: '0 8 * * *'}") == ["create"]
+    assert actions("{id: daily, task: job, cron: '0 9 * * *'}") == ["update"]
+    assert actions("", prune=True) == ["remove"]

@@ -152,6 +152,42 @@ def test_a_failure_with_nothing_stored_after_it_runs_afresh(app, box):
     assert box.run(job).result == "worked"
 
 
+@pytest.mark.parametrize("moment", ["running", "being stored"])
+@pytest.mark.parametrize("again", [True, False])
+def test_a_step_that_the_handler_gave_up_on_does_not_succeed_on_replay(app, box, moment, again):
+    paid, calls = [], []
+
+    @app.task
+    async def job(ctx):
+        async def quote(limit):
+            calls.append(ctx.attempt)
+            if ctx.attempt == 1:
+                limit.reschedule(0)
+                if moment == "running":
+                    await asyncio.Future()
+
+        try:
+            async with asyncio.timeout(0.1 if again and ctx.attempt > 1 else None) as limit:
+                await ctx.step("quote", quote, limit)
+        except TimeoutError:
+            await ctx.effect("pay by transfer", paid.append, "transfer")
+        else:
+            await ctx.effect("pay by card", paid.append, "card")
+        await ctx.sleep(60)
+
+    task = box.run(job)
+    assert (task.state, task.attempt, calls, paid) == ("succeeded", 2, [1], ["transfer"])
+
+
+def test_a_step_that_timed_out_with_nothing_stored_after_it_runs_afresh(app, box):
+    @app.task
+    async def job(ctx):
+        first = ctx.attempt == 1
+        return await asyncio.wait_for(ctx.step("quote", asyncio.sleep, 600 * first, "worked"), 0.1 if first else None)
+
+    assert box.run(job).result == "worked"
+
+
 def test_a_siblings_progress_does_not_make_a_failure_permanent(app, box):
     async def flaky(ctx):
         fail_first_attempt(ctx)

@@ -25,6 +25,8 @@ from runlane.workers.naming import Names, Operation
 # When only some branches wait, the others may be between two steps. They get this long to start the next.
 _LINGER_SECONDS = 0.25
 _WATCH_SECONDS = 0.05
+# A replay of a step that the handler gave up on lasts this much longer than it did, for the handler to do so again.
+_GIVING_UP_SECONDS = 1.0
 
 SEAM = "seam"
 
@@ -88,6 +90,8 @@ class Journal:
             await self.halt(operation)
         stored = self.stored.get(operation.key)
         if stored and stored.status == "failed" and stored.failure:
+            if isinstance(seconds := stored.failure.get("given_up_after"), float):
+                await asyncio.sleep(seconds + _GIVING_UP_SECONDS)
             raise failures.rebuild(stored.failure)
         return stored
 
@@ -113,6 +117,14 @@ class Journal:
         await asyncio.sleep(0)  # lets branches that started with this one show themselves as its siblings
         entry = self.entry(operation, "failed", failure=failures.record(error))
         self._unstored.append(_Unstored(operation, self.names.tick(), entry))
+
+    def given_up(self, operation: Operation) -> None:
+        """It was cancelled. If the handler did that, as with `asyncio.timeout`, it must not succeed on replay."""
+        if not (self.closed or self.halted):
+            error = TimeoutError(f"The handler stopped waiting for {operation.key[1]!r}.")
+            failure = failures.record(error) | {"given_up_after": time.monotonic() - operation.started_at}
+            entry = self.entry(operation, "failed", failure=failure)
+            self._unstored.append(_Unstored(operation, self.names.tick(), entry))
 
     # Writing
 

@@ -36,6 +36,9 @@ async def route(journal: Journal, operation: Operation, request: Request) -> Any
         except Exception as error:
             await journal.failed(operation, error)
             raise
+        except asyncio.CancelledError:
+            journal.given_up(operation)
+            raise
         text, overdrew = routed.text or "null", routed.overdrew
     if overdrew:
         await _refuse_overdraft(journal, deciding.part_of(operation, "budget", "overdraft"))

@@ -62,11 +62,15 @@ async def step(journal: Journal, operation: Operation, work: partial[Any]) -> An
     if stored:  # an earlier deploy ran it as an effect, with an unknown outcome
         await journal.halt(operation)
     try:
-        text = _encoded(journal, operation, await journal.invoke(operation, work))
-    except Exception as error:
-        await journal.failed(operation, error)
+        try:
+            text = _encoded(journal, operation, await journal.invoke(operation, work))
+        except Exception as error:
+            await journal.failed(operation, error)
+            raise
+        await _store(journal, operation, text)
+    except asyncio.CancelledError:
+        journal.given_up(operation)
         raise
-    await _store(journal, operation, text)
     return hints.step_value(text, work)
 
 

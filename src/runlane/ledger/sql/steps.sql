@@ -32,7 +32,8 @@ BEGIN
             status = excluded.status, attempt = excluded.attempt, effect = excluded.effect,
             reconcilable = excluded.reconcilable, started_at = excluded.started_at, ended_at = excluded.ended_at,
             value = excluded.value, failure = excluded.failure
-        WHERE s.status <> 'done'
+        -- A result that the handler had stopped waiting for was never seen, so a replay may not see it either.
+        WHERE s.status <> 'done' OR s.attempt = excluded.attempt AND excluded.failure ->> 'given_up_after' IS NOT NULL
     )
     SELECT json_object_agg(j.fence, CASE WHEN j.owned THEN 'cancelled' ELSE 'lost' END),
         array_agg(j.id) FILTER (WHERE NOT j.owned)

@@ -81,11 +81,42 @@ def test_a_paused_goal_starts_nothing_and_completes_only_once_resumed(client, ha
     run = hand.next().complete()
     client.pause_goal(goal.id)
     run.settle()
-    client.resume(goal.session)
     assert (hand.claim(), client.goal(goal.id).status) == ([], "paused")
     bind(client, goal)
     assert client.resume_goal(goal.id).status == "completed"
     assert client.sessions() == []
+
+
+@pytest.mark.parametrize("paused_first", [False, True])
+def test_only_resuming_the_goal_lets_a_paused_goals_session_go_on(client, hand, paused_first):
+    goal = client.create_goal("Held", "job")
+    if paused_first:
+        client.pause(goal.session)
+    client.pause_goal(goal.id)
+    with pytest.raises(Conflict, match=f"runlane goals resume {goal.id}"):
+        client.resume(goal.session)
+    assert hand.claim() == []
+    client.resume_goal(goal.id)
+    assert hand.next().told["turn"] == 1
+
+
+@pytest.mark.parametrize("in_a_child", [False, True])
+def test_a_turn_cancelled_in_mid_effect_is_followed_by_no_other_before_the_review(client, hand, in_a_child):
+    goal = client.create_goal("Pay", "job")
+    turn = payer = hand.next()
+    if in_a_child:
+        hand.spawn(turn.claim)
+        payer = hand.next()
+    hand.intend(payer.claim, "pay")
+    client.cancel(turn.id)
+    for run in {turn, payer}:
+        run.settle("cancelled")
+    with pytest.raises(Conflict, match=f"runlane tasks review {payer.id}"):
+        client.resume_goal(goal.id)
+    assert (hand.claim(), client.goal(goal.id).status) == ([], "paused")
+    client.review(payer.id, happened=True, by="auditor")
+    client.resume_goal(goal.id)
+    assert hand.next().told["turn"] == 2
 
 
 def test_a_failed_evaluation_completes_nothing_on_older_marks(client, hand):

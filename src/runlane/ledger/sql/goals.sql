@@ -159,6 +159,11 @@ BEGIN
     END IF;
     PERFORM runlane.require_live_goal(g);
     IF g.status = 'paused' THEN
+        -- Promise 9. The next turn is a retry of one that was cancelled, and would repeat its effect under a new key.
+        PERFORM runlane.refuse('conflict', format(
+            'An effect of task %1$s may or may not have happened. Run `runlane tasks review %1$s` first.', s.task_id))
+        FROM (SELECT x.task_id FROM runlane.step x WHERE x.status = 'unknown' OFFSET 0) s
+        WHERE (SELECT t.goal_id = wanted AND t.state = 'cancelled' FROM runlane.task t WHERE t.id = s.task_id);
         UPDATE runlane.goal SET status = 'active', reason = NULL, failures = 0 WHERE id = wanted RETURNING * INTO g;
         PERFORM runlane.note_goal(g, 'resumed', jsonb_build_object('by', caller -> 'account'), request);
         IF g.current_task IS NULL THEN

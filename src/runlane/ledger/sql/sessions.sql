@@ -68,6 +68,9 @@ END $$;
 CREATE FUNCTION runlane.resume_session(of_tenant text, session_name text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM runlane.lock_sessions(ARRAY[of_tenant], ARRAY[session_name]);
+    PERFORM runlane.refuse('conflict', format(
+        'Session %L is paused with its goal. Run `runlane goals resume %s`.', session_name, g.id))
+    FROM runlane.goal g WHERE g.tenant = of_tenant AND g.status = 'paused' AND g.session = session_name;
     UPDATE runlane.session s SET tokens = 0, tool_calls = 0, cost = 0
     WHERE s.tenant = of_tenant AND s.name = session_name AND s.pause_reason LIKE 'its session budget%';
     UPDATE runlane.session s SET paused_at = NULL, pause_reason = NULL, failures = 0

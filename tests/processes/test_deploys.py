@@ -13,6 +13,7 @@ def test_a_rolling_deploy_loses_nothing(crew, diary, client):
         reach(client, task, "waiting_approval")
     until(lambda: "No live worker has a handler for 'brand_new'" in old.output, "the report")
     assert (client.get(unknown.id).state, outcomes(client, unknown)) == ("queued", [])
+    assert [reason.cause for reason in client.why(unknown).reasons] == ["no_handler"]
 
     crew.worker(TEST_RELEASE="new")
     assert reach(client, unknown, "succeeded").attempt == 1

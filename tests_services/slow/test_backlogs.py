@@ -51,8 +51,7 @@ def pages_for_a_turn(client, lane, url):
 def test_blocked_backlogs_delay_nobody_and_are_not_read_again(crew, diary, client):
     holder = client.enqueue("wait_for_one", {"kind": "approval"}, session="held")
     client.pause("paused")
-    for session in ("held", "paused"):
-        client.enqueue_many([NewTask("nothing", session=session)] * 10_000)
+    held, paused = (client.enqueue_many([NewTask("nothing", session=name)] * 10_000) for name in ("held", "paused"))
     client.enqueue("mark", session="third")
     worker = crew.worker()
     crew.diary.expect("start", session="third")
@@ -64,6 +63,8 @@ def test_blocked_backlogs_delay_nobody_and_are_not_read_again(crew, diary, clien
         client.enqueue("mark", {"label": n}, session="third")
         delays.append(diary.expect("start", label=n)[0].at - sent_at)
     assert min(delays) < 2
+    assert [(it.cause, it.blocker.task_id) for it in client.why(held[-1]).reasons] == [("behind", holder.id)]
+    assert [reason.cause for reason in client.why(paused[-1]).reasons] == ["paused", "behind"]
     worker.terminate()
     assert exit_status(worker) == 0
     client.close()

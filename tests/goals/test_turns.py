@@ -67,7 +67,7 @@ async def test_plain_handlers_and_the_async_client_do_the_same(app, box):
     @app.task
     def judge(ctx):
         goal = current_goal(ctx)
-        goal.mark("adds-up", passed=goal.read("report") == GOOD, evidence="Read back.")
+        goal.mark("adds-up", passed=goal.read("report") == GOOD, evidence={"read": "back"})
 
     async with AsyncClient(box.url) as client:
         goal = await client.create_goal(

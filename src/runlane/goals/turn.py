@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from runlane.ledger import goals as ledger
 from runlane.ledger.ops import Op, Row
-from runlane.schemas import checks, goal_terms, strict_json
+from runlane.schemas import checks, goal_terms, strict_json, values
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, suggestion
 from runlane.schemas.goals import Critique, Requirement, Snapshot, Version
 from runlane.workers import inputs
@@ -83,14 +83,16 @@ class CurrentGoal(TurnFacts):
         """Has the ledger check the latest version in the requirement's slot, and bind the two if it is `.eligible`."""
         return self._ask(partial(ledger.check, self.id, self._caller, checks.name(key, "key")))
 
-    def mark(self, criterion: str, *, passed: bool, evidence: str) -> Pending[None]:
-        """For the evaluator only. The mark is against `revision`."""
+    def mark(self, criterion: str, *, passed: bool, evidence: str | dict[str, Any] | list[Any]) -> Pending[None]:
+        """For the evaluator only. The mark is against `revision`. A dict or a list is kept as its JSON text."""
         if self._role != "evaluation":
             raise InvalidInput("Only the goal's evaluator may mark a criterion.")
         known = self._briefing.facts["criteria"]
         if checks.name(criterion, "criterion") not in known:
             raise InvalidInput(f"The goal has no criterion {criterion!r}.{suggestion(criterion, known)}")
         check = goal_terms.sentence if checks.flag(passed, "passed") else checks.text
+        if isinstance(evidence, (dict, list)):
+            evidence = values.encode(evidence, "evidence") if evidence else ""
         proof = check(evidence, "evidence", limit=_LONGEST_EVIDENCE)
         return self._ask(partial(ledger.mark, self._journal.claim, criterion, passed, proof))
 

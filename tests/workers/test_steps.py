@@ -152,6 +152,47 @@ def test_a_failure_with_nothing_stored_after_it_runs_afresh(app, box):
     assert box.run(job).result == "worked"
 
 
+@pytest.mark.parametrize("plain", [False, True])
+def test_reporting_a_failure_does_not_stop_its_retry(app, box, plain):
+    async def job(ctx):
+        try:
+            await ctx.step("flaky", fail_first_attempt, ctx)
+        except OSError:
+            await ctx.emit("failed")
+            raise
+        finally:
+            await ctx.spend(tool_calls=1)
+        await ctx.emit("worked")
+
+    def plain_job(ctx):
+        try:
+            ctx.step("flaky", fail_first_attempt, ctx)
+        except OSError:
+            ctx.emit("failed")
+            raise
+        finally:
+            ctx.spend(tool_calls=1)
+        ctx.emit("worked")
+
+    task = box.run(app.task(plain_job if plain else job))
+    assert (task.state, list(box.client.events(task.id))) == ("succeeded", ["failed", "worked"])
+    assert [step.kind for step in box.client.timeline(task.id).steps].count("spend") == 2
+
+
+def test_a_report_on_a_failure_that_is_replayed_is_made_once(app, box):
+    @app.task
+    async def job(ctx):
+        try:
+            await ctx.step("flaky", fail_first_attempt, ctx)
+        except OSError:
+            await ctx.emit("failed")
+        await ctx.emit("went on")
+        await ctx.sleep(60)
+
+    task = box.run(job)
+    assert (task.attempt, list(box.client.events(task.id))) == (2, ["failed", "went on"])
+
+
 @pytest.mark.parametrize("moment", ["running", "being stored"])
 @pytest.mark.parametrize("again", [True, False])
 def test_a_step_that_the_handler_gave_up_on_does_not_succeed_on_replay(app, box, moment, again):

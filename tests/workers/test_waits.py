@@ -163,6 +163,26 @@ def test_a_timer_is_durable_and_does_not_start_again_on_replay(app, box):
         box.advance(hours=1)
 
 
+def test_concurrent_branches_keep_their_own_unnamed_timers(app, box):
+    woke = []
+
+    @app.task
+    async def job(ctx):
+        async def branch(hours):
+            for round in (1, 2):
+                await ctx.sleep(hours * 3600)
+                await ctx.step(f"wake-{hours}", woke.append, (hours, round))
+
+        async def nested():
+            await ctx.step("before", int)
+            await asyncio.gather(branch(7))
+
+        await asyncio.gather(branch(3), nested(), branch(2))
+
+    assert box.run(job).state == "succeeded"
+    assert woke == [(2, 1), (3, 1), (2, 2), (3, 2), (7, 1), (7, 2)]
+
+
 def test_signals_sent_early_are_kept_in_order_and_none_is_consumed_twice(app, box):  # S21
     @app.task
     async def job(ctx):

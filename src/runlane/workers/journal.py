@@ -77,6 +77,9 @@ class Journal:
         operation.branch.active_until = math.inf
         try:
             yield
+        except Exception as error:
+            self.names.raised(operation, error)
+            raise
         finally:
             del self._open[operation]
             operation.branch.active_until = self.names.tick()
@@ -151,7 +154,7 @@ class Journal:
 
     async def write(self, operation: Operation, *entries: Entry) -> None:
         """Stores entries, together with the failures that the handler caught on its way to `operation`."""
-        if self._unstored:
+        if self._unstored and not operation.aside:
             entries = (*self._caught_before(operation), *entries)
         if entries and (why := (await self.send(*entries).stored()).get(self.claim.fence)):
             await self.stop(why)

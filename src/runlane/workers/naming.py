@@ -7,7 +7,9 @@ A branch is an asyncio task, or a thread of a plain handler. Ticks count calls a
 
 import asyncio
 import math
+import sys
 import threading
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar
@@ -19,6 +21,7 @@ from runlane.schemas.errors import InvalidInput
 from runlane.workers.threads import Job
 
 _LONGEST_NAME = 600  # with its enclosing steps' names; an index entry holds about 2,700 bytes
+_ASIDES = ("emit", "spend")
 
 
 class Caller(NamedTuple):
@@ -26,12 +29,15 @@ class Caller(NamedTuple):
 
     thread: threading.Thread
     post: Callable[[Job], None]
+    handling: BaseException | None
+    """The exception of the `except` or `finally` block that the call comes from."""
 
 
 caller: ContextVar[Caller | None] = ContextVar("runlane_caller", default=None)
 enclosing: "ContextVar[Operation | None]" = ContextVar("runlane_enclosing", default=None)
 # Kept current in the handler's own context. A task that it starts copies the value, and so knows when it was born.
 _latest_tick: ContextVar[int] = ContextVar("runlane_tick", default=0)
+_lineage: ContextVar[str] = ContextVar("runlane_lineage", default="")
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +45,7 @@ class Branch:
     owner: asyncio.Task[Any] | threading.Thread | None
     born: float
     active_until: float = 0
+    lineage: str = ""
 
     def has_ended(self) -> bool:
         return not isinstance(self.owner, asyncio.Task) or self.owner.done()
@@ -51,6 +58,8 @@ class Operation:
     called: int
     parent: "Operation | None"
     effect: bool = False
+    aside: bool = False
+    """It reports on a failure that is being handled, and so is no sign that the handler goes on from it."""
     blocked: int = 0
     """How many waits, its own or those inside it, it is held up by."""
     started_at: float = 0.0
@@ -80,6 +89,8 @@ class Names:
         self._ticks = 0
         self._branches: dict[object, Branch] = {}
         self._latest: dict[tuple[str, str], Operation] = {}
+        self._raised: dict[int, tuple[BaseException, Operation]] = {}  # holding the error keeps its id unique
+        self._offshoots: Counter[str] = Counter()
 
     def tick(self) -> int:
         self._ticks += 1
@@ -87,16 +98,25 @@ class Names:
 
     def next(self, kind: str, name: str, *, exclusive: bool = True) -> Operation:
         """`exclusive` is false for kinds whose replay gives no value that could be swapped."""
-        parent = enclosing.get()
-        if parent is not None and len(name := parent.path + name) > _LONGEST_NAME:
+        parent, branch = enclosing.get(), self._branch()
+        handled = self._being_handled(parent) if not name and kind in _ASIDES else None
+        if handled:  # numbered apart, or it would stand for the next one once the step runs afresh and succeeds
+            name = f"{handled.path}on failure"
+        elif parent is not None and len(name := parent.path + name) > _LONGEST_NAME:
             raise InvalidInput(f"The names of nested steps may add up to {_LONGEST_NAME} characters.")
-        branch, earlier = self._branch(), self._latest.get((kind, name))
+        if parent is None and branch is not self.root:
+            lineage = self._lineage_of(branch)
+            if lineage and (kind, name) == ("sleep", ""):
+                name = f"branch {lineage}"
+        earlier = self._latest.get((kind, name))
         if exclusive and earlier and not self._follows(branch, earlier):
+            example = 'name=f"item-{item_id}"' if kind in ("spawn", "sleep") else 'f"fetch-{item_id}"'
             raise InvalidInput(
                 f"The {kind} name {name!r} is used from concurrent branches, so a replay could swap their results. "
-                'Give each branch a name of its own, such as f"fetch-{item_id}".'
+                f"Give each branch a name of its own, such as {example}."
             )
         operation = Operation((kind, name, earlier.key[2] + 1 if earlier else 1), branch, self.tick(), parent)
+        operation.aside = handled is not None
         operation.branch_active_until = branch.active_until
         self._latest[kind, name] = operation
         if branch is self.root:
@@ -105,6 +125,9 @@ class Names:
             with suppress(RuntimeError):  # entered already, under an eager task factory
                 self._context.run(_latest_tick.set, operation.called)
         return operation
+
+    def raised(self, operation: Operation, error: BaseException) -> None:
+        self._raised[id(error)] = error, operation
 
     def current_or_next(self, name: str, is_running: Callable[[Operation], bool]) -> Key:
         """The key of the step of that name that is running, or else of the next one."""
@@ -129,6 +152,19 @@ class Names:
         if current not in self._branches:
             self._branches[current] = Branch(current, _latest_tick.get())
         return self._branches[current]
+
+    def _being_handled(self, parent: Operation | None) -> Operation | None:
+        plain = caller.get()
+        _, failed = self._raised.get(id(plain.handling if plain else sys.exception()), (None, None))
+        return failed if failed and failed.parent is parent else None
+
+    def _lineage_of(self, branch: Branch) -> str:
+        """Such as `2.1`: tasks are numbered by their first calls, under the branch that started them. Threads race."""
+        if not branch.lineage and isinstance(branch.owner, asyncio.Task):
+            self._offshoots[stem := _lineage.get()] += 1
+            branch.lineage = f"{stem}{self._offshoots[stem]}"
+            _lineage.set(f"{branch.lineage}.")
+        return branch.lineage
 
     def _follows(self, branch: Branch, earlier: Operation) -> bool:
         if earlier.branch is branch:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial, wraps
@@ -90,7 +91,7 @@ class SyncContext(RunFacts):
             self._loop.create_task(perform()).add_done_callback(inbox.put)
 
         context = contextvars.copy_context()
-        context.run(naming.caller.set, naming.Caller(threading.current_thread(), inbox.put))
+        context.run(naming.caller.set, naming.Caller(threading.current_thread(), inbox.put, sys.exception()))
         self._loop.call_soon_threadsafe(launch, context=context)
         while not isinstance(message := inbox.get(), asyncio.Task):
             message()

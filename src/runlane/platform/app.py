@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from runlane.agents.declared import DeclaredAgents
+from runlane.agents.delegation.assign import ASSIGN_HANDLER
 from runlane.goals import serving
 from runlane.ledger.database import Database, Locate
 from runlane.platform import declared
@@ -147,7 +148,7 @@ def handlers_of(app: App) -> dict[str, Handler]:
 
 def served_by(app: App) -> dict[str, Handler]:
     """The app's own handlers, and those that every worker has."""
-    return app._handlers | {serving.PLAN_HANDLER.name: serving.PLAN_HANDLER}
+    return app._handlers | {handler.name: handler for handler in (serving.PLAN_HANDLER, ASSIGN_HANDLER)}
 
 
 def schedules_of(app: App) -> list["Schedule"]:

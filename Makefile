@@ -2,7 +2,7 @@ RUN := uv run --all-extras
 PYTEST := $(RUN) pytest
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint check test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-installs rocketmq rocketmq-stop bench
+.PHONY: test lint check test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs rocketmq rocketmq-stop bench
 
 test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) -n 3 --dist worksteal
@@ -41,6 +41,9 @@ test-browser:  ## The console in a real browser. Needs `chromium` on PATH.
 
 test-models:  ## The local decision models, downloaded from the Hugging Face hub.
 	$(PYTEST) tests_services/models
+
+test-chat:  ## An agent on a real small model from the hub. Needs `llama-server` on PATH, or its path in RUNLANE_TEST_LLAMA.
+	$(PYTEST) tests_services/chat
 
 test-installs:  ## The demo from a built wheel and from git, each with no other package, outside the checkout.
 	bash .ci/installs

@@ -5,6 +5,7 @@
 -- Each scan here asks for an order that only its own index has, and may not sort, so statistics cannot mislead it.
 
 -- The newest ids before `before`. The index has one run of ids for each state and name, and the runs are merged.
+-- Only its limit ends a scan: given a lower bound of two columns, PostgreSQL reads on to the end of the run.
 CREATE FUNCTION runlane.task_page(
     of_tenant text, states text[], of_name text, of_session text, before uuid, most integer
 ) RETURNS uuid[] LANGUAGE plpgsql STABLE SET enable_sort = off SET enable_incremental_sort = off AS $$
@@ -28,7 +29,7 @@ BEGIN
                 newer := ARRAY(
                     SELECT t.id FROM runlane.task t
                     WHERE t.tenant = of_tenant AND t.session = of_session AND nullif(t.state, 'running') IS NOT NULL
-                      AND (t.state, t.id) < (of_state, before) AND (t.state, t.id) > (of_state, oldest)
+                      AND (t.state, t.id) < (of_state, before) AND t.state >= of_state
                       AND t.name = coalesce(of_name, t.name)
                     ORDER BY t.state DESC, t.id DESC LIMIT most);
             ELSE
@@ -41,10 +42,10 @@ BEGIN
                 newer := ARRAY(
                     SELECT t.id FROM runlane.task t
                     WHERE t.tenant = of_tenant AND t.state = of_state AND nullif(t.state, 'running') IS NOT NULL
-                      AND (t.name, t.id) < (next_name, before) AND (t.name, t.id) > (next_name, oldest)
+                      AND (t.name, t.id) < (next_name, before) AND t.name >= next_name
                     ORDER BY t.name DESC, t.id DESC LIMIT most);
             END IF;
-            IF newer <> '{}' THEN
+            IF oldest < ANY (newer) THEN
                 page := ARRAY(SELECT id FROM unnest(page || newer) AS id ORDER BY id DESC LIMIT most);
                 oldest := coalesce(page[most], oldest);
             END IF;

@@ -29,10 +29,11 @@ BEGIN
     ) || ARRAY(
         SELECT b.reason FROM runlane.goal_bindings(g, moment) b WHERE b.status <> 'bound'
     ) || ARRAY(
-        -- From the few effects in doubt to their tasks, and not through all of a long goal's tasks.
+        -- Only an unfinished or a cancelled task can have an effect in doubt (promise 9), so a long goal's others go unread.
         SELECT format('The effect %L of task %s may or may not have happened, and awaits review.', s.name, s.task_id)
-        FROM (SELECT x.task_id, x.name FROM runlane.step x WHERE x.status = 'unknown' OFFSET 0) s
-        WHERE (SELECT t.goal_id FROM runlane.task t WHERE t.id = s.task_id) = g.id LIMIT 10);
+        FROM runlane.task t, LATERAL (
+            SELECT x.task_id, x.name FROM runlane.step x WHERE x.task_id = t.id AND x.status = 'unknown' OFFSET 0) s
+        WHERE t.goal_id = g.id AND (t.ended_at IS NULL OR t.state = 'cancelled') LIMIT 10);
 END $$;
 
 -- Completes the goal and gives no objection, or records the refusal and gives them all.

@@ -152,4 +152,8 @@ goal_check = Table(
     required("checked_at", Moment),
 )
 
-Index("task_goal", task.c.goal_id, postgresql_where=sql("goal_id IS NOT NULL AND ended_at IS NULL"))
+Index(
+    "task_goal",
+    task.c.goal_id,
+    postgresql_where=sql("goal_id IS NOT NULL AND (ended_at IS NULL OR state = 'cancelled')"),
+)

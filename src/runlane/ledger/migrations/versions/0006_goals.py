@@ -144,7 +144,7 @@ def upgrade() -> None:
         schema="runlane",
     )
     for name, table, columns, where in (
-        ("task_goal", "task", ["goal_id"], "goal_id IS NOT NULL AND ended_at IS NULL"),
+        ("task_goal", "task", ["goal_id"], "goal_id IS NOT NULL AND (ended_at IS NULL OR state = 'cancelled')"),
         ("goal_age", "goal", ["ended_at"], "ended_at IS NOT NULL"),
         (
             "goal_slot_live",

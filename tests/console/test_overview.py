@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runlane.ledger.browsing import throughput
+from tests.schedules.support import hourly
 from tests.support.lane import approval
 
 MINUTE = timedelta(minutes=1)
@@ -64,6 +65,8 @@ def test_it_shows_what_needs_a_person_the_workers_and_the_worst_channels(as_, cl
     asking, done, _ = lane.claim()
     lane.suspend(asking, approval()), lane.settle(done)
     client.pause("held"), client.pause("held", tenant="theirs")
+    hourly(client, 2), hourly(client, 2, id="foreign", tenant="theirs")
+    client.set_schedule("healthy", "job", every="1h", start=datetime.now(UTC) + 60 * MINUTE)
     channels = [("default", "calm", 0), ("default", "bad", 2), ("default", "worst", 9), ("theirs", "foreign", 99)]
     for channel in channels:
         sql(
@@ -72,6 +75,14 @@ def test_it_shows_what_needs_a_person_the_workers_and_the_worst_channels(as_, cl
         )
 
     page = as_("viewer").open("/")
-    for words in ("1 approval to answer", "1 paused session", "Throughput 1 ", "1 running", "worker-1", "1 / 100"):
+    for words in (
+        "1 approval to answer",
+        "1 paused session",
+        "1 schedule in trouble",
+        "Throughput 1 ",
+        "1 running",
+        "worker-1",
+        "1 / 100",
+    ):
         assert words in page.text
     assert [text for text, to in page.links if to.startswith("/sessions?name")] == ["worst", "bad"]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from runlane.ledger.ops import Op, Query, Row
 
 WINDOW = 10_000
+_SCATTERED_WINDOW = 1000  # tasks in one unusual state lie far apart, so each costs a page
 _LAST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
 
 _EVERY = "runlane.task WHERE id < %(before)s ORDER BY id DESC"
@@ -36,9 +37,10 @@ class Found(NamedTuple):
 
 def find(tenant: str, text: str, equal: Mapping[str, str], *, before: str | None, limit: int) -> Op[Found]:
     source = _EVERY if equal.get("state") in (None, "queued", "running", "succeeded") else _UNUSUAL
+    window = WINDOW if source == _EVERY else _SCATTERED_WINDOW
     params: Row = {**equal, "tenant": tenant}
     wanted = " AND ".join(f"{column} = %({column})s" for column in params)
-    params |= {"text": text, "before": before or _LAST_ID, "window": WINDOW, "limit": limit + 1}
+    params |= {"text": text, "before": before or _LAST_ID, "window": window, "limit": limit + 1}
     rows: list[Row] = yield Query(_FOUND.format(source=source, wanted=wanted), params)
     if len(rows) > limit:
         return Found(rows[:limit], rows[limit - 1]["id"])

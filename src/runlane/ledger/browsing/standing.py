@@ -4,7 +4,7 @@ from runlane.ledger.ops import Op, Query, Row
 from runlane.schemas.channels import Channel
 
 MOST_COUNTED = 1000
-_RECENT = 2000
+_RECENT = 500
 
 
 def _count(rows: str) -> str:
@@ -25,8 +25,13 @@ _FLAGGED = f"""(
 ) flag, LATERAL (SELECT tenant FROM runlane.decision WHERE id = flag.decision_id OFFSET 0) d
 WHERE tenant = %(tenant)s"""
 _STATES = ("queued", "retrying", "waiting", "scheduled", "dead_letter")
-_TROUBLED = """runlane.schedule WHERE tenant = %(tenant)s AND removed_at IS NULL AND paused_at IS NULL
-    AND (error IS NOT NULL OR due_at < now() - interval '1 min')"""
+_TROUBLED = """(
+    (SELECT id, tenant, removed_at, paused_at FROM runlane.schedule
+     WHERE tenant = %(tenant)s AND error IS NOT NULL LIMIT %(most)s)
+    UNION
+    (SELECT id, tenant, removed_at, paused_at FROM runlane.schedule
+     WHERE due_at < now() - interval '1 min' ORDER BY due_at LIMIT %(most)s)
+) troubled WHERE tenant = %(tenant)s AND removed_at IS NULL AND paused_at IS NULL"""
 _COUNTS = f"""
 SELECT {", ".join(f"{_count(_in_state(state))} AS {state}" for state in _STATES)}, {_count(_FLAGGED)} AS flagged,
     {_count("runlane.session WHERE tenant = %(tenant)s AND paused_at IS NOT NULL")} AS paused_sessions,

@@ -30,6 +30,7 @@ schedule = Table(
     Column("error", Text),  # why it is broken
     Column("pruned_until", Moment),  # a slot up to here that has no row may have fired
     Index("schedule_tenant", "tenant", "id", postgresql_where=sql("removed_at IS NULL")),
+    Index("schedule_broken", "tenant", postgresql_where=sql("error IS NOT NULL")),
     Index("schedule_due", "due_at", postgresql_where=sql("due_at IS NOT NULL")),
 )
 

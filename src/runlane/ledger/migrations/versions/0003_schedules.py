@@ -65,6 +65,7 @@ def upgrade() -> None:
     of_slot = ["schedule_id", "scheduled_fire_time"]
     for name, table, columns, where in (
         ("schedule_due", "schedule", ["due_at"], "due_at IS NOT NULL"),
+        ("schedule_broken", "schedule", ["tenant"], "error IS NOT NULL"),
         ("slot_range", "slot", ["schedule_id", "last_fire_time"], "count > 1"),
         ("slot_approval", "slot", ["approval_id"], "approval_id IS NOT NULL"),
         ("task_slot_held", "task", of_slot, "schedule_id IS NOT NULL AND state = 'scheduled' AND due_at IS NULL"),

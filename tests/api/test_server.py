@@ -51,6 +51,7 @@ def test_every_answer_has_the_security_headers_and_every_refusal_is_a_problem(as
     answers += [viewer.get("/tasks?limit=0"), viewer.get("/sessions")]
     for answer, status in zip(answers, [401, 404, 405, 422, 500], strict=True):
         assert "internal detail" not in refused(answer, status)
+    assert answers[2].headers["allow"] == "GET, POST"
     for answer in [*answers, viewer.get("/account")]:
         assert {name: answer.headers.get(name) for name in SECURITY_HEADERS} == SECURITY_HEADERS
 

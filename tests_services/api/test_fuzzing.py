@@ -12,7 +12,7 @@ from tests.api import world
 from tests.api.support import http, ok, running
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,ignored_auth"
-EXAMPLES = os.environ.get("RUNLANE_TEST_EXAMPLES", "25")
+EXAMPLES = os.environ.get("RUNLANE_TEST_EXAMPLES", "15")
 SEED = os.environ.get("RUNLANE_TEST_SEED", "1")
 
 

@@ -5,9 +5,11 @@ import logging
 import math
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import TypeGuard
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
@@ -51,7 +53,8 @@ def install(app: FastAPI) -> None:
 
 
 async def answer(request: Request, error: Exception) -> Response:
-    problem, page = problem_of(error), request.app.state.error_page
+    problem = _of_routing(request, error.status_code) if _is_unrouted(error) else problem_of(error)
+    page = request.app.state.error_page
     if page and not request.scope["path"].startswith(_FOR_PROGRAMS):
         shown: Response = page(request, problem)
         return shown
@@ -79,6 +82,21 @@ def problem_of(error: Exception) -> Problem:
     if isinstance(error, RunlaneError):  # the server logs any other error itself
         log.error("A request failed.", exc_info=error)
     return Problem(500, "The server failed. Its log says why.")
+
+
+def _is_unrouted(error: Exception) -> TypeGuard[HTTPException]:
+    return type(error) is HTTPException and error.status_code in (404, 405)
+
+
+def _of_routing(request: Request, status: int) -> Problem:
+    """The router's own 405 allows only the methods of the first route that has the path."""
+    if status == 404:
+        return Problem(404, "Nothing is at this path. /openapi.json lists those of the API.")
+    routes = [
+        route for route in iter_route_contexts(request.app.routes) if route.path_regex.match(request.scope["path"])
+    ]
+    allowed = ", ".join(sorted({method for route in routes for method in route.methods or ()}))
+    return Problem(405, f"This path takes {allowed}.", {"Allow": allowed})
 
 
 def _of_request(error: RequestValidationError) -> Problem:

@@ -118,6 +118,14 @@ def test_only_its_creator_or_an_admin_cancels_or_retries_a_task(as_):
     refused(admin.post(f"{path}/retry"), 409)
 
 
+def test_only_its_creator_or_an_admin_expedites_a_task(as_):
+    creator = as_("service")
+    path = "/tasks/" + ok(creator.post("/tasks", json={"name": "job", "run_at": 86_400}), 201)["id"]
+    before = ok(creator.get(path))
+    refused(as_("approver").post(f"{path}/expedite"), 403)
+    assert (ok(creator.post(f"{path}/expedite"))["due_at"] or "") < before["due_at"]
+
+
 def test_bulk_changes_need_a_filter_and_stay_in_the_tenant(as_, client):
     ours, theirs, admin = client.enqueue("job"), client.enqueue("job", tenant="other"), as_("admin")
     refused(admin.post("/tasks/cancel", json={}), 422)

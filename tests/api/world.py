@@ -10,6 +10,7 @@ from runlane.decisions import Noul
 from runlane.ledger import journal
 from runlane.ledger.ops import Query
 from tests.support.lane import approval, approval_id
+from tests.support.waiting import until
 
 _RULES = {"kind": "rules", "rules": [{"answer": True}]}
 _SECTIONS = {
@@ -34,7 +35,9 @@ def routed(client, **scope):
 
 
 def decided(client, **scope):
-    return client.decide("guard", Noul("Is it safe?"), "state", baseline=True, **scope)
+    made = client.decide("guard", Noul("Is it safe?"), "state", baseline=True, **scope)
+    until(lambda: made.id in [record.id for record in client.decisions()])  # a slow ledger gets the record later
+    return made
 
 
 def populate(client, lane, tenant, mark):

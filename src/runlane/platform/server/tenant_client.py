@@ -161,6 +161,10 @@ class TenantClient:
         await self._require_creator(id)
         return await self.run(task_ops.cancel(self.scope, id))
 
+    async def expedite(self, id: str) -> Task:
+        await self._require_creator(id)
+        return await self.run(task_ops.expedite(self.scope, id))
+
     async def retry(self, id: str, *, from_step: str | None = None, repeat_effects: bool = False) -> Task:
         """Repeating an effect that a person approved is an admin's call, whoever created the task."""
         await self._require_creator(id)
@@ -256,4 +260,4 @@ class TenantClient:
         await self.require("task", id, Role.SERVICE)
         creator = await self.run(reads.creator(task_ops.task_id(id)))
         if creator != self.account.id and self.account.role is not Role.ADMIN:
-            raise Problem(403, "Only an admin, or the account that created a task, may cancel or retry it.")
+            raise Problem(403, "Only an admin, or the account that created a task, may cancel, retry or expedite it.")

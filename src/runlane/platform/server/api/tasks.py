@@ -200,6 +200,12 @@ async def retry(caller: Service, task_id: str, body: RetryBody | None = None) ->
     return await caller.client.retry(task_id, **dict(body or {}))
 
 
+@router.post("/{task_id}/expedite")
+async def expedite(caller: Service, task_id: str) -> Task:
+    """Ends a backoff or a `run_at` now. For an admin, or the account that created it."""
+    return await caller.client.expedite(task_id)
+
+
 @router.post("/{task_id}/signals/{name:text}", status_code=204)
 async def signal(caller: Service, task_id: str, name: str, body: SignalBody | None = None) -> None:
     """Sends a value to the task's `wait_for`. It is kept until that takes it."""

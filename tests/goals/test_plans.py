@@ -53,6 +53,44 @@ def test_a_plan_runs_in_order_repairs_a_step_and_completes_through_the_gate(app,
         box.client.retry(box.client.tasks(name="drift")[0].id)
 
 
+def test_a_step_cancelled_with_its_effect_in_doubt_is_not_planned_again_before_the_review(app, box):
+    calls = []
+
+    def charge():
+        calls.append("charge")
+        if len(calls) == 1:
+            raise TimeoutError
+
+    @app.task
+    async def pay(ctx):
+        await ctx.effect("charge", charge)
+
+    @app.task
+    async def planner(ctx):
+        return {"name": "again", "steps": [{"task": "pay", "name": "pay anew"}]}
+
+    @app.task
+    async def drift(ctx):
+        await ctx.wait_for("go")
+        raise Drifted("The API is gone.")
+
+    goal = box.client.create_goal("Pay", Plan("p", [Step(pay), Step(drift)]), planner=planner)
+    box.drain()
+    doubted, drifting = (step.task_id for step in box.client.goal(goal.id).plan.steps)
+    box.client.signal(drifting, "go")
+    box.finish(doubted)
+    while box.client.goal(goal.id).status == "active":
+        box.advance(3600)
+        box.drain()
+    goal = box.client.goal(goal.id)
+    assert (goal.status, calls) == ("paused", ["charge"])
+    assert f"runlane tasks review {doubted}" in goal.reason
+
+    box.client.review(doubted, happened=True, by="auditor")
+    box.drain()
+    assert (box.client.get(doubted).state, calls) == ("succeeded", ["charge"])
+
+
 def test_a_transient_failure_is_left_to_retries(app, box, ran):
     @app.task(retry=Retry(attempts=2, delay=0))
     async def fetch(ctx, fails: int):

@@ -50,6 +50,13 @@ BEGIN
     g := runlane.locked_goal(wanted, caller);
     UPDATE runlane.goal SET plan = tree WHERE id = wanted;
     IF json_array_length(starts) > 0 THEN
+        -- Promise 9: a new task would repeat, under a new key, the effect that a cancelled one left in doubt.
+        PERFORM runlane.refuse('conflict', format(
+            'The plan would run %L again, but an effect of task %2$s may or may not have happened. '
+            'Run `runlane tasks review %2$s` first.', x.name, x.id))
+        FROM runlane.goal_task w CROSS JOIN LATERAL (SELECT * FROM runlane.task y WHERE y.id = w.task_id OFFSET 0) x
+        WHERE w.goal_id = wanted AND w.role = 'step' AND x.state = 'cancelled' AND runlane.has_unknown_effect(x.id)
+          AND x.name IN (SELECT s ->> 'name' FROM json_array_elements(starts) s);
         PERFORM runlane.insert_tasks(json_agg(json_build_object(
             'id', s.id, 'name', s.name, 'args', s.args, 'tenant', t.tenant, 'priority', t.priority, 'parent_id', t.id,
             'deadline', t.deadline, 'budgets', t.budgets, 'created_by', t.created_by, 'charged_session', t.session,

@@ -42,6 +42,28 @@ def test_a_replay_makes_no_second_call_decision_or_charge(app, box, boxed, serve
     assert (receipt.route, receipt.model, receipt.group, receipt.attempt) == ("chat", "small", "regular", 1)
 
 
+def test_a_call_that_the_handler_gave_up_on_is_not_made_by_a_replay(app, box, boxed):
+    calls = []
+
+    @app.task
+    async def answer(ctx):
+        async def call(model):
+            calls.append(ctx.attempt)
+            loop.call_soon_threadsafe(limit.reschedule, 0)
+            await asyncio.Future()
+
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(None) as limit:
+                await ctx.route("chat", chat(), call)
+        except TimeoutError:
+            await ctx.sleep(10)
+
+    boxed.declare()
+    task = box.run(answer)
+    assert (task.state, task.attempt, calls) == ("succeeded", 2, [1])
+
+
 def test_a_plain_handler_gets_past_a_model_that_hangs(app, box, boxed, servers):
     @app.task
     def answer(ctx):

@@ -118,6 +118,22 @@ def test_a_loop_that_paid_on_its_second_round_pays_nothing_on_replay(app, box): 
     assert (box.run(job).result, bank.calls) == ("second", 2)
 
 
+def test_an_effect_that_was_given_up_before_it_began_is_not_made_by_a_replay(app, box):
+    card, transfer = Bank("by card"), Bank("by transfer")
+
+    @app.task
+    async def job(ctx):
+        try:
+            async with asyncio.timeout(0 if ctx.attempt == 1 else 600):
+                paid = await ctx.effect("card", card.pay)
+        except TimeoutError:
+            paid = await ctx.effect("transfer", transfer.pay)
+        await ctx.sleep(60)
+        return paid
+
+    assert (box.run(job).result, card.calls, transfer.calls) == ("by transfer", 0, 1)
+
+
 def test_an_effect_is_let_finish_when_a_sibling_fails(app, box):
     calls = []
 

@@ -79,16 +79,20 @@ async def effect(journal: Journal, operation: Operation, work: partial[Any], gua
     stored = await journal.replay(operation)
     if stored and stored.value is not None:
         return hints.step_value(stored.value, work)
-    if stored is None and guarded and not journal.doubts and (guards := seams.at("effect", journal)):
-        await seams.before_effect(journal, guards, operation, work)
-        await journal.replay(operation)  # another branch may have halted the run meanwhile
-        if journal.returned and not operation.inside_effect():
-            raise asyncio.CancelledError
-    operation.effect = True
-    if stored is None:
-        if journal.doubts:
-            await journal.halt(operation)
-        await _record_intent(journal, operation, work)
+    try:
+        if stored is None and guarded and not journal.doubts and (guards := seams.at("effect", journal)):
+            await seams.before_effect(journal, guards, operation, work)
+            await journal.replay(operation)  # another branch may have halted the run meanwhile
+            if journal.returned and not operation.inside_effect():
+                raise asyncio.CancelledError
+        operation.effect = True
+        if stored is None:
+            if journal.doubts:
+                await journal.halt(operation)
+            await _record_intent(journal, operation, work)
+    except asyncio.CancelledError:
+        journal.given_up(operation)
+        raise
     try:
         text = await (_reconciled(journal, operation, work) if stored else _performed(journal, operation, work))
         if text is not None:

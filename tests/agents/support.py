@@ -13,6 +13,7 @@ from runlane.relay.postgres import PostgresTransport
 from runlane.workers.worker import Worker
 
 TOKENS_PER_CALL = 30
+TOO_LONG = "context_length_exceeded"
 
 
 def call(tool, id="call_0", **arguments):
@@ -88,6 +89,8 @@ class ScriptedModels:
         reply = reply(request) if callable(reply) else reply
         if isinstance(reply, int):
             return reply, {"error": {"message": "as scripted"}}
+        if reply == TOO_LONG:
+            return 400, {"error": {"message": "This model's maximum context length is 1 token.", "code": reply}}
         calls = [reply] if isinstance(reply, dict) else reply
         message = {"content": reply} if isinstance(reply, str) else {"content": None, "tool_calls": calls}
         return 200, {

@@ -6,7 +6,7 @@ import pytest
 
 from runlane.agents.folding import KEPT_ROUNDS
 from runlane.routing.conversation import tokens_in
-from tests.agents.support import call, complete, results_in, text_of
+from tests.agents.support import TOO_LONG, call, complete, results_in, text_of
 
 
 def echoes(count, size=2000):
@@ -86,6 +86,12 @@ def test_a_second_413_ends_as_incomplete(bench, models, sql, between):
     assert "HTTP 413" in task.result["reason"]
     assert {request["model"] for request in models.requests} == {"first"}
     assert sql("SELECT * FROM runlane.cooldown") == []
+
+
+def test_a_context_that_proves_too_short_gets_the_reduction_and_then_a_failover(bench, models):
+    bench.declare()
+    assert bench.ask(TOO_LONG, TOO_LONG, "Hello.").result == complete("Hello.")
+    assert [request["model"] for request in models.requests] == ["first", "first", "second"]
 
 
 def test_the_working_history_stays_short_and_a_model_with_room_sees_all(bench, models):

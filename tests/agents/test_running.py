@@ -201,6 +201,12 @@ def test_a_tool_that_cannot_be_found_is_named(bench, tool, words):
     assert words in task.error
 
 
+def test_a_provider_that_this_worker_lacks_is_named_and_not_held_against_the_model(bench, sql):
+    bench.declare(attempts=1, model={"provider": "no-such-provider"})
+    assert "Model 'first' cannot be set up here" in bench.ask().error
+    assert sql("SELECT * FROM runlane.cooldown") == []
+
+
 def test_a_prompt_is_required(bench):
     bench.declare()
     assert "An agent needs a prompt" in bench.ask(prompt=None).error

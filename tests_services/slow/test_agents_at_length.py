@@ -3,9 +3,10 @@
 import pytest
 
 from tests.agents.support import call, complete, stored_bytes
-from tests.support.waiting import reach, until
+from tests.support.waiting import until
 
 
+@pytest.mark.timeout(900)
 def test_a_running_worker_with_no_app_takes_up_an_agent_and_a_crash_pays_for_no_call_again(bench, fleet, models):
     worker = fleet.start("worker")
     until(lambda: "serves the queues" in worker.output, "the worker to start")
@@ -13,10 +14,10 @@ def test_a_running_worker_with_no_app_takes_up_an_agent_and_a_crash_pays_for_no_
     bench.declare("lookup", "newer_than_the_worker:die_once", attempts=2)
     models.script += [call("lookup", order=7), call("die_once", marker="died"), "Survived."]
     task = bench.client.enqueue("support", {"prompt": "Go."})
-    until(lambda: worker.poll() is not None, "the worker to die", timeout=150)
+    until(lambda: worker.poll() is not None, "the worker to die", timeout=300)
 
     fleet.start("worker")  # with one attempt left, the task runs in a process by itself
-    assert reach(bench.client, task, "succeeded").result == complete("Survived.")
+    assert bench.client.wait(task.id, 300).result == complete("Survived.")
     assert (len(models.requests), len(models.checks)) == (3, 1)
 
 

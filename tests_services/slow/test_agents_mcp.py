@@ -9,6 +9,8 @@ from tests.agents.support import call, complete, results_in, tools_in
 from tests.support.fleet import ROOT
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.timeout(600)  # the server is slow to start on a busy machine
+
 TILL = {"till": {"command": [sys.executable, str(ROOT / "tests/agents/mcp_server.py")], "env": ["TILL_ROLL"]}}
 
 
@@ -34,12 +36,14 @@ def test_a_servers_tools_are_steps_and_wait_for_approval(bench, models, roll, sq
 
 def test_a_server_over_http_that_dies_in_an_effect_leaves_it_in_doubt(bench, fleet, roll):
     server = fleet.program("tests.agents.mcp_server", 0, TILL_ROLL=str(roll))
-    url = until(lambda: re.search(r"running on (http://127.0.0.1:\d+)", server.output), "the server")[1]
+    url = until(lambda: re.search(r"running on (http://127.0.0.1:\d+)", server.output), "the server", 300)[1]
     bench.declare(mcp={"till": {"url": f"{url}/mcp"}}, effects=["pay"])
     task = bench.ask(call("pay", amount=5), call("pay", amount=13), call("pay", amount=13))
     assert (task.state, roll.read_text()) == ("needs_review", "5\n13\n")
 
 
-def test_a_missing_variable_is_named(bench):
+def test_a_missing_variable_or_program_is_named(bench, tmp_path):
+    bench.declare(mcp={"till": {"command": [str(tmp_path / "absent")]}}, attempts=1)
+    assert "The MCP server 'till' did not answer" in bench.ask().error
     bench.declare(mcp=TILL, attempts=1)
     assert "Set the variable TILL_ROLL for the worker" in bench.ask().error

@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import os
 import sys
 from typing import Any
 
@@ -15,11 +14,10 @@ from runlane.agents.duties import Duty
 from runlane.agents.running import run_agent
 from runlane.ledger.ops import Row
 from runlane.schemas.agents import AgentSpec, McpServer
-from runlane.schemas.errors import InvalidInput, Permanent, Unavailable, suggestion
+from runlane.schemas.errors import InvalidInput, Permanent, suggestion
 from runlane.workers.context import Context
 
 _RETRIES = 3  # for arguments or an answer in the wrong form
-_MCP_START_SECONDS = 60
 
 
 async def run(ctx: Context, name: str, stored: Row, directory: str, prompt: str | None, user: str | None) -> Answer:
@@ -73,20 +71,6 @@ def _tool(path: str, directory: str) -> Tool[Any]:
 
 
 def _server(id: str, server: McpServer, directory: str) -> AbstractToolset[Any]:
-    from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
-    from pydantic_ai.mcp import MCPToolset
+    from runlane.agents import mcp_servers
 
-    def value_of(variable: str) -> str:
-        if value := os.environ.get(variable, "").strip():
-            return value
-        raise Unavailable(f"Set the variable {variable} for the worker, since the MCP server {id!r} needs it.")
-
-    transport: StdioTransport | StreamableHttpTransport
-    if server.command:
-        program, *arguments = server.command
-        variables = {variable: value_of(variable) for variable in server.env}
-        transport = StdioTransport(program, arguments, env=variables, cwd=directory, keep_alive=False)
-    else:
-        headers = {"Authorization": f"Bearer {value_of(server.api_key_env)}"} if server.api_key_env else None
-        transport = StreamableHttpTransport(server.url or "", headers=headers)
-    return MCPToolset(transport, id=id, tool_error_behavior="failed", init_timeout=_MCP_START_SECONDS)
+    return mcp_servers.toolset(id, server, directory)

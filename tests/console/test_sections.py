@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from runlane.goals import Plan, Step
 from runlane.platform.console.pages import decisions, routes
 from tests.api import world
 from tests.schedules.support import catch_up, hourly
@@ -131,6 +132,12 @@ def test_a_refused_draft_comes_back_in_its_form(as_, client, goal):
     page = admin.press(page, "Save requirement", nth=1, key="extra", slot="notes", fields="a\na", status=422)
     admin.press(page, "Save requirement", nth=1, fields="a")
     assert client.goal_snapshot(goal.id).requirements["extra"].slot == "notes"
+
+
+def test_a_plan_is_shown_as_a_tree(as_, client):
+    plan = Plan("release", steps=[Step("build"), Plan("review", need=1, after=["build"], steps=[Step("lint")])])
+    text = as_("viewer").open(f"/goals/{client.create_goal('Ship', plan).id}").text
+    assert "release Pending needs all build Pending review Pending needs 1 after build lint Pending" in text
 
 
 def test_only_the_owner_or_an_admin_sees_what_a_goal_requires(as_, client, goal):

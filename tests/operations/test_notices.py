@@ -197,6 +197,8 @@ def test_apply_shows_what_changes_and_prunes_only_when_asked(client, apply):
         ("events: dead_letter, url_env: U, secret_env: S", "Did you mean 'task.dead_letter'"),
         ("events: [], url_env: U, secret_env: S", "empty list"),
         ("events: task.ended, url_env: U", "secret_env is missing"),
+        ("events: task.ended, url_env: U, secret_env: S, console_url: h.example", "starts with https://"),
+        ("events: task.ended, url_env: U, secret_env: S, console_url: 'https://h.example/?t=hunter2'", "and host"),
         ("events: task.ended, secret_env: S", "either url or url_env"),
         (f"events: task.ended, url_env: U, secret: {SECRET}", "Did you mean 'secret_env'"),
         (f"events: task.ended, url_env: U, secret_env: {SECRET.rstrip('=')}", "not its value"),

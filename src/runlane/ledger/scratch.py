@@ -47,7 +47,7 @@ def _template(server_url: str) -> str:
 
 def _create(server_url: str, template: str) -> str:
     name = f"scratch_{uuid.uuid4().hex}"
-    _administer(server_url, f"CREATE DATABASE {name} TEMPLATE {template}")
+    _administer(server_url, f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")  # a third faster
     return name
 
 

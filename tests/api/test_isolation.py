@@ -57,6 +57,10 @@ def visit(served, client):
         def call(method, path, values, query=None):
             body = {"json": BODIES.get(path, {})} if path.startswith("/api/") else {"data": form}
             address, params = path.format(**values), {"wait": 0, **(query or {})}
+            if path.startswith(("/api/", "/metrics")):  # these refuse what they do not read
+                operation = served.app.openapi()["paths"].get(path, {}).get(method.lower(), {})
+                read = {each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"}
+                params = {name: value for name, value in params.items() if name in read or query == {"tenant": value}}
             with caller.stream(method, address, params=params, **({} if method == "GET" else body)) as response:
                 is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
                 response.shown = next(response.iter_text()) if is_stream else response.read().decode()

@@ -155,3 +155,12 @@ def test_a_page_reads_few_rows_of_a_large_ledger_whatever_the_statistics(client,
         read_pages()
         grown = [f"{page}: {cost}" for page, cost in measuring.costs.items() if max(cost.values()) > 500]
         assert not grown, "\n".join([change[:9], *grown])
+
+
+def test_a_query_that_the_route_would_not_read_is_refused(as_, client):
+    admin, task = as_("admin"), client.enqueue("job")
+    assert "Did you mean 'state'?" in refused(admin.get("/tasks?stat=failed"), 422)
+    assert "more than once" in refused(admin.get("/tasks?state=failed&state=queued"), 422)
+    assert "'dry_run'" in refused(admin.post("/tasks/cancel?dry_run=true", json={"name": "job"}), 422)
+    refused(admin.get("/tasks?tenant=acme"), 403)
+    assert [each["id"] for each in ok(admin.get("/tasks?tenant=default&state=queued"))["items"]] == [task.id]

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 from tests.api.support import ok, refused
+from tests.support.lane import approval, approval_id
 
 PATH = "/schedules/team%2Fdaily"
 
@@ -28,3 +29,17 @@ def test_a_bad_schedule_is_refused_as_in_the_apply_file(as_, client):
     refused(admin.put(PATH, json={"task": "report", "cron": "0 8 31 2 *"}), 422)
     refused(admin.put(PATH, json={"task": "report", "every": "1h", "id": "other"}), 422)
     assert client.schedules() == []
+
+
+def test_whoever_runs_a_schedule_by_hand_cannot_approve_its_tasks(as_, client, lane):
+    admin, approver = as_("admin"), as_("approver")
+    ok(admin.put(PATH, json={"task": "job", "cron": "0 8 * * *"}))
+    ok(admin.post(f"{PATH}/trigger"))
+    slot = (datetime.now(UTC).replace(hour=8, minute=0, second=0, microsecond=0) - timedelta(days=3)).isoformat()
+    ok(admin.post(f"{PATH}/backfill", json={"first": slot, "last": slot}))
+    assert [task.created_by for task in client.tasks()] == ["admin", "admin"]
+    lane.suspend(lane.claim()[0], asked := approval())
+    path = f"/approvals/{approval_id(asked)}/approve"
+    assert "created this task" in refused(admin.post(path), 403)
+    ok(approver.post(path))
+    assert client.trigger_schedule("team/daily").created_by is None

@@ -29,8 +29,8 @@ def as_run(claim: Claim) -> str:
     return to_json({"task": claim.task_id, "fence": claim.fence})
 
 
-def create(first_turn: Row, terms: Row) -> Op[None]:
-    yield from call("create_goal", first_turn=to_json(first_turn), terms=to_json(terms))
+def create(first_turn: Row, terms: Row) -> Op[str]:
+    return str((yield from call("create_goal", first_turn=to_json(first_turn), terms=to_json(terms))))
 
 
 def goal(goal_id: str) -> Op[Goal]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from runlane.ledger.faults import StillStopping
 from runlane.ledger.ops import Op, Pause, Query, call, invocation
-from runlane.schemas.ids import new_id
+from runlane.schemas.ids import keyed_id, new_id
 from runlane.schemas.values import to_json
 
 _STOPPING_POLLS = 50
@@ -43,8 +43,9 @@ def review(
     return worker
 
 
-def signal(task_id: str, name: str, value: str) -> Op[None]:
-    yield from call("send_signal", signal_id=new_id(), of_task=task_id, of_name=name, sent=value)
+def signal(task_id: str, name: str, value: str, key: str | None = None) -> Op[None]:
+    signal_id = new_id() if key is None else keyed_id(key)
+    yield from call("send_signal", signal_id=signal_id, of_task=task_id, of_name=name, sent=value)
 
 
 def answer(approval_id: str, *, approves: bool, by: str, note: str | None) -> Op[None]:

@@ -12,6 +12,7 @@ from runlane.schemas.states import State
 
 _TASK = f"SELECT {', '.join(Task.model_fields)} FROM runlane.task WHERE id = %(id)s"
 _STATE = "SELECT state FROM runlane.task WHERE id = %(id)s"
+_KEYED = "SELECT id::text, schedule_id FROM runlane.task WHERE tenant = %(tenant)s AND key = %(key)s"
 _CREATOR = "SELECT created_by FROM runlane.task WHERE id = %(id)s"
 _PROGRESS = """
 SELECT t.id, (
@@ -77,6 +78,12 @@ def task(task_id: str) -> Op[Task]:
 
 def state(task_id: str) -> Op[State]:
     return State((yield from _of_task(_STATE, task_id))["state"])
+
+
+def keyed(tenant: str, key: str) -> Op[Row | None]:
+    """The id and schedule of the task that has the key."""
+    rows = yield Query(_KEYED, {"tenant": tenant, "key": key})
+    return rows[0] if rows else None
 
 
 def creator(task_id: str) -> Op[str | None]:

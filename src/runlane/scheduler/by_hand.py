@@ -4,32 +4,43 @@ from collections.abc import Callable
 from datetime import datetime
 from itertools import islice
 
+from runlane.ledger import reads
 from runlane.ledger import schedules as ledger
 from runlane.ledger.ops import Op, Row
 from runlane.scheduler import entries, spans, stored
 from runlane.scheduler.planner import Policy
-from runlane.schemas.errors import InvalidInput
+from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.slots import Backfill
 
 MAX_BACKFILL = 100_000
 _BATCH = 500
 
 
-def trigger(schedule_id: str) -> Op[str]:
+def trigger(schedule_id: str, by: str | None, key: str | None) -> Op[str]:
     """Gives the task's id. Its fire time is never a whole second, so it takes no slot's place."""
     while True:
         schedule = yield from ledger.one(schedule_id)
+        if key is not None and (first := (yield from reads.keyed(schedule["tenant"], key))):
+            if first["schedule_id"] != schedule_id:
+                raise Conflict(f"The key {key!r} already names task {first['id']}, which is not this schedule's.")
+            return str(first["id"])
         now = yield from ledger.now()
         moment = now.replace(microsecond=now.microsecond or 1)
         (entry,) = entries.by_hand(schedule, [moment], Policy.TRIGGER)
-        yield from _fire(schedule, [entry])
+        yield from _fire(schedule, [entry | {"key": key}], by)
         written = yield from ledger.slots(schedule_id, moment, moment, limit=1)
         if written and written[0]["task_id"] == entry["task_id"]:  # else another trigger had the same microsecond
             return str(entry["task_id"])
 
 
 def backfill(
-    schedule_id: str, first: datetime, last: datetime, *, dry_run: bool, progress: Callable[[Backfill], object] | None
+    schedule_id: str,
+    first: datetime,
+    last: datetime,
+    *,
+    by: str | None,
+    dry_run: bool,
+    progress: Callable[[Backfill], object] | None,
 ) -> Op[Backfill]:
     """Each batch commits by itself, so one that is interrupted is finished by running it again."""
     schedule = yield from ledger.one(schedule_id)
@@ -47,7 +58,7 @@ def backfill(
     while batch := list(islice(slots, min(_BATCH, entries.fitting(len(schedule["args"]))))):
         fired = 0
         if not dry_run:
-            fired = yield from _fire(schedule, entries.by_hand(schedule, batch, Policy.BACKFILL))
+            fired = yield from _fire(schedule, entries.by_hand(schedule, batch, Policy.BACKFILL), by)
         seen = yield from ledger.tally(schedule_id, batch)
         so_far = Backfill(
             total=so_far.total,
@@ -61,5 +72,7 @@ def backfill(
     return so_far
 
 
-def _fire(schedule: Row, rows: list[Row]) -> Op[int]:
+def _fire(schedule: Row, rows: list[Row], by: str | None) -> Op[int]:
+    """The account that asked is the tasks' creator, and so cannot approve them."""
+    rows = [row | {"created_by": by} for row in rows]
     return spans.firing(rows, lambda: ledger.fire_by_hand(schedule, rows))

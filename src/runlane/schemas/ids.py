@@ -2,6 +2,7 @@
 
 import os
 import time
+import uuid
 
 _latest = 0
 
@@ -13,3 +14,8 @@ def new_id() -> str:
     _latest = stamp = max(nanoseconds // 10**6 << 12 | nanoseconds % 10**6 * 4096 // 10**6, _latest + 1)
     head, tail = f"{stamp:015x}", os.urandom(8).hex()
     return f"{head[:8]}-{head[8:12]}-7{head[12:]}-{'89ab'[int(tail[0], 16) & 3]}{tail[1:4]}-{tail[4:]}"
+
+
+def keyed_id(key: str) -> str:
+    """The same in every process, so that a repeated request names what the first one wrote."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, key))

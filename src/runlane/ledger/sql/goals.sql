@@ -96,7 +96,8 @@ BEGIN
     PERFORM runlane.note_goal(g, 'created', jsonb_build_object('criteria', g.criteria, 'by', g.owner));
 END $$;
 
-CREATE FUNCTION runlane.create_goal(first_turn json, terms json) RETURNS void LANGUAGE plpgsql AS $$
+-- Gives the goal's id, which is an earlier goal's if that has the first turn's key.
+CREATE FUNCTION runlane.create_goal(first_turn json, terms json) RETURNS uuid LANGUAGE plpgsql AS $$
 DECLARE
     wanted uuid := first_turn ->> 'id';
 BEGIN
@@ -105,8 +106,20 @@ BEGIN
         IF runlane.insert_tasks(json_build_array(first_turn)) = 1 THEN
             PERFORM runlane.open_goal(wanted, terms);
             PERFORM runlane.ring();
+        ELSIF first_turn ->> 'key' IS NOT NULL THEN
+            wanted := coalesce((runlane.key_winners(json_build_array(first_turn)) ->> wanted::text)::uuid, wanted);
+            -- An edited goal no longer shows the terms that it was created with.
+            IF NOT EXISTS (
+                SELECT FROM runlane.goal g
+                WHERE g.id = wanted AND g.owner IS NOT DISTINCT FROM first_turn ->> 'created_by'
+                    AND (g.revision > 1 OR g.title = terms ->> 'title')
+            ) THEN
+                PERFORM runlane.refuse('conflict', format(
+                    'The key %L already names %s, which is no goal of this title and owner.', first_turn ->> 'key', wanted));
+            END IF;
         END IF;
     END IF;
+    RETURN wanted;
 END $$;
 
 -- For the tasks that a schedule has just fired. Those that carry a goal's terms become its first turn.

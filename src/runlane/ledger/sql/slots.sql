@@ -23,7 +23,7 @@ BEGIN
         FROM json_to_recordset(entries) AS n (
             id text, at timestamptz, last timestamptz, count bigint, policy text, reason text, task_id uuid,
             session text, run_at timestamptz, deadline timestamptz, if_busy text, follows boolean, approval uuid,
-            traceparent text)
+            traceparent text, created_by text, key text)
         CROSS JOIN LATERAL (SELECT * FROM runlane.schedule x WHERE x.id = n.id OFFSET 0) s
         WHERE (n.id IN (SELECT unnest(locked))) IS TRUE
           AND (n.at >= s.next_slot OR n.policy IN ('backfill', 'trigger'))  -- else a scheduler got there first
@@ -64,7 +64,7 @@ BEGIN
     FROM judged j, LATERAL (
         SELECT j.task_id AS id, j.task AS name, j.args, j.tenant, j.session, j.queue, j.priority, j.budget::json,
             CASE WHEN j.action = 'hold' THEN 'infinity' ELSE j.run_at END AS run_at, j.deadline,
-            j.traceparent, j.id AS schedule_id, j.at AS scheduled_fire_time, j.goal) t
+            j.traceparent, j.created_by, j.key, j.id AS schedule_id, j.at AS scheduled_fire_time, j.goal) t
     WHERE (j.task_id IN (SELECT w.task_id FROM written w WHERE w.task_id IS NOT NULL)) IS TRUE;
 
     IF tasks IS NOT NULL THEN
@@ -89,6 +89,12 @@ BEGIN
         PERFORM runlane.refuse('conflict', format('Schedule %L was changed meanwhile. Try again.', wanted));
     END IF;
     PERFORM runlane.record_slots(entries, ARRAY[wanted]);
+    IF EXISTS (
+        SELECT FROM runlane.schedule s JOIN runlane.task t ON t.tenant = s.tenant AND t.key = entries -> 0 ->> 'key'
+        WHERE s.id = wanted AND t.id <> (entries -> 0 ->> 'task_id')::uuid
+    ) THEN
+        PERFORM runlane.refuse('conflict', 'Another request took that key meanwhile. Try again.');
+    END IF;
     PERFORM runlane.ring();
     RETURN (
         SELECT count(*) FROM runlane.task t

@@ -169,9 +169,14 @@ CREATE FUNCTION runlane.send_signal(signal_id uuid, of_task uuid, of_name text, 
 LANGUAGE plpgsql AS $$
 DECLARE
     t runlane.task := runlane.locked_task(of_task);
+    same boolean := (
+        SELECT g.name = of_name AND g.value::jsonb = sent::jsonb FROM runlane.signal g
+        WHERE g.task_id = t.id AND g.id = signal_id);
 BEGIN
-    IF EXISTS (SELECT FROM runlane.signal g WHERE g.task_id = t.id AND g.id = signal_id) THEN
+    IF same THEN
         RETURN;
+    ELSIF NOT same THEN
+        PERFORM runlane.refuse('conflict', 'That key already names a signal with another name or value.');
     ELSIF t.ended_at IS NOT NULL THEN
         PERFORM runlane.refuse('conflict', format('Task %s has ended (%s), so it takes no signal.', t.id, t.state));
     END IF;

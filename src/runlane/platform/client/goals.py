@@ -46,13 +46,15 @@ def create_goal(
     budget: Budget | None = None,
     deadline: datetime | Duration | None = None,
     owner: str | None = None,
+    key: str | None = None,
     planner: TaskRef | None = None,
     reasoner: str | None = None,
     max_adaptations: int | None = None,
 ) -> Op[Goal]:
     """Runs `task`, or a plan, turn after turn, until the gate completes the goal or something stops it.
 
-    `budget` and `deadline` cover all of its tasks together. The last three options are for a plan.
+    `budget` and `deadline` cover all of its tasks together. The same `key` in a tenant gives the first goal back.
+    The last three options are for a plan.
     """
     terms = goal_terms.whole(
         {
@@ -76,13 +78,14 @@ def create_goal(
         PLAN_TASK if isinstance(task, Plan) else task,
         tenant=tenant,
         session=f"goal-{id}",
+        key=key,
         budget=budget,
         deadline=deadline,
         created_by=None if owner is None else checks.name(owner, "owner"),
     )
     row = task_row(first, id) | {"args": plans.small_arguments(args)}
     with conventions.enqueuing([row]):
-        yield from ledger.create(row, terms)
+        id = yield from ledger.create(row, terms)
     return (yield from ledger.goal(id))
 
 

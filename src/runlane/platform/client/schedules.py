@@ -114,12 +114,13 @@ def resume_schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
     return (yield from schedule(self, id))
 
 
-def trigger_schedule(self: Scope, /, id: str) -> Op[Task]:
-    """Runs the schedule's task now, also while it is paused. No slot is used up."""
+def trigger_schedule(self: Scope, /, id: str, *, key: str | None = None) -> Op[Task]:
+    """Runs the schedule's task now, also while it is paused. No slot is used up. `key` is as for `enqueue`."""
     from runlane.scheduler.by_hand import trigger
     from runlane.scheduler.edits import afresh
 
-    return (yield from reads.task((yield from afresh(lambda: trigger(_id(id))))))
+    key = None if key is None else checks.name(key, "key")
+    return (yield from reads.task((yield from afresh(lambda: trigger(_id(id), _asker(self), key)))))
 
 
 def backfill(
@@ -136,7 +137,7 @@ def backfill(
     from runlane.scheduler.by_hand import backfill
 
     first, last = checks.moment(first, "first"), checks.moment(last, "last")
-    return backfill(_id(id), first, last, dry_run=checks.flag(dry_run, "dry_run"), progress=progress)
+    return backfill(_id(id), first, last, by=_asker(self), dry_run=checks.flag(dry_run, "dry_run"), progress=progress)
 
 
 def schedule_history(
@@ -157,6 +158,10 @@ def schedule_slot(self: Scope, /, id: str, at: datetime) -> Op[Slot]:
     from runlane.scheduler.history import slot_at
 
     return slot_at(_id(id), checks.moment(at, "at"))
+
+
+def _asker(self: Scope) -> str | None:
+    return self.account.id if self.account else None
 
 
 def _id(value: object) -> str:

@@ -167,9 +167,10 @@ def expedite(self: Scope, /, id: str) -> Op[Task]:
     return (yield from get(self, id))
 
 
-def signal(self: Scope, /, id: str, name: str, value: object = None) -> Op[None]:
-    """Sends a value to a task's `wait_for`. It is kept until that takes it."""
-    return interventions.signal(task_id(id), checks.name(name, "name"), values.encode(value, "value"))
+def signal(self: Scope, /, id: str, name: str, value: object = None, *, key: str | None = None) -> Op[None]:
+    """Sends a value to a task's `wait_for`. It is kept until that takes it. A task gets each `key` once."""
+    key = None if key is None else checks.name(key, "key")
+    return interventions.signal(task_id(id), checks.name(name, "name"), values.encode(value, "value"), key)
 
 
 def review(

@@ -11,6 +11,7 @@ from runlane.ledger import accounts
 from runlane.ledger.database import AsyncDatabase
 from runlane.ledger.ownership import Kind
 from runlane.platform.client.accounts import digest
+from runlane.platform.server import query
 from runlane.platform.server.problems import Problem
 from runlane.platform.server.tenant_client import TenantClient
 from runlane.schemas.accounts import Account, Role
@@ -94,7 +95,9 @@ async def _authorise(request: Request, caller: Caller, role: Role) -> Caller:
 
 def _bearer_with(role: Role) -> Callable[..., Awaitable[Caller]]:
     async def caller(request: Request, _described: Annotated[object, Depends(_SCHEME)]) -> Caller:
-        return await _authorise(request, await bearer(request), role)
+        admitted = await _authorise(request, await bearer(request), role)
+        query.check(request, admitted.account.tenant)
+        return admitted
 
     return caller
 

@@ -11,10 +11,12 @@ from runlane.platform.server.api.shapes import (
     BY_ID,
     BudgetBody,
     Cursor,
+    IdempotencyKey,
     InTenant,
     Limit,
     Page,
     When,
+    key_of,
     page,
     position,
 )
@@ -132,12 +134,15 @@ class VersionBody(Spec):
 
 
 @router.post("", status_code=201, response_model=Goal)
-async def create_goal(response: Response, caller: Service, body: GoalBody) -> goals.Goal:
+async def create_goal(
+    response: Response, caller: Service, body: GoalBody, idempotency_key: IdempotencyKey = None
+) -> goals.Goal:
     """The caller's account is its owner."""
     if (body.task is None) == (body.plan is None):
         raise InvalidInput("Give one of task and plan.")
     task = body.task or plans.read(body.plan)
-    goal = await caller.client.create_goal(body.title, task, **body.options(caller, "title", "task", "plan"))
+    options = body.options(caller, "title", "task", "plan")
+    goal = await caller.client.create_goal(body.title, task, key=key_of(idempotency_key), **options)
     response.headers["Location"] = f"{PREFIX}/goals/{goal.id}"
     return goal
 

@@ -6,7 +6,18 @@ from fastapi import APIRouter, Body, Query
 from pydantic import StrictBool
 
 from runlane.platform.server.access import Admin, Viewer
-from runlane.platform.server.api.shapes import BY_NAME, BY_SLOT, Cursor, InTenant, Limit, Page, page, position
+from runlane.platform.server.api.shapes import (
+    BY_NAME,
+    BY_SLOT,
+    Cursor,
+    IdempotencyKey,
+    InTenant,
+    Limit,
+    Page,
+    key_of,
+    page,
+    position,
+)
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Moment
 from runlane.schemas.records import Task
@@ -68,9 +79,9 @@ async def resume_schedule(caller: Admin, schedule_id: str) -> StoredSchedule:
 
 
 @router.post("/{schedule_id:text}/trigger")
-async def trigger_schedule(caller: Admin, schedule_id: str) -> Task:
+async def trigger_schedule(caller: Admin, schedule_id: str, idempotency_key: IdempotencyKey = None) -> Task:
     """Runs the schedule's task now. No slot is used up."""
-    return await caller.client.trigger_schedule(schedule_id)
+    return await caller.client.trigger_schedule(schedule_id, key=key_of(idempotency_key))
 
 
 @router.post("/{schedule_id:text}/backfill")

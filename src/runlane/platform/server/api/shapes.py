@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, PlainValidator, StrictFloat, StrictInt, T
 from pydantic_core import to_json
 
 from runlane.platform.server.access import Caller
-from runlane.platform.server.problems import Problem
+from runlane.platform.server.query import check_tenant
 from runlane.schemas import checks, fields
 from runlane.schemas.errors import InvalidInput, RunlaneError
 from runlane.schemas.fields import Name, Priority, Queue, checked
@@ -23,7 +23,7 @@ T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in a page.")]
 Cursor = Annotated[str | None, Query(max_length=4096, description="The `next` of the page before.")]
 IdempotencyKey = Annotated[
-    str | None, Header(description="The same key in a tenant gives the first task back, or 409 if it differs.")
+    str | None, Header(description="A repeat with the same key does nothing more, or is 409 if it differs.")
 ]
 
 Id = Annotated[str, checked(lambda value, field: checks.identifier(value, "id"))]
@@ -73,8 +73,7 @@ class InTenant(Spec):
     tenant: Name | None = Field(default=None, description="If given, it must be the token's own.")
 
     def options(self, caller: Caller, *left_out: str) -> dict[str, Any]:
-        if self.tenant not in (None, caller.account.tenant):
-            raise Problem(403, f"The token is for the tenant {caller.account.tenant!r}, and can act in no other.")
+        check_tenant(self.tenant, caller.account.tenant)
         given = {name: value for name, value in self if name not in ("tenant", *left_out)}
         return {name: value.budget() if isinstance(value, BudgetBody) else value for name, value in given.items()}
 
@@ -89,7 +88,11 @@ class TaskOptions(InTenant):
     on_failure: OnFailure = "continue"
 
 
+def key_of(header: str | None) -> str | None:
+    return None if header is None else checks.name(header, "Idempotency-Key")
+
+
 def new_task(options: dict[str, Any], key: str | None = None) -> NewTask:
     if key is not None:
-        options["key"] = checks.name(key, "Idempotency-Key")
+        options["key"] = key_of(key)
     return NewTask(**options)

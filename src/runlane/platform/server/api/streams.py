@@ -81,6 +81,8 @@ async def chat(
     else:
         turn = {"session": session, "args": {"prompt": body.prompt, "user": caller.account.id}}
         task = await caller.client.enqueue(new_task(body.options(caller, "prompt") | turn, idempotency_key))
+        if task.session != session:
+            raise Conflict(f"The key {idempotency_key!r} already names task {task.id}, which is in another session.")
     if EVENT_STREAM in request.headers.get("accept", ""):
         seconds = LONGEST_WAIT if wait is None else wait
         events = _events(request, caller, task.id, seen, seconds, prefix=f"{task.id}:", first=None if resumed else task)

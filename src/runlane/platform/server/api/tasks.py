@@ -15,6 +15,7 @@ from runlane.platform.server.api.shapes import (
     Limit,
     Page,
     TaskOptions,
+    key_of,
     new_task,
     page,
     position,
@@ -22,6 +23,7 @@ from runlane.platform.server.api.shapes import (
 from runlane.platform.server.paths import PREFIX
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name, Quantity
+from runlane.schemas.ids import keyed_id
 from runlane.schemas.operations import BulkResult, Why
 from runlane.schemas.records import Artifact, Run, Task, Timeline
 from runlane.schemas.spec import Spec
@@ -116,9 +118,12 @@ async def enqueue(
 
 
 @router.post("/batch", status_code=201)
-async def enqueue_many(caller: Service, body: BatchBody) -> Ids:
+async def enqueue_many(caller: Service, body: BatchBody, idempotency_key: IdempotencyKey = None) -> Ids:
     """Adds all of the tasks or none, and gives their ids in order. Each may have a `key` of its own."""
-    return Ids(ids=await caller.client.enqueue_many([new_task(task.options(caller)) for task in body.tasks]))
+    tasks, key = [task.options(caller) for task in body.tasks], key_of(idempotency_key)
+    for place, task in enumerate(tasks if key else ()):
+        task["key"] = task["key"] or keyed_id(f"{place} {key}")
+    return Ids(ids=await caller.client.enqueue_many([new_task(task) for task in tasks]))
 
 
 @router.get("", response_model=Page[TaskSummary])  # type: ignore[valid-type]
@@ -207,6 +212,8 @@ async def expedite(caller: Service, task_id: str) -> Task:
 
 
 @router.post("/{task_id}/signals/{name:text}", status_code=204)
-async def signal(caller: Service, task_id: str, name: str, body: SignalBody | None = None) -> None:
+async def signal(
+    caller: Service, task_id: str, name: str, body: SignalBody | None = None, idempotency_key: IdempotencyKey = None
+) -> None:
     """Sends a value to the task's `wait_for`. It is kept until that takes it."""
-    await caller.client.signal(task_id, name, body.value if body else None)
+    await caller.client.signal(task_id, name, body.value if body else None, key=key_of(idempotency_key))

@@ -2,7 +2,7 @@ RUN := uv run --all-extras
 PYTEST := $(RUN) pytest
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint check test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs rocketmq rocketmq-stop bench
+.PHONY: test lint check test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench
 
 test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) -n 3 --dist worksteal
@@ -47,6 +47,12 @@ test-chat:  ## An agent on a real small model from the hub. Needs `llama-server`
 
 test-installs:  ## The demo from a built wheel and from git, each with no other package, outside the checkout.
 	bash .ci/installs
+
+test-chaos:  ## Short trials under faults, and the proof that their checker can fail. Needs what `make chaos` needs.
+	$(PYTEST) tests_services/chaos
+
+chaos:  ## Takes options, as in ARGS="--transport postgres". Needs faketime, and what test-rocketmq needs.
+	$(RUN) python -m chaos $(ARGS)
 
 rocketmq:
 	$(RUN) python -m infra.rocketmq start

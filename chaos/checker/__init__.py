@@ -1,0 +1,74 @@
+"""Judges a trial by its log alone. It imports only the standard library, and reads no table of the ledger.
+
+A process can be frozen or killed between any two lines, so an event proves only two things: what its writer did before
+logging it had happened by then, and what it did afterwards had not. Each rule rests on nothing more.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from chaos.checker import money, schedules, tasks, workflows
+from chaos.checker.history import History
+
+RULES = {
+    "ends once": tasks.each_ends_once,
+    "order": tasks.sessions_keep_order,
+    "stale write": tasks.no_stale_write_lands,
+    "slots": schedules.each_slot_is_accounted_for,
+    "effects": money.no_effect_repeats,
+    "budgets": money.no_budget_is_overdrawn,
+    "approvals": workflows.verdicts_are_the_answers_given,
+    "children": workflows.joins_give_the_childrens_results,
+    "goals": workflows.goals_take_each_turn_once,
+    "errors": tasks.nothing_else_went_wrong,
+}
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    violations: dict[str, list[str]]
+    """By the rules that were broken."""
+    faults: Counter[str]
+    exercised: dict[str, int]
+
+    def __str__(self) -> str:
+        lines = [f"{count:>9,} {what}" for what, count in self.exercised.items() if count]
+        lines += [f"{self.faults.total():>9,} faults"] if self.faults else []
+        lines += [f"{count:>13,} {what}" for what, count in sorted(self.faults.items())]
+        for rule, found in self.violations.items():
+            lines += [f"VIOLATED: {rule} ({len(found):,})", *(f"  {each}" for each in found[:_SHOWN])]
+        return "\n".join(lines if self.violations else [*lines, "No violation."])
+
+
+def judge(path: Path) -> Verdict:
+    history = History.read(path)
+    found = {name: list(rule(history)) for name, rule in RULES.items()}
+    faults = Counter(event["fault"] for event in history["fault"])
+    return Verdict({name: each for name, each in found.items() if each}, faults, _exercised(history))
+
+
+def _exercised(history: History) -> dict[str, int]:
+    def distinct(kind: str, *keys: str) -> int:
+        return len({tuple(event[key] for key in keys) for event in history[kind]})
+
+    losses = [fault["details"] for fault in history["fault"] if isinstance(fault["details"], list)]
+    return {
+        "tasks": len(history.starts),
+        "attempts": len(history["start"]),
+        "sessions": len({start["session"] for start in history["start"]} - {None}),
+        "steps": distinct("stored", "task", "step"),
+        "effects": distinct("receipt", "task"),
+        "effects reviewed": distinct("inquiry", "task"),
+        "approvals": distinct("verdict", "task"),
+        "joins": distinct("joined", "task"),
+        "charges": distinct("charged", "task"),
+        "model calls": len(history["called"]),
+        "goals": distinct("goal seen", "goal"),
+        "slots fired": distinct("fired", "schedule", "slot"),
+        "slots missed": sum(slot["count"] for slot in history["slot seen"] if slot["outcome"] == "missed"),
+        "writes tried by a former owner": sum(map(history.is_superseded, history["end"] + history["computed"])),
+        "replies lost after a commit": sum(map(len, losses)),
+    }

@@ -1,0 +1,48 @@
+"""The rules for effects and budgets."""
+
+from collections.abc import Iterator
+
+from chaos.checker.history import History, grouped
+
+
+def no_effect_repeats(history: History) -> Iterator[str]:
+    """The log stands for a bank, which honours no call by an attempt that a reviewer has already asked about."""
+    inquiries, receipts = grouped(history["inquiry"], "task"), grouped(history["receipt"], "task")
+    payments = grouped(history["paid"], "task")
+    for task in sorted(payments.keys() | receipts.keys()):
+        honoured = [
+            call["attempt"]
+            for call in payments.get(task, [])
+            if not any(it["line"] < call["line"] and it["attempt"] >= call["attempt"] for it in inquiries.get(task, []))
+        ]
+        if len(honoured) > 1:
+            yield f"The effect of task {task} happened {len(honoured)} times, in attempts {honoured}."
+        elif any([receipt["by"]] != honoured for receipt in receipts.get(task, [])):
+            yield f"Task {task} was given the result of an effect that did not happen."
+
+
+def no_budget_is_overdrawn(history: History) -> Iterator[str]:
+    yield from _charges(history)
+    yield from _model_calls(history)
+
+
+def _charges(history: History) -> Iterator[str]:
+    for budget, events in grouped(history["charged"] + history["refused"], "budget").items():
+        limit = events[0]["limit"]
+        spent = sum({event["task"]: event["amount"] for event in events if event["event"] == "charged"}.values())
+        if spent > limit:
+            yield f"The budget of {budget!r} allowed {spent}, of {limit}."
+        elif any(event["event"] == "refused" and spent + event["amount"] <= limit for event in events):
+            yield f"The budget of {budget!r} refused a charge with only {spent} of {limit} spent."
+
+
+def _model_calls(history: History) -> Iterator[str]:
+    """A call counts as in flight from the moment that its handler asked for it."""
+    called = {(call["task"], call["attempt"], call["call"]) for call in history["called"]}
+    answers = grouped(history["answered"], "budget")
+    for ask in history["asking"]:
+        if (ask["task"], ask["attempt"], ask["call"]) in called:
+            before = [answer for answer in answers.get(ask["budget"], []) if answer["line"] < ask["line"]]
+            spent = sum({(answer["task"], answer["call"]): answer["amount"] for answer in before}.values())
+            if spent >= ask["limit"]:
+                yield f"Task {ask['task']} called a model after all of the budget of {ask['budget']!r} was spent."

@@ -1,0 +1,110 @@
+"""What clients do, each with its entries in the log: enqueue, declare schedules, and read back what became of it."""
+
+import logging
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+import psycopg
+
+from chaos.rig import Rig
+from chaos.waiting import until
+from runlane import NewTask, Task, Unavailable
+
+Manner = Literal["keyed", "once", "committed", "rolled back"]
+
+_PAGE = 5000
+
+logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns of each rollback on a connection that was cut
+
+
+def enqueue(rig: Rig, tasks: Sequence[NewTask], manner: Manner = "once") -> bool:
+    """Says whether they were acknowledged. Only tasks with keys are sent again after an outage."""
+    refs = [task.args["ref"] for task in tasks]
+    rig.log.note("sent", refs=refs)
+    if manner == "keyed":
+        ids = until(lambda: _try_to_enqueue(rig, tasks, manner), "the database to take an enqueue")
+    else:
+        ids = _try_to_enqueue(rig, tasks, manner)
+    if manner == "rolled back":
+        rig.log.note("rolled back", refs=refs)
+    elif ids:
+        rig.log.note("acknowledged", refs=refs, tasks=ids)
+        return True
+    return False
+
+
+def _try_to_enqueue(rig: Rig, tasks: Sequence[NewTask], manner: Manner) -> list[str] | None:
+    try:
+        if manner in ("keyed", "once"):
+            return rig.client.enqueue_many(tasks)
+    except Unavailable:
+        return None
+    try:
+        with (
+            psycopg.connect(rig.wire.url, autocommit=True) as connection,
+            connection.transaction(force_rollback=manner == "rolled back"),
+        ):
+            return rig.client.enqueue_many(tasks, connection=connection)
+    except (Unavailable, psycopg.OperationalError):
+        return None
+
+
+def create_goal(rig: Rig, ref: str, turns: int, pause: float) -> bool:
+    rig.log.note("goal sent", goal=ref, turns=turns)
+    try:
+        rig.client.create_goal(
+            ref,
+            "turn",
+            {"ref": ref, "turns": turns, "pause": pause},
+            criteria={"enough": f"It has had {turns} turns."},
+            evaluator="evaluation",
+            requirements={"report": {"slot": "report", "fields": ["turn"]}},
+        )
+    except Unavailable:
+        return False
+    rig.log.note("goal acknowledged", goal=ref)
+    return True
+
+
+def declare_schedule(rig: Rig, id: str, slots: int, **options: Any) -> datetime:
+    """Its slots are a second apart. Gives the first."""
+    start = datetime.now(UTC).replace(microsecond=0)
+    end = start + timedelta(seconds=slots - 1)
+    rig.client.set_schedule(id, "tick", {"schedule": id}, every="1s", start=start, end=end, **options)
+    rig.log.note("schedule", schedule=id, start=start.timestamp(), end=end.timestamp())
+    return start
+
+
+def remove_schedules(rig: Rig) -> None:
+    for id in [schedule.id for schedule in rig.client.schedules()]:
+        owed_until = time.time() - 1
+        rig.client.remove_schedule(id)
+        rig.log.note("schedule removed", schedule=id, owed_until=owed_until)
+
+
+def note_state(rig: Rig, task: Task) -> None:
+    rig.log.note("seen", task=task.id, state=task.state, result=task.result, error=task.error)
+
+
+def read_back(rig: Rig, schedules: Sequence[str] = ()) -> None:
+    client, log = rig.client, rig.log
+    before = None
+    while page := client.tasks(before=before, limit=_PAGE):
+        for task in page:
+            note_state(rig, task)
+        before = page[-1].id
+    before = None
+    while goals := client.goals(before=before, limit=_PAGE):
+        for goal in goals:
+            versions = len(client.goal_snapshot(goal.id).versions)
+            log.note("goal seen", goal=goal.title, status=goal.status, turns=goal.turns, versions=versions)
+        before = goals[-1].id
+    for id in schedules:
+        for slot in client.schedule_history(id, limit=1_000_000):
+            first = slot.scheduled_fire_time.timestamp()
+            log.note("slot seen", schedule=id, slot=first, count=slot.count, outcome=slot.outcome, task=slot.task_id)
+    for finding in client.audit():
+        if finding.violations:
+            log.note("error", who="runlane audit", what=f"{finding.check}: {', '.join(finding.examples)}")

@@ -1,0 +1,134 @@
+"""Shows that the checker can fail. Each drill aims a fault at one guard, so that without it a violation is certain.
+
+A guard is removed from the trial's own database, where the routines and indexes are. No step of a drill depends on
+timing: each waits for the one before it to show in the log.
+"""
+
+import signal
+from collections.abc import Callable
+from typing import NamedTuple
+
+import psycopg
+
+from chaos import clients
+from chaos.log import Tail
+from chaos.rig import Rig
+from chaos.waiting import PATIENCE, TrialError, until
+from runlane import NewTask
+
+_LONG_LEASE = 3600
+_BLOCKED_TURNS = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'CALL runlane.turn(%'"
+_SLOW_COMMITS = """
+CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(0, 0);
+    RETURN NULL;
+END $$;
+CREATE CONSTRAINT TRIGGER stall AFTER UPDATE OF state ON runlane.task INITIALLY DEFERRED
+FOR EACH ROW WHEN (NEW.state = 'succeeded') EXECUTE FUNCTION public.stall();
+"""
+
+
+class Guard(NamedTuple):
+    rule: str
+    """The checker's rule that is broken without it."""
+    drill: Callable[[Rig], None]
+    routine: str
+    text: str
+    replacement: str
+    index: str | None = None
+    """A unique index that backs the routine up."""
+
+    def remove(self, rig: Rig) -> None:
+        [(source,)] = rig.sql("SELECT pg_get_functiondef(%s::regproc)", f"runlane.{self.routine}")
+        if source.count(self.text) != 1:
+            raise TrialError(f"runlane.{self.routine} should have {self.text!r} once. Bring {__file__} up to date.")
+        rig.sql(source.replace(self.text, self.replacement))
+        if self.index:
+            rig.sql(f"DROP INDEX runlane.{self.index}")
+
+
+def thaw_a_former_owner(rig: Rig) -> None:
+    """It sends its result while its successor is still running."""
+    starts = Tail(rig.log, "start")
+    [former] = rig.start("worker", lease=5)
+    clients.enqueue(rig, [NewTask("gated", {"ref": "contested", "blocking": True})])
+    until(starts.more, "the first attempt")
+    former.send(signal.SIGSTOP)
+    [successor] = rig.start("worker", lease=_LONG_LEASE)
+    until(starts.more, "the second attempt")
+    former.gate.touch()
+    former.send(signal.SIGCONT)
+    until(
+        lambda: rig.client.tasks(state="succeeded") or "no longer held its lease" in former.output.read_text(),
+        "the ledger's answer to the first attempt's result",
+    )
+    clients.read_back(rig)  # before the successor can write over it
+    successor.gate.touch()
+    rig.drain()
+    clients.read_back(rig)
+
+
+def line_up_behind_a_running_task(rig: Rig) -> None:
+    starts, ends = Tail(rig.log, "start"), Tail(rig.log, "end")
+    [worker] = rig.start("worker", lease=_LONG_LEASE)
+    clients.enqueue(rig, [NewTask("gated", {"ref": "first"}, session="line")])
+    until(starts.more, "the first task")
+    clients.enqueue(rig, [NewTask("plain", {"ref": "second"}, session="line")])
+    clients.enqueue(rig, [NewTask("plain", {"ref": "later, and in no line"})])
+    until(ends.more, "the worker to have come past the second task")
+    worker.gate.touch()
+    rig.drain()
+    clients.read_back(rig)
+
+
+def enqueue_during_a_slow_settle(rig: Rig) -> None:
+    """The settle cannot see the new task, and the claim cannot see the settle. One of them must wait for the other."""
+    starts = Tail(rig.log, "start")
+    rig.sql(_SLOW_COMMITS)
+    [settler] = rig.start("worker", lease=_LONG_LEASE)
+    clients.enqueue(rig, [NewTask("gated", {"ref": "first"}, session="line")])
+    until(starts.more, "the first task")
+    rig.start("worker", lease=_LONG_LEASE)
+
+    def blocked() -> int:
+        return len(rig.sql(_BLOCKED_TURNS))
+
+    def is_dropped() -> bool:
+        return not rig.sql("SELECT 1 FROM runlane.outbox")
+
+    with psycopg.connect(rig.url, autocommit=True) as holder:
+        holder.execute("SELECT pg_advisory_lock(0, 0)")
+        settler.gate.touch()
+        until(blocked, "the settle to reach its commit")
+        clients.enqueue(rig, [NewTask("plain", {"ref": "second"}, session="line")])
+        until(lambda: is_dropped() or blocked() > 1, "the other worker to take the envelope")
+        patience = 2 if is_dropped() else PATIENCE  # nothing would offer it again
+    rig.drain(patience)
+    clients.read_back(rig)
+
+
+def backfill_a_slot_that_has_fired(rig: Rig) -> None:
+    fired = Tail(rig.log, "fired")
+    rig.start("worker", lease=_LONG_LEASE)
+    rig.start("scheduler")
+    first = clients.declare_schedule(rig, "beat", 1, grace="1h")
+    until(fired.more, "a slot to fire")
+    rig.client.backfill("beat", first, first)
+    clients.remove_schedules(rig)
+    rig.drain()
+    clients.read_back(rig, ["beat"])
+
+
+GUARDS = {
+    "fence": Guard(
+        "stale write", thaw_a_former_owner, "owns", "fence = run AND lease_until > clock_timestamp()", "true"
+    ),
+    "session-lock": Guard("ends once", enqueue_during_a_slow_settle, "lock_sessions", "BEGIN", "BEGIN RETURN;"),
+    "session-hold": Guard(
+        "order", line_up_behind_a_running_task, "next_in_line", "t.place IS NOT NULL", "t.state = 'queued'", "task_line"
+    ),
+    "slot-key": Guard(
+        "slots", backfill_a_slot_that_has_fired, "record_slots", "AND l.outcome <> 'fired' AND", "OR", "task_slot"
+    ),
+}

@@ -1,0 +1,219 @@
+"""The app that the workers run. Each handler logs a write before it sends it, and again once it is acknowledged.
+
+A task's `ref` names what it is for: an enqueue, a child, a slot or a goal's turn. No two tasks may share one.
+"""
+
+import asyncio
+import os
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from chaos.log import VARIABLE, Log
+from runlane import App, BudgetExceeded, Context, Permanent, Retry, SyncContext
+from runlane.goals import current_goal
+from runlane.routing import Model
+
+app = App()
+job = app.task(retry=Retry(attempts=1000, delay=0.05, max_delay=0.2))  # no run of faults can use these up
+log = Log(Path(os.environ[VARIABLE]))
+
+TOKENS = 10  # of one charge, or one model call
+
+if "FAKETIME" in os.environ:  # libfaketime 0.9.10 shifts the deadline of `time.sleep` even if its clock is left alone
+    time.sleep = threading.Event().wait
+
+
+class Planned(Exception):
+    """A failure that the load asked for."""
+
+
+class Run:
+    def __init__(self, ctx: Context | SyncContext) -> None:
+        self.task, self.attempt = ctx.task_id, ctx.attempt
+
+    def note(self, event: str, **facts: Any) -> None:
+        log.note(event, task=self.task, attempt=self.attempt, **facts)
+
+    def result(self, value: object = None) -> dict[str, Any]:
+        self.note("end", state="succeeded", value=value)
+        return {"attempt": self.attempt, "value": value}
+
+
+@contextmanager
+def running(ctx: Context | SyncContext, ref: str) -> Iterator[Run]:
+    run = Run(ctx)
+    run.note("start", ref=ref, session=ctx.session, pid=os.getpid())
+    try:
+        yield run
+    except (Planned, Permanent):
+        raise
+    except Exception:
+        if not ctx.stopping:  # a thread that was abandoned may meet anything
+            log.note("error", who=f"task {run.task}", what=traceback.format_exc())
+        raise
+
+
+@job
+async def plain(ctx: Context, ref: str, pause: float = 0) -> dict:
+    with running(ctx, ref) as run:
+        await asyncio.sleep(pause)
+        return run.result()
+
+
+@job
+def threaded(ctx: SyncContext, ref: str, pause: float) -> dict:
+    with running(ctx, ref) as run:
+
+        def work() -> int:
+            time.sleep(pause)
+            run.note("computed", step="work")
+            return run.attempt
+
+        run.note("stored", step="work", by=ctx.step("work", work))
+        return run.result()
+
+
+@job
+async def flaky(ctx: Context, ref: str, pause: float) -> dict:
+    with running(ctx, ref) as run:
+        await asyncio.sleep(pause)
+        if run.attempt == 1:
+            raise Planned
+        return run.result()
+
+
+@job
+async def doomed(ctx: Context, ref: str, pause: float) -> dict:
+    with running(ctx, ref) as run:
+        await asyncio.sleep(pause)
+        run.note("end", state="failed", value=None)
+        raise Permanent(f"attempt {run.attempt}")
+
+
+@job
+async def stepped(ctx: Context, ref: str, pause: float) -> dict:
+    with running(ctx, ref) as run:
+
+        async def work(step: str) -> int:
+            await asyncio.sleep(pause)
+            run.note("computed", step=step)
+            return run.attempt
+
+        async def take(step: str) -> None:
+            run.note("stored", step=step, by=await ctx.step(step, work, step))
+
+        await take("first")
+        await asyncio.gather(take("left"), take("right"))
+        await ctx.sleep(pause)
+        await take("last")
+        return run.result()
+
+
+@job
+async def paying(ctx: Context, ref: str, pause: float) -> dict:
+    with running(ctx, ref) as run:
+
+        async def pay() -> int:
+            await asyncio.sleep(pause)
+            run.note("paid")
+            await asyncio.sleep(pause)
+            return run.attempt
+
+        run.note("receipt", by=await ctx.effect("pay", pay))
+        await asyncio.sleep(pause)
+        return run.result()
+
+
+@job
+async def approved(ctx: Context, ref: str, pause: float) -> dict:
+    with running(ctx, ref) as run:
+        verdict = await ctx.approval("go on", {"ref": ref})
+        run.note("verdict", approved=verdict.approved)
+        await asyncio.sleep(pause)
+        return run.result()
+
+
+@job
+async def parent(ctx: Context, ref: str, pause: float, child: str, count: int, limit: int) -> dict:
+    """Its children together want more than `limit`, which is its budget."""
+    with running(ctx, ref) as run:
+        shared = {"pause": pause, "budget": ref, "limit": limit}
+        children = [await ctx.spawn(child, {"ref": f"{ref}/{number}", **shared}) for number in range(count)]
+        run.note("joined", results=dict(zip(children, await ctx.join(children), strict=True)))
+        return run.result()
+
+
+@job
+async def spending(ctx: Context, ref: str, pause: float, budget: str, limit: int) -> dict:
+    with running(ctx, ref) as run:
+        try:
+            await ctx.spend(tokens=TOKENS)
+        except BudgetExceeded:
+            run.note("refused", budget=budget, limit=limit, amount=TOKENS)
+        else:
+            run.note("charged", budget=budget, limit=limit, amount=TOKENS)
+        await asyncio.sleep(pause)
+        return run.result()
+
+
+@job
+async def asking(ctx: Context, ref: str, pause: float, budget: str, limit: int) -> dict:
+    with running(ctx, ref) as run:
+
+        async def call(model: Model) -> None:
+            run.note("called", call=number)
+            await asyncio.sleep(pause)
+            model.used(TOKENS, 0)
+
+        for number in range(3):
+            run.note("asking", call=number, budget=budget, limit=limit)
+            try:
+                await ctx.route("chat", [{"role": "user", "content": ref}], call)
+            except BudgetExceeded:
+                break
+            run.note("answered", call=number, budget=budget, amount=TOKENS)
+        return run.result()
+
+
+@job
+async def tick(ctx: Context, schedule: str) -> dict:
+    assert ctx.scheduled_fire_time
+    slot = ctx.scheduled_fire_time.timestamp()
+    with running(ctx, f"{schedule}@{slot}") as run:
+        run.note("fired", schedule=schedule, slot=slot)
+        return run.result()
+
+
+@job
+async def turn(ctx: Context, ref: str, pause: float, turns: int) -> dict:
+    goal = current_goal(ctx)
+    with running(ctx, f"{ref}/turn {goal.turn}") as run:
+        run.note("turn", goal=ref, number=goal.turn, role="work")
+        await goal.publish("report", f'{{"turn": {goal.turn}}}', expected_generation=goal.turn - 1)
+        await asyncio.sleep(pause)
+        await goal.check("report")
+        await goal.complete()
+        return run.result()
+
+
+@job
+async def evaluation(ctx: Context, ref: str, turns: int) -> dict:
+    goal = current_goal(ctx)
+    with running(ctx, f"{ref}/evaluation {goal.turn}") as run:
+        run.note("turn", goal=ref, number=goal.turn, role="evaluation")
+        await goal.mark("enough", passed=goal.turn >= turns, evidence=f"It is turn {goal.turn}.")
+        return run.result()
+
+
+@job
+async def gated(ctx: Context, ref: str, blocking: bool = False) -> dict:
+    """Waits until its worker's gate is opened. One that blocks the event loop cannot be interrupted meanwhile."""
+    with running(ctx, ref) as run:
+        while not Path(os.environ["CHAOS_GATE"]).exists():
+            time.sleep(0.01) if blocking else await asyncio.sleep(0.01)
+        return run.result()

@@ -1,0 +1,100 @@
+"""The mixed load. It is let out a share at a time, so that it lasts as long as the faults do."""
+
+import random
+import threading
+import time
+from itertools import count
+from typing import Any
+
+from chaos import clients
+from chaos.rig import Rig
+from runlane import Budget, NewTask
+
+SCHEDULES: dict[str, dict[str, Any]] = {
+    "latest": {"misfire": "run_latest"},
+    "all": {"misfire": "run_all"},
+    "skip": {"misfire": "skip"},
+    "prompt": {"misfire": "prompt"},
+    "no-overlap": {"overlap": "skip"},
+    "queued": {"overlap": "queue"},
+    "backfilled": {"misfire": "skip"},
+}
+
+_Job = tuple[float, str, dict[str, Any]]  # its weight, its name and its further arguments
+_JOBS: list[_Job] = [
+    (76, "plain", {}),
+    (4, "threaded", {}),
+    (3, "flaky", {}),
+    (1, "doomed", {}),
+    (5, "stepped", {}),
+    (6, "paying", {}),
+    (2, "approved", {}),
+    (1.5, "parent", {"child": "spending", "count": 5, "limit": 30}),
+    (0.5, "parent", {"child": "asking", "count": 3, "limit": 40}),
+]
+_MANNERS: dict[clients.Manner, int] = {"keyed": 10, "once": 8, "committed": 2, "rolled back": 1}
+_ROUTES = "models:\n  scripted: {provider: scripted}\nroutes:\n  chat: {strategy: fixed, models: [scripted]}\n"
+_SESSIONS_AT_ONCE, _TASKS_PER_SET_OF_SESSIONS = 40, 800
+_BATCHES_PER_GOAL = 10
+
+
+class Load:
+    def __init__(self, rig: Rig, seconds: int, dice: random.Random) -> None:
+        self.allowed = 0
+        self.acknowledged = 0
+        """Tasks that must now run, children and turns included."""
+        self.stopping = threading.Event()
+        self._rig = rig
+        self._lock = threading.Lock()
+        self._batches = count()
+        (file := rig.folder / "routes.yaml").write_text(_ROUTES)
+        rig.client.apply(file)
+        for id, options in SCHEDULES.items():
+            # Slots come by the clock. Without an end, a slow machine would fall ever further behind.
+            clients.declare_schedule(rig, id, seconds, grace="1s", **options)
+        # One of each kind, so that not even the shortest trial lacks any.
+        self.acknowledged = self._goal("first goal", dice) + self._enqueue(_JOBS, "first", "once", dice)
+
+    def produce(self, dice: random.Random) -> None:
+        """Producers share sessions, so their enqueues race."""
+        while True:
+            while self.acknowledged >= self.allowed:
+                if self.stopping.wait(0.01):
+                    return
+            if self.stopping.is_set():
+                return
+            batch = next(self._batches)
+            tasks = (self._batch if batch % _BATCHES_PER_GOAL else self._goal)(str(batch), dice)
+            with self._lock:
+                self.acknowledged += tasks
+            time.sleep(0 if tasks else 0.05)
+
+    def _goal(self, ref: str, dice: random.Random) -> int:
+        turns = dice.randint(1, 3)
+        return 2 * turns * clients.create_goal(self._rig, ref, turns, _pause(dice))
+
+    def _batch(self, ref: str, dice: random.Random) -> int:
+        [manner] = dice.choices(list(_MANNERS), list(_MANNERS.values()))
+        jobs = dice.choices(_JOBS, [weight for weight, _, _ in _JOBS], k=dice.choice([1, 5, 20, 60]))
+        return self._enqueue(jobs, ref, manner, dice)
+
+    def _enqueue(self, jobs: list[_Job], ref: str, manner: clients.Manner, dice: random.Random) -> int:
+        tasks = [self._task(job, f"{ref}.{index}", manner == "keyed", dice) for index, job in enumerate(jobs)]
+        return sum(1 + task.args.get("count", 0) for task in tasks) * clients.enqueue(self._rig, tasks, manner)
+
+    def _task(self, job: _Job, ref: str, keyed: bool, dice: random.Random) -> NewTask:
+        _, name, family = job
+        session = f"{self.acknowledged // _TASKS_PER_SET_OF_SESSIONS}-{dice.randrange(_SESSIONS_AT_ONCE)}"
+        return NewTask(
+            name,
+            {"ref": ref, "pause": _pause(dice), **family},
+            session=session if dice.random() < 0.4 else None,
+            key=ref if keyed else None,
+            priority=dice.choice([0, 0, 0, 1]),
+            budget=Budget(tokens=family["limit"]) if family else None,
+        )
+
+
+def _pause(dice: random.Random) -> float:
+    """Long enough for faults to find runs in flight."""
+    return round(dice.expovariate(1 / (0.3 if dice.random() < 0.05 else 0.02)), 3)

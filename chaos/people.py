@@ -1,0 +1,74 @@
+"""The people around the load: an approver, a reviewer of effects, and an operator who looks and backfills."""
+
+import random
+import threading
+import warnings
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from chaos import clients
+from chaos.log import Tail
+from chaos.rig import Rig
+from runlane import Conflict, Unavailable
+
+_ROUNDS_PER_LOOK = 5
+
+# The reviewer does what this warning asks for: see `_review`.
+warnings.filterwarnings("ignore", "Worker .* is not known to be dead", RuntimeWarning)
+
+
+class People:
+    def __init__(self, rig: Rig, dice: random.Random) -> None:
+        self.stopping = threading.Event()
+        self.backfilling = threading.Lock()
+        """Whoever removes the schedules takes this, and keeps it."""
+        self._rig, self._dice = rig, dice
+        self._answers: dict[str, bool] = {}
+        self._bank = Tail(rig.log, "paid", "inquiry")
+        self._paid: dict[str, int] = {}
+        self._closed: dict[str, int] = {}
+
+    def attend(self) -> None:
+        while not self.stopping.wait(0.2):
+            for duty in (self._approve, self._review, self._look):
+                with suppress(Unavailable):  # the next round starts from what the ledger says then
+                    duty()
+
+    def _approve(self) -> None:
+        client = self._rig.client
+        for approval in client.approvals():
+            approves = self._answers.setdefault(approval.id, self._dice.random() < 0.7)
+            answer = client.approve if approves else client.reject
+            if approval.task_id:
+                self._rig.log.note("answering", task=approval.task_id, approval=approval.id, approved=approves)
+                answer(approval.id, by="approver-1")
+            else:
+                with suppress(Conflict):  # a missed slot's prompt is withdrawn with its schedule
+                    answer(approval.id, by="approver-1")
+
+    def _review(self) -> None:
+        """The log is the bank. After an inquiry it honours no call by the attempts so far, which may be only frozen."""
+        for task in self._rig.client.tasks(state="needs_review"):
+            self._rig.log.note("inquiry", task=task.id, attempt=task.attempt)
+            for event in self._bank.more():
+                if event["event"] == "inquiry":
+                    self._closed[event["task"]] = event["attempt"]
+                elif event["attempt"] > self._closed.get(event["task"], 0):
+                    self._paid[event["task"]] = event["attempt"]
+            with suppress(Conflict):  # an earlier review, which had seemed lost, came first
+                paid = self._paid.get(task.id)
+                self._rig.client.review(task.id, happened=bool(paid), result=paid, by="reviewer-1")
+
+    def _look(self) -> None:
+        self._rig.client.resume("never paused")  # so that there is always a reply to lose
+        if self._dice.randrange(_ROUNDS_PER_LOOK):
+            return
+        for task in self._rig.client.tasks(limit=300):
+            if task.ended_at:
+                clients.note_state(self._rig, task)
+        if self.backfilling.acquire(blocking=False):
+            try:
+                now = datetime.now(UTC)
+                self._rig.client.backfill("backfilled", now - timedelta(seconds=5), now)
+            finally:
+                self.backfilling.release()

@@ -1,0 +1,88 @@
+"""All that one trial owns: a durable PostgreSQL, perhaps a RocketMQ, the services and the log."""
+
+import os
+import shutil
+import signal
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+
+from chaos.log import Log
+from chaos.services import Service
+from chaos.waiting import PATIENCE, until
+from chaos.wire import Wire
+from infra.rocketmq import Stack
+from runlane import Client
+from runlane.ledger.migrate import migrate
+from runlane.platform.embedded import EmbeddedPostgres
+
+
+class Rig:
+    def __init__(self, folder: Path, transport: str, lease: float) -> None:
+        self.folder, self.transport, self.lease = folder, transport, lease
+        self.services: list[Service] = []
+        self.broker: Stack | None = None
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.log = stack.enter_context(closing(Log(self.folder / "events.jsonl")))
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runlane-chaos-")))
+            home.chmod(0o711)  # under root, the server runs as another account
+            self.database = EmbeddedPostgres(home / "database", durable=True)
+            stack.callback(self.database.discard)
+            self.url = self.database.start()
+            migrate(self.url)
+            if self.transport == "rocketmq":
+                stack.callback(shutil.rmtree, self.folder / "rocketmq", ignore_errors=True)
+                self.broker = stack.enter_context(Stack(self.folder / "rocketmq"))
+            self.wire = stack.enter_context(closing(Wire(self.url)))
+            self.client = stack.enter_context(Client(self.wire.url))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def start(self, role: str, count: int = 1, lease: float | None = None) -> list[Service]:
+        transport = self.broker.url if self.broker else "postgres"
+        lease = lease or self.lease
+        added = []
+        for _ in range(count):
+            name = f"{role}-{1 + sum(service.role == role for service in self.services)}"
+            added.append(self._stack.enter_context(closing(Service(role, name, self.log, self.url, transport, lease))))
+            self.services.append(added[-1])
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Service.start, added))
+        return added
+
+    def crash_database(self, number: signal.Signals) -> None:
+        os.kill(self.database.pid, number)
+        until(lambda: not self._database_answers(), "the database to go down")
+
+    def _database_answers(self) -> bool:
+        with suppress(psycopg.OperationalError):
+            return bool(self.sql("SELECT 1"))
+        return False
+
+    def sql(self, statement: str, *params: object) -> list[tuple[Any, ...]]:
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement, params or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def drain(self, patience: float = PATIENCE) -> None:
+        """Returns when every task has ended, or none has for a long time. The checker says which are left."""
+        fewest, give_up = None, 0.0
+        while left := self.sql("SELECT count(*) FROM runlane.task WHERE ended_at IS NULL")[0][0]:
+            if fewest is None or left < fewest:
+                fewest, give_up = left, time.monotonic() + patience
+            elif time.monotonic() > give_up:
+                return
+            for service in self.services:
+                service.revive()
+            time.sleep(0.25)

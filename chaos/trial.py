@@ -1,0 +1,52 @@
+"""One trial: the load and the faults together, then quiet until every task has ended, then the reading back."""
+
+import random
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from chaos import clients
+from chaos.load import SCHEDULES, Load
+from chaos.people import People
+from chaos.rig import Rig
+from chaos.services import wrong_clock
+from chaos.storm import Storm
+
+_THREADS = 20  # more than the clients and the parts together
+
+
+def carry_out(rig: Rig, *, tasks: int, fault_count: int, seed: int, report: Callable[[str], object]) -> None:
+    wrong_clock(1)  # says at once if faketime is missing
+    rig.start("worker", 4)
+    rig.start("scheduler", 2)
+    rig.start("relay", 2 if rig.broker else 0)
+    load = Load(rig, max(fault_count, 10), random.Random(f"{seed} load"))
+    people = People(rig, random.Random(f"{seed} people"))
+
+    def as_client(work: Callable[..., None], *arguments: object) -> None:
+        """An error other than `Unavailable` is a finding. The client goes on, so that the trial can end."""
+        while True:
+            try:
+                return work(*arguments)
+            except Exception:
+                rig.log.note("error", who="a client", what=traceback.format_exc())
+                if people.stopping.wait(1):
+                    return None
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        try:
+            producers = [pool.submit(as_client, load.produce, random.Random(f"{seed} {name}")) for name in "ab"]
+            pool.submit(as_client, people.attend)
+            Storm(rig, load, pool, report).blow(tasks, fault_count, random.Random(f"{seed} faults"))
+            load.stopping.set()
+            for producer in producers:
+                producer.result()
+            people.backfilling.acquire()
+            clients.remove_schedules(rig)
+            rig.drain()
+        finally:
+            load.stopping.set()
+            people.stopping.set()
+    for service in rig.services:
+        service.revive()
+    clients.read_back(rig, list(SCHEDULES))

@@ -1,0 +1,90 @@
+"""A TCP proxy on loopback between one process and the trial's database."""
+
+import random
+import re
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+_ROUTINE = re.compile(rb"runlane\.(\w+)\(")  # every change of state is a call of one
+_COMMITTED = b"Z\0\0\0\5I"  # the server is ready, and in no transaction
+_SHARE_LOST = 0.3
+
+
+class Wire:
+    def __init__(self, url: str) -> None:
+        server = conninfo_to_dict(url)
+        self._path = f"{server['host']}/.s.PGSQL.{server['port']}"
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = make_conninfo(url, host="127.0.0.1", port=self._listener.getsockname()[1], sslmode="disable")
+        self._sockets: set[socket.socket] = set()
+        self._severed = False
+        self._dice: random.Random | None = None
+        self._lost: list[str] = []
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self) -> None:
+        _hang_up(self._listener)
+        self._listener.close()
+        self.cut()
+
+    def cut(self) -> None:
+        _hang_up(*self._sockets.copy())
+
+    @contextmanager
+    def severed(self) -> Iterator[None]:
+        self._severed = True
+        self.cut()
+        try:
+            yield
+        finally:
+            self._severed = False
+
+    @contextmanager
+    def losing_replies(self, dice: random.Random) -> Iterator[list[str]]:
+        """Some calls commit, and their connection is then cut with no answer. Their routines are added to the list."""
+        self._lost, self._dice = [], dice
+        try:
+            yield self._lost
+        finally:
+            self._dice = None
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=[self._listener.accept()[0]], daemon=True).start()
+
+    def _serve(self, client: socket.socket) -> None:
+        with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            server.connect(self._path)
+            self._sockets.add(client)
+            doomed: list[str] = []
+            replies = threading.Thread(target=self._carry_replies, args=[server, client, doomed], daemon=True)
+            replies.start()
+            with suppress(OSError):
+                while not self._severed and (data := client.recv(2**16)):
+                    if (dice := self._dice) and (call := _ROUTINE.search(data)) and dice.random() < _SHARE_LOST:
+                        doomed.append(call[1].decode())
+                    server.sendall(data)
+            _hang_up(client, server)
+            replies.join()  # before the descriptors are closed, and given to another connection
+            self._sockets.discard(client)
+
+    def _carry_replies(self, server: socket.socket, client: socket.socket, doomed: list[str]) -> None:
+        with suppress(OSError):
+            while data := server.recv(2**16):
+                if doomed and _COMMITTED in data:
+                    self._lost.append(doomed[0])
+                    break
+                client.sendall(data)
+        _hang_up(client, server)
+
+
+def _hang_up(*sockets: socket.socket) -> None:
+    for each in sockets:
+        with suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)

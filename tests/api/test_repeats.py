@@ -51,3 +51,10 @@ def test_a_task_gets_a_keyed_signal_once(as_, client, sql):
     refused(service.post(f"/tasks/{tasks[0]}/signals/paid", json={"value": 2}, headers=KEY), 409)
     refused(service.post(f"/tasks/{tasks[0]}/signals/sent", json={"value": 1}, headers=KEY), 409)
     assert sorted(id for (id,) in sql("SELECT task_id::text FROM runlane.signal")) == tasks
+
+
+def test_a_tasks_key_may_be_in_the_body_too(as_):
+    service = as_("service")
+    first = ok(service.post("/tasks", json=OWN_KEY), 201)
+    assert ok(service.post("/tasks", json={"name": "job"}, headers={"Idempotency-Key": "own"}), 201) == first
+    assert "differs" in refused(service.post("/tasks", json=OWN_KEY, headers=KEY), 422)

@@ -191,3 +191,14 @@ def test_a_review_records_the_account_and_passes_on_the_warning(as_, client, lan
     assert reviewed["state"] == "queued"
     assert "not known to be dead" in reviewed["warning"]
     assert [review.by for review in client.timeline(task.id).reviews] == ["approver"]
+
+
+def test_a_creator_cannot_have_its_own_effect_run_again(as_, client, lane):
+    creator = as_("approver", name="approver-1")
+    task = ok(creator.post("/tasks", json={"name": "job"}), 201)
+    lane.intend(lane.claim()[0], "pay")
+    lane.advance(3600)
+    path = f"/tasks/{task['id']}/review"
+    assert "created this task" in refused(creator.post(path, json={"happened": False}), 403)
+    assert client.timeline(task["id"]).reviews == []
+    assert ok(creator.post(path, json={"happened": True}))["state"] == "queued"

@@ -176,6 +176,8 @@ class TenantClient:
     ) -> tuple[Task, str | None]:
         """Also gives a warning, if the effect's call may still go through."""
         await self.require("task", id, Role.APPROVER)
+        if not happened and self.account.role is not Role.ADMIN and await self._created(id):
+            raise Problem(403, f"{self.account.id!r} created this task, so someone else must let its effect run again.")
         warning = await self.run(task_ops.record_review(id, happened, result, self.account.id, note, effect))
         return await self.get(id), warning
 
@@ -256,8 +258,10 @@ class TenantClient:
     def _as_own(self, task: NewTask) -> NewTask:
         return replace(task, args=self._own_args(task.args), tenant=self.account.tenant, created_by=self.account.id)
 
+    async def _created(self, id: str) -> bool:
+        return await self.run(reads.creator(task_ops.task_id(id))) == self.account.id
+
     async def _require_creator(self, id: str) -> None:
         await self.require("task", id, Role.SERVICE)
-        creator = await self.run(reads.creator(task_ops.task_id(id)))
-        if creator != self.account.id and self.account.role is not Role.ADMIN:
+        if self.account.role is not Role.ADMIN and not await self._created(id):
             raise Problem(403, "Only an admin, or the account that created a task, may cancel, retry or expedite it.")

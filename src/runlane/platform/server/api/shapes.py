@@ -94,5 +94,7 @@ def key_of(header: str | None) -> str | None:
 
 def new_task(options: dict[str, Any], key: str | None = None) -> NewTask:
     if key is not None:
+        if options.get("key") not in (None, key):
+            raise InvalidInput("key differs from the Idempotency-Key header. Give one of them.")
         options["key"] = key_of(key)
     return NewTask(**options)

@@ -46,14 +46,11 @@ TaskSummary = create_model("TaskSummary", __doc__="A task without its args and r
 class TaskBody(TaskOptions):
     args: dict[str, Any] | None = None
     session: Name | None = None
-
-
-class KeyedTaskBody(TaskBody):
     key: Name | None = None
 
 
 class BatchBody(Spec):
-    tasks: list[KeyedTaskBody] = Field(max_length=MAX_BATCH)
+    tasks: list[TaskBody] = Field(max_length=MAX_BATCH)
 
 
 class Ids(BaseModel):

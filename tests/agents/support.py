@@ -46,7 +46,7 @@ def tools_in(request):
 
 
 class ScriptedModels:
-    """A reply is a text, a call, a list of calls, an HTTP status, or a function of the request that gives one.
+    """A reply is a text, a call, a list of calls, an HTTP status, a whole body, or a function that gives one.
 
     `script` has the replies to agents, in order, and `findings` those to checks, which otherwise pass.
     """
@@ -91,6 +91,8 @@ class ScriptedModels:
             return reply, {"error": {"message": "as scripted"}}
         if reply == TOO_LONG:
             return 400, {"error": {"message": "This model's maximum context length is 1 token.", "code": reply}}
+        if isinstance(reply, dict) and "choices" in reply:
+            return 200, reply
         calls = [reply] if isinstance(reply, dict) else reply
         message = {"content": reply} if isinstance(reply, str) else {"content": None, "tool_calls": calls}
         return 200, {

@@ -20,6 +20,18 @@ def test_each_model_call_is_routed_with_a_receipt_and_charged(bench, models):
     assert (usage.tokens, usage.tool_calls, usage.cost) == (3 * TOKENS_PER_CALL, 1, Decimal("0.00012"))
 
 
+def test_a_reply_with_only_its_substance_is_not_bought_again(bench, models):
+    bench.declare("lookup", check_answer=False)
+    asking = {"tool_calls": [{"id": "1", "function": call("lookup", order=7)["function"]}]}
+    task = bench.ask(
+        {"choices": [{"message": asking}], "usage": {"prompt_tokens": 2, "completion_tokens": 1}},
+        {"choices": [{"message": {"content": "It came to 70."}}], "usage": {}},
+    )
+    assert task.result == complete("It came to 70.")
+    assert (len(models.requests), tools.calls) == (2, [("lookup", 7)])
+    assert bench.client.timeline(task.id).usage.tokens == 3
+
+
 def test_an_agent_with_no_tools_is_offered_none_and_is_not_checked(bench, models):
     bench.declare(max_tokens=50)
     assert bench.ask("Hello\0.").result == complete("Hello\ufffd.")

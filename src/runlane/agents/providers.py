@@ -34,7 +34,11 @@ class Providers:
 
 def _build(provider: str, url: str | None, name: str, api_key: str | None) -> Model:
     if provider == "openai":
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        from runlane.agents.compatible import CompatibleModel
+
         # Never None, with which the SDK would send OPENAI_API_KEY to whatever server this is.
-        provider, api_key = "openai-chat", api_key or "none"
+        return CompatibleModel(name, provider=OpenAIProvider(base_url=url, api_key=api_key or "none"))
     options: dict[str, Any] = {name: value for name, value in {"base_url": url, "api_key": api_key}.items() if value}
     return infer_model(f"{provider}:{name}", lambda kind: infer_provider_class(kind)(**options))

@@ -1,0 +1,34 @@
+"""A model on an OpenAI-compatible server. The SDK is slow to import, so this is imported on use."""
+
+from typing import Any
+
+from openai.types.chat import ChatCompletion
+from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel
+
+
+class CompatibleModel(OpenAIChatModel):
+    def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
+        """An answer that was paid for is not thrown away, and bought again, for want of a label."""
+        body = response.model_dump(warnings=False)
+        _fill(body, id="", model=self.model_name)
+        for index, choice in enumerate(_objects(body.get("choices"))):
+            _fill(choice, index=index)
+            if isinstance(message := choice.get("message"), dict):
+                _fill(message, role="assistant")
+                for call in _objects(message.get("tool_calls")):
+                    _fill(call, type="function")
+        if isinstance(usage := body.get("usage"), dict):
+            counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
+            if all(isinstance(count, int) for count in counts):
+                _fill(usage, total_tokens=sum(filter(None, counts)))
+            else:
+                body["usage"] = None  # unknown, which is not free
+        return LenientChatCompletion.model_validate(body | {"object": "chat.completion"})
+
+
+def _fill(part: dict[str, Any], **defaults: object) -> None:
+    part.update({name: value for name, value in defaults.items() if part.get(name) is None})
+
+
+def _objects(listed: object) -> list[dict[str, Any]]:
+    return [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []

@@ -1,11 +1,17 @@
 RUN := uv run --all-extras
 PYTEST := $(RUN) pytest
 unexport PYTHONDONTWRITEBYTECODE
+# These start the most processes. The promises' own tests stay in the main suite.
+PROCESSES := tests/delegation tests/embedded tests/transport \
+	$(filter-out %/test_promises.py,$(wildcard tests/processes/test_*.py))
 
-.PHONY: test lint check test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench
+.PHONY: test lint check test-processes test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench
 
 test:  ## The main suite. It starts its own PostgreSQL.
-	$(PYTEST) -n 3 --dist worksteal
+	$(PYTEST) -n 3 --dist worksteal $(addprefix --ignore=,$(PROCESSES))
+
+test-processes:  ## Workers, servers and coding agents that are killed, frozen and cut off.
+	$(PYTEST) -n 3 --dist worksteal $(PROCESSES)
 
 lint:
 	$(RUN) ruff check
@@ -13,7 +19,7 @@ lint:
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-check: lint test
+check: lint test test-processes
 
 test-ledger:  ## For trying another PostgreSQL: set RUNLANE_POSTGRES_BIN.
 	$(PYTEST) -n 2 tests/ledger tests/client tests/workers

@@ -17,7 +17,7 @@ from runlane.schemas.runs import Claim, Entry
 from runlane.workers.threads import Threads
 
 BATCH_CHARACTERS = 16 * 2**20
-_BATCH_ENTRIES = 128  # so that some of a crowd of runs work while the database stores for the others
+_BATCH_RUNS = 128  # so that some of a crowd of runs work while the database stores for the others
 
 
 @dataclass(slots=True)
@@ -25,6 +25,7 @@ class Batch:
     """Entries that share one commit."""
 
     entries: dict[tuple[object, ...], Entry] = field(default_factory=dict)
+    fences: set[int] = field(default_factory=set)
     size: int = 0
     waiters: list[asyncio.Future[dict[int, str]]] = field(default_factory=list)
     is_stored: bool = False
@@ -67,12 +68,13 @@ class Link:
     def store(self, entries: Iterable[Entry]) -> Batch:
         """Entries that arrive while a write is in flight share the next commit."""
         last = self._batches[-1] if self._batches else None
-        if last is None or last.size > BATCH_CHARACTERS or len(last.entries) >= _BATCH_ENTRIES:
+        if last is None or last.size > BATCH_CHARACTERS or len(last.fences) >= _BATCH_RUNS:
             self._batches.append(Batch())
             self._pending.set()
         batch = self._batches[-1]
         for entry in entries:
             batch.entries[entry["fence"], entry["kind"], entry["name"], entry["occurrence"]] = entry
+            batch.fences.add(entry["fence"])
             batch.size += len(entry.get("value", "")) + (2**16 if "failure" in entry else 0)
         return batch
 

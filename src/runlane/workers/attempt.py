@@ -126,6 +126,7 @@ class Attempt(Supervised):
             void: list[Decided] = [{**it, "outcome": "not_applied", "flagged": False} for it in self._decided]
             outcome["decided"] = void if self.ending else self._decided
         self._finish(outcome)
+        self._journal = None  # it refers back to this, which would leave the run's values to the cycle collector
 
     async def _handle(self) -> Outcome:
         claim, handler = self.claim, self.handler

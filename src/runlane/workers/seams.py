@@ -39,11 +39,15 @@ def is_on(link: Link, claim: Claim, seam: Seam) -> bool:
 
 
 def at(moment: Moment, journal: Journal) -> list[Seam]:
-    """The seams that may have a say."""
+    """The seams that may have a say. Ask once for each occasion: one that shadow has no room for counts as dropped."""
     if not (journal.met_seams or journal.link.decisions.seams_on):
         return []
-    ours = (seam for seam in SEAMS.values() if seam.at == moment)
-    return [seam for seam in ours if journal.met_seams or is_on(journal.link, journal.claim, seam)]
+    link, claim = journal.link, journal.claim
+    seams = [seam for seam in SEAMS.values() if seam.at == moment and (journal.met_seams or is_on(link, claim, seam))]
+    if journal.stored or not seams:  # a replay may not ask at all
+        return seams
+    scope = deciding.scope_of(claim)
+    return [seam for seam in seams if not link.decisions.decider.sheds(seam.point, scope)]
 
 
 async def judge(link: Link, claim: Claim, seam: Seam, state: State) -> Judgement | None:

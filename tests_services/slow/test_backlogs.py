@@ -90,7 +90,9 @@ def test_ten_thousand_waiting_tasks_hold_nothing_and_survive_a_restart(crew, cli
 
     assert crew.sql("SELECT count(*) FROM runlane.task WHERE worker IS NOT NULL OR lease_until IS NOT NULL") == [(0,)]
     assert crew.sql("SELECT count(*) FROM runlane.outbox") == [(0,)]
-    assert crew.sql(f"SELECT count(*) {OTHERS}")[0][0] <= 9
+    until(
+        lambda: crew.sql(f"SELECT count(*) {OTHERS}")[0][0] <= 10, "only the ten connections of one worker to be left"
+    )
     until(lambda: threads_of(worker) < 20, "the idle threads to end", timeout=LONG)
     client.enqueue_many([NewTask("gated")] * 50)
     crew.diary.expect("start", 50)  # every slot

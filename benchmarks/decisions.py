@@ -16,7 +16,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import NamedTuple
 
 import psycopg
@@ -26,6 +25,7 @@ from benchmarks.journal import RunFailed
 from benchmarks.report import describe_machine
 from benchmarks.rig import run_on_server
 from benchmarks.schedules import on_fresh, wait_for
+from benchmarks.services import processor_seconds
 from runlane import App, Client, Context, NewTask
 from runlane.decisions import Noul
 from runlane.ledger.database import Database
@@ -130,11 +130,6 @@ def worker(url: str) -> Iterator[subprocess.Popen]:
         process.wait()
 
 
-def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def run(url: str, variant: Variant, endpoint: str, tasks: int) -> Sample:
     """Times the tasks after the first `WARM_UP`, by the ledger's clock. Each has a state of its own."""
     if variant.points:
@@ -155,9 +150,9 @@ def run(url: str, variant: Variant, endpoint: str, tasks: int) -> Sample:
         def work_off(orders: range) -> float:
             """Gives the worker's CPU time."""
             ids = client.enqueue_many([NewTask(variant.task, {"order": order}) for order in orders])
-            began = cpu_seconds(process.pid)
+            began = processor_seconds(process.pid)
             wait_for(lambda: has_ended(ids[-1]), "the worker")
-            used = cpu_seconds(process.pid) - began
+            used = processor_seconds(process.pid) - began
             wait_for(lambda: not value("SELECT count(*) FROM runlane.task WHERE ended_at IS NULL"), "the last tasks")
             return used
 

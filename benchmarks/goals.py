@@ -7,17 +7,14 @@ temporary embedded one. Exits with 1 if a run failed; a missed target is only re
 import argparse
 import asyncio
 import os
-import signal
 import statistics
-import sys
 from contextlib import suppress
 from unittest.mock import patch
 
-import psycopg
-
-from benchmarks.database import durable_server_version, fresh_database, server_url
+from benchmarks.database import durable_server_version, fresh_database
 from benchmarks.journal import RunFailed
 from benchmarks.report import describe_machine
+from benchmarks.rig import run_on_server
 from runlane import App, AsyncClient, Context
 from runlane.goals import current_goal
 from runlane.ledger.migrate import migrate
@@ -101,14 +98,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.turns < 5 or options.repeats < 1:
         parser.error("--turns must be at least 5, and --repeats at least 1")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the run's database is still dropped
-    try:
-        with server_url() as server:
-            asyncio.run(measure(server, options.turns, options.repeats))
-    except (RunFailed, psycopg.OperationalError) as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit("Interrupted.")
+    run_on_server(lambda server: asyncio.run(measure(server, options.turns, options.repeats)))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ from runlane.decisions.tools.asking import bare_policy
 from runlane.decisions.tools.train import embed, train
 from runlane.routing import conversation, questions, strategies, window
 from runlane.routing.situation import Situation
-from runlane.schemas.decisions import DEFAULT_THRESHOLD, LOCAL_MODELS, ProviderSpec
+from runlane.schemas.decision_policies import DEFAULT_THRESHOLD
+from runlane.schemas.decision_providers import LOCAL_MODELS, ProviderSpec
 from runlane.schemas.routes import RouteSpec
 
 COLUMNS = ("Router", "To strong", "Cost", "Right", "Random, same share", "Gain over random")

@@ -12,7 +12,8 @@ from runlane.decisions.tools.labels import read_labelled
 from runlane.decisions.tools.report import graduation, summarise
 from runlane.decisions.tools.statistics import upper_bound
 from runlane.platform.cli.decisions import commands
-from runlane.schemas.decisions import Graduation, Outcome
+from runlane.schemas.decision_policies import Graduation
+from runlane.schemas.decisions import Outcome
 from runlane.schemas.errors import InvalidInput
 from tests.decisions.support import OWNER, SAFE, URGENCY, Raw, answering, down, section
 

@@ -20,7 +20,7 @@ from runlane.decisions.local.encoder import Encoder
 from runlane.decisions.stores import MemorySink, StaticPolicies
 from runlane.decisions.tools.asking import PROBE, bare_policy, probe
 from runlane.platform.cli.decisions import commands
-from runlane.schemas.decisions import ProviderSpec
+from runlane.schemas.decision_providers import ProviderSpec
 from runlane.schemas.errors import Unavailable
 from tests.decisions.support import URGENCY, section
 

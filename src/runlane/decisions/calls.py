@@ -18,7 +18,9 @@ from runlane.decisions.cache import Cache
 from runlane.decisions.provider import Abstention, Answer, Provider, ProviderError, Reply, Request
 from runlane.decisions.questions import Question
 from runlane.decisions.state import Snapshot
-from runlane.schemas.decisions import Policy, ProviderSpec, Reason, Status
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decision_providers import ProviderSpec
+from runlane.schemas.decisions import Reason, Status
 from runlane.schemas.values import printable
 
 log = logging.getLogger("runlane.decisions")

@@ -18,7 +18,8 @@ from runlane.decisions.shadow import ShadowLimits, ShadowQueue
 from runlane.decisions.state import Snapshot
 from runlane.decisions.stores import PolicySource, Sink
 from runlane.schemas import checks
-from runlane.schemas.decisions import RISKS, Fallback, Mode, Policy, Risk, Source, Status
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decisions import RISKS, Fallback, Mode, Risk, Source, Status
 from runlane.schemas.errors import InvalidInput
 
 _NO_SCOPE = Scope()

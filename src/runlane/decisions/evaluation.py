@@ -14,6 +14,7 @@ from runlane.decisions.decision import Ask, Decision, Scope
 from runlane.decisions.ruling import Terms, rule, terms_for
 from runlane.decisions.state import Snapshot
 from runlane.decisions.stores import Sink
+from runlane.schemas.decision_policies import Policy
 from runlane.schemas.decisions import (
     DecisionRecord,
     Example,
@@ -21,7 +22,6 @@ from runlane.schemas.decisions import (
     Mode,
     Outcome,
     OutcomeRecord,
-    Policy,
     Reason,
     Risk,
     Source,

@@ -8,7 +8,8 @@ from runlane.decisions.calls import Finding
 from runlane.decisions.decision import Ask, Decision
 from runlane.decisions.questions import Noul, Score
 from runlane.decisions.redaction import redact
-from runlane.schemas.decisions import Fallback, Mode, Policy, Reason, Risk, Source, Status, Value
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decisions import Fallback, Mode, Reason, Risk, Source, Status, Value
 from runlane.schemas.errors import InvalidInput
 
 

@@ -7,7 +7,8 @@ from runlane.decisions.judge import Criterion
 from runlane.decisions.questions import Noul
 from runlane.decisions.ruling import terms_for
 from runlane.schemas import checks
-from runlane.schemas.decisions import Mode, Policy
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decisions import Mode
 from runlane.schemas.errors import InvalidInput
 
 Moment = Literal["start", "effect", "result"]

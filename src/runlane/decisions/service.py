@@ -11,7 +11,8 @@ from runlane.decisions.ledger_sink import LedgerSink
 from runlane.decisions.seams import SEAMS
 from runlane.ledger import decisions as ledger
 from runlane.ledger.database import AsyncDatabase
-from runlane.schemas.decisions import Mode, Policy
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decisions import Mode
 from runlane.schemas.errors import Unavailable
 
 _POLL_SECONDS = 1.0

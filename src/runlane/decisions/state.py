@@ -7,7 +7,7 @@ from typing import Any
 
 from runlane.decisions.redaction import redact
 from runlane.schemas import values
-from runlane.schemas.decisions import Policy
+from runlane.schemas.decision_policies import Policy
 from runlane.schemas.errors import InvalidInput
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from runlane.decisions.versions import revise
-from runlane.schemas.decisions import DecisionRecord, DecisionsSection, Example, Outcome, OutcomeRecord, Policy
+from runlane.schemas.decision_policies import DecisionsSection, Policy
+from runlane.schemas.decisions import DecisionRecord, Example, Outcome, OutcomeRecord
 
 
 class PolicySource(Protocol):

@@ -4,7 +4,8 @@ import json
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from runlane.schemas.decisions import DecisionsSection, Mode, Policy
+from runlane.schemas.decision_policies import DecisionsSection, Policy
+from runlane.schemas.decisions import Mode
 
 
 @dataclass(frozen=True)

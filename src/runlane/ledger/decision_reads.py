@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from runlane.ledger.ops import Op, Query, Row
-from runlane.schemas.decisions import Policy, StoredDecision
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decisions import StoredDecision
 
 _RECORDS = """
 SELECT d.*, coalesce(o.outcome, 'pending') AS outcome, coalesce(o.flagged, false) AS flagged, o.cleared_by

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from runlane.ledger.ops import Borrowed, Op, Query, Row, call, invocation
-from runlane.schemas.decisions import DecisionRecord, Example, Mode, OutcomeRecord, Policy
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decisions import DecisionRecord, Example, Mode, OutcomeRecord
 from runlane.schemas.values import to_json
 
 _LATEST = """

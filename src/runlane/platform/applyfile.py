@@ -10,7 +10,7 @@ from pydantic import AfterValidator, ValidationError
 from runlane.platform.yamlfile import Document, Malformed
 from runlane.scheduler.timetable import check_fires
 from runlane.schemas.agents import AgentName, AgentSpec
-from runlane.schemas.decisions import DecisionsSection
+from runlane.schemas.decision_policies import DecisionsSection
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name
 from runlane.schemas.notify import NotifyRule

@@ -3,13 +3,13 @@
 from datetime import timedelta
 from typing import Annotated, Self
 
-from pydantic import ConfigDict, model_validator
+from pydantic import model_validator
 
 from runlane.schemas import checks
-from runlane.schemas.decisions import Endpoint, Variable
+from runlane.schemas.endpoints import DiscreetSpec, Url, Variable
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.fields import Count, Name, PositiveDuration, Queue, checked
-from runlane.schemas.spec import SUBJECT, InvalidAt, Spec
+from runlane.schemas.spec import SUBJECT, InvalidAt
 
 DEFAULT_MAX_CALLS = 1000
 
@@ -32,12 +32,10 @@ _Flag = Annotated[bool, checked(checks.flag)]
 _Text = Annotated[str, checked(checks.text, limit=200_000)]
 
 
-class McpServer(Spec):
-    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
-
+class McpServer(DiscreetSpec):
     command: tuple[Annotated[str, checked(checks.text, limit=4096)], ...] = ()
     env: tuple[Variable, ...] = ()
-    url: Endpoint | None = None
+    url: Url | None = None
     api_key_env: Variable | None = None
 
     @model_validator(mode="after")
@@ -51,9 +49,7 @@ class McpServer(Spec):
         return self
 
 
-class AgentSpec(Spec):
-    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
-
+class AgentSpec(DiscreetSpec):
     route: Name
     instructions: _Text | None = None
     description: Annotated[str, checked(checks.text, limit=10_000)] | None = None

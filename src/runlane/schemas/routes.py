@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
 from enum import StrEnum
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, model_validator
 
 from runlane.schemas import checks
-from runlane.schemas.decisions import Endpoint, Variable
+from runlane.schemas.endpoints import DiscreetSpec, Url, Variable, without_key
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.fields import Amount, Count, Name, PositiveDuration, checked, one_of
-from runlane.schemas.spec import SUBJECT, InvalidAt, Place, Spec
+from runlane.schemas.spec import SUBJECT, InvalidAt, Place
 
 MAX_GROUP = 32
 MAX_BRANCHES = 16
-_KEY_FIELDS = ("api_key", "apikey", "api-key", "key", "token", "secret", "password", "authorization")
 
 
 class Strategy(StrEnum):
@@ -48,19 +47,15 @@ _Wording = Annotated[str, checked(_wording)]
 _Flag = Annotated[bool, checked(checks.flag)]
 
 
-class _Declared(Spec):
-    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
-
-
-class Price(_Declared):
+class Price(DiscreetSpec):
     """In USD per million tokens."""
 
     input: Amount
     output: Amount
 
 
-class ModelSpec(_Declared):
-    url: Endpoint | None = None
+class ModelSpec(DiscreetSpec):
+    url: Url | None = None
     name: Name | None = None
     provider: Name = "openai"
     api_key_env: Variable | None = None
@@ -83,13 +78,7 @@ class ModelSpec(_Declared):
             return None
         return (input_tokens * self.price.input + output_tokens * self.price.output) / 10**6
 
-    @model_validator(mode="before")
-    @classmethod
-    def _holds_no_key(cls, given: Any) -> Any:
-        for field in given if isinstance(given, dict) else ():
-            if str(field).lower() in _KEY_FIELDS:
-                raise InvalidAt(f"{SUBJECT} is never written in the file; name its variable in api_key_env.", field)
-        return given
+    _holds_no_key = model_validator(mode="before")(without_key)
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -100,7 +89,7 @@ class ModelSpec(_Declared):
         return self
 
 
-class Levels(_Declared):
+class Levels(DiscreetSpec):
     simple: _Wording
     complex: _Wording
 
@@ -111,7 +100,7 @@ class Levels(_Declared):
         return self
 
 
-class Branch(_Declared):
+class Branch(DiscreetSpec):
     description: _Wording
     regular: _Group
     primary: _Group | None = None
@@ -130,7 +119,7 @@ _FIELDS: dict[Strategy, tuple[tuple[str, ...], tuple[str, ...]]] = {  # required
 }
 
 
-class RouteSpec(_Declared):
+class RouteSpec(DiscreetSpec):
     strategy: Annotated[Strategy, one_of(Strategy)]
     point: Name | None = None
     models: _Group | None = None

@@ -16,7 +16,7 @@ from runlane.decisions.local import head
 from runlane.decisions.local.encoder import Encoder, Vectors
 from runlane.decisions.provider import Abstention, Answer, Reply, Request
 from runlane.decisions.questions import Question, as_text
-from runlane.schemas.decisions import ProviderSpec
+from runlane.schemas.decision_providers import ProviderSpec
 from runlane.schemas.errors import InvalidInput
 
 _SHARPNESS = 20.0  # the scale of cosines that sentence-embedding models are commonly trained with

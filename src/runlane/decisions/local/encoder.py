@@ -10,7 +10,8 @@ from tokenizers import Tokenizer
 
 from runlane.decisions.local import files
 from runlane.decisions.provider import ProviderError
-from runlane.schemas.decisions import LOCAL_MODELS, ProviderSpec, Reason
+from runlane.schemas.decision_providers import LOCAL_MODELS, ProviderSpec
+from runlane.schemas.decisions import Reason
 
 Vectors = NDArray[np.float64]
 

@@ -8,7 +8,8 @@ from typing import Any
 from runlane.decisions.provider import Abstention, Answer, ProviderError, Reply, Request
 from runlane.decisions.providers.http import Endpoint
 from runlane.decisions.questions import Choice, Question, Score, as_text
-from runlane.schemas.decisions import ProviderSpec, Reason
+from runlane.schemas.decision_providers import ProviderSpec
+from runlane.schemas.decisions import Reason
 
 _RATING = "rating"
 _LEVELS = ("simple", "complex")

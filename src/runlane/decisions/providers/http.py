@@ -8,7 +8,9 @@ import httpx2
 
 from runlane.decisions.provider import ProviderError
 from runlane.schemas import retry_after
-from runlane.schemas.decisions import ProviderSpec, Reason, is_loopback
+from runlane.schemas.decision_providers import ProviderSpec
+from runlane.schemas.decisions import Reason
+from runlane.schemas.endpoints import is_loopback
 
 MAX_REPLY_BYTES = 2 * 2**20
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from runlane.decisions.provider import Abstention, Answer, ProviderError, Reply, Request
 from runlane.decisions.questions import Question, as_text
-from runlane.schemas.decisions import ProviderSpec, Reason, Rule, Value
+from runlane.schemas.decision_providers import ProviderSpec, Rule
+from runlane.schemas.decisions import Reason, Value
 
 BuiltInRule = Callable[[Question, Any], Value | None]
 

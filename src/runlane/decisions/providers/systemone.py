@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 from runlane.decisions.provider import Abstention, Answer, ProviderError, Reply, Request
 from runlane.decisions.providers.http import Endpoint
 from runlane.decisions.questions import Question, as_text
-from runlane.schemas.decisions import ProviderSpec, Reason
+from runlane.schemas.decision_providers import ProviderSpec
+from runlane.schemas.decisions import Reason
 
 DEFAULT_MODEL = "jev-latest"
 

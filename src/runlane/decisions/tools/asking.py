@@ -13,7 +13,9 @@ from runlane.decisions.questions import Choice, Question
 from runlane.decisions.state import Snapshot
 from runlane.decisions.tools.labels import Labelled, LabelledSet
 from runlane.decisions.tools.statistics import Sample
-from runlane.schemas.decisions import Policy, ProviderSpec, Reason
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decision_providers import ProviderSpec
+from runlane.schemas.decisions import Reason
 from runlane.schemas.errors import InvalidInput, Unavailable
 
 # A Choice by topic, which every kind of model can answer untrained.

@@ -9,7 +9,8 @@ from runlane.ledger import decision_reads as reads
 from runlane.ledger import decisions as ledger
 from runlane.ledger.database import Database
 from runlane.ledger.ops import Row
-from runlane.schemas.decisions import Policy, StoredDecision
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.errors import NotFound, suggestion
 
 _PAGE = 2000

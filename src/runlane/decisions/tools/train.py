@@ -14,7 +14,7 @@ from runlane.decisions.questions import Question, as_text
 from runlane.decisions.state import Snapshot
 from runlane.decisions.tools import statistics
 from runlane.decisions.tools.labels import Labelled
-from runlane.schemas.decisions import Policy
+from runlane.schemas.decision_policies import Policy
 from runlane.schemas.errors import InvalidInput
 
 

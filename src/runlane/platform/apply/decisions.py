@@ -8,7 +8,7 @@ from runlane.decisions.versions import revise
 from runlane.ledger import decisions as ledger
 from runlane.ledger.ops import Op, Query
 from runlane.schemas.changes import WARNING, Change, differences
-from runlane.schemas.decisions import DecisionsSection, Policy
+from runlane.schemas.decision_policies import DecisionsSection, Policy
 
 
 def plan(section: DecisionsSection, prune: bool) -> Op[tuple[list[Change], list[Query]]]:

@@ -8,7 +8,8 @@ from runlane.ledger import routes as ledger
 from runlane.ledger.ops import Op, Query, Row
 from runlane.platform.applyfile import ApplyFile
 from runlane.schemas.changes import Change, differences
-from runlane.schemas.decisions import Fallback, Point
+from runlane.schemas.decision_policies import Point
+from runlane.schemas.decisions import Fallback
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.routes import ModelSpec, RouteSpec
 from runlane.schemas.spec import Spec

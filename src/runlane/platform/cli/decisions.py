@@ -17,7 +17,7 @@ from runlane.schemas.errors import InvalidInput, RunlaneError, Unavailable, sugg
 if TYPE_CHECKING:
     from runlane.decisions.tools.calibrate import Calibration
     from runlane.decisions.tools.labels import LabelledSet
-    from runlane.schemas.decisions import Policy
+    from runlane.schemas.decision_policies import Policy
 
 commands = typer.Typer(help="Typed decisions: their records, and their providers.", no_args_is_help=True)
 commands.add_typer(decision_records.commands)
@@ -129,7 +129,8 @@ def serve(
     import socket
 
     from runlane.decisions.providers.local import Local
-    from runlane.schemas.decisions import ProviderSpec, is_loopback
+    from runlane.schemas.decision_providers import ProviderSpec
+    from runlane.schemas.endpoints import is_loopback
 
     with _expected_errors():
         key = os.environ.get(api_key_env, "").strip() if api_key_env else None
@@ -179,7 +180,8 @@ def _policy(
     from runlane.decisions.tools.asking import bare_policy
     from runlane.decisions.tools.rows import read_text
     from runlane.platform.yamlfile import Document, Malformed
-    from runlane.schemas.decisions import DecisionsSection, ProviderSpec
+    from runlane.schemas.decision_policies import DecisionsSection
+    from runlane.schemas.decision_providers import ProviderSpec
 
     if config is None and point is None:
         return bare_policy(ProviderSpec.parse(_local(model, folder, heads)))

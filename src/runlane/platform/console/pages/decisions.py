@@ -14,7 +14,8 @@ from runlane.ledger import decisions as ledger
 from runlane.ledger.browsing import evidence
 from runlane.platform.console.rendering import link
 from runlane.platform.console.visit import SignedIn, Visit
-from runlane.schemas.decisions import Policy, Status, StoredDecision
+from runlane.schemas.decision_policies import Policy
+from runlane.schemas.decisions import Status, StoredDecision
 from runlane.schemas.errors import NotFound
 from runlane.schemas.shell import command
 

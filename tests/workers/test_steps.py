@@ -48,6 +48,23 @@ def test_a_step_gives_the_same_value_first_and_on_replay(app, box):
     assert (first[0]["1"][0], type(first[1]), first[2]) == (2, Quote, "5")
 
 
+def test_functions_from_one_factory_each_give_their_own_type(app, box):
+    class Offer(Quote):
+        pass
+
+    def reading(model):
+        def read() -> model:
+            return model(price=1, at=datetime.now(UTC))
+
+        return read
+
+    @app.task
+    async def job(ctx):
+        return [type(await ctx.step("read", reading(model))).__name__ for model in (Quote, Offer, Quote)]
+
+    assert box.run(job).result == ["Quote", "Offer", "Quote"]
+
+
 def test_a_name_used_again_is_numbered_and_each_round_has_its_own_key(app, box):
     calls, keys = [], {1: [], 2: []}
 

@@ -61,25 +61,35 @@ class Signature:
         )
 
 
-_step_results: dict[CodeType, TypeAdapter[Any] | None] = {}  # by code, since closures are made anew in every run
+# By code, since closures are made anew in every run. The hint is kept too: closures of one code may differ in it.
+_step_adapters: dict[CodeType, tuple[object, TypeAdapter[Any] | None]] = {}
 
 
 def step_value(text: str, function: Callable[..., object]) -> Any:
     """A step's stored result, in the type that `function` declares if it fits that, and else as plain JSON."""
-    while isinstance(function, partial):
-        function = function.func
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if code is not None and code not in _step_results:
-        try:
-            _step_results[code] = _result_adapter(function)
-        except (NameError, PydanticUserError):
-            _step_results[code] = None
-    if code is not None and (adapter := _step_results[code]):
+    if adapter := _step_adapter(function):
         try:
             return adapter.validate_json(text, strict=True)
         except ValidationError:
             pass  # the work is done and stored, so a stale hint must not fail it
     return json.loads(text)
+
+
+def _step_adapter(function: Callable[..., object]) -> TypeAdapter[Any] | None:
+    while isinstance(function, partial):
+        function = function.func
+    inner = inspect.unwrap(function)
+    hint = getattr(inner, "__annotations__", {}).get("return")
+    if hint is None or (code := getattr(inner, "__code__", None)) is None:
+        return None
+    known = _step_adapters.get(code)
+    if known is None or known[0] != hint:
+        try:
+            known = hint, _result_adapter(function)
+        except (NameError, PydanticUserError):
+            known = hint, None
+        _step_adapters[code] = known
+    return known[1]
 
 
 def _result_adapter(function: Callable[..., object]) -> TypeAdapter[Any] | None:

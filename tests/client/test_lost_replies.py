@@ -2,10 +2,13 @@
 
 from datetime import UTC, datetime, timedelta
 
+import psycopg
 import pytest
 
-from runlane import Client, NewTask
+from runlane import Client, NewTask, RateLimited
+from runlane.ledger import interventions
 from runlane.ledger.database import Database
+from tests.support.lane import approval, approval_id, signal
 
 
 class Repeating(Database):
@@ -73,3 +76,49 @@ def test_apply_reports_what_it_changed(unlucky, tmp_path):
     assert actions("{id: daily, task: job, cron: '0 8 * * *'}") == ["create"]
     assert actions("{id: daily, task: job, cron: '0 9 * * *'}") == ["update"]
     assert actions("", prune=True) == ["remove"]
+
+
+@pytest.mark.parametrize("limit", ["enqueues_per_second", "session_enqueues_per_second"])
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_a_rate_is_charged_once(unlucky, url, lane, sql, limit, in_transaction):
+    lane.limit(**{limit: 0.001})
+    with psycopg.connect(url) as theirs:
+        options = {"session": "s", "connection": theirs if in_transaction else None}
+        task = unlucky.enqueue("job", **options)
+        with pytest.raises(RateLimited):
+            unlucky.enqueue("job", **options)
+    assert sql("SELECT round(sum(debt)) FROM runlane.bucket") == [(1,)]
+    assert lane.drain() == [task.id]
+
+
+def test_a_task_that_backs_off_again_before_the_repeat_is_not_expedited_twice(unlucky, client, lane):
+    def back_off():
+        lane.sweep()
+        for run in lane.claim():
+            lane.settle(run, "failed", error="No.", backoff=600)
+
+    task = client.enqueue("job", run_at=600)
+    unlucky._database.meanwhile = back_off
+    unlucky._database.run(interventions.expedite(task.id))
+    back_off()
+    assert len(client.runs(task.id)) == 1
+
+
+def test_a_review_still_names_the_worker_that_may_be_making_the_call(unlucky, client, lane):
+    task = client.enqueue("job")
+    assert lane.intend(*lane.claim(), "pay")
+    lane.advance(601)
+    review = interventions.review(task.id, None, happened=False, result="null", by="ana", note=None)
+    assert unlucky._database.run(review) == lane.claimant.id
+    assert len(client.timeline(task.id).reviews) == 1
+
+
+def test_an_answer_counts_once_and_a_signal_arrives_once(unlucky, client, lane):
+    task = client.enqueue("job")
+    lane.suspend(*lane.claim(), asked := approval(quorum=2))
+    assert unlucky.approve(approval_id(asked), by="ana").status == "pending"
+    assert unlucky.approve(approval_id(asked), by="ben").status == "approved"
+    unlucky.signal(task.id, "go")
+    [run] = lane.claim()
+    assert lane.look(run, signal(name="first")) is not None
+    assert lane.look(run, signal(name="second")) is None

@@ -44,7 +44,7 @@ def insert(rows: Sequence[Row], connection: object = None) -> Op[Enqueued]:
             # Only the caller's transaction sees its own earlier tasks, and only ours lets go of the limits' locks.
             if full := (yield Borrowed(connection, Query(_BACKLOG_REFUSAL, {"tasks": batch["tasks"]}))):
                 raise RateLimited(f"{full} Try again in 1.00 s.", 1.0)
-            yield from call("admit", tasks=batch["tasks"])
+            yield from call("admit_once", tasks=batch["tasks"])
             reply = yield from _in_transaction(connection, batch, [])
     if "conflict" in reply:
         raise Conflict(reply["conflict"])

@@ -23,7 +23,7 @@ def retry(task_id: str, from_step: str | None = None, *, repeat_effects: bool = 
 
 
 def expedite(task_id: str) -> Op[None]:
-    yield from call("expedite", wanted=task_id)
+    yield from call("expedite", wanted=task_id, request=new_id())
 
 
 def review(

@@ -1,4 +1,5 @@
--- What a person does to a task: cancel, retry, review.
+-- What a person does to a task: cancel, expedite, retry, review.
+-- A `request` is an id that makes a repeat after a lost reply harmless. The task remembers its latest.
 
 -- Cancels the unfinished among these tasks and all their descendants. A cancelled run keeps its lease and its session
 -- until it settles or the lease ends.
@@ -72,15 +73,17 @@ BEGIN
 END $$;
 
 -- Ends a backoff, or brings `run_at` forward. The next sweep then queues the task, as it does any that is due.
-CREATE FUNCTION runlane.expedite(wanted uuid) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.expedite(wanted uuid, request uuid) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     t runlane.task := runlane.locked_task(wanted);
 BEGIN
-    IF t.state NOT IN ('retrying', 'scheduled') OR t.due_at IS NULL THEN
+    IF t.retry_request = request THEN
+        RETURN;
+    ELSIF t.state NOT IN ('retrying', 'scheduled') OR t.due_at IS NULL THEN
         PERFORM runlane.refuse('conflict', format(
             'Task %s is %s, and is not waiting out a backoff or a start time. Run `runlane why %s`.', t.id, t.state, t.id));
     END IF;
-    UPDATE runlane.task SET due_at = least(due_at, clock_timestamp()) WHERE id = t.id;
+    UPDATE runlane.task SET due_at = least(due_at, clock_timestamp()), retry_request = request WHERE id = t.id;
 END $$;
 
 -- Sends a task that ended badly to the tail of its line, with its steps kept and its retries renewed.
@@ -91,7 +94,7 @@ DECLARE
     t runlane.task := runlane.locked_task(wanted);
     new_ticket bigint := nextval('runlane.ticket');
 BEGIN
-    IF t.retry_request = request THEN  -- its reply was lost, and the task may even have ended again since
+    IF t.retry_request = request THEN  -- the task may even have ended again since
         RETURN;
     ELSIF t.state NOT IN ('failed', 'dead_letter', 'cancelled', 'expired') THEN
         PERFORM runlane.refuse('conflict', format(
@@ -121,7 +124,16 @@ BEGIN
     PERFORM runlane.ring();
 END $$;
 
--- Records what became of an effect. Gives the worker that ran it, if that worker might still be making the call.
+-- The worker that ran an effect, if it might still be making the call. An effect that stored its exception has stopped.
+CREATE FUNCTION runlane.possible_caller(effect runlane.step) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT r.worker FROM runlane.task_run r
+        WHERE r.task_id = effect.task_id AND r.attempt = effect.attempt AND effect.failure IS NULL
+          AND NOT EXISTS (SELECT FROM runlane.worker w WHERE w.id = r.worker AND w.stopped_at IS NOT NULL));
+END $$;
+
+-- Records what became of an effect, and gives its `possible_caller`.
 CREATE FUNCTION runlane.review_effect(
     review_id uuid, wanted uuid, of_effect text, did_happen boolean, returned json, person text, remark text
 ) RETURNS text LANGUAGE plpgsql AS $$
@@ -131,9 +143,14 @@ DECLARE
         SELECT s FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown'
         AND coalesce(of_effect, s.name) IN (s.name, s.name || '#' || s.occurrence));
     doubt runlane.step := doubts[1];
+    earlier runlane.review;
 BEGIN
-    IF EXISTS (SELECT FROM runlane.review r WHERE r.task_id = t.id AND r.id = review_id) THEN
-        RETURN NULL;
+    SELECT * INTO earlier FROM runlane.review r WHERE r.task_id = t.id AND r.id = review_id;
+    IF FOUND THEN  -- its reply was lost
+        RETURN (
+            SELECT runlane.possible_caller(s) FROM runlane.step s
+            WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (t.id, 'step', earlier.effect, earlier.occurrence, 0)
+              AND s.started_at < earlier.reviewed_at);  -- else it has run again since
     ELSIF cardinality(doubts) = 0 OR t.state NOT IN ('needs_review', 'cancelled') THEN
         PERFORM runlane.refuse('conflict', format('Task %s is %s, with no effect %sto review.',
             t.id, t.state, quote_literal(of_effect) || ' '));
@@ -154,9 +171,5 @@ BEGIN
         PERFORM runlane.offer(ARRAY[t.id]);
         PERFORM runlane.ring();
     END IF;
-    -- An effect that stored its exception has stopped calling.
-    RETURN (
-        SELECT r.worker FROM runlane.task_run r
-        WHERE r.task_id = t.id AND r.attempt = doubt.attempt AND doubt.failure IS NULL
-          AND NOT EXISTS (SELECT FROM runlane.worker w WHERE w.id = r.worker AND w.stopped_at IS NOT NULL));
+    RETURN runlane.possible_caller(doubt);
 END $$;

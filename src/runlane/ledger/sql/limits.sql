@@ -1,4 +1,5 @@
--- Backpressure. A tenant with no policy never reaches these routines.
+-- Backpressure: limits on enqueuing, and on how many tasks start. A rate is a bucket of debt, which time pays off.
+-- A tenant with no limit writes and locks no bucket.
 
 CREATE FUNCTION runlane.debt_now(b runlane.bucket, rate float8) RETURNS float8 LANGUAGE sql AS $$
     SELECT greatest(b.debt - rate * extract(epoch FROM clock_timestamp() - b.drawn_at)::float8, 0)
@@ -84,6 +85,19 @@ BEGIN
                 format('Session %L', part.session));
         END IF;
     END LOOP;
+END $$;
+
+-- `admit` for a batch that the caller's transaction has yet to write, so that no task shows it to have been charged.
+-- An empty bucket named after its first task does, in case the reply is lost. Retention deletes it with other idle ones.
+CREATE FUNCTION runlane.admit_once(tasks json) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    first json := tasks -> 0;
+BEGIN
+    INSERT INTO runlane.bucket (tenant, kind, name, drawn_at)
+    VALUES (first ->> 'tenant', 'admitted', first ->> 'id', clock_timestamp()) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        PERFORM runlane.admit(tasks);
+    END IF;
 END $$;
 
 -- How many more of a tenant's tasks (of one name, if given) may start now; null if another worker is deciding that.

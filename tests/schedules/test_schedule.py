@@ -4,6 +4,8 @@ from decimal import Decimal
 
 import pytest
 
+from runlane.scheduler import entries
+from runlane.scheduler.planner import plan
 from runlane.schemas.durations import CalendarInterval
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.schedules import MAX_ID, Schedule
@@ -59,25 +61,36 @@ def test_an_interval_has_many_spellings(spellings, meaning):
     assert {schedule(every=each).every for each in spellings} == {meaning}
 
 
+def entry_at(slot, **fields):
+    """What a scheduler that is on time would write for that slot."""
+    subject = schedule(start=slot, **fields)
+    [entry] = entries.of_plan(subject.id, subject, plan(subject, slot, slot, anchor=slot))
+    return entry
+
+
+def delay(slot, **fields):
+    return datetime.fromisoformat(entry_at(slot, **fields)["run_at"]) - slot
+
+
 def test_a_session_is_named_from_the_slot_in_utc_and_always_fits():
-    assert schedule().session_for(SLOT) == "daily-report-20261024T0800Z"
-    assert schedule().session_for(SLOT.replace(second=5)) == "daily-report-20261024T080005Z"
-    assert len(schedule(id="x" * MAX_ID).session_for(SLOT.replace(second=5))) == 256
+    assert entry_at(SLOT)["session"] == "daily-report-20261024T0800Z"
+    assert entry_at(SLOT.replace(second=5))["session"] == "daily-report-20261024T080005Z"
+    assert entry_at(SLOT.replace(second=5), id="x" * MAX_ID)["session"] == "x" * MAX_ID + "-20261024T080005Z"
+    assert len(entries.session_for("x" * MAX_ID, SLOT.replace(microsecond=1))) == 256
 
 
 def test_jitter_is_repeatable_and_spreads_both_schedules_and_slots():
-    jittered = schedule(jitter="10s")
-    by_id = [schedule(id=f"s{n}", jitter="10s").run_at_for(SLOT) - SLOT for n in range(200)]
-    by_slot = [jittered.run_at_for(slot) - slot for slot in (SLOT + timedelta(hours=n) for n in range(200))]
+    by_id = [delay(SLOT, id=f"s{n}", jitter="10s") for n in range(200)]
+    by_slot = [delay(SLOT + timedelta(hours=n), jitter="10s") for n in range(200)]
     for delays in by_id, by_slot:
-        assert {delay // timedelta(seconds=1) for delay in delays} == set(range(10))
-    assert jittered.run_at_for(SLOT) - SLOT == timedelta(milliseconds=9777)  # the same in every process and release
-    assert schedule().run_at_for(SLOT) == SLOT
+        assert {each // timedelta(seconds=1) for each in delays} == set(range(10))
+    assert delay(SLOT, jitter="10s") == timedelta(milliseconds=9777)  # the same in every process and release
+    assert "run_at" not in entry_at(SLOT)
 
 
 def test_a_deadline_counts_from_the_slot_whatever_the_jitter():
-    assert schedule(deadline="1h", jitter="30m").deadline_for(SLOT) == SLOT + timedelta(hours=1)
-    assert schedule().deadline_for(SLOT) is None
+    assert entry_at(SLOT, deadline="1h", jitter="30m")["deadline"] == "2026-10-24T09:00:00+00:00"
+    assert "deadline" not in entry_at(SLOT)
 
 
 @pytest.mark.parametrize(

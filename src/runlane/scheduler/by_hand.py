@@ -46,8 +46,6 @@ def backfill(
     schedule = yield from ledger.one(schedule_id)
     now = yield from ledger.now()
     timetable = stored.timetable(schedule)
-    if last < first:
-        raise InvalidInput(f"The range ends at {last.isoformat()}, before its start at {first.isoformat()}.")
     if first > now:
         raise InvalidInput(f"The range starts at {first.isoformat()}, and a backfill runs only past slots.")
     last = min(last, now)

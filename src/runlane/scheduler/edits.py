@@ -19,7 +19,7 @@ from runlane.schemas.schedules import Schedule
 from runlane.schemas.slots import Origin
 
 _TRIES = 20
-_MOST_FIRES = 10_000
+_MOST_FIRES, _MOST_BATCHES = 10_000, 8  # that an edit may fire for one schedule, since it is one transaction
 _TIMES_SHOWN = 3
 
 
@@ -70,22 +70,23 @@ class Edit:
             change |= {"action": "update", "differences": differences(before, after)}
             if old["next_slot"] and old["next_slot"] <= self._now and "note" not in change:
                 change["note"] = "Slots that were already due are handled under the old definition."
-            self._settle(old)
+            self._account_for_due_slots(old)
         self._rows.append(row | {"next_slot": next_slot, "changed_at": self._now, "removed_at": None})
         return Change(**change)
 
     def remove(self, old: Row) -> Change:
-        self._settle(old, removing=True)
+        self._account_for_due_slots(old, removing=True)
         self._rows.append(old | {"next_slot": None, "paused_at": None, "removed_at": self._now})
         return Change(section="schedules", id=old["id"], action="remove")
 
     def resume(self, old: Row) -> None:
         if old["paused_at"]:
             next_slot = stored.timetable(old).next_after(self._now)
-            self._settle(old)
+            self._account_for_due_slots(old)
             self._rows.append(old | {"next_slot": old["next_slot"] and next_slot, "paused_at": None})
 
-    def _settle(self, old: Row, *, removing: bool = False) -> None:
+    def _account_for_due_slots(self, old: Row, *, removing: bool = False) -> None:
+        """They are recorded as missed if the schedule is paused, broken or being removed, and else planned as usual."""
         slot, timing = old["next_slot"], stored.readable(old)
         if slot is None or slot > self._now:
             return
@@ -100,16 +101,17 @@ class Edit:
                 row if old["paused_at"] else row | why for row in entries.of_plan(old["id"], timing, unfired)
             ]
         else:
-            self._settle_as_a_scheduler_would(old, timing)
+            self._fire_what_is_due(old, timing)
 
-    def _settle_as_a_scheduler_would(self, old: Row, timing: Schedule) -> None:
+    def _fire_what_is_due(self, old: Row, timing: Schedule) -> None:
+        """As a scheduler would have, had it come first."""
         slot, fires = old["next_slot"], 0
         while slot and slot <= self._now:
             part = plan(timing, slot, self._now, anchor=old["anchor"])
             rows = entries.of_plan(old["id"], timing, part)
             self._entries += [row | {"follows": True} for row in rows] if fires else rows
             slot, fires = part.next_slot, fires + len(part.fire)
-            if fires > min(_MOST_FIRES, 8 * entries.fitting(len(old["args"]))):
+            if fires > min(_MOST_FIRES, _MOST_BATCHES * entries.fitting(len(old["args"]))):
                 raise Backlogged(
                     f"Schedule {old['id']!r} has too many slots to catch up on before it can be changed. "
                     "Let a scheduler do that first, or pause it, which records them as missed."

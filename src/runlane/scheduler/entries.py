@@ -1,17 +1,24 @@
-"""A plan as the entries that `runlane.record_slots` reads."""
+"""A plan as the entries that `runlane.record_slots` reads: one for each task, question or range of missed slots.
 
+Only the ledger knows whether a schedule's earlier task is unfinished, so an entry says what to do `if_busy`. One that
+`follows` another task of the same batch is busy for certain.
+"""
+
+import hashlib
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 from runlane.ledger.ops import Row
 from runlane.scheduler.planner import Fire, Missed, Plan, Policy
+from runlane.schemas.checks import MAX_NAME
 from runlane.schemas.ids import new_id
-from runlane.schemas.schedules import Misfire, Overlap, Schedule, run_at_for, session_for
+from runlane.schemas.schedules import Misfire, Overlap, Schedule
 
 MAX_BATCH_BYTES = 8 * 2**20  # of arguments in one transaction, unless a single task has more
+_MILLISECOND = timedelta(milliseconds=1)
 
-iso = lru_cache(maxsize=1024)(datetime.isoformat)
+iso = lru_cache(maxsize=1024)(datetime.isoformat)  # schedules that are due together share their slots
 
 
 def fitting(args_size: int) -> int:
@@ -45,11 +52,33 @@ def of_plan(schedule_id: str, timing: Schedule, plan: Plan) -> list[Row]:
 
 def by_hand(schedule: Row, slots: list[datetime], policy: Policy) -> list[Row]:
     """A person asked for these, so none is skipped. Jitter and deadline count from the slot, and do not apply."""
-    entries = [_task(schedule["id"], Fire(slot, policy, None, False)) for slot in slots]
+    entries = [_task(schedule["id"], Fire(slot, policy, reason=None, after_previous=False)) for slot in slots]
     if schedule["overlap"] != Overlap.ALLOW:
         for index, entry in enumerate(entries):
             entry |= {"if_busy": "hold", "follows": index > 0}
     return entries
+
+
+def session_for(schedule_id: str, slot: datetime) -> str:
+    """The slot's own session, such as `daily-report-20261024T0800Z`. `slot` is in UTC.
+
+    A run triggered by hand has microseconds, for which a very long id gives up its end.
+    """
+    stamp = _stamp(slot)
+    return f"{schedule_id[: MAX_NAME - len(stamp) - 1]}-{stamp}"
+
+
+def run_at_for(schedule_id: str, slot: datetime, jitter: timedelta) -> datetime:
+    """The slot plus its jitter, which every process computes alike, so racing schedulers agree."""
+    digest = hashlib.blake2b(session_for(schedule_id, slot).encode(), digest_size=8).digest()
+    return slot + _MILLISECOND * (int.from_bytes(digest) % (jitter // _MILLISECOND + 1))
+
+
+@lru_cache(maxsize=1024)
+def _stamp(slot: datetime) -> str:
+    if slot.microsecond:
+        return slot.strftime("%Y%m%dT%H%M%S.%fZ")
+    return slot.strftime("%Y%m%dT%H%M%SZ" if slot.second else "%Y%m%dT%H%MZ")
 
 
 def _task(schedule_id: str, fire: Fire) -> Row:

@@ -93,18 +93,18 @@ def _unrecorded(schedule: Row, since: datetime, until: datetime) -> list[Row]:
     if schedule["next_slot"] is None or (first := max(schedule["next_slot"], since)) > until:
         return []
     timing, anchor = stored.readable(schedule), schedule["anchor"]
-    spans: list[tuple[datetime, datetime, int, Reason | None]]
+    ranges: list[tuple[datetime, datetime, int, Reason | None]]
     if timing is None:
-        spans = [(first, first, 1, None)] if first == schedule["next_slot"] else []
+        ranges = [(first, first, 1, None)] if first == schedule["next_slot"] else []
     elif schedule["paused_at"]:
         missed = plan_paused(timing, first, until, anchor=anchor, paused_at=schedule["paused_at"]).missed
-        spans = [(each.first, each.last, each.count, each.reason) for each in missed]
+        ranges = [(each.first, each.last, each.count, each.reason) for each in missed]
     else:
-        spans = [(each.first, each.last, each.count, None) for each in unhandled(timing, first, until, anchor=anchor)]
+        ranges = [(each.first, each.last, each.count, None) for each in unhandled(timing, first, until, anchor=anchor)]
     return [
         {"schedule_id": schedule["id"], "scheduled_fire_time": start, "last_fire_time": end, "count": count}
         | ({"outcome": "missed", "policy_applied": Policy.PAUSE, "missed_reason": why} if why else {"outcome": "due"})
-        for start, end, count, why in spans
+        for start, end, count, why in ranges
     ]
 
 
@@ -135,7 +135,8 @@ def _fate(row: Row) -> str:
         case "succeeded":
             return "succeeded"
         case "failed" | "dead_letter" | "cancelled" | "expired":
-            return f"ended as {state} ({(row['task_error'] or '').partition(chr(10))[0][:200].rstrip('.')})"
+            first_line = (row["task_error"] or "").partition("\n")[0]
+            return f"ended as {state} ({first_line[:200].rstrip('.')})"
     return f"is {state}"
 
 

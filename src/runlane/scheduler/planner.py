@@ -125,8 +125,8 @@ def _limits(now: datetime, grace: timedelta) -> tuple[int, int]:
 
 @lru_cache(maxsize=256)  # kept small, since one plan can hold `MAX_FIRES` slots
 def _plan(trigger: Trigger, rules: _Rules, low: int, late: int, due: int, end: int) -> Plan:
+    """The instants are in order. Slots from `low` are late up to `late`, on time up to `due`, and ahead up to `end`."""
     policy = Policy(rules.misfire)
-
     kept, reason = _late_slots_kept(trigger, rules, low, late, due) if low < late else (low, Reason.LATE)
     missed = _missed(trigger, low, kept, policy, reason)
 

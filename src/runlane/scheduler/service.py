@@ -18,17 +18,18 @@ from runlane.ledger.patience import patiently
 from runlane.ledger.schedules import Due
 from runlane.scheduler import entries, retention, spans, stored
 from runlane.scheduler.planner import Plan, Policy, plan
-from runlane.schemas.errors import Unavailable
+from runlane.schemas.errors import RunlaneError, Unavailable
+from runlane.schemas.values import printable
 
 log = logging.getLogger("runlane.scheduler")
 
 BATCH = 1000  # schedules read, and roughly the slots written, in one tick
-_CROWDED_TICKS = 5  # then both halves start afresh, so that one which ran dry is not left unwatched
+_CROWDED_TICKS = 5  # for each half of a crowd; then a whole tick follows, in case the other half has stopped
 _PLANNING_SECONDS = 0.25  # after which a tick writes what it has
 _PLAN_LIFETIME = timedelta(seconds=5)
 _BROKEN_RETRY_SECONDS = 30.0
 _POLL_SECONDS = 0.2
-_BRISK_POLL_SECONDS, _BRISK_SECONDS = 0.02, 1.0  # after a release, since the next in that line may soon follow
+_BRISK_POLL_SECONDS, _BRISK_SECONDS = 0.02, 1.0  # once a held task starts, since the next may soon follow
 
 
 class Tick(NamedTuple):
@@ -36,6 +37,7 @@ class Tick(NamedTuple):
     """Another tick should follow at once."""
     idle_seconds: float
     released: int
+    """Held tasks that were let start."""
     crowded: bool
     """A whole batch of schedules was due."""
 
@@ -68,7 +70,7 @@ class Scheduler:
             if done.crowded and done.more:
                 async with asyncio.TaskGroup() as group:
                     for half in (0, 1):
-                        group.create_task(self._clear(half))
+                        group.create_task(self._fire_half(half))
             if done.released:
                 brisk_until = time.monotonic() + _BRISK_SECONDS
             if not done.more:
@@ -78,7 +80,7 @@ class Scheduler:
     async def tick(self, half: int | None = None) -> Tick:
         return await self._database.run(tick(half))
 
-    async def _clear(self, half: int) -> None:
+    async def _fire_half(self, half: int) -> None:
         """A crowd is fired in two halves at once, so that one is planned while the other is written."""
         for _ in range(_CROWDED_TICKS):
             if not (await patiently("The scheduler", lambda: self.tick(half))).more:
@@ -86,7 +88,7 @@ class Scheduler:
 
 
 def tick(half: int | None = None) -> Op[Tick]:
-    """One bounded batch each of due slots, held tasks and the sweep."""
+    """One bounded batch each of due slots, held tasks and the sweep. `half`, 0 or 1, takes half of the schedules."""
     batch = yield from ledger.due(BATCH, half)
     read_at = time.monotonic()
     handled = 0
@@ -94,7 +96,7 @@ def tick(half: int | None = None) -> Op[Tick]:
         planned, broken = yield Blocking(lambda: _plan_batch(batch.due, batch.now))
         handled = yield from _write(planned, batch.now + _PLAN_LIFETIME)
         for schedule, error in broken:
-            handled += yield from _set_aside(schedule, error)
+            handled += yield from _mark_broken(schedule, error)
     released, more_held = yield from ledger.release_held()
     sweep = yield from turns.sweep()
     idle = _POLL_SECONDS if batch.idle_seconds is None else batch.idle_seconds - (time.monotonic() - read_at)
@@ -133,8 +135,13 @@ def _write(planned: Sequence[_Planned], good_until: datetime) -> Op[int]:
     if not planned:
         return 0
     moves = [
-        {"id": due.id, "revision": due.revision, "was": due.next_slot, "next": to and entries.iso(to)}
-        for due, to in ((each.schedule, each.plan.next_slot) for each in planned)
+        {
+            "id": due.id,
+            "revision": due.revision,
+            "was": due.next_slot,
+            "next": own.next_slot and entries.iso(own.next_slot),
+        }
+        for due, own, _ in planned
     ]
     rows = [row for each in planned for row in each.entries]
     try:
@@ -143,24 +150,25 @@ def _write(planned: Sequence[_Planned], good_until: datetime) -> Op[int]:
         raise
     except Exception as error:
         if len(planned) == 1:
-            return (yield from _set_aside(planned[0].schedule, error))
+            return (yield from _mark_broken(planned[0].schedule, error))
         half = len(planned) // 2
         return (yield from _write(planned[:half], good_until)) + (yield from _write(planned[half:], good_until))
     for each in planned:
         if (each.plan.missed or each.plan.prompt) and each.schedule.id not in lost:
-            report_missed(each.schedule.id, each.plan)
+            _report_missed(each.schedule.id, each.plan)
     return len(planned) - len(lost)
 
 
-def _set_aside(schedule: Due, error: Exception) -> Op[int]:
-    cause = stored.cause(error)
+def _mark_broken(schedule: Due, error: Exception) -> Op[int]:
+    text = str(error) if isinstance(error, RunlaneError) else f"{type(error).__name__}: {error}"
+    cause = printable(text.partition("\n")[0], 1000)
     news = yield from ledger.mark_broken(schedule, cause, retry_seconds=_BROKEN_RETRY_SECONDS)
     if news:
         log.error("Schedule %r is broken: %r", schedule.id, cause)
     return int(news)
 
 
-def report_missed(schedule_id: str, plan: Plan) -> None:
+def _report_missed(schedule_id: str, plan: Plan) -> None:
     if plan.missed:
         first, last = plan.missed[0], plan.missed[-1]
         log.log(

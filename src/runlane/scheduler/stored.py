@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from runlane.ledger.ops import Row
 from runlane.scheduler.timetable import Timetable
 from runlane.schemas import values
-from runlane.schemas.errors import Conflict, RunlaneError
+from runlane.schemas.errors import Conflict
 from runlane.schemas.schedules import Schedule
 from runlane.schemas.slots import StoredSchedule
 
@@ -36,16 +36,15 @@ def columns(schedule: Schedule) -> Row:
 def definition(row: Row) -> dict[str, Any]:
     """The entry that would give this row. It is not checked, so that a broken schedule can be shown."""
     entry = {key: row[key] for key in ("id", "task", "tenant", "queue", "priority")}
-    timing = _loaded(row["timing"])
-    entry |= {"args": _loaded(row["args"]), "budget": _loaded(row["budget"] or "null")}
-    entry["goal"] = _loaded(row["goal"] or "null")
-    entry |= timing if isinstance(timing, dict) else {"timing": timing}
+    entry |= {key: _loaded(row[key] or "null") for key in ("args", "budget", "goal")}
+    when = _loaded(row["timing"])
+    entry |= when if isinstance(when, dict) else {"timing": when}
     return {key: value for key, value in entry.items() if value is not None}
 
 
 @lru_cache(maxsize=32_768)
 def timing(text: str) -> Schedule:
-    """A schedule that is good for its timing alone. Timings that differ still share most values, and their checks."""
+    """The `timing` column as a schedule with no real id or task. Each value's check is cached by itself."""
     written = {**json.loads(text)}
     trigger = _trigger(*(written.pop(key, None) for key in ("cron", "every", "at")))
     return trigger.model_copy(update={key: _setting(key, value) for key, value in written.items()})
@@ -70,6 +69,7 @@ def _adapter(key: str) -> TypeAdapter[object]:
 
 
 def readable(row: Row) -> Schedule | None:
+    """Its timing, or None if this release cannot read that."""
     try:
         return timing(row["timing"])
     except (ValueError, TypeError):
@@ -80,11 +80,6 @@ def timetable(row: Row) -> Timetable:
     if (schedule := readable(row)) is None:
         raise Conflict(f"Schedule {row['id']!r} is broken: its definition cannot be read. Apply it again.")
     return Timetable.of(schedule, row["anchor"])
-
-
-def cause(error: Exception) -> str:
-    text = str(error) if isinstance(error, RunlaneError) else f"{type(error).__name__}: {error}"
-    return values.printable(text.partition("\n")[0], 1000)
 
 
 def describe(row: Row, now: datetime) -> StoredSchedule:

@@ -44,7 +44,6 @@ class Timetable(NamedTuple):
         return map(clock.moment, self.trigger.each(low, self.high))
 
     def next_after(self, when: datetime) -> datetime | None:
-        """Where an edited schedule goes on from, so that the edit itself starts nothing."""
         return next(self.after(when), None)
 
     def between(self, first: datetime, last: datetime) -> Iterator[datetime]:

@@ -6,9 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from runlane.schemas import checks
-from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.errors import InvalidInput
 from runlane.schemas.records import Record, Utc
-from runlane.schemas.spec import listing
 
 MAX_NAME = 200  # leaves its id room for a number
 
@@ -62,7 +61,4 @@ def account_name(value: object) -> str:
 
 
 def role_of(value: object) -> Role:
-    if value not in (known := [role.value for role in Role]):
-        advice = suggestion(str(value)[:80].lower(), known)
-        raise InvalidInput(f"role must be {listing(known, 'or')}, not {value!r:.80}.{advice}")
-    return Role(value)
+    return Role(checks.choice(value, "role", among=Role))

@@ -1,12 +1,14 @@
 """Checks for the small inputs: names, ids, numbers, durations and moments. Each names the field that it refuses."""
 
-import math
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from enum import StrEnum
 from uuid import UUID
 
-from runlane.schemas.errors import InvalidInput, NotFound
+from runlane.schemas.errors import InvalidInput, NotFound, suggestion
+from runlane.schemas.spec import listing
 from runlane.schemas.values import text_fault
 
 Duration = float | timedelta
@@ -32,6 +34,12 @@ def name(value: object, field: str) -> str:
     raise InvalidInput(f"{field} is empty.")
 
 
+def sentence(value: object, field: str, *, limit: int = 2000) -> str:
+    if (checked := text(value, field, limit=limit)).strip():
+        return checked
+    raise InvalidInput(f"{field} is empty.")
+
+
 def note(value: object) -> str | None:
     return None if value is None else text(value, "note", limit=10_000)
 
@@ -41,6 +49,15 @@ def flag(value: object, field: str) -> bool:
     if not isinstance(value, bool):
         raise InvalidInput(f"{field} must be True or False, not {value!r:.80}.")
     return value
+
+
+def choice(value: object, field: str, *, among: Iterable[StrEnum]) -> str:
+    """The value, if it is one of an enum's. A refusal suggests the nearest."""
+    names = [member.value for member in among]
+    if isinstance(value, str) and value in names:
+        return value
+    advice = suggestion(value[:80].lower(), names) if isinstance(value, str) else ""
+    raise InvalidInput(f"{field} must be {listing(names, 'or')}, not {value!r:.80}.{advice}")
 
 
 def queue(value: object, field: str = "queue") -> str:
@@ -78,7 +95,7 @@ def seconds(value: object, field: str, *, positive: bool = False) -> float:
     count = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(count, bool) or not isinstance(count, (int, float)):
         raise InvalidInput(f"{field} must be seconds or a timedelta, not {type(value).__name__}.")
-    if not 0 <= count <= _LONGEST_DURATION or math.isnan(count) or (positive and not count):
+    if not 0 <= count <= _LONGEST_DURATION or (positive and not count):  # NaN fails the comparison
         least = "more than 0" if positive else "at least 0"
         raise InvalidInput(f"{field} must be {least} seconds and at most 100 years, not {value!r:.80}.")
     return float(count)

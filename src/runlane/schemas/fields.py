@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
@@ -12,8 +12,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator
 
 from runlane.schemas import checks, cron, durations, values, zones
-from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.schemas.spec import SUBJECT, listing
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.spec import SUBJECT
 
 _DECIMAL = re.compile(r"[0-9]{1,30}(\.[0-9]{1,400})?(E[-+]?[0-9]{1,3})?")
 _BEFORE_OFFSET = re.compile(r"\s+(?=(Z|[-+][0-9:]+)$)")
@@ -25,17 +25,8 @@ def checked(check: Callable[..., object], **options: object) -> BeforeValidator:
     return BeforeValidator(lambda value: bound(value))
 
 
-def one_of(choices: type[StrEnum]) -> BeforeValidator:
-    """A validator for an enum, which suggests the nearest choice."""
-    names = [choice.value for choice in choices]
-
-    def check(value: object) -> object:
-        if value in names:
-            return value
-        advice = suggestion(value[:80].lower(), names) if isinstance(value, str) else ""
-        raise InvalidInput(f"{SUBJECT} must be {listing(names, 'or')}, not {value!r:.80}.{advice}")
-
-    return BeforeValidator(check)
+def one_of(members: Iterable[StrEnum]) -> BeforeValidator:
+    return checked(checks.choice, among=list(members))
 
 
 def _refuse_quoted_number(value: object, field: str) -> None:
@@ -88,6 +79,7 @@ def _arguments(value: object, field: str) -> dict[str, Any]:
 _AS_WRITTEN = PlainSerializer(durations.written, return_type=str, when_used="json")
 
 Name = Annotated[str, checked(checks.name)]
+Flag = Annotated[bool, checked(checks.flag)]
 Queue = Annotated[str, checked(checks.queue)]
 Priority = Annotated[int, checked(_whole, least=-(2**31))]
 Count = Annotated[int, checked(_whole, least=1)]

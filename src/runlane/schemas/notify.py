@@ -11,6 +11,7 @@ from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name, PositiveDuration, Queue, checked, one_of
 from runlane.schemas.spec import SUBJECT, InvalidAt, Spec
+from runlane.schemas.states import State
 
 T = TypeVar("T")
 
@@ -32,14 +33,6 @@ class Event(StrEnum):
 class Format(StrEnum):
     STANDARD = "standard"
     SLACK = "slack"
-
-
-class FinalState(StrEnum):
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    DEAD_LETTER = "dead_letter"
-    CANCELLED = "cancelled"
-    EXPIRED = "expired"
 
 
 def web_address(value: object, field: str) -> str:
@@ -80,6 +73,7 @@ def _in_order(values: list[T]) -> list[T]:
     return sorted(set(values), key=str)
 
 
+FinalState = Annotated[State, one_of(state for state in State if state.final)]
 Variable = Annotated[str, checked(_variable)]
 OneOrMore = Annotated[
     list[T], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), AfterValidator(_in_order)
@@ -99,7 +93,7 @@ class NotifyRule(Spec):
     tenants: OneOrMore[Name] | None = None
     tasks: OneOrMore[Name] | None = None
     schedules: OneOrMore[Name] | None = None
-    states: OneOrMore[Annotated[FinalState, one_of(FinalState)]] | None = None
+    states: OneOrMore[FinalState] | None = None
     after: PositiveDuration | None = None
     queue: Queue | None = None
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from runlane.schemas.decisions import StoredDecision
+from runlane.schemas.runs import Ending
 from runlane.schemas.states import State
 
 Utc = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
@@ -45,7 +46,7 @@ class Run(Record):
 
     id: str
     attempt: int
-    outcome: Literal["succeeded", "failed", "timed_out", "lost", "suspended", "released", "cancelled", "expired"] | None
+    outcome: Ending | None
     worker: str
     started_at: Utc
     ended_at: Utc | None
@@ -118,7 +119,7 @@ class Usage(Record):
     tool_calls: Decimal
     cost: Decimal
     unknown_costs: int
-    """The routed calls whose cost is unknown, which `cost` so falls short by."""
+    """How many routed calls have an unknown cost. `cost` leaves them out."""
     limits: dict[str, Decimal]
 
 

@@ -3,6 +3,8 @@
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 Ending = Literal["succeeded", "failed", "timed_out", "lost", "suspended", "released", "cancelled", "expired"]
+Status = Literal["done", "failed", "unknown", "not_performed"]
+"""Of an entry. An effect is `unknown` from its intent until its outcome is stored."""
 
 
 class Claim(NamedTuple):
@@ -16,7 +18,7 @@ class Claim(NamedTuple):
     tenant: str
     session: str | None
     args: str | None  # None when too large to come with the claim
-    solo: bool
+    solo: bool  # it may be what killed its earlier workers, so it runs apart from other tasks
     seconds_to_deadline: float | None
     scheduled_fire_time: str | None
     created_by: str | None
@@ -27,6 +29,8 @@ class Claim(NamedTuple):
 
 
 class Wait(TypedDict):
+    """What a run waits for: `awaits` depends on the kind, and an approval also carries its `request`."""
+
     kind: str
     name: str
     occurrence: int
@@ -44,6 +48,8 @@ class Decided(TypedDict):
 
 
 class Outcome(TypedDict):
+    """How an attempt ended, as `runlane.settle` reads it."""
+
     id: str
     fence: int
     how: Ending
@@ -65,7 +71,7 @@ class Entry(TypedDict):
     kind: str
     name: str
     occurrence: int
-    status: Literal["done", "failed", "unknown", "not_performed"]
+    status: Status
     seconds: NotRequired[float]
     effect: NotRequired[bool]
     reconcilable: NotRequired[bool]

@@ -1,9 +1,7 @@
 """One entry of the `schedules` section: what runs, when, and what a missed slot means."""
 
-import hashlib
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
-from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -29,10 +27,8 @@ from runlane.schemas.fields import (
 from runlane.schemas.limits import BudgetLimits
 from runlane.schemas.spec import SUBJECT, InvalidAt, Spec, listing
 
-MAX_ID = MAX_NAME - len("-20261024T080005Z")
+MAX_ID = MAX_NAME - len("-20261024T080005Z")  # a slot's session is named from the id and the time
 FIRST_YEAR, LAST_YEAR = 1970, 8999  # zone rules are unreliable before; after, slot plus interval could leave `datetime`
-
-_MILLISECOND = timedelta(milliseconds=1)
 
 
 class Misfire(StrEnum):
@@ -73,16 +69,6 @@ class Schedule(Spec):
     misfire: Annotated[Misfire, one_of(Misfire)] = Misfire.RUN_LATEST
     max_catch_up: Count = 100
     overlap: Annotated[Overlap, one_of(Overlap)] = Overlap.ALLOW
-
-    def session_for(self, slot: datetime) -> str:
-        """The slot's own session, such as `daily-report-20261024T0800Z`."""
-        return session_for(self.id, slot.astimezone(UTC))
-
-    def run_at_for(self, slot: datetime) -> datetime:
-        return run_at_for(self.id, slot.astimezone(UTC), self.jitter)
-
-    def deadline_for(self, slot: datetime) -> datetime | None:
-        return None if self.deadline is None else slot.astimezone(UTC) + self.deadline
 
     @model_validator(mode="before")
     @classmethod
@@ -126,22 +112,3 @@ class Schedule(Spec):
         if self.deadline and self.jitter >= self.deadline:
             raise InvalidAt("jitter must be shorter than deadline, or a task could expire before it starts.", "jitter")
         return self
-
-
-def session_for(schedule_id: str, slot: datetime) -> str:
-    """`slot` is in UTC. A run triggered by hand has microseconds, for which a very long id gives up its end."""
-    stamp = _stamp(slot)
-    return f"{schedule_id[: MAX_NAME - len(stamp) - 1]}-{stamp}"
-
-
-def run_at_for(schedule_id: str, slot: datetime, jitter: timedelta) -> datetime:
-    """The slot plus its jitter, which every process computes alike, so racing schedulers agree."""
-    digest = hashlib.blake2b(session_for(schedule_id, slot).encode(), digest_size=8).digest()
-    return slot + _MILLISECOND * (int.from_bytes(digest) % (jitter // _MILLISECOND + 1))
-
-
-@lru_cache(maxsize=1024)
-def _stamp(slot: datetime) -> str:
-    if slot.microsecond:
-        return slot.strftime("%Y%m%dT%H%M%S.%fZ")
-    return slot.strftime("%Y%m%dT%H%M%SZ" if slot.second else "%Y%m%dT%H%MZ")

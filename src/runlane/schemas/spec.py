@@ -63,15 +63,6 @@ def faults(error: ValidationError) -> list[Fault]:
     return [fault_of(detail) for detail in error.errors(include_url=False)]
 
 
-def listing(words: Sequence[str], conjunction: str) -> str:
-    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else words[0]
-
-
-@cache
-def _keys(model: type[BaseModel]) -> frozenset[str]:
-    return frozenset(field.alias or name for name, field in model.model_fields.items())
-
-
 def fault_of(detail: ErrorDetails) -> Fault:
     place, kind, given = detail["loc"], detail["type"], detail["input"]
     raised = detail.get("ctx", {}).get("error")
@@ -88,3 +79,12 @@ def fault_of(detail: ErrorDetails) -> Fault:
     if kind in _SHAPES:
         return Fault(place, f"{SUBJECT} must be {_SHAPES[kind]}, not {given!r:.60}.")
     return Fault(place, f"{SUBJECT} is not valid: {detail['msg']}.")
+
+
+def listing(words: Sequence[str], conjunction: str) -> str:
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else words[0]
+
+
+@cache
+def _keys(model: type[BaseModel]) -> frozenset[str]:
+    return frozenset(field.alias or name for name, field in model.model_fields.items())

@@ -1,9 +1,8 @@
 """One entry of the `tenants` section."""
 
-from typing import Literal
-
 from runlane.schemas.fields import Count, Rate
 from runlane.schemas.limits import BudgetLimits
+from runlane.schemas.options import OnFailure
 from runlane.schemas.spec import Spec
 
 
@@ -15,5 +14,5 @@ class TenantPolicy(Spec):
     max_backlog: Count | None = None
     max_running: Count | None = None
     pause_after_failures: Count | None = None
-    on_failure: Literal["continue", "hold"] | None = None
+    on_failure: OnFailure | None = None
     session_budget: BudgetLimits | None = None

@@ -53,14 +53,14 @@ def record(error: BaseException) -> dict[str, object]:
         "traceback": trace(error),
         "message": values.printable(_message(error)),
         "types": [_full_name(kind) for kind in type(error).__mro__],
-        "args": _stored(error.args),
-        "attributes": {name: text for name, value in attributes.items() if (text := _stored(value))},
+        "args": _as_json(error.args),
+        "attributes": {name: text for name, value in attributes.items() if (text := _as_json(value))},
     }
     if isinstance(error, ExceptionGroup):
         stored |= {"title": values.printable(error.message), "members": list(map(record, error.exceptions[:20]))}
     elif isinstance(error, ValidationError):
         faults = [[fault["type"], fault["msg"], fault["loc"]] for fault in error.errors()[:100]]
-        stored |= {"title": error.title, "faults": _stored(faults) or "[]"}
+        stored |= {"title": error.title, "faults": _as_json(faults) or "[]"}
     return stored
 
 
@@ -110,7 +110,7 @@ def _message(error: BaseException) -> str:
         return "(its __str__ failed)"
 
 
-def _stored(value: object) -> str | None:
+def _as_json(value: object) -> str | None:
     try:
         return values.encode(value, "value", limit=_LARGEST_PART)
     except InvalidInput:

@@ -32,7 +32,7 @@ class Handler:
     rate: float | None = None
     hold: bool = False
     for_goal: "Callable[[Handler, Journal, str, Call], Awaitable[Any]] | None" = None
-    """Makes the call, from its args, when the task serves a goal."""
+    """Wraps the call when the task serves a goal. It is given the args as JSON, and passes on those that it picks."""
 
     def __post_init__(self) -> None:
         parameters = iter(inspect.signature(self.function).parameters.values())

@@ -17,7 +17,7 @@ from runlane.ledger import journal as ledger
 from runlane.ledger.faults import Fenced
 from runlane.ledger.journal import Key
 from runlane.ledger.ops import Op, T
-from runlane.schemas.runs import Claim, Ending, Entry, Stored, Wait
+from runlane.schemas.runs import Claim, Ending, Entry, Status, Stored, Wait
 from runlane.workers import failures, naming, threads
 from runlane.workers.link import Batch, Link
 from runlane.workers.naming import Names, Operation
@@ -28,14 +28,14 @@ _WATCH_SECONDS = 0.05
 # A replay of a step that the handler gave up on lasts this much longer than it did, for the handler to do so again.
 _GIVING_UP_SECONDS = 1.0
 
-SEAM = "seam"
+SEAM = "seam"  # the kind of entry that holds what a decision seam found
 
 
 class _Unstored(NamedTuple):
     """A failure that the handler may yet catch. It is stored only if the handler goes on to store something else."""
 
     operation: Operation
-    raised: int
+    raised: int  # the tick
     entry: Entry
 
 
@@ -48,7 +48,9 @@ class Journal:
         self.names = names
         self.stored = stored
         self.closed = False
+        """The run is over, so nothing may start."""
         self.returned = False
+        """The handler has ended, and only effects that it left running may go on."""
         self.halted = False
         """An effect's outcome is in doubt, so nothing new may start."""
         self.doubts = {key for key, entry in stored.items() if entry.status == "unknown"}
@@ -118,20 +120,22 @@ class Journal:
 
     async def failed(self, operation: Operation, error: Exception) -> None:
         await asyncio.sleep(0)  # lets branches that started with this one show themselves as its siblings
-        entry = self.entry(operation, "failed", failure=failures.record(error))
-        self._unstored.append(_Unstored(operation, self.names.tick(), entry))
+        self._keep_unstored(operation, failures.record(error))
 
     def given_up(self, operation: Operation) -> None:
         """It was cancelled. If the handler did that, as with `asyncio.timeout`, it must not succeed on replay."""
         if not (self.closed or self.halted):
             error = TimeoutError(f"The handler stopped waiting for {operation.key[1]!r}.")
-            failure = failures.record(error) | {"given_up_after": time.monotonic() - operation.started_at}
-            entry = self.entry(operation, "failed", failure=failure)
-            self._unstored.append(_Unstored(operation, self.names.tick(), entry))
+            lasted = time.monotonic() - operation.started_at
+            self._keep_unstored(operation, failures.record(error) | {"given_up_after": lasted})
+
+    def _keep_unstored(self, operation: Operation, failure: dict[str, object]) -> None:
+        entry = self.entry(operation, "failed", failure=failure)
+        self._unstored.append(_Unstored(operation, self.names.tick(), entry))
 
     # Writing
 
-    def entry(self, operation: Operation, status: Any, **details: Any) -> Entry:
+    def entry(self, operation: Operation, status: Status, **details: Any) -> Entry:
         kind, name, occurrence = operation.key
         entry: Entry = {
             "id": self.claim.task_id,
@@ -159,14 +163,19 @@ class Journal:
         if entries and (why := (await self.send(*entries).stored()).get(self.claim.fence)):
             await self.stop(why)
 
-    async def ask(self, operation: Callable[[], Op[T]]) -> T:
-        """Runs a ledger operation that carries this run's fence."""
+    async def ask(self, request: Callable[[], Op[T]]) -> T:
+        """Runs a request to the ledger, through any outage. If its fence is refused, the run is stopped."""
         try:
-            return await self.link.run(lambda: ledger.counting_refusal(self.claim, operation()))
+            return await self.link.run(lambda: ledger.counting_refusal(self.claim, request()))
         except Fenced as refused:
             await self.stop(refused.why)
 
     def _caught_before(self, operation: Operation) -> list[Entry]:
+        """Takes the failures that the handler must have caught to get to `operation`.
+
+        A branch that was already at work beside the one that failed shows nothing by going on.
+        """
+
         def went_on_from(failure: _Unstored) -> bool:
             branch = operation.branch
             is_sibling = branch not in (failure.operation.branch, self.names.root)
@@ -198,6 +207,7 @@ class Journal:
             raise
 
     async def halt(self, operation: Operation) -> NoReturn:
+        """Suspends the run with nothing to wake it. The ledger then has its effect reconciled or reviewed."""
         self.halted = True
         await self._block(operation, None)
         raise AssertionError("nothing ends a halt")
@@ -224,6 +234,7 @@ class Journal:
             operation.hold_up(-1)
 
     async def _suspend_when_idle(self) -> None:
+        """Suspends the run once all that is open waits. While steps keep it going, looks whether a wait has ended."""
         await asyncio.sleep(0)
         busy_at = looked_at = time.monotonic()
         tick = self.names.tick()
@@ -231,7 +242,7 @@ class Journal:
             now = time.monotonic()
             previous, tick = tick, self.names.tick()
             if tick > previous + 1 or not all(operation.blocked for operation in self._open):
-                busy_at = now
+                busy_at = now  # something began or ended since the last round, or is at work
             elif self._root_waits or now - busy_at > _LINGER_SECONDS:
                 self._interrupt("suspended")
                 return
@@ -248,6 +259,7 @@ class Journal:
     # Ending
 
     def is_quiet(self) -> bool:
+        """Nothing is left to stop or to wait for."""
         return not (
             self._open or self.threads or self._watcher or (self._last_write and not self._last_write.is_stored)
         )
@@ -266,6 +278,6 @@ class Journal:
 
     async def flush(self) -> None:
         if self._open:
-            await asyncio.sleep(0)  # aborted operations may have something to say
+            await asyncio.sleep(0)  # lets an aborted effect record that it never began
         if self._last_write and not self._last_write.is_stored:
             await self._last_write.stored()

@@ -37,6 +37,7 @@ class LeaseKeeper:
         self.renewed_at = time.monotonic()
         """No lease is older than this, by this process's clock."""
         self._silence_ended_at = 0.0
+        """When a renewal last came more than a lease after the one before."""
 
     def may_have_lapsed(self, since: float) -> bool:
         """Whether a lease that was granted no earlier than `since` can have run out, renewals and all."""
@@ -52,7 +53,7 @@ class LeaseKeeper:
         self._due.set()
 
     def attend(self) -> None:
-        """Lets the ledger notice this process's death at once. After a reconnection, learns what that cost."""
+        """Lets the ledger notice this process's death at once. After a reconnection, renews to learn of losses."""
         arguments = (self._database.locate, self._claimant.id, self._stopping, self._due.set)
         threading.Thread(target=presence.attend, args=arguments, name="runlane-presence", daemon=True).start()
 

@@ -44,7 +44,9 @@ _lineage: ContextVar[str] = ContextVar("runlane_lineage", default="")
 class Branch:
     owner: asyncio.Task[Any] | threading.Thread | None
     born: float
+    """The tick of the latest call before it was started."""
     active_until: float = 0
+    """The tick at which it last left an operation, and infinity while it is inside one."""
     lineage: str = ""
 
     def has_ended(self) -> bool:
@@ -53,9 +55,11 @@ class Branch:
 
 @dataclass(slots=True, eq=False)
 class Operation:
+    """One call of a method of `Context`."""
+
     key: Key
     branch: Branch
-    called: int
+    called: int  # the tick
     parent: "Operation | None"
     effect: bool = False
     aside: bool = False
@@ -83,6 +87,8 @@ class Operation:
 
 
 class Names:
+    """The keys that one attempt has taken. `root` is the branch of the handler itself."""
+
     def __init__(self, owner: asyncio.Task[Any] | threading.Thread | None, context: Context) -> None:
         self.root = Branch(owner, math.inf)
         self._context = context
@@ -154,12 +160,16 @@ class Names:
         return self._branches[current]
 
     def _being_handled(self, parent: Operation | None) -> Operation | None:
+        """The operation whose exception the caller is in an `except` or `finally` block for."""
         plain = caller.get()
         _, failed = self._raised.get(id(plain.handling if plain else sys.exception()), (None, None))
         return failed if failed and failed.parent is parent else None
 
     def _lineage_of(self, branch: Branch) -> str:
-        """Such as `2.1`: tasks are numbered by their first calls, under the branch that started them. Threads race."""
+        """Such as `2.1`: tasks are numbered by their first calls, under the branch that started them.
+
+        A thread gets none, since threads make their first calls in any order.
+        """
         if not branch.lineage and isinstance(branch.owner, asyncio.Task):
             self._offshoots[stem := _lineage.get()] += 1
             branch.lineage = f"{stem}{self._offshoots[stem]}"
@@ -167,6 +177,7 @@ class Names:
         return branch.lineage
 
     def _follows(self, branch: Branch, earlier: Operation) -> bool:
+        """Whether a call from `branch` comes after `earlier` in every attempt."""
         if earlier.branch is branch:
             return True
         return earlier.called <= branch.born and (earlier.branch is self.root or earlier.branch.has_ended())

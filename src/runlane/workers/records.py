@@ -48,13 +48,13 @@ async def spend(journal: Journal, operation: Operation, charge: dict[str, str]) 
     if operation.parent:  # a step that runs again has spent again; one that is replayed never gets here
         operation.key = kind, f"{name}@{journal.claim.attempt}", occurrence
     await journal.write(operation)
-    attempt = partial(ledger.spend, journal.claim, operation.key, charge)
-    refusal = await journal.ask(attempt)
+    charging = partial(ledger.spend, journal.claim, operation.key, charge)
+    refusal = await journal.ask(charging)
     while refusal and refusal["asks"] and not operation.inside_effect():
         verdict = await ask_for_top_up(journal, operation, f"{name}#{occurrence}", refusal, charge)
         if not verdict:
             break
-        refusal = await journal.ask(partial(attempt, verdict.id, refusal["budget"]))
+        refusal = await journal.ask(partial(charging, verdict.id, refusal["budget"]))
     if refusal:
         error = BudgetExceeded(refusal["message"])
         await journal.failed(operation, error)

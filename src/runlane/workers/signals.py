@@ -1,4 +1,4 @@
-"""Catches signals for this process alone."""
+"""Catches the operating system's signals, for this process alone. A task's signals are in `waits`."""
 
 import os
 import signal

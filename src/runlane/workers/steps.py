@@ -42,9 +42,9 @@ def reconcile(check: Callable[..., object]) -> Callable[[F], F]:
         def call(*args: object, **kwargs: object) -> object:
             return function(*args, **kwargs)
 
-        checked = wraps(function)(call_async if iscoroutinefunction(function) else call)
-        setattr(checked, _RECONCILE, check)
-        return cast(F, checked)
+        wrapper = wraps(function)(call_async if iscoroutinefunction(function) else call)
+        setattr(wrapper, _RECONCILE, check)
+        return cast(F, wrapper)
 
     return attach
 

@@ -95,6 +95,7 @@ def digest_of(value: object) -> str:
 async def _ended(
     journal: Journal, operation: Operation, seconds: float | None, awaits: dict[str, object], *, look_first: bool
 ) -> Any:
+    """The value that ends the wait. `look_first` is for one that may be over already, and so needs no suspension."""
     stored = await journal.replay(operation)
     if stored and stored.value is not None:
         return json.loads(stored.value)

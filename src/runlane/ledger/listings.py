@@ -1,4 +1,4 @@
-"""Lists with optional filters, built by SQLAlchemy. It is slow to import, so import this module on use."""
+"""Lists that may span tenants, which `pages` cannot. SQLAlchemy is slow to import, so import this module on use."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from runlane.schemas.records import Session, Task
 _DIALECT = PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
 
 
-def query(statement: Select[Any]) -> Query:
+def _compiled(statement: Select[Any]) -> Query:
     compiled = statement.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
     return Query(str(compiled), compiled.params)
 
@@ -22,7 +22,7 @@ def tasks(equal: dict[str, str], *, before: str | None, limit: int) -> Op[list[T
     statement = select(*(task.c[name] for name in Task.model_fields)).filter_by(**equal)
     if before is not None:
         statement = statement.where(task.c.id < before)
-    rows = yield query(statement.order_by(task.c.id.desc()).limit(limit))
+    rows = yield _compiled(statement.order_by(task.c.id.desc()).limit(limit))
     return [Task.model_validate(row) for row in rows]
 
 
@@ -47,4 +47,4 @@ def sessions(tenant: str | None, *, limit: int) -> Op[list[Session]]:
         .order_by(session.c.paused_at.nulls_last(), live.c.tenant, live.c.name)
         .limit(limit)
     )
-    return [Session.model_validate(row) for row in (yield query(statement))]
+    return [Session.model_validate(row) for row in (yield _compiled(statement))]

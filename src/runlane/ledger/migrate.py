@@ -48,7 +48,7 @@ $$
 """
 
 
-def migrate(url: str, *, up_to: str = "head") -> bool:
+def migrate(url: str) -> bool:
     """Says whether anything changed."""
     options = connection_options(url)
     options["autocommit"] = False
@@ -60,7 +60,7 @@ def migrate(url: str, *, up_to: str = "head") -> bool:
     )
     try:
         with engine.begin() as connection:
-            return _upgrade(connection, up_to)
+            return _upgrade(connection)
     except DBAPIError as wrapped:
         raise _explained(wrapped.orig, options) from None
     except psycopg.Error as error:
@@ -71,7 +71,7 @@ def _explained(error: Any, options: dict[str, Any]) -> BaseException:
     return faults.refusal(error) or (unreachable(options, error) if faults.is_outage(error) else error)
 
 
-def _upgrade(connection: Connection, up_to: str) -> bool:
+def _upgrade(connection: Connection) -> bool:
     raw: psycopg.Connection[tuple[Any, ...]] = connection.connection.driver_connection  # type: ignore[assignment]
 
     def value(sql: str) -> Any:
@@ -92,10 +92,9 @@ def _upgrade(connection: Connection, up_to: str) -> bool:
     raw.execute(_DROP_ROUTINES)
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    command.upgrade(config, up_to)
-    if up_to == "head":
-        raw.execute("SET LOCAL check_function_bodies = off")  # the routines refer to each other in any order
-        raw.execute(version.routines())
-        raw.execute(_PIN_PLANS)
-        raw.execute(_STAMP.format(digest=version.digest()))
+    command.upgrade(config, "head")
+    raw.execute("SET LOCAL check_function_bodies = off")  # the routines refer to each other in any order
+    raw.execute(version.routines())
+    raw.execute(_PIN_PLANS)
+    raw.execute(_STAMP.format(digest=version.digest()))
     return True

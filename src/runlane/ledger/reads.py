@@ -1,4 +1,4 @@
-"""Reads one task, and what hangs from it."""
+"""Reads one task and what hangs from it, and approvals."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -32,9 +32,7 @@ FROM runlane.step WHERE task_id = %(id)s ORDER BY position
 """
 _REVIEWS = "SELECT * FROM runlane.review WHERE task_id = %(id)s ORDER BY reviewed_at"
 _USAGE = """
-WITH RECURSIVE family (id) AS (
-    SELECT %(id)s::uuid UNION SELECT c.id FROM family JOIN runlane.task c ON c.parent_id = family.id
-)
+WITH family AS (SELECT id FROM runlane.family_of(ARRAY[%(id)s::uuid]))
 SELECT coalesce(sum((s.value ->> 'tokens')::numeric), 0) AS tokens,
     coalesce(sum((s.value ->> 'tool_calls')::numeric), 0) AS tool_calls,
     coalesce(sum((s.value ->> 'cost')::numeric), 0) AS cost,

@@ -16,7 +16,7 @@ UNION SELECT * FROM runlane.schedule WHERE %(origin)s::text IS NOT NULL AND orig
 _LISTED = """
 SELECT * FROM runlane.schedule WHERE removed_at IS NULL AND id > %(after)s {} ORDER BY id LIMIT %(limit)s
 """
-_NEIGHBOURS = "SELECT id FROM runlane.schedule WHERE removed_at IS NULL LIMIT 1000"
+_IDS_TO_SUGGEST = "SELECT id FROM runlane.schedule WHERE removed_at IS NULL LIMIT 1000"
 _SLOTS = """
 SELECT l.schedule_id, l.scheduled_fire_time, l.last_fire_time, l.count, l.outcome, l.policy_applied, l.missed_reason,
     l.fired_at, l.task_id, l.session, l.approval_id, t.state AS task_state, t.error AS task_error,
@@ -130,7 +130,7 @@ def some(ids: Sequence[str], *, also_from: str | None = None) -> Op[dict[str, Ro
 def one(schedule_id: str, *, or_removed: bool = False) -> Op[Row]:
     row = (yield from some([schedule_id])).get(schedule_id)
     if row is None:
-        known = [each["id"] for each in (yield Query(_NEIGHBOURS))]
+        known = [each["id"] for each in (yield Query(_IDS_TO_SUGGEST))]
         raise NotFound(f"There is no schedule {schedule_id!r}.{suggestion(schedule_id, known)}")
     if row["removed_at"] and not or_removed:
         raise NotFound(f"Schedule {schedule_id!r} was removed. Its history can still be read.")

@@ -21,9 +21,9 @@ DECLARE
     sessions text[];
     session_name text;
     used jsonb;
-    session_short text;
-    reached text[];
-    short record;
+    session_short text;  -- why the charge does not fit the session `session_name`
+    reached text[];  -- the sessions whose budgets it uses up exactly
+    short record;  -- a task's budget that it does not fit
 BEGIN
     SELECT * INTO t FROM runlane.task WHERE id = of_task;
     SELECT p.session_budget, array_remove(ARRAY[t.session, nullif(t.charged_session, t.session)], NULL)

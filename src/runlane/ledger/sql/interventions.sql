@@ -10,12 +10,7 @@ DECLARE
     ended uuid[];
 BEGIN
     LOOP  -- until no child was spawned while the locks were being taken
-        family := ARRAY(
-            WITH RECURSIVE tree (id) AS (
-                SELECT unnest(roots)
-                UNION SELECT child.id FROM tree, LATERAL (
-                    SELECT c.id FROM runlane.task c WHERE c.parent_id = tree.id OFFSET 0) child)
-            SELECT id FROM tree);
+        family := ARRAY(SELECT DISTINCT f.id FROM runlane.family_of(roots) f);
         EXIT WHEN cardinality(family) <= cardinality(locked);
         PERFORM runlane.lock_tasks(family);
         locked := family;

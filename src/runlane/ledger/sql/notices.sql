@@ -2,19 +2,6 @@
 -- They belong to the tenant `runlane`, so no tenant's limits hold back an alert about that tenant.
 -- Writing one only inserts, so it has no place in the order of locks.
 
--- The least UUID of version 7 for a moment.
-CREATE FUNCTION runlane.first_id_at(moment timestamptz) RETURNS uuid LANGUAGE sql STABLE AS $$
-    SELECT rpad(lpad(to_hex(greatest(floor(extract(epoch FROM moment) * 1000), 0)::bigint), 12, '0') || '70008', 32, '0')::uuid
-$$;
-
-CREATE FUNCTION runlane.new_id() RETURNS uuid LANGUAGE sql AS $$
-    SELECT (left(runlane.first_id_at(clock_timestamp())::text, 15) || substr(gen_random_uuid()::text, 16))::uuid
-$$;
-
-CREATE FUNCTION runlane.iso(moment timestamptz) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT replace(to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'), '.000000', '')
-$$;
-
 -- A filter that is left out lets everything through. One that is given stops what has no such value.
 CREATE FUNCTION runlane.passes(filter jsonb, value text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT filter IS NULL OR (filter ? value) IS TRUE

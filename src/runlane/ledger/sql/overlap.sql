@@ -36,7 +36,7 @@ BEGIN
             WHERE (l.schedule_id, l.scheduled_fire_time, l.count) = (of_schedule, head.at, 1)));
 END $$;
 
--- For tasks that this transaction wrote with a `run_at` of infinity.
+-- For tasks that this transaction wrote with a `run_at` of infinity. A nudge has `release_held` look at a schedule.
 CREATE FUNCTION runlane.hold_tasks(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     WITH held AS (UPDATE runlane.task t SET due_at = NULL WHERE t.id = ANY (ids) RETURNING t.schedule_id)

@@ -19,7 +19,7 @@ BEGIN
             ORDER BY s.due_at LIMIT 1));
 END $$;
 
--- Gives the ids of the plans that were left out: another scheduler has them, or had, or the schedule was changed.
+-- Gives the ids of the plans that were left out: another scheduler got there first, or the schedule was changed.
 CREATE FUNCTION runlane.advance_schedules(plans json, entries json) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
@@ -106,9 +106,9 @@ BEGIN
     END IF;
     ids := ARRAY(SELECT w.id FROM unnest(wanted) w WHERE w.removed_at IS NOT NULL);
     IF ids <> '{}' THEN
-        UPDATE runlane.approval a SET status = 'withdrawn', decided_at = clock_timestamp()
-        WHERE a.status = 'pending' AND a.task_id IS NULL
-          AND (SELECT l.schedule_id FROM runlane.slot l WHERE l.approval_id = a.id) = ANY (ids);
+        PERFORM runlane.withdraw_approvals(ARRAY(
+            SELECT a.id FROM runlane.approval a WHERE a.status = 'pending' AND a.task_id IS NULL
+              AND (SELECT l.schedule_id FROM runlane.slot l WHERE l.approval_id = a.id) = ANY (ids)));
     END IF;
     PERFORM runlane.ring();
 END $$;

@@ -2,14 +2,15 @@
 
 -- Writes each entry's slot, and its task or approval. Entries of schedules outside `locked` are left out.
 -- Promise 2: a task is written only with its slot's row, which is written once, or once more if a backfill runs it.
--- `if_busy` is what an entry does while the schedule has an unfinished task, or `follows` another entry.
+-- `if_busy` is what an entry does if the schedule has an unfinished task, as it has when the entry `follows` another.
+-- Gives the number of tasks written.
 CREATE FUNCTION runlane.record_slots(entries json, locked text[]) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
     tasks json;
     held uuid[];
     goals boolean;
-    settled uuid[];
+    moot uuid[];  -- the approvals of slots that a backfill has now run
     fired integer := 0;
 BEGIN
     WITH judged AS MATERIALIZED (
@@ -54,13 +55,13 @@ BEGIN
         SELECT j.approval, j.tenant, 'missed slot', d.details,
             encode(sha256(convert_to(d.details::text, 'UTF8')), 'hex'), moment
         FROM judged j, LATERAL (SELECT json_build_object(
-            'schedule', j.id, 'scheduled_fire_time', to_char(j.at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'),
+            'schedule', j.id, 'scheduled_fire_time', runlane.iso(j.at),
             'task', j.task, 'args', j.args::json)) d (details)
         WHERE j.action = 'ask' AND (j.approval IN (SELECT w.approval_id FROM written w)) IS TRUE
     )
     SELECT json_agg(t), array_agg(j.task_id) FILTER (WHERE j.action = 'hold'), bool_or(j.goal IS NOT NULL),
         ARRAY(SELECT w.approval_id FROM written w WHERE w.approval_id IS NOT NULL AND w.task_id IS NOT NULL)
-    INTO tasks, held, goals, settled
+    INTO tasks, held, goals, moot
     FROM judged j, LATERAL (
         SELECT j.task_id AS id, j.task AS name, j.args, j.tenant, j.session, j.queue, j.priority, j.budget::json,
             CASE WHEN j.action = 'hold' THEN 'infinity' ELSE j.run_at END AS run_at, j.deadline,
@@ -76,8 +77,7 @@ BEGIN
     IF held IS NOT NULL THEN
         PERFORM runlane.hold_tasks(held);
     END IF;
-    UPDATE runlane.approval a SET status = 'withdrawn', decided_at = moment
-    WHERE a.id = ANY (settled) AND (a.status = 'pending') IS TRUE;
+    PERFORM runlane.withdraw_approvals(moot);
     RETURN fired;
 END $$;
 
@@ -142,18 +142,18 @@ EXECUTE FUNCTION runlane.answer_slot();
 -- `pruned_until` rises in the same transaction, which is what keeps a deleted slot from firing again.
 CREATE FUNCTION runlane.prune_slots(older_than timestamptz, batch integer) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-    places tid[];
+    doomed tid[];
     owners text[];
     deleted integer;
 BEGIN
-    SELECT array_agg(old.ctid), array_agg(old.schedule_id) INTO places, owners FROM (
+    SELECT array_agg(old.ctid), array_agg(old.schedule_id) INTO doomed, owners FROM (
         SELECT l.ctid, l.schedule_id FROM runlane.slot l
         WHERE l.recorded_at < older_than AND l.outcome <> 'asking' AND NOT EXISTS (
             SELECT FROM runlane.task t WHERE t.id = l.task_id AND (t.ended_at < older_than) IS NOT TRUE OFFSET 0)
         ORDER BY l.recorded_at LIMIT batch) old;
     PERFORM FROM runlane.schedule s WHERE s.id = ANY (owners) ORDER BY s.id FOR NO KEY UPDATE;
     WITH gone AS (
-        DELETE FROM runlane.slot l WHERE l.ctid = ANY (places) AND (l.recorded_at < older_than) IS TRUE
+        DELETE FROM runlane.slot l WHERE l.ctid = ANY (doomed) AND (l.recorded_at < older_than) IS TRUE
         RETURNING l.schedule_id, l.last_fire_time, l.policy_applied
     ), marked AS (
         UPDATE runlane.schedule s SET pruned_until = greatest(s.pruned_until, g.newest)

@@ -71,7 +71,7 @@ BEGIN
             FROM runlane.task c WHERE c.id = ANY (ARRAY(SELECT json_array_elements_text(s.awaits -> 'children')::uuid))));
 END $$;
 
--- Null if retention has taken the goal.
+-- Null if retention has deleted the goal.
 CREATE FUNCTION runlane.goal_facts(t runlane.task) RETURNS json LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (

@@ -1,6 +1,8 @@
 """What the OTEL_ variables make of a command's tracing."""
 
 import importlib.metadata
+import subprocess
+import sys
 
 import pytest
 from opentelemetry import trace
@@ -83,8 +85,17 @@ def test_a_missing_exporter_is_one_sentence(configure, monkeypatch, caplog):
         ({"OTEL_TRACES_EXPORTER": "jeager"}, "'jeager'"),
         (ENDPOINT | {"OTEL_EXPORTER_OTLP_PROTOCOL": "http"}, "http/protobuf or grpc"),
         (ENDPOINT | {"OTEL_SPAN_LINK_COUNT_LIMIT": "many"}, "OTEL_SPAN_LINK_COUNT_LIMIT"),
+        (ENDPOINT | {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "valut"}, "'valut'"),
     ],
 )
 def test_a_wrong_setting_is_named_and_stops_nothing(configure, caplog, variables, cause):
     assert configure(variables) is None
     assert [cause in message for message in caplog.messages] == [True]
+
+
+def test_so_is_one_that_the_sdk_reads_as_it_is_imported():
+    script = "from runlane.telemetry import sdk, tracing; sdk.configure('runlane-worker'); print(tracing.is_on())"
+    variables = ENDPOINT | {"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "many"}
+    done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)
+    assert done.stdout == "False\n", done.stderr
+    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in done.stderr

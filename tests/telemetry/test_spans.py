@@ -121,11 +121,13 @@ def test_an_agents_turn_is_one_trace_that_holds_none_of_its_words(app, url, clie
     with closing(ScriptedModels()) as models:
         bench = Bench(app, url, client, models, tmp_path)
         bench.declare("refund", approve=["refund"])
-        task = bench.ask(call("refund", order=7, amount=70), "A private answer.", prompt="A private question.")
+        script = call("refund", order=7, amount=70), "A private answer."
+        task = bench.ask(*script, prompt="A private question.", session="s")
         assert bench.answer(task).state == "succeeded"
 
     assert {span.context.trace_id for span in exported()} == {exported("enqueue support")[0].context.trace_id}
     assert len(exported("effect support refund")) == len(exported("guard refund")) - 1 == 1
+    assert len(exported("history")) == 1  # under one name for all conversations
     assert len(exported("chat first")) == len(models.requests) + len(models.checks) >= 2
     assert [span.name for span in exported() if "private" in span.to_json()] == []
 

@@ -28,7 +28,7 @@ class JsonLines(logging.Formatter):
             line |= {"task_id": claim.task_id, "task": claim.name, "attempt": claim.attempt, "tenant": claim.tenant}
             traceparent = traceparent or claim.traceparent
         if traceparent:
-            line |= {"trace_id": tracing.trace_id(traceparent), "span_id": traceparent[36:52]}
+            line |= {"trace_id": tracing.trace_id(traceparent), "span_id": tracing.span_id(traceparent)}
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
         return json.dumps(line)

@@ -21,8 +21,16 @@ class _Unusable(Exception):
 
 def configure(service: str) -> None:
     """Leaves alone a provider that is there already. No fault in these settings keeps the command from its work."""
-    if not (names := _exporter_names()) or tracing.is_on():
-        return
+    try:
+        if (names := _exporter_names()) and not tracing.is_on():
+            _install(service, names)
+    except _Unusable as fault:
+        log.warning("Traces are off, because %s.", fault)
+    except Exception as error:  # the SDK refuses settings with errors of many types, some while it is imported
+        log.warning("Traces are off, because an OTEL_ variable is not valid: %s", str(error) or type(error).__name__)
+
+
+def _install(service: str, exporters: list[str]) -> None:
     from opentelemetry import trace
     from opentelemetry.sdk.resources import SERVICE_NAME, Resource
     from opentelemetry.sdk.trace import TracerProvider
@@ -31,16 +39,10 @@ def configure(service: str) -> None:
     resource = Resource.create()
     if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
         resource = resource.merge(Resource({SERVICE_NAME: service}))
-    try:
-        provider = TracerProvider(resource=resource, shutdown_on_exit=False)  # see `tracing.flush`
-        for name in names:
-            provider.add_span_processor(BatchSpanProcessor(_exporter(name)))
-    except _Unusable as fault:
-        log.warning("Traces are off, because %s.", fault)
-    except (ValueError, OSError) as error:
-        log.warning("Traces are off, because an OTEL_ variable is not valid: %s", error)
-    else:
-        trace.set_tracer_provider(provider)
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)  # see `tracing.flush`
+    for name in exporters:
+        provider.add_span_processor(BatchSpanProcessor(_exporter(name)))
+    trace.set_tracer_provider(provider)
 
 
 def _exporter_names() -> list[str]:

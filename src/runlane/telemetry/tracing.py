@@ -22,12 +22,12 @@ _API = "opentelemetry.trace"
 
 
 class Span:
-    """This one records nothing."""
+    """What callers may do with a span. This base records nothing, and stands in when tracing is off."""
 
     traceparent: str | None = None
 
     def set(self, attributes: Attributes) -> None:
-        """Those that are None are left out."""
+        """Attributes that are None are left out."""
 
     def fail(self, error_type: str) -> None:
         """Takes no message, since an error's text may quote arguments."""
@@ -76,6 +76,10 @@ def current() -> str | None:
 
 def trace_id(traceparent: str | None) -> str | None:
     return traceparent[3:35] if traceparent else None
+
+
+def span_id(traceparent: str) -> str:
+    return traceparent[36:52]
 
 
 def start(

@@ -1,4 +1,4 @@
-"""The spans of attempts and of their steps. A worker whose process has no tracing and no JSON log never comes here."""
+"""The spans of attempts and of their steps. A worker comes here only if `are_wanted()`."""
 
 import contextvars
 import re
@@ -14,10 +14,12 @@ T = TypeVar("T")
 
 _FAULTS = ("failed", "timed_out", "lost", "expired")
 _UNTRACED = ("emit", "spend", "spawn")  # the first two may come by the thousand, and a child has its producer's span
+_NAMED_BY_DIGEST = ("join", "history")
 _VARIABLE = re.compile(r"^.*#\d+/| \S*\d.*")  # the enclosing steps, and all from a later word that has a digit
 
 
 def are_wanted() -> bool:
+    """A JSON log needs them too, since each of its lines names the attempt."""
     return tracing.is_on() or logs.are_json()
 
 
@@ -82,4 +84,4 @@ async def step(journal: Journal, operation: Operation, work: Callable[[], Awaita
 
 def _title(kind: str, name: str) -> str:
     """Backends group spans by name, so the ids that make a step's name unique are left to its attribute."""
-    return kind if kind == "join" else f"{kind} {_VARIABLE.sub('', name)}".rstrip()
+    return kind if kind in _NAMED_BY_DIGEST else f"{kind} {_VARIABLE.sub('', name)}".rstrip()

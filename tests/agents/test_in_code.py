@@ -76,6 +76,28 @@ def test_a_budget_stops_an_agents_own_model(bench, serve, budget, calls, words):
     assert words in task.error
 
 
+def test_a_call_of_its_own_model_that_overdraws_is_charged_once_all_the_same(bench, serve):
+    asked = []
+    serve(Agent(scripted(asked, TextPart("Hello."))), route=None)
+    task = bench.ask(budget=Budget(tokens=4))
+    bench.client.retry(task.id)
+    bench.drain()
+    task = bench.client.get(task.id)
+    assert (task.state, task.attempt, len(asked)) == ("failed", 2, 1)
+    assert bench.client.timeline(task.id).usage.tokens == 10
+    assert "recorded and charged" in task.error
+
+
+def test_a_budget_that_asks_does_so_before_the_next_call_of_its_own_model(bench, serve):
+    asked = []
+    model = scripted(asked, ToolCallPart("lookup", {"order": 7}), TextPart("Found."))
+    serve(Agent(model, tools=[tools.lookup]), route=None, check_answer=False)
+    task = bench.ask(budget=Budget(tokens=4, on_exhausted="ask"))
+    assert (task.state, len(asked), bench.client.timeline(task.id).usage.tokens) == ("waiting_approval", 1, 10)
+    assert bench.answer(task).result == complete("Found.")
+    assert (len(asked), bench.client.timeline(task.id).usage.tokens) == (2, 20)
+
+
 def test_a_model_that_an_agent_selects_past_its_route_is_charged_too(bench, serve):
     serve(Agent(capabilities=[SelectModel(lambda ctx: "test")]))
     task = bench.ask()

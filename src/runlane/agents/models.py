@@ -19,9 +19,12 @@ from runlane.agents.folding import Folds
 from runlane.agents.providers import Providers
 from runlane.agents.scope import Scope
 from runlane.agents.storing import dumped
-from runlane.ledger import agents as ledger
-from runlane.ledger import receipts
+from runlane.ledger import model_charges as ledger
+from runlane.ledger.ops import Row
 from runlane.schemas.errors import BudgetExceeded, InvalidInput
+from runlane.workers import model_charges
+from runlane.workers.journal import Journal
+from runlane.workers.naming import Operation
 
 ROUTED = "runlane-route"
 
@@ -150,12 +153,9 @@ class OwnModel(WrapperModel):
             )
 
     async def _afford(self) -> None:
-        journal = self._scope.journal
-        bar = await journal.ask(partial(receipts.budget_bar, journal.claim, past=False))
-        if bar and not bar["asks"]:
-            raise BudgetExceeded(f"{bar['message']} No model was called.")
-        if journal.count_call:
-            await journal.count_call()
+        await self._scope.ctx._begin("budget", "", _afford, exclusive=False)
+        if count_call := self._scope.journal.count_call:
+            await count_call()
 
 
 async def charge(scope: Scope, response: ModelResponse) -> None:
@@ -164,6 +164,17 @@ async def charge(scope: Scope, response: ModelResponse) -> None:
     if cost is None and response.model_name:
         with suppress(LookupError):
             cost = response.cost().total_price
-    await scope.ctx.spend(tokens=response.usage.total_tokens, cost=cost or 0, name=scope.name("model"))
+    used = model_charges.amounts(response.usage.total_tokens, cost or Decimal(0))
+    await scope.ctx._begin("spend", scope.name("model"), _charge, used, exclusive=False)
     if cost is None and await scope.journal.ask(partial(ledger.has_cost_budget, scope.journal.claim)):
         raise BudgetExceeded(f"A cost budget applies, and {response.model_name!r} has no known price. Use a route.")
+
+
+async def _afford(journal: Journal, operation: Operation) -> None:
+    await model_charges.afford(journal, operation, operation.key[1], model_charges.NO_CALL)
+
+
+async def _charge(journal: Journal, operation: Operation, used: Row) -> None:
+    stored = await journal.replay(operation)
+    if model_charges.overdrew(stored) if stored else await model_charges.charge(journal, operation, used):
+        await model_charges.refuse_overdraft(journal, operation)

@@ -18,9 +18,6 @@ WITH turn AS MATERIALIZED (
 SELECT s.value::text FROM turn JOIN runlane.step s USING (task_id)
 WHERE (s.kind, s.name, s.voided) = ('history', %(conversation)s, 0) ORDER BY turn.position, s.occurrence
 """
-_COST_BUDGET = """
-SELECT FROM runlane.task t, runlane.budgets_over(t) o WHERE t.id = %(id)s AND o.limits ->> 'cost' IS NOT NULL
-"""
 
 
 def declared() -> Op[dict[str, Row]]:
@@ -46,7 +43,3 @@ def history(claim: Claim, conversation: str, turns: int) -> Op[list[str]]:
     """The stored parts of the latest turns that succeeded, oldest first."""
     rows = yield Query(_HISTORY, {"tenant": claim.tenant, "conversation": conversation, "turns": turns})
     return [row["value"] for row in rows]
-
-
-def has_cost_budget(claim: Claim) -> Op[bool]:
-    return bool((yield Query(_COST_BUDGET, {"id": claim.task_id})))

@@ -43,15 +43,6 @@ def store(claim: Claim | None, entry: Row, step: Entry | None = None) -> Op[Row]
     return reply
 
 
-def budget_bar(claim: Claim, *, past: bool) -> Op[Row | None]:
-    bar: Row | None = yield from call("budget_bar", of_task=claim.task_id, past=past)
-    return bar
-
-
-def top_up(claim: Claim, approval: str, budget: str) -> Op[None]:
-    yield from call("top_up_for_calls", of_task=claim.task_id, run=claim.fence, top_up=approval, topped=budget)
-
-
 def of_task(task_id: str) -> Op[list[Receipt]]:
     return _receipts("r.task_id = %(id)s ORDER BY r.position", {"id": task_id})
 

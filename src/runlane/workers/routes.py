@@ -1,7 +1,6 @@
 """A routed call as a durable step. Its result, its receipt and its charge are one write, under the run's fence."""
 
 import asyncio
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,12 +14,10 @@ from runlane.ledger.ops import Op, Row, T
 from runlane.routing import router
 from runlane.routing.request import Request
 from runlane.schemas import values
-from runlane.schemas.errors import BudgetExceeded
-from runlane.workers import deciding, hints, naming, records, threads
+from runlane.workers import deciding, hints, model_charges, naming, threads
 from runlane.workers.journal import Journal
 from runlane.workers.naming import Operation
 
-_NOTHING = {"tokens": "0", "tool_calls": "0", "cost": "0"}
 _LAST_WRITE_SECONDS = 5
 
 
@@ -28,7 +25,7 @@ async def route(journal: Journal, operation: Operation, request: Request) -> Any
     stored = await journal.replay(operation)
     if stored and stored.value is not None:
         charge = journal.stored.get(("spend", _charge_name(operation), operation.key[2]))
-        text, overdrew = stored.value, bool(charge and charge.value and "overdrew" in json.loads(charge.value))
+        text, overdrew = stored.value, model_charges.overdrew(charge)
     else:
         await journal.write(operation)
         try:
@@ -41,19 +38,8 @@ async def route(journal: Journal, operation: Operation, request: Request) -> Any
             raise
         text, overdrew = routed.text or "null", routed.overdrew
     if overdrew:
-        await _refuse_overdraft(journal, deciding.part_of(operation, "budget", "overdraft"))
+        await model_charges.refuse_overdraft(journal, operation)
     return hints.step_value(text, request.call)
-
-
-async def _refuse_overdraft(journal: Journal, check: Operation) -> None:
-    """The answer is paid for and stored, so a retry gets it once the budget has room, as when a session is resumed."""
-    if await journal.replay(check):
-        return
-    if bar := await journal.ask(partial(ledger.budget_bar, journal.claim, past=True)):
-        error = BudgetExceeded(f"{bar['message']} The model call that overdrew it is recorded and charged.")
-        await journal.failed(check, error)
-        raise error
-    await journal.write(check, journal.entry(check, "done", value="null"))
 
 
 def _charge_name(operation: Operation) -> str:
@@ -90,13 +76,7 @@ class _Run:
             naming.enclosing.reset(token)
 
     async def afford(self, bar: Row) -> None:
-        journal, operation = self._journal, self._operation
-        if bar["asks"] and not operation.inside_effect():
-            verdict = await records.ask_for_top_up(journal, operation, f"route {self.step}", bar, _NOTHING)
-            if verdict:
-                await journal.ask(partial(ledger.top_up, journal.claim, verdict.id, bar["budget"]))
-                return
-        raise BudgetExceeded(f"{bar['message']} No model was called.")
+        await model_charges.top_up(self._journal, self._operation, f"route {self.step}", bar, model_charges.NO_CALL)
 
     async def count_call(self) -> None:
         if count := self._journal.count_call:

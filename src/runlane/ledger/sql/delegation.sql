@@ -31,23 +31,3 @@ BEGIN
         'agent', proposed, 'task', caller -> 'task', 'reason', format('Its coding agent is %L.', proposed)), once);
     RETURN proposed;
 END $$;
-
--- What an agent reports is spent already, so it is charged even if it does not fit. Gives the budget that is now
--- overdrawn, in words, or null. One that would ask for more counts too, since the agent cannot be paused.
-CREATE FUNCTION runlane.charge_agent(of_task uuid, run bigint, of_name text, number integer, charge jsonb) RETURNS text
-LANGUAGE plpgsql AS $$
-DECLARE
-    t runlane.task := (SELECT x FROM runlane.task x WHERE x.id = of_task);
-BEGIN
-    PERFORM runlane.lock_sessions(ARRAY[t.tenant, t.tenant], ARRAY[t.session, t.charged_session])
-    FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL;
-    t := runlane.fenced_task(of_task, run);
-    IF runlane.stored_value(of_task, 'spend', of_name, number) IS NULL THEN
-        PERFORM runlane.charge_call(t, of_name, number, charge);
-    END IF;
-    RETURN (
-        SELECT format('The budget of %s is spent (%s).',
-            coalesce('task ' || o.budget, 'session ' || quote_literal(o.session)), words)
-        FROM runlane.budgets_over(t) o, runlane.used_up(o.limits, o.used, true) AS words
-        WHERE words IS NOT NULL ORDER BY o.budget LIMIT 1);
-END $$;

@@ -14,6 +14,12 @@ BEGIN
     WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL AND s.name IN (t.session, t.charged_session);
 END $$;
 
+CREATE FUNCTION runlane.has_cost_budget(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM runlane.task t, runlane.budgets_over(t) o WHERE t.id = of_task AND o.limits ->> 'cost' IS NOT NULL);
+END $$;
+
 -- The measures that a model call draws on and that are used up (or, with `past`, more than that), in words; else null.
 CREATE FUNCTION runlane.used_up(limits jsonb, used jsonb, past boolean) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT string_agg(format('%s: %s used, of %s', l.key, used ->> l.key, l.value), '; ') FROM jsonb_each_text(limits) l
@@ -21,13 +27,17 @@ CREATE FUNCTION runlane.used_up(limits jsonb, used jsonb, past boolean) RETURNS 
       AND ((used ->> l.key)::numeric > l.value::numeric OR NOT past AND (used ->> l.key)::numeric = l.value::numeric)
 $$;
 
+CREATE FUNCTION runlane.spent_message(budget uuid, session text, words text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format('The budget of %s is spent (%s).', coalesce('task ' || budget, 'session ' || quote_literal(session)), words)
+$$;
+
 -- Why no call may start, in the form that `spend` gives; else null. With `past`, why the last call overdrew. A budget
 -- that asks for more is never overdrawn in that sense: it asks before the next call.
 CREATE FUNCTION runlane.budget_bar(of_task uuid, past boolean) RETURNS json LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT json_build_object('budget', o.budget, 'asks', o.asks, 'granted', o.granted, 'message', format(
-            'The budget of %s is spent (%s).', coalesce('task ' || o.budget, 'session ' || quote_literal(o.session)), words))
+        SELECT json_build_object('budget', o.budget, 'asks', o.asks, 'granted', o.granted,
+            'message', runlane.spent_message(o.budget, o.session, words))
         FROM runlane.task t, runlane.budgets_over(t) o, runlane.used_up(o.limits, o.used, past) AS words
         WHERE t.id = of_task AND words IS NOT NULL AND NOT (past AND o.asks) ORDER BY o.asks, o.budget LIMIT 1);
 END $$;
@@ -43,6 +53,13 @@ BEGIN
         FROM (VALUES ('tokens', b.tokens, 1), ('cost', b.cost, 0.000001)) AS m (name, used, least_grant)
         WHERE m.used >= (b.limits ->> m.name)::numeric)
     WHERE b.task_id = topped AND top_up <> ALL (b.top_ups);
+END $$;
+
+-- Before the task's own lock, by whoever is about to charge a call.
+CREATE FUNCTION runlane.lock_charged_sessions(t runlane.task) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.lock_sessions(ARRAY[t.tenant, t.tenant], ARRAY[t.session, t.charged_session])
+    FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL;
 END $$;
 
 -- The caller holds the locks of the task and its sessions. An amount that is unknown is null, and adds nothing.
@@ -70,4 +87,22 @@ BEGIN
         charge := charge || '{"overdrew": true}';
     END IF;
     PERFORM runlane.note_done(t, 'spend', of_name, number, charge::json);
+END $$;
+
+-- Use that has no receipt: a coding agent's, or that of an agent's own model. Gives the budget that is now overdrawn, in
+-- words, or null. One that would ask for more counts too, since a coding agent cannot be paused.
+CREATE FUNCTION runlane.charge_reported(of_task uuid, run bigint, of_name text, number integer, charge jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    t runlane.task := (SELECT x FROM runlane.task x WHERE x.id = of_task);
+BEGIN
+    PERFORM runlane.lock_charged_sessions(t);
+    t := runlane.fenced_task(of_task, run);
+    IF runlane.stored_value(of_task, 'spend', of_name, number) IS NULL THEN
+        PERFORM runlane.charge_call(t, of_name, number, charge);
+    END IF;
+    RETURN (
+        SELECT runlane.spent_message(o.budget, o.session, words)
+        FROM runlane.budgets_over(t) o, runlane.used_up(o.limits, o.used, true) AS words
+        WHERE words IS NOT NULL ORDER BY o.budget LIMIT 1);
 END $$;

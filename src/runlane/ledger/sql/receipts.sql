@@ -20,8 +20,7 @@ BEGIN
         'models', (SELECT json_object_agg(m.id, m.spec) FROM runlane.model m WHERE m.id = ANY (declared.models || original)),
         'cooldowns', runlane.cooldowns(),
         'bar', runlane.budget_bar(of_task, false),
-        'metered', EXISTS (
-            SELECT FROM runlane.task t, runlane.budgets_over(t) o WHERE t.id = of_task AND o.limits ->> 'cost' IS NOT NULL),
+        'metered', runlane.has_cost_budget(of_task),
         -- The same turn: an earlier call of it, or this very call in an earlier attempt.
         'same', (
             SELECT json_build_array(r.record, r.standing) FROM runlane.receipt r
@@ -47,8 +46,7 @@ BEGIN
     IF of_task IS NOT NULL THEN
         SELECT * INTO t FROM runlane.task WHERE id = of_task;
         IF entry ? 'charge' THEN
-            PERFORM runlane.lock_sessions(ARRAY[t.tenant, t.tenant], ARRAY[t.session, t.charged_session])
-            FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL;
+            PERFORM runlane.lock_charged_sessions(t);
         END IF;
         SELECT * INTO t FROM runlane.task WHERE id = of_task FOR NO KEY UPDATE;
         IF runlane.owns(t.fence, t.lease_until, run) IS NOT TRUE THEN

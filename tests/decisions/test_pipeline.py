@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from runlane.decisions import Ask, Choice, Noul, Score
+from runlane.decisions.calls import Caller
 from runlane.decisions.decider import Decider
 from runlane.decisions.decision import Scope
 from runlane.decisions.shadow import ShadowLimits
@@ -134,6 +135,16 @@ async def test_a_new_policy_holds_from_the_next_decision(sink):
         policies.apply(section({"kind": "rules", "rules": [{"answer": False}]}))
         await decider.decide("p", SAFE, "x", baseline=None)
     assert [(record.policy_version, record.effective) for record in sink.records] == [(1, True), (2, False)]
+
+
+async def test_questions_queued_under_a_former_policy_do_not_reopen_the_present_ones_provider():
+    policies = StaticPolicies(section(YES, mode="shadow"))
+    former = policies.policy("p")
+    policies.apply(section({"kind": "rules", "rules": [{"answer": False}]}))
+    caller = Caller()
+    opened = [await caller.open(policy) for policy in (former, policies.policy("p")) * 2]
+    await caller.aclose()
+    assert opened[0] is opened[2] is not opened[1] is opened[3]
 
 
 @pytest.mark.parametrize("mode", ["off", "shadow", "enforce"])

@@ -88,7 +88,7 @@ class Caller:
         self._cache = Cache(clock)
         self._lines: dict[str, _Line] = {}
         self._connections: dict[str, _Connection] = {}
-        self._retired: dict[_Connection, asyncio.Task[None]] = {}
+        self._retiring: dict[str, asyncio.Task[None]] = {}
 
     async def open(self, policy: Policy) -> Provider:
         return await self._line(policy).connection.open()
@@ -119,10 +119,10 @@ class Caller:
         return found
 
     async def aclose(self) -> None:
-        connections = [*self._connections.values(), *self._retired]
-        for waiting in self._retired.values():
+        connections = list(self._connections.values())
+        for waiting in self._retiring.values():
             waiting.cancel()
-        self._lines, self._connections, self._retired = {}, {}, {}
+        self._lines, self._connections, self._retiring = {}, {}, {}
         await asyncio.gather(*(connection.close() for connection in connections))
 
     async def _call(
@@ -176,23 +176,27 @@ class Caller:
             raise ProviderError(f"The provider raised {type(error).__name__}.") from None
 
     def _line(self, policy: Policy) -> _Line:
-        line = self._lines.get(policy.name)
-        if line and (line.policy is policy or line.policy == policy):
-            return line
+        known = self._lines.get(policy.name)
+        if known and (known.policy is policy or known.policy == policy):
+            return known
         assert policy.spec is not None, "only a point that is off has no provider"
         key = policy.spec.model_dump_json()
         if key not in self._connections:
             self._connections[key] = _Connection(key, policy.spec)
-        self._lines[policy.name] = current = _Line(policy, self._connections[key], Breaker(self._clock))
-        if line and all(other.connection is not line.connection for other in self._lines.values()):
-            del self._connections[line.connection.key]
-            self._retired[line.connection] = asyncio.create_task(self._retire(line.connection))
-        return current
+        if retiring := self._retiring.pop(key, None):
+            retiring.cancel()
+        line = _Line(policy, self._connections[key], Breaker(self._clock))
+        # Shadow questions queued under a former version still come, and must not displace the present one's line.
+        if known is None or policy.version >= known.policy.version:
+            self._lines[policy.name] = line
+        for unused in self._connections.keys() - {it.connection.key for it in self._lines.values()} - {*self._retiring}:
+            self._retiring[unused] = asyncio.create_task(self._retire(unused))
+        return line
 
-    async def _retire(self, connection: _Connection) -> None:
+    async def _retire(self, key: str) -> None:
         await asyncio.sleep(_LONGEST_CALL)  # calls under the former policy may still be in flight
-        await connection.close()
-        del self._retired[connection]
+        del self._retiring[key]
+        await self._connections.pop(key).close()
 
 
 def _findings(questions: Mapping[str, Question], reply: object) -> dict[str, Finding]:

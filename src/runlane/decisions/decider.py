@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from runlane.decisions.calls import Caller
 from runlane.decisions.decision import Ask, Decision, Guard, Scope
-from runlane.decisions.evaluation import Evaluation, hand
+from runlane.decisions.evaluation import Evaluation, hand_over
 from runlane.decisions.judge import Criterion, Judgement, fold
 from runlane.decisions.questions import MAX_QUESTIONS, Noul, Question
 from runlane.decisions.ruling import like_baseline
@@ -52,7 +52,7 @@ class Decider:
         policy = self._policies.policy(point)
         if policy is None or self._shadow.has_room() or _mode(policy, scope) is not Mode.SHADOW:
             return False
-        hand(self._sink.dropped, point, policy.version, scope.tenant, 1)
+        hand_over(self._sink.dropped, point, policy.version, scope.tenant, 1)
         return True
 
     async def decide(
@@ -100,7 +100,7 @@ class Decider:
         guarded = {name: made for name, ask in asks.items() if (made := _guard(ask, state, mode)) is not None}
         if policy is not None and mode is not Mode.OFF:
             if mode is Mode.SHADOW and not self._shadow.has_room():
-                hand(self._sink.dropped, point, policy.version, scope.tenant, len(asks))
+                hand_over(self._sink.dropped, point, policy.version, scope.tenant, len(asks))
             else:
                 own = {name: replace(made) for name, made in guarded.items()}
                 evaluation = Evaluation(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from runlane.decisions.questions import Question
 from runlane.schemas.decisions import Mode, Outcome, OutcomeRecord, Reason, Source, Status, Value
@@ -12,8 +12,7 @@ Guard = Callable[[Any], Value | None]
 Action = Literal["review", "flag"]
 
 
-@dataclass(frozen=True, slots=True)
-class Scope:
+class Scope(NamedTuple):
     """On whose behalf a question is asked. The rollout is drawn from the session, or failing that the task."""
 
     tenant: str = "default"
@@ -73,13 +72,22 @@ class Decision:
         return OutcomeRecord(decision_id=self.id, outcome=outcome, flagged=self.action == "flag")
 
     def to_json(self) -> dict[str, Any]:
-        """For a durable step."""
-        return {name: value for name in _FIELDS if (value := getattr(self, name)) is not None or name == "value"}
+        """For a durable step. Its enums become plain text, which is quicker to check and to encode."""
+        stored = {"value": self.value, "status": str(self.status), "source": str(self.source), "mode": str(self.mode)}
+        if self.status is not Status.SKIPPED:  # else nothing was asked, and no detail is set
+            stored |= {name: value for name in _DETAILS if (value := getattr(self, name)) is not None}
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{name: _ENUMS[name](value) if name in _ENUMS else value for name, value in stored.items()})
+        made = cls(**stored)
+        made.status, made.source, made.mode = _STATUSES[made.status], _SOURCES[made.source], _MODES[made.mode]
+        made.reason = made.reason and Reason(made.reason)
+        return made
 
 
-_FIELDS = tuple(each.name for each in fields(Decision))
-_ENUMS: dict[str, Any] = {"status": Status, "source": Source, "mode": Mode, "reason": Reason}
+_DETAILS = tuple(each.name for each in fields(Decision) if each.name not in ("value", "status", "source", "mode"))
+# Every `ctx.decide` reads these, and calling an enum takes many times as long.
+_STATUSES = {it.value: it for it in Status}
+_SOURCES = {it.value: it for it in Source}
+_MODES = {it.value: it for it in Mode}

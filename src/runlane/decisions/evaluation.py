@@ -35,7 +35,7 @@ log = logging.getLogger("runlane.decisions")
 _GRAVITY = {Status.INCONCLUSIVE: 1, Status.CANCELLED: 2, Status.ERROR: 3}
 
 
-def hand(to: Callable[..., None], *items: Any) -> None:
+def hand_over(to: Callable[..., None], *items: Any) -> None:
     """A sink that fails must not change a decision."""
     try:
         to(*items)
@@ -58,10 +58,6 @@ class Evaluation:
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
     asked_in: str | None = field(default_factory=tracing.current)
     """The traceparent of whoever asked. Shadow runs later, outside their context."""
-
-    @property
-    def size(self) -> int:
-        return self.state.size
 
     async def run(self) -> dict[str, Decision]:
         """The decisions as enforce makes them, whichever the mode."""
@@ -95,11 +91,8 @@ class Evaluation:
             raise
         return self._conclude(terms, found, misfits, started, abandoned=False)
 
-    async def observe(self) -> None:
-        await self.run()
-
     def drop(self) -> None:
-        hand(self.sink.dropped, self.policy.name, self.policy.version, self.scope.tenant, len(self.asks))
+        hand_over(self.sink.dropped, self.policy.name, self.policy.version, self.scope.tenant, len(self.asks))
 
     def _terms(self) -> tuple[dict[str, Terms], dict[str, Decision]]:
         """A policy that does not fit its question stops an enforced call. In shadow it is only recorded."""
@@ -130,10 +123,10 @@ class Evaluation:
         for name, ask in self.asks.items():
             made, fallback = (settled[name], None) if name in settled else rule(ask, terms[name], found[name])
             record = self._record(name, made, fallback, found.get(name, Finding()), request_id, latency_ms)
-            hand(self.sink.record, record)
+            hand_over(self.sink.record, record)
             if self.mode == Mode.SHADOW or abandoned:
                 outcome = Outcome.OBSERVED if self.mode == Mode.SHADOW else Outcome.NOT_APPLIED
-                hand(self.sink.outcome, OutcomeRecord(decision_id=record.id, outcome=outcome))
+                hand_over(self.sink.outcome, OutcomeRecord(decision_id=record.id, outcome=outcome))
             else:
                 made.id = record.id
             if keeps and not self.state.refusal:
@@ -144,7 +137,7 @@ class Evaluation:
                     question=ask.question.wire(),
                     state=self.state.redacted,
                 )
-                hand(self.sink.example, example)
+                hand_over(self.sink.example, example)
             decisions[name] = made
         return decisions
 

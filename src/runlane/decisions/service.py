@@ -8,7 +8,6 @@ import time
 
 from runlane.decisions.decider import Decider
 from runlane.decisions.ledger_sink import LedgerSink
-from runlane.decisions.seams import SEAMS
 from runlane.ledger import decisions as ledger
 from runlane.ledger.database import AsyncDatabase
 from runlane.schemas.decision_policies import Policy
@@ -38,10 +37,6 @@ class Decisions:
     def policy(self, point: str) -> Policy | None:
         return self.on.get(point)
 
-    @property
-    def seams_on(self) -> bool:
-        return bool(self.on) and not self.on.keys().isdisjoint(SEAMS)
-
     async def latest(self) -> Decider:
         """The decider, with every policy applied so far. Through an outage it keeps those that it has."""
         asked_at = time.monotonic()
@@ -57,9 +52,9 @@ class Decisions:
 
     async def current(self, revision: int = 0) -> Decider:
         """The decider, with policies that are recent and no older than `revision`. May raise `Unavailable`."""
-        if self._is_behind(revision):
+        if self.is_behind(revision):
             async with self._reading:
-                if self._is_behind(revision):
+                if self.is_behind(revision):
                     await self._read()
         return self.decider
 
@@ -86,7 +81,7 @@ class Decisions:
         finally:
             await self.sink.aclose(_GRACE_SECONDS)
 
-    def _is_behind(self, revision: int) -> bool:
+    def is_behind(self, revision: int) -> bool:
         return self.revision < revision or time.monotonic() - self._read_at > _STALE_SECONDS
 
     async def _read(self) -> None:

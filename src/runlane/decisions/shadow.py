@@ -11,7 +11,9 @@ import time
 from collections import deque
 from collections.abc import Coroutine
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
+
+from runlane.decisions.evaluation import Evaluation
 
 log = logging.getLogger("runlane.decisions")
 
@@ -28,19 +30,10 @@ class ShadowLimits:
     idle_below: float = 0.2  # of a core
 
 
-class Job(Protocol):
-    @property
-    def size(self) -> int: ...
-
-    async def observe(self) -> None: ...
-
-    def drop(self) -> None: ...
-
-
 class ShadowQueue:
     def __init__(self, limits: ShadowLimits) -> None:
         self._limits = limits
-        self._waiting: deque[Job] = deque()
+        self._waiting: deque[Evaluation] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._dispatcher: asyncio.Task[None] | None = None
         self._slots = asyncio.Semaphore(limits.concurrency)
@@ -54,8 +47,8 @@ class ShadowQueue:
         self._overflowed = True
         return False
 
-    def put(self, job: Job) -> None:
-        self._waiting.append(job)
+    def put(self, evaluation: Evaluation) -> None:
+        self._waiting.append(evaluation)
         if self._dispatcher is None or self._dispatcher.done():
             self._dispatcher = self._start(self._dispatch())
 
@@ -86,16 +79,16 @@ class ShadowQueue:
             if not self._waiting:
                 self._slots.release()
                 return
-            job = self._waiting.popleft()
-            self._allowance -= 1 + job.size // _SIZE_OF_A_CALL
-            self._start(self._observe(job))
+            evaluation = self._waiting.popleft()
+            self._allowance -= 1 + evaluation.state.size // _SIZE_OF_A_CALL
+            self._start(self._observe(evaluation))
 
-    async def _observe(self, job: Job) -> None:
+    async def _observe(self, evaluation: Evaluation) -> None:
         try:
-            await job.observe()
+            await evaluation.run()
         except Exception as error:
             log.error("A shadow evaluation raised %s, and counts as dropped.", type(error).__name__)
-            job.drop()
+            evaluation.drop()
         finally:
             self._slots.release()
 

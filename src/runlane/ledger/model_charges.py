@@ -1,4 +1,4 @@
-"""Model calls against budgets: the check before one, and the charge after it. A route's charge goes with its receipt."""
+"""Model calls against budgets: the check before one and the charge after it. A route charges with its receipt."""
 
 from runlane.ledger.journal import Key
 from runlane.ledger.ops import Op, Row, call

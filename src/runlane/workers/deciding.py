@@ -15,6 +15,7 @@ from runlane.decisions.questions import Noul
 from runlane.schemas import values
 from runlane.schemas.decisions import Risk
 from runlane.schemas.runs import Claim, Decided
+from runlane.telemetry import tracing
 from runlane.workers import waits
 from runlane.workers.journal import Journal
 from runlane.workers.naming import Operation
@@ -24,8 +25,7 @@ _LONGEST_PATH = 500  # so that the key fits its index
 
 
 def scope_of(claim: Claim) -> Scope:
-    trace_id = claim.traceparent[3:35] if claim.traceparent else None
-    return Scope(claim.tenant, claim.session, claim.task_id, trace_id)
+    return Scope(claim.tenant, claim.session, claim.task_id, tracing.trace_id(claim.traceparent))
 
 
 def outcomes(decisions: Iterable[Decision], *, applied: bool = True) -> list[Decided]:
@@ -44,7 +44,7 @@ async def decide(
         made = await decider.decide(
             point, ask.question, state, baseline=ask.baseline, guard=ask.guard, risk=risk, scope=scope
         )
-        return made.to_json(), outcomes([made] if made.action != "review" else [])
+        return made.to_json(), outcomes([made]) if made.id and made.action != "review" else []
 
     made = Decision.from_json(await _once(journal, operation, make))
     return await _reviewed(journal, operation, point, point, made) if made.action == "review" else made
@@ -109,6 +109,7 @@ async def conclude(journal: Journal, operation: Operation, label: str, decided: 
 
 
 def part_of(operation: Operation, kind: str, label: str) -> Operation:
+    """An operation that runlane adds to one of the handler's. Its key derives from that one's, and takes no number."""
     whole, name, occurrence = operation.key
     path = f"{name}#{occurrence} {label}"
     key = kind, f"{whole} {path if len(path) <= _LONGEST_PATH else waits.digest_of(path)}", 1

@@ -59,7 +59,10 @@ class Link:
 
     async def decider(self, claim: Claim | None = None) -> Decider:
         """It knows every policy that was applied before `claim` was won."""
-        return await patiently("A run", partial(self.decisions.current, claim.policies if claim else 0))
+        revision = claim.policies if claim else 0
+        if self.decisions.is_behind(revision):
+            await patiently("A run", partial(self.decisions.current, revision))
+        return self.decisions.decider
 
     async def stow(self, task_id: str, text: str) -> str:
         """What to store for a value: its text, or a pointer to it in the payload store."""

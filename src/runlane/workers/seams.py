@@ -16,13 +16,12 @@ from runlane.decisions.seams import SEAMS, Moment, Seam
 from runlane.schemas import values
 from runlane.schemas.decisions import Source, Status
 from runlane.schemas.errors import InvalidInput, Permanent
-from runlane.schemas.runs import Claim, Decided
+from runlane.schemas.runs import Decided
 from runlane.workers import deciding, waits
 from runlane.workers.journal import SEAM, Journal
-from runlane.workers.link import Link
 from runlane.workers.naming import Operation
 
-State = Callable[[], dict[str, Any]]
+Subject = Callable[[], dict[str, Any]]
 
 _OWN_TASKS = "runlane."
 
@@ -31,34 +30,26 @@ class Refused(Permanent):
     """A seam has ended the task."""
 
 
-def is_on(link: Link, claim: Claim, seam: Seam) -> bool:
-    policy = link.decisions.on.get(seam.point)
-    if policy is None:
-        return False
-    return claim.name in policy.tasks if policy.tasks else not claim.name.startswith(_OWN_TASKS)
-
-
 def at(moment: Moment, journal: Journal) -> list[Seam]:
     """The seams that may have a say. Ask once for each occasion: one that shadow has no room for counts as dropped."""
-    if not (journal.met_seams or journal.link.decisions.seams_on):
+    decisions = journal.link.decisions
+    if not (journal.met_seams or decisions.on):
         return []
-    link, claim = journal.link, journal.claim
-    seams = [seam for seam in SEAMS.values() if seam.at == moment and (journal.met_seams or is_on(link, claim, seam))]
-    if journal.stored or not seams:  # a replay may not ask at all
-        return seams
-    scope = deciding.scope_of(claim)
-    return [seam for seam in seams if not link.decisions.decider.sheds(seam.point, scope)]
+    seams = []
+    for seam in SEAMS.values():
+        if seam.at != moment or not (journal.met_seams or _is_on(journal, seam)):
+            continue
+        # A replay may not ask at all, so it has nothing to drop yet.
+        if journal.stored or not decisions.decider.sheds(seam.point, deciding.scope_of(journal.claim)):
+            seams.append(seam)
+    return seams
 
 
-async def judge(link: Link, claim: Claim, seam: Seam, state: State) -> Judgement | None:
-    """What an enforced seam makes of `state()`, or None if it is off or in shadow. This alone is not durable."""
-    if not is_on(link, claim, seam):
-        return None
-    decider, scope = link.decisions.decider, deciding.scope_of(claim)
-    if decider.sheds(seam.point, scope):
-        return None
-    made = await decider.judge(seam.point, {seam.point: seam.question}, state(), baseline=True, scope=scope)
-    return None if made.status is Status.SKIPPED else made
+def _is_on(journal: Journal, seam: Seam) -> bool:
+    policy, task = journal.link.decisions.on.get(seam.point), journal.claim.name
+    if policy is None:
+        return False
+    return task in policy.tasks if policy.tasks else not task.startswith(_OWN_TASKS)
 
 
 async def before_start(journal: Journal, seams: list[Seam], arguments: str, decided: list[Decided]) -> None:
@@ -150,14 +141,16 @@ async def before_settle(
     return result
 
 
-async def _judge(journal: Journal, seam: Seam, arguments: str | None, subject: State) -> Judgement | None:
-    claim = journal.claim
-
-    def state() -> dict[str, Any]:
-        given = {} if arguments is None else {"args": json.loads(arguments)}
-        return {"task": claim.name, "tenant": claim.tenant, **given, **subject()}
-
-    return await judge(journal.link, claim, seam, state)
+async def _judge(journal: Journal, seam: Seam, arguments: str | None, subject: Subject) -> Judgement | None:
+    """What an enforced seam makes of the task and `subject()`, or None if it is off or in shadow. Nothing is stored."""
+    claim, decider = journal.claim, journal.link.decisions.decider
+    scope = deciding.scope_of(claim)
+    if not _is_on(journal, seam) or decider.sheds(seam.point, scope):
+        return None
+    given = {} if arguments is None else {"args": json.loads(arguments)}
+    state = {"task": claim.name, "tenant": claim.tenant, **given, **subject()}
+    made = await decider.judge(seam.point, {seam.point: seam.question}, state, baseline=True, scope=scope)
+    return None if made.status is Status.SKIPPED else made
 
 
 async def _stored(journal: Journal, operation: Operation) -> Any:

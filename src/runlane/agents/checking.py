@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, StrictBool, StrictInt, ValidationError
 
 from runlane.agents.answer import Incomplete
-from runlane.agents.receipts import LONGEST_EXCERPT, Receipt
+from runlane.agents.receipts import LONGEST_EXCERPT, ToolReceipt
 from runlane.schemas.values import printable
 
 MOST_CORRECTIONS = 2
@@ -35,7 +35,7 @@ class Finding(BaseModel):
     problem: str | None = None
 
 
-def evidence(objective: str, answer: Any, receipts: Sequence[Receipt], budget: int) -> dict[str, Any]:
+def evidence(objective: str, answer: Any, receipts: Sequence[ToolReceipt], budget: int) -> dict[str, Any]:
     share = _share([len(text) for receipt in receipts for text in (receipt.arguments, receipt.result)], budget)
     return {"objective": objective, "answer": answer, "receipts": [it.as_evidence(share) for it in receipts]}
 
@@ -49,7 +49,7 @@ def _share(lengths: list[int], budget: int) -> int:
     return LONGEST_EXCERPT
 
 
-def problem_in(reply: str, receipts: Sequence[Receipt]) -> str | None:
+def problem_in(reply: str, receipts: Sequence[ToolReceipt]) -> str | None:
     """None if the answer stands. A check that cannot itself be trusted raises `Incomplete`."""
     try:
         finding = Finding.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
@@ -65,7 +65,7 @@ def problem_in(reply: str, receipts: Sequence[Receipt]) -> str | None:
     return None if finding.supported else printable(finding.problem or "The receipts do not bear it out.", 1000)
 
 
-def correction(problem: str, receipts: Sequence[Receipt]) -> str:
+def correction(problem: str, receipts: Sequence[ToolReceipt]) -> str:
     failures = [f"{it.tool} ({it.status})" for it in receipts if it.is_unrecovered]
     listed = f" Calls that never succeeded: {', '.join(failures[-20:])}." if failures else ""
     quoted = json.dumps(problem, ensure_ascii=False)

@@ -21,6 +21,7 @@ from runlane.agents.scope import Scope
 from runlane.agents.storing import dumped
 from runlane.ledger import model_charges as ledger
 from runlane.ledger.ops import Row
+from runlane.routing.fitness import NO_ROOM
 from runlane.schemas.errors import BudgetExceeded, InvalidInput
 from runlane.workers import model_charges
 from runlane.workers.journal import Journal
@@ -91,7 +92,7 @@ class RoutedModel(Model):
                 tokens=fitter.view(messages, parameters).least + reserve(model_settings),
             )
         except InvalidInput as error:
-            if "fit its context" in str(error):
+            if NO_ROOM in str(error):
                 raise TooLarge(str(error)) from None
             raise
         fitter.ceiling = stored["ceiling"]

@@ -8,7 +8,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from runlane.agents.scope import Scope
 from runlane.decisions.decision import Ask, Decision
-from runlane.decisions.questions import Noul
+from runlane.decisions.questions import MAX_QUESTIONS, Noul
 from runlane.schemas.values import printable
 
 TOOL_SELECTION = "tool_selection"
@@ -18,7 +18,6 @@ RESULT_RETENTION = "result_retention"
 
 WITHHELD = "[This result is withheld, since it may hold credentials.]"
 
-_MOST_QUESTIONS = 64
 _MOST_OLD_ROUNDS = 16
 _EXCERPT = 500
 _OBJECTIVE = 4000
@@ -38,8 +37,8 @@ class Points:
     async def select(self, tools: Sequence[ToolDefinition]) -> set[str]:
         """The names of the tools not worth offering. Each tool is judged once in a run."""
         new = [tool for tool in tools if tool.name not in self._wanted]
-        for first in range(0, len(new), _MOST_QUESTIONS):
-            batch = {f"tool_{n}": tool for n, tool in enumerate(new[first : first + _MOST_QUESTIONS], 1)}
+        for first in range(0, len(new), MAX_QUESTIONS):
+            batch = {f"tool_{n}": tool for n, tool in enumerate(new[first : first + MAX_QUESTIONS], 1)}
             questions = {key: f"Might {key} be needed for the objective?" for key in batch}
             state = {key: {"name": it.name, "does": (it.description or "")[:_EXCERPT]} for key, it in batch.items()}
             made = await self._ask(TOOL_SELECTION, self._scope.name(TOOL_SELECTION), questions, state, baseline=True)

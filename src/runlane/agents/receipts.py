@@ -21,7 +21,7 @@ def identity_of(call: ToolCallPart) -> str:
 
 
 @dataclass(slots=True)
-class Receipt:
+class ToolReceipt:
     id: str
     tool: str
     call_id: str
@@ -44,15 +44,15 @@ class Receipt:
         return shown if self.status == "succeeded" else shown | {"recovered_by": self.recovered_by}
 
 
-class Receipts:
+class ToolReceipts:
     def __init__(self) -> None:
-        self.all: list[Receipt] = []
-        self._unrecovered: dict[str, list[Receipt]] = {}
+        self.all: list[ToolReceipt] = []
+        self._unrecovered: dict[str, list[ToolReceipt]] = {}
 
-    def add_round(self, outcomes: Iterable[tuple[ToolCallPart, Status, str]]) -> list[Receipt]:
+    def add_round(self, outcomes: Iterable[tuple[ToolCallPart, Status, str]]) -> list[ToolReceipt]:
         """The calls of one round run side by side, so none of them is later than another."""
         added = [
-            Receipt(
+            ToolReceipt(
                 f"r{number}",
                 printable(call.tool_name, 200),
                 printable(call.tool_call_id, 200),

@@ -29,11 +29,10 @@ from runlane.agents.providers import Providers
 from runlane.agents.scope import Scope
 from runlane.agents.storing import storable
 from runlane.agents.transcript import Transcript
-from runlane.routing.request import names
 from runlane.schemas import checks
 from runlane.schemas.agents import DEFAULT_MAX_CALLS
+from runlane.schemas.containers import listed, names
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, RunlaneError
-from runlane.schemas.plans import listed
 from runlane.schemas.values import printable
 from runlane.workers.context import Context
 
@@ -102,6 +101,10 @@ async def run_agent(
 
 
 class _Turn:
+    """One prompt's way to an answer: the agent's run, the check, and the corrections that it asks for."""
+
+    _recording: hooks.Recording
+
     def __init__(
         self,
         scope: Scope,
@@ -137,9 +140,9 @@ class _Turn:
 
     async def _answer(self, agent: Agent[Any, Any], options: dict[str, Any], check: bool, tracks: bool) -> Answer:
         if tracks:
-            ledger = progress.Progress(self._scope)
-            options["instructions"].append(_asynchronous(ledger))
-            options["toolsets"].append(ledger.toolset())
+            notes = progress.Progress(self._scope)
+            options["instructions"].append(_asynchronous(notes))
+            options["toolsets"].append(notes.toolset())
         declared = toolsets.declared_names(agent)
         self._recording = hooks.Recording(self.transcript, lambda offered: self._gate.check_names(offered | declared))
         fitter = Fitter(self._objective, self._points, (*progress.TOOLS, *duties.TOOLS))
@@ -161,7 +164,8 @@ class _Turn:
             answer = storable(to_jsonable_python(run.output, bytes_mode="base64"))
             problem, flagged = await self._judge(answer, check) if self.transcript.used_tools else (None, False)
             if problem is None:
-                return {"answer": answer, "complete": True, "flagged": True} if flagged else _complete(answer)
+                accepted: Answer = {"answer": answer, "complete": True}
+                return accepted | {"flagged": True} if flagged else accepted
             await self._scope.emit("held", {"type": "answer_held", "corrections_left": left})
             prompt = checking.correction(problem, self.transcript.receipts.all)
         raise Incomplete(f"The receipts did not support the answer, even after two corrections: {problem}")
@@ -210,15 +214,11 @@ class _Turn:
         raise Incomplete(f"The answer could not be checked: {cause}")
 
 
-def _asynchronous(ledger: progress.Progress) -> Any:
+def _asynchronous(notes: progress.Progress) -> Any:
     async def shown() -> str | None:  # a plain function would be sent to a thread in every round
-        return ledger.shown()
+        return notes.shown()
 
     return shown
-
-
-def _complete(answer: Any) -> Answer:
-    return {"answer": answer, "complete": True}
 
 
 def _as_told(result: Answer) -> str:

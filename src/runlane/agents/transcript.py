@@ -18,7 +18,7 @@ from pydantic_ai.messages import (
 from runlane.agents import progress
 from runlane.agents.gate import Gate
 from runlane.agents.points import Points
-from runlane.agents.receipts import Receipts, Status, identity_of
+from runlane.agents.receipts import Status, ToolReceipts, identity_of
 from runlane.agents.scope import Scope
 
 
@@ -28,7 +28,7 @@ class Transcript:
         self._gate = gate
         self._points = points
         self.messages: list[ModelMessage] = []
-        self.receipts = Receipts()
+        self.receipts = ToolReceipts()
         self.used_tools = False
         self.output_tools: set[str] = set()
         self.outline = [*(line for it in past for line in _outlined(it, prompts=True)), _line("user", prompt)]

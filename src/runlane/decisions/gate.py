@@ -9,15 +9,15 @@ from runlane.schemas.decisions import QuestionType
 
 MARGIN = 2.0
 _ROUNDING = 0.005  # of a probability given to two decimals
-_EPSILON = 1e-9  # so that 1 - 0.2 reaches 0.8
+EPSILON = 1e-9  # so that 1 - 0.2 reaches 0.8
 
 
 def _within(number: object, most: float) -> bool:
-    return isinstance(number, (int, float)) and not isinstance(number, bool) and 0 <= number <= most + _EPSILON
+    return isinstance(number, (int, float)) and not isinstance(number, bool) and 0 <= number <= most + EPSILON
 
 
 def sums_to_one(probabilities: Mapping[str, float]) -> bool:
-    return abs(sum(probabilities.values()) - 1) <= min(_ROUNDING * len(probabilities), 0.2) + _EPSILON
+    return abs(sum(probabilities.values()) - 1) <= min(_ROUNDING * len(probabilities), 0.2) + EPSILON
 
 
 def fault(question: Question, answer: object) -> str | None:
@@ -65,6 +65,6 @@ def likeliest(probabilities: Mapping[str, float]) -> str:
 
 def is_sure(kind: QuestionType, probabilities: Mapping[str, float], threshold: float) -> bool:
     first, second, *_ = sorted(probabilities.values(), reverse=True)
-    if first + _EPSILON < threshold or first == second:
+    if first + EPSILON < threshold or first == second:
         return False
-    return kind != "choice" or first + _EPSILON >= MARGIN * second
+    return kind != "choice" or first + EPSILON >= MARGIN * second

@@ -74,7 +74,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Noul(Question):
-    """Is it true? `yes` and `no` may say what each answer means."""
+    """Is it true? The name is /v1/systemone's. `yes` and `no` may say what each answer means."""
 
     type: ClassVar[QuestionType] = "noul"
 

@@ -26,7 +26,7 @@ class Sink(Protocol):
 
 
 class StaticPolicies:
-    """Policies from a `decisions` section, with no ledger."""
+    """Policies from a `decisions` section, with no ledger, for tests and benchmarks."""
 
     def __init__(self, section: DecisionsSection | Mapping[str, Any]) -> None:
         self._policies: dict[str, Policy] = {}
@@ -43,7 +43,7 @@ class StaticPolicies:
 
 
 class MemorySink:
-    """Keeps everything, for tests and short programs."""
+    """Keeps everything, for tests and benchmarks."""
 
     def __init__(self) -> None:
         self.records: list[DecisionRecord] = []

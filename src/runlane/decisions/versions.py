@@ -9,25 +9,25 @@ from runlane.schemas.decisions import Mode
 
 
 @dataclass(frozen=True)
-class Revision:
+class Changes:
     changed: dict[str, Policy]  # new and changed points, each at its next version
     warnings: dict[str, str]  # by point
 
 
-def revise(section: DecisionsSection, stored: Mapping[str, Policy], shadowed: Container[str] = ()) -> Revision:
+def revise(section: DecisionsSection, stored: Mapping[str, Policy], shadowed: Container[str] = ()) -> Changes:
     """`stored` has each point's latest version, and `shadowed` the points of which any version was in shadow."""
-    revision = Revision({}, {})
+    changes = Changes({}, {})
     for name, policy in section.policies().items():
         former = stored.get(name)
         if former and _content(former) == _content(policy):
             continue
-        revision.changed[name] = policy.model_copy(update={"version": former.version + 1 if former else 1})
+        changes.changed[name] = policy.model_copy(update={"version": former.version + 1 if former else 1})
         if policy.mode == Mode.ENFORCE and name not in shadowed and (former is None or former.mode == Mode.OFF):
-            revision.warnings[name] = (
+            changes.warnings[name] = (
                 f"Decision point {name!r} goes to enforce without having been in shadow. "
                 "In shadow, `runlane decisions report` shows what it would block."
             )
-    return revision
+    return changes
 
 
 def _content(policy: Policy) -> str:

@@ -1,10 +1,9 @@
 """The kinds of a step's failure: the one that its error declares, or else the one that a rule gives."""
 
-from collections.abc import Iterator
-from itertools import islice
 from typing import get_args
 
 from runlane.ledger.ops import Row
+from runlane.routing.failures import causes, http_status
 from runlane.schemas.errors import BudgetExceeded, Permanent, RateLimited, Unavailable
 from runlane.schemas.goals import FailureKind
 
@@ -12,7 +11,6 @@ _GRAVEST_FIRST: tuple[FailureKind, ...] = ("infeasible", "knowledge", "transient
 _PASSING_STATUSES = (408, 429, 502, 503, 504)
 # By name too, since the HTTP clients' and model SDKs' errors share no base with the built-in ones.
 _PASSING_NAMES = ("Timeout", "ConnectError", "ConnectionError")
-_LONGEST_CHAIN = 20
 
 
 class Drifted(Permanent):
@@ -31,7 +29,7 @@ def kind_of(error: BaseException) -> FailureKind:
     """Any error may declare its kind in `failure_kind`. What no rule knows is taken for a wrong approach."""
     if isinstance(error, BaseExceptionGroup):
         return min(map(kind_of, error.exceptions), key=_GRAVEST_FIRST.index)
-    chain = list(islice(_causes(error), _LONGEST_CHAIN))
+    chain = list(causes(error))
     for cause in chain:
         if (declared := getattr(cause, "failure_kind", None)) in get_args(FailureKind):
             return declared  # type: ignore[return-value]
@@ -49,17 +47,9 @@ def kind_of_ending(ending: Row) -> FailureKind:
     return ending["kind"] or "knowledge"
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
-
-
 def _is_passing(error: BaseException) -> bool:
-    holders = (error, getattr(error, "response", None))
-    statuses = [getattr(holder, name, None) for holder in holders for name in ("status_code", "status", "code")]
     return (
         isinstance(error, (RateLimited, Unavailable))
         or any(word in kind.__name__ for kind in type(error).__mro__ for word in _PASSING_NAMES)
-        or any(isinstance(status, int) and status in _PASSING_STATUSES for status in statuses)
+        or http_status(error) in _PASSING_STATUSES
     )

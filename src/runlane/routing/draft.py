@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from runlane.ledger.ops import Row
 from runlane.routing import questions
-from runlane.routing.judging import Choice
+from runlane.routing.judging import Placement
 from runlane.routing.model import Use
 from runlane.routing.situation import Keys, Situation, Standing
 from runlane.routing.strategies import CATALOGUE, Seat
@@ -18,11 +18,11 @@ N = TypeVar("N", int, Decimal)
 
 
 class Draft:
-    def __init__(self, situation: Situation, choice: Choice, keys: Keys, replies: int, **about: Any) -> None:
+    def __init__(self, situation: Situation, placement: Placement, keys: Keys, replies: int, **about: Any) -> None:
         self.id = new_id()
         self.candidates: list[Candidate] = []
         self._situation = situation
-        self._choice = choice
+        self._placement = placement
         self._keys = keys
         self._replies = replies
         self._about = about
@@ -45,7 +45,7 @@ class Draft:
 
     def entry(self, status: Status, *, starts: bool = False) -> Row:
         self._revision += 1
-        standing = self._standing() if status == "answered" else self._choice.standing
+        standing = self._standing() if status == "answered" else self._placement.standing
         unknown_cost = any(call.cost is None for call in self.calls if may_be_billed(call))
         entry = {
             "revision": self._revision,
@@ -56,23 +56,23 @@ class Draft:
             "unknown_cost": unknown_cost,
             "record": self._receipt(status, standing, unknown_cost).model_dump(mode="json", exclude_none=True),
         }
-        if self._revision == 1 and self._choice.decided:
-            entry["decided"] = self._choice.decided
-        if self._revision == 1 and self._choice.turn is None and self._choice.why.previous:
+        if self._revision == 1 and self._placement.decided:
+            entry["decided"] = self._placement.decided
+        if self._revision == 1 and self._placement.turn is None and self._placement.why.previous:
             entry["rates"] = self._keys.message_before
         return entry
 
     def _relayed(self, call: Candidate) -> bool:
-        began = self._choice.standing
+        began = self._placement.standing
         return began.relayed or (call.group != began.group and began.group != CATALOGUE)
 
     def _standing(self) -> Standing:
-        began, call = self._choice.standing, self.calls[-1]
+        began, call = self._placement.standing, self.calls[-1]
         stage, first = (began.stage, began.first) if call.model == began.model else (self.id, self._replies)
         return Standing(call.group, self._relayed(call), call.model, stage, first, self._replies)
 
     def _receipt(self, status: Status, standing: Standing, unknown_cost: bool) -> Receipt:
-        route, why, calls = self._situation.route, self._choice.why, self.calls
+        route, why, calls = self._situation.route, self._placement.why, self.calls
         ran: dict[str, Any] = {"group": standing.group, "relayed": standing.relayed}
         if calls:
             call, model = calls[-1], self._situation.models[calls[-1].model]
@@ -86,7 +86,7 @@ class Draft:
             id=self.id,
             route_version=self._situation.version,
             strategy=route.strategy.value,
-            turn=self._choice.turn or self.id,
+            turn=self._placement.turn or self.id,
             stage=standing.stage or self.id,
             status=status,
             candidates=self.candidates,

@@ -9,6 +9,7 @@ from runlane.schemas import retry_after
 from runlane.schemas.errors import RunlaneError
 
 LONGEST_RETRY_AFTER = 3600.0
+_LONGEST_CHAIN = 20
 _BACKOFF = (2, 4, 8, 16, 30)
 _REST_FOR_STATUS = {401: 60, 402: 60, 403: 60, 429: 15}
 
@@ -27,10 +28,10 @@ class Failure(NamedTuple):
 
 
 def diagnose(error: BaseException, earlier_failures: int) -> Failure:
-    chain = list(_causes(error))
+    chain = list(causes(error))
     if missing := next((cause for cause in chain if isinstance(cause, MissingKey)), None):
         return Failure(str(missing).removesuffix("."), None)
-    status = next(filter(None, map(_status, chain)), None)
+    status = next(filter(None, map(http_status, chain)), None)
     why = f"HTTP {status}" if status else f"raised {type(error).__name__}"
     if (asked := next((seconds for seconds in map(_retry_after, chain) if seconds is not None), None)) is not None:
         return Failure(f"{why}, retry after {asked:.3g} s", Rest(asked, asked=True))
@@ -50,8 +51,8 @@ def _backoff(earlier_failures: int) -> Rest:
     return Rest(_BACKOFF[min(earlier_failures, len(_BACKOFF) - 1)], asked=False)
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(8):
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(_LONGEST_CHAIN):
         if error is None:
             return
         yield error
@@ -62,7 +63,7 @@ def _holders(error: BaseException) -> tuple[Any, Any]:
     return error, getattr(error, "response", None)
 
 
-def _status(error: BaseException) -> int | None:
+def http_status(error: BaseException) -> int | None:
     found = (getattr(holder, name, None) for holder in _holders(error) for name in ("status_code", "status", "code"))
     return next((status for status in found if isinstance(status, int) and 400 <= status <= 599), None)
 

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from runlane.routing.request import names
 from runlane.schemas import checks
-from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.containers import keyed, names
+from runlane.schemas.errors import InvalidInput
 from runlane.schemas.routes import ModelSpec
+
+NO_ROOM = "do not fit its context"
 
 _ENTRY_KEYS = ("capabilities", "quota", "tokens")
 _SYNONYMS = {"vision": "images", "image": "images", "tool": "tools", "tool_use": "tools", "function_calling": "tools"}
@@ -32,7 +34,7 @@ class Needs:
             if has is not None and (lacks := _standard(self.capabilities) - _standard(has)):
                 return f"it lacks {', '.join(sorted(lacks))}"
         if model.context is not None and tokens > model.context:
-            return f"about {tokens:,} tokens do not fit its context of {model.context:,}"
+            return f"about {tokens:,} tokens {NO_ROOM} of {model.context:,}"
         if offer and offer.quota is not None and offer.quota < max(tokens, 1):
             return f"about {tokens:,} tokens do not fit the {max(offer.quota, 0):,} left of its quota"
         return None
@@ -50,13 +52,9 @@ def offers(catalogue: object) -> dict[str, Offer]:
 
 
 def _offer(entry: object, place: str) -> Offer:
-    if not isinstance(entry, Mapping):
-        raise InvalidInput(f"{place} must be a mapping with any of {', '.join(_ENTRY_KEYS)}.")
-    for key in entry.keys() - _ENTRY_KEYS:
-        raise InvalidInput(f"{place} has the unknown key {key!r:.80}.{suggestion(str(key), _ENTRY_KEYS)}")
-    capabilities, quota, tokens = map(entry.get, _ENTRY_KEYS)
+    capabilities, quota, tokens = map(keyed(entry, place, required=(), optional=_ENTRY_KEYS).get, _ENTRY_KEYS)
     return Offer(
-        None if capabilities is None else names(capabilities, f"{place}.capabilities"),
+        None if capabilities is None else frozenset(names(capabilities, f"{place}.capabilities")),
         None if quota is None else checks.integer(quota, f"{place}.quota", least=-(2**63), most=2**63),
         None if tokens is None else checks.integer(tokens, f"{place}.tokens", least=0),
     )

@@ -44,12 +44,12 @@ _LETTER = re.compile(r"[^\W\d_]")
 _KNOWN_LETTER = re.compile("[a-z\u4e00-\u9fff]")
 
 
-class Verdict(NamedTuple):
+class Reading(NamedTuple):
     simple: bool
     signals: list[str]
 
 
-def judge(message: str) -> Verdict | None:
+def judge(message: str) -> Reading | None:
     whole = _plain(message)
     prose = _FENCED.sub(" ", whole)
     letters = len(_LETTER.findall(prose))
@@ -64,7 +64,7 @@ def judge(message: str) -> Verdict | None:
         "diagnostics": int(bool(_DIAGNOSTIC.search(whole))),
         "length": (size >= 500) + (size >= 1500),
     }
-    return Verdict(sum(points.values()) < COMPLEX_FROM, [signal for signal, given in points.items() if given])
+    return Reading(sum(points.values()) < COMPLEX_FROM, [signal for signal, given in points.items() if given])
 
 
 def category(message: str, keywords: Mapping[str, Iterable[str]]) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runlane.decisions.decision import Ask, Decision, Scope
+from runlane.decisions.gate import EPSILON
 from runlane.decisions.service import Decisions
 from runlane.routing import heuristic, questions, window
 from runlane.routing.conversation import Conversation
@@ -14,11 +15,11 @@ from runlane.schemas.decisions import Fallback, Mode, Source, Status
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.receipts import LOW_SCORE, Coverage, Rating, Why
 
-_EPSILON = 1e-9  # so that 1 - 0.2 reaches 0.8
-
 
 @dataclass
-class Choice:
+class Placement:
+    """The group that a call starts in, and why."""
+
     why: Why
     standing: Standing
     turn: str | None = None
@@ -67,12 +68,12 @@ class Judging:
         self._conversation = conversation
         self._route = route = situation.route
         message = conversation.current.user
-        self._verdict = heuristic.judge(message) if route.heuristic else None
+        self._reading = heuristic.judge(message) if route.heuristic else None
         keywords = {name: branch.keywords for name, branch in (route.branches or {}).items()}
         self._guess = heuristic.category(message, keywords) if route.heuristic and keywords else None
         self._coverage: Coverage | None = None
 
-    async def choose(self, decisions: Decisions, scope: Scope) -> Choice:
+    async def choose(self, decisions: Decisions, scope: Scope) -> Placement:
         answers = await self._ask(decisions, scope)
         facts = self._category(answers) if self._route.branches else {}
         category = facts.get("category")
@@ -86,11 +87,11 @@ class Judging:
         else:
             applied.append(name := questions.difficulty_name(category))
             facts |= self._difficulty(answers, name)
-            low = rating and rating.ignored is None and rating.score < LOW_SCORE - _EPSILON
+            low = rating and rating.ignored is None and rating.score < LOW_SCORE - EPSILON
             if low and facts["reason"] == "simple":
                 facts |= {"reason": "low_score", "source": "decision"}
             group = facts.pop("forced", None) or ("regular" if facts["reason"] == "simple" else "primary")
-        return Choice(Why(**facts, previous=rating), Standing(group), decided=answers.outcomes(*applied))
+        return Placement(Why(**facts, previous=rating), Standing(group), decided=answers.outcomes(*applied))
 
     async def _ask(self, decisions: Decisions, scope: Scope) -> Answers:
         route, before = self._route, self._situation.before
@@ -100,7 +101,7 @@ class Judging:
             return is_off(route.point)
         if not self._conversation.current.user.strip():
             return Answers(silence="the user's message has no text")
-        level = SIMPLE if self._verdict and self._verdict.simple else COMPLEX
+        level = SIMPLE if self._reading and self._reading.simple else COMPLEX
         asks = {}
         if route.branches:
             asks[CATEGORY] = Ask(questions.category(route), self._guess or route.default, if_unsure=route.default)
@@ -108,7 +109,7 @@ class Judging:
             if len(route.groups(category)) > 1:
                 ask = Ask(questions.difficulty(route, category), level, if_unsure=COMPLEX)
                 asks[questions.difficulty_name(category)] = ask
-        stage = window.Span(before.standing.first, before.standing.last) if before else None
+        stage = window.Extent(before.standing.first, before.standing.last) if before else None
         state, self._coverage = window.build(self._conversation, stage, policy.max_state_bytes)
         if before and self._coverage:
             asks[RATING] = Ask(questions.rating(route, before.receipt.category), None, fresh=True)
@@ -129,10 +130,10 @@ class Judging:
     def _difficulty(self, answers: Answers, name: str) -> dict[str, Any]:
         if (made := answers.usable(name)) is None:
             facts = {"fallback": answers.lack(name), "threshold": None}
-            if self._verdict is None:
+            if self._reading is None:
                 return facts | {"source": "default", "reason": "undecided"}
-            reason = "simple" if self._verdict.simple else "complex"
-            return facts | {"source": "heuristic", "reason": reason, "signals": self._verdict.signals}
+            reason = "simple" if self._reading.simple else "complex"
+            return facts | {"source": "heuristic", "reason": reason, "signals": self._reading.signals}
         simple = made.probabilities[str(SIMPLE)] if made.probabilities else None
         found = {
             "source": "decision",
@@ -142,7 +143,7 @@ class Judging:
         }
         if made.source == Source.OVERRIDE or simple is None or made.threshold is None:
             return found | {"reason": "override", "forced": "regular" if made.value == SIMPLE else "primary"}
-        if simple + _EPSILON >= made.threshold:
+        if simple + EPSILON >= made.threshold:
             return found | {"reason": "simple"}
         return found | {"reason": "complex" if made.status == Status.DECIDED else "unsure"}
 

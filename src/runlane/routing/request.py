@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar
 
 from runlane.routing.model import Model
-from runlane.schemas import checks
+from runlane.schemas import checks, containers
 from runlane.schemas.errors import InvalidInput
 
 T = TypeVar("T")
@@ -49,14 +49,8 @@ def checked(route: str, messages: Sequence[object], call: Callable[[Model], Any]
         checks.name(route, "route"),
         list(messages),
         call,
-        names(options.get("needs", ()), "needs"),
+        frozenset(containers.names(options.get("needs", ()), "needs")),
         None if tokens is None else checks.integer(tokens, "tokens", least=0),
         options.get("catalogue"),
         None if original is None else checks.name(original, "original"),
     )
-
-
-def names(given: object, field: str) -> frozenset[str]:
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise InvalidInput(f'{field} must be a list of names, such as ["tools"].')
-    return frozenset(checks.name(name, f"A name in {field}") for name in given)

@@ -49,14 +49,14 @@ async def route(host: Host, request: Request) -> Routed:
     decisions = await host.decisions(found.policies)
     if original := _original(request, found):
         await trial.read_catalogue()
-        choice, seats = await strategies.by_catalogue(found, talk, decisions, host.scope, original, trial.is_out)
+        placement, seats = await strategies.by_catalogue(found, talk, decisions, host.scope, original, trial.is_out)
     else:
-        choice, seats = await strategies.by_group(found, talk, decisions, host.scope)
-    if choice.decided:  # nothing is acted on before it is on record
+        placement, seats = await strategies.by_group(found, talk, decisions, host.scope)
+    if placement.decided:  # nothing is acted on before it is on record
         await decisions.sink.flush()
     scope = host.scope
     about = {"tenant": scope.tenant, "session": scope.session, "task_id": scope.task_id, "attempt": host.attempt}
-    draft = Draft(found, choice, keys, len(talk.current.replies), route=request.route, step=host.step, **about)
+    draft = Draft(found, placement, keys, len(talk.current.replies), route=request.route, step=host.step, **about)
     return await trial.run(draft, seats)
 
 
@@ -96,7 +96,8 @@ class _Trial:
 
     async def run(self, draft: Draft, seats: list[Seat]) -> Routed:
         self._draft = draft
-        # If cooldowns alone would leave a request with no call at all, it is better tried than blocked.
+        # If cooldowns alone would leave a request with no call at all, it is better tried than blocked. So a second
+        # pass is `pressed`: it heeds only the pauses that servers have asked for.
         for pressed in (False, True):
             for seat in seats:
                 if seat.model in self._messages:

@@ -57,13 +57,17 @@ class Situation:
     models: dict[str, ModelSpec]
     cooldowns: dict[str, Cooldown]
     policies: int
+    """The revision of the decision policies."""
     bar: Row | None
     """Why the budget lets no call start."""
     metered: bool
     """A cost budget covers the call."""
     same: Earlier | None
+    """The latest call of this turn."""
     before: Earlier | None
+    """The latest call that was answered in the turn before."""
     before_is_last: bool
+    """No call of the conversation has been answered since."""
 
 
 def keys_of(route: str, scope: Scope, conversation: Conversation) -> Keys:

@@ -7,7 +7,7 @@ from runlane.decisions.decision import Ask, Scope
 from runlane.decisions.service import Decisions
 from runlane.routing import questions, window
 from runlane.routing.conversation import Conversation
-from runlane.routing.judging import Answers, Choice, Judging, consult, is_off
+from runlane.routing.judging import Answers, Judging, Placement, consult, is_off
 from runlane.routing.situation import Situation, Standing
 from runlane.schemas.decisions import Source, Status
 from runlane.schemas.receipts import Why
@@ -17,6 +17,8 @@ CATALOGUE, ORIGINAL = "catalogue", "original"
 
 
 class Seat(NamedTuple):
+    """A model at its place in a group, from 1."""
+
     model: str
     group: str
     position: int
@@ -24,13 +26,13 @@ class Seat(NamedTuple):
 
 async def by_group(
     situation: Situation, conversation: Conversation, decisions: Decisions, scope: Scope
-) -> tuple[Choice, list[Seat]]:
+) -> tuple[Placement, list[Seat]]:
     """The turn's own model, the rest of its group, and then each group above it: never one below."""
-    choice = _inherited(situation) or await _afresh(situation, conversation, decisions, scope)
-    groups, standing = situation.route.groups(choice.why.category), choice.standing
+    placement = _inherited(situation) or await _afresh(situation, conversation, decisions, scope)
+    groups, standing = situation.route.groups(placement.why.category), placement.standing
     reach = [*groups][[*groups].index(standing.group) :]
     seats = [Seat(model, group, number) for group in reach for number, model in enumerate(groups[group], 1)]
-    return choice, _distinct(sorted(seats, key=lambda seat: seat[:2] != (standing.model, standing.group)))
+    return placement, _distinct(sorted(seats, key=lambda seat: seat[:2] != (standing.model, standing.group)))
 
 
 async def by_catalogue(
@@ -40,7 +42,7 @@ async def by_catalogue(
     scope: Scope,
     original: str,
     is_out: Callable[[str], bool],
-) -> tuple[Choice, list[Seat]]:
+) -> tuple[Placement, list[Seat]]:
     """The pick, then the others that the catalogue leaves, then the original. Nothing carries over to the next call."""
     point, listed = situation.route.point or "", situation.route.models or ()
     left = [model for model in listed if not is_out(model)]
@@ -73,10 +75,10 @@ async def by_catalogue(
     # Those that are out come first, so that the receipt says why each was.
     out = [Seat(model, CATALOGUE, number) for number, model in enumerate(listed, 1) if model not in left]
     seats = [*out, *_distinct([*map(seat, order)]), Seat(original, ORIGINAL, 1)]
-    return Choice(why, Standing(CATALOGUE), decided=answers.outcomes(questions.PICK)), [*dict.fromkeys(seats)]
+    return Placement(why, Standing(CATALOGUE), decided=answers.outcomes(questions.PICK)), [*dict.fromkeys(seats)]
 
 
-def _inherited(situation: Situation) -> Choice | None:
+def _inherited(situation: Situation) -> Placement | None:
     """A turn keeps its choice for as long as the route still has that category and group."""
     if situation.same is None:
         return None
@@ -86,15 +88,15 @@ def _inherited(situation: Situation) -> Choice | None:
         return None
     if standing.group not in route.groups(receipt.category):
         return None
-    return Choice(Why(**{name: getattr(receipt, name) for name in Why.model_fields}), standing, receipt.turn)
+    return Placement(Why(**{name: getattr(receipt, name) for name in Why.model_fields}), standing, receipt.turn)
 
 
-async def _afresh(situation: Situation, conversation: Conversation, decisions: Decisions, scope: Scope) -> Choice:
+async def _afresh(situation: Situation, conversation: Conversation, decisions: Decisions, scope: Scope) -> Placement:
     match situation.route.strategy:
         case Strategy.FIXED:
-            return Choice(Why(reason="in_order", source="default"), Standing("fixed"))
+            return Placement(Why(reason="in_order", source="default"), Standing("fixed"))
         case Strategy.FREE_FIRST:
-            return Choice(Why(reason="free_first", source="default"), Standing("free"))
+            return Placement(Why(reason="free_first", source="default"), Standing("free"))
     return await Judging(situation, conversation).choose(decisions, scope)
 
 

@@ -13,7 +13,7 @@ from runlane.schemas.values import to_json
 MAX_EARLIER_TURNS = 8
 
 
-class Span(NamedTuple):
+class Extent(NamedTuple):
     """Where a stage lies among the replies of its turn: from its first call to its last."""
 
     first: int
@@ -26,7 +26,7 @@ class Window(NamedTuple):
     """Of the rated stage's evidence. None if there is nothing to rate."""
 
 
-def build(conversation: Conversation, stage: Span | None, limit: int) -> Window:
+def build(conversation: Conversation, stage: Extent | None, limit: int) -> Window:
     *before, current = conversation.turns
     if not before:
         return Window({"message": current.user}, None)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from runlane.schemas import checks, plans
+from runlane.schemas import checks, containers, plans
 from runlane.schemas.errors import InvalidInput
 
 MAX_CRITERIA = 32
@@ -34,7 +34,7 @@ def scheduled(value: object, field: str) -> dict[str, Any]:
     """The `goal` of a schedule, where a cooldown may be written as in `15m`."""
     from runlane.schemas import durations
 
-    given = plans.keyed(value, field, required=["title"], optional=[name for name in _CHECKS if name != "title"])
+    given = containers.keyed(value, field, required=["title"], optional=[name for name in _CHECKS if name != "title"])
     if isinstance(given.get("cooldown"), str):
         given["cooldown"] = durations.duration(given["cooldown"], "cooldown")
     return whole(given)
@@ -47,7 +47,7 @@ def sentence(value: object, field: str, *, limit: int = 2000) -> str:
 
 
 def fields(value: object, field: str) -> list[str]:
-    names = plans.listed(value, field)
+    names = containers.listed(value, field)
     if not 1 <= len(names) <= MAX_FIELDS:
         raise InvalidInput(f"{field} must name 1 to {MAX_FIELDS} fields, not {len(names)}.")
     if len({checks.name(name, field) for name in names}) < len(names):
@@ -64,7 +64,7 @@ def _requirements(value: object, field: str) -> dict[str, dict[str, Any]]:
     checked = {}
     for key, entry in _mapping(value, field, MAX_REQUIREMENTS, "keys to a slot and its fields").items():
         place = f"{field}[{key!r}]"
-        given = plans.keyed(entry, place, required=["slot", "fields"])
+        given = containers.keyed(entry, place, required=["slot", "fields"])
         checked[key] = {
             "slot": checks.name(given["slot"], f"{place}.slot"),
             "fields": fields(given["fields"], f"{place}.fields"),

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal
 
-from runlane.schemas import checks, values
+from runlane.schemas import checks, containers, values
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.options import Arguments, NewTask, TaskRef, task_row
 
@@ -46,8 +46,10 @@ class Step:
             task=task_name(task, "task"),
             args=None if args is None else json.loads(small_arguments(args)),
             name=task_name(task, "task") if name is None else checks.name(name, "name"),
-            after=tuple(checks.name(each, "after") for each in listed(after, "after")),
-            alternatives=tuple(task_name(each, "alternatives") for each in listed(alternatives, "alternatives")),
+            after=containers.names(after, "after"),
+            alternatives=tuple(
+                task_name(each, "alternatives") for each in containers.listed(alternatives, "alternatives")
+            ),
         )
 
 
@@ -65,9 +67,9 @@ class Plan:
     ) -> None:
         vars(self).update(
             name=checks.name(name, "name"),
-            steps=tuple(listed(steps, "steps")),
+            steps=tuple(containers.listed(steps, "steps")),
             need=need,
-            after=tuple(checks.name(each, "after") for each in listed(after, "after")),
+            after=containers.names(after, "after"),
         )
         if not self.steps or not all(isinstance(step, (Step, Plan)) for step in self.steps):
             raise InvalidInput(f"Plan {name!r} needs one or more steps, each a Step or a Plan.")
@@ -114,41 +116,23 @@ def small_arguments(args: Arguments | None) -> str:
     return text
 
 
-def listed(items: Any, field: str) -> list[Any]:
-    if isinstance(items, (str, bytes, Mapping)) or not isinstance(items, Iterable):
-        raise InvalidInput(f"{field} must be a list, not {items!r:.80}.")
-    return list(items)
-
-
-def keyed(data: object, field: str, *, required: Iterable[str], optional: Iterable[str] = ()) -> dict[str, Any]:
-    """A mapping with only known keys, since a misspelt one would otherwise be ignored."""
-    known = [*required, *optional]
-    if not isinstance(data, Mapping):
-        raise InvalidInput(f"{field} must be a mapping with the keys {', '.join(known)}, not {data!r:.80}.")
-    for key in data:
-        if key not in known:
-            advice = suggestion(str(key)[:80], known) or f" The keys are {', '.join(known)}."
-            raise InvalidInput(f"{field} has the key {key!r:.80}, which is not known.{advice}")
-    if missing := [key for key in required if key not in data]:
-        raise InvalidInput(f"{field} lacks the key {missing[0]!r}.")
-    return dict(data)
-
-
 def _part(data: object, level: int) -> Step | Plan:
     if isinstance(data, (Step, Plan)):
         return data
     if isinstance(data, str):
         return Step(data)
     if not (isinstance(data, Mapping) and "steps" in data):
-        return Step(**keyed(data, "A step", required=["task"], optional=["args", "name", "after", "alternatives"]))
+        return Step(
+            **containers.keyed(data, "A step", required=["task"], optional=["args", "name", "after", "alternatives"])
+        )
     return _compound(data, level)
 
 
 def _compound(data: object, level: int) -> Plan:
     if level > MAX_LEVELS:
         raise InvalidInput(f"A plan may be nested {MAX_LEVELS} deep.")
-    given = keyed(data, "A plan", required=["name", "steps"], optional=["need", "after"])
-    given["steps"] = [_part(step, level + 1) for step in listed(given["steps"], "steps")[: MAX_STEPS + 1]]
+    given = containers.keyed(data, "A plan", required=["name", "steps"], optional=["need", "after"])
+    given["steps"] = [_part(step, level + 1) for step in containers.listed(given["steps"], "steps")[: MAX_STEPS + 1]]
     return Plan(**given)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from runlane.schemas import checks
+from runlane.schemas.containers import listed
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.plans import listed
 
 _LONGEST_TEXT = 100_000
 

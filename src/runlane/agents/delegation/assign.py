@@ -23,11 +23,11 @@ async def assign(
     if not [checks.name(name, "candidates") for name in candidates]:
         raise InvalidInput("candidates is empty. Name one or more agents.")
 
-    async def settle_agent() -> list[str]:
+    async def fix_agent() -> list[str]:
         described = candidates if isinstance(candidates, Mapping) else await _declared(ctx, candidates)
         return list(await choose(ctx, prompt, described, agent))
 
-    chosen = Chosen(*await ctx.step("agent", settle_agent))
+    chosen = Chosen(*await ctx.step("agent", fix_agent))
     [result] = await ctx.join([await ctx.spawn(chosen.agent, {"prompt": prompt})])
     answer = result if isinstance(result, dict) else {"answer": result}
     if answer.get("complete") is False:  # a plan would take this task's success for the work being done

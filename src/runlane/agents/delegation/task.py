@@ -1,4 +1,4 @@
-"""The task that hands a subtask to a coding agent: it settles the agent and the directory, and then prompts once."""
+"""The task that hands a subtask to a coding agent: it fixes the agent and the directory, and then prompts once."""
 
 import asyncio
 import importlib
@@ -20,9 +20,9 @@ from runlane.goals.failures import Drifted, Infeasible
 from runlane.ledger import delegation as ledger
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
+from runlane.schemas.containers import listed, names
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, NotPerformed
 from runlane.schemas.goal_terms import sentence
-from runlane.schemas.plans import listed
 from runlane.workers.context import Context
 
 _LONGEST_TEXT = 100_000
@@ -58,7 +58,7 @@ def coding_task(
     if not isinstance(within, str | os.PathLike) or not os.fspath(within):
         raise InvalidInput(f"within must be a directory's path, not {within!r:.80}.")
     root = Path(within).expanduser().absolute()
-    people = None if approvers is None else [checks.name(each, "approvers") for each in listed(approvers, "approvers")]
+    people = None if approvers is None else list(names(approvers, "approvers"))
     if people == []:
         raise InvalidInput("approvers is empty. Leave it out to let anyone answer.")
     permissions = Permissions(people, checks.seconds(permission_timeout, "permission_timeout", positive=True))
@@ -72,7 +72,7 @@ def coding_task(
             raise Infeasible(f"The coding agent of task {delegated} started this worker, and may not delegate onward.")
         permissions.request(ctx, None)  # refuses approvers of whom none may answer
         place = await ctx.step("directory", _directory, root, directory)
-        chosen = Chosen(*await ctx.step("agent", _settle_agent, ctx, objective, by_name, agent))
+        chosen = Chosen(*await ctx.step("agent", _fix_agent, ctx, objective, by_name, agent))
         await charges.afford(ctx)
 
         async def prompt(agent: str, directory: str, objective: str, deliverable: str) -> Report:
@@ -98,7 +98,7 @@ def _directory(root: Path, directory: str) -> str:
     return str(found)
 
 
-async def _settle_agent(ctx: Context, step: str, agents: Mapping[str, CodingAgent], explicit: str | None) -> list[str]:
+async def _fix_agent(ctx: Context, step: str, agents: Mapping[str, CodingAgent], explicit: str | None) -> list[str]:
     """A step, so that no retry switches. In a plan, the first task's choice holds for every later one."""
     journal = ctx._journal
     chosen = None

@@ -1,6 +1,5 @@
 """Finds a point's temperature and threshold from labelled rows. No row is scored under a temperature fitted on it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -67,7 +66,7 @@ def calibrate(
     return Calibration(
         rows=len(samples),
         accuracy=statistics.accuracy(samples),
-        majority_accuracy=max(Counter(label for _, label in samples).values()) / len(samples),
+        majority_accuracy=statistics.majority_accuracy(samples),
         temperature=statistics.fit_temperature(samples),
         calibration_error_before=statistics.calibration_error(before),
         calibration_error_after=statistics.calibration_error(after),

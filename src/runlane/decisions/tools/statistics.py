@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -60,6 +61,11 @@ def scaled_out_of_fold(samples: Sequence[Sample]) -> list[Sample]:
 
 def accuracy(samples: Sequence[Sample]) -> float:
     return sum(gate.likeliest(given) == label for given, label in samples) / len(samples)
+
+
+def majority_accuracy(samples: Sequence[Sample]) -> float:
+    """Of always giving the commonest label."""
+    return max(Counter(label for _, label in samples).values()) / len(samples)
 
 
 def reliability(samples: Sequence[Sample]) -> list[Bin]:

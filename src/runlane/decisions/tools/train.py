@@ -64,6 +64,6 @@ def train(question: Question, vectors: Vectors, labels: Sequence[str], model: st
         head.Head(model=model, question=question.wire(), temperature=temperature, weights=weights.tolist()),
         rows=len(labels),
         accuracy=statistics.accuracy(samples),
-        majority_accuracy=max(Counter(labels).values()) / len(labels),
+        majority_accuracy=statistics.majority_accuracy(samples),
         held_out=[gate.calibrated(given, temperature) for given, _ in samples],
     )

@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack, get_args
 from runlane.ledger import goals as ledger
 from runlane.ledger.ops import Op
 from runlane.platform.client.scope import Scope
-from runlane.schemas import checks, goal_terms, plans, strict_json
+from runlane.schemas import checks, containers, goal_terms, plans, strict_json
 from runlane.schemas.accounts import Role
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import Conflict, InvalidInput, suggestion
@@ -123,7 +123,7 @@ def goal_history(self: Scope, /, id: str, *, before: int | None = None, limit: i
 
 def edit_goal(self: Scope, /, id: str, *, expected_revision: int | None = None, **changes: Unpack[Changes]) -> Op[Goal]:
     """Replaces the terms that are given. The revision rises, so every mark goes stale and every binding is void."""
-    given = plans.keyed(changes, "The edit", required=[], optional=Changes.__annotations__)
+    given = containers.keyed(changes, "The edit", required=[], optional=Changes.__annotations__)
     if not given:
         raise InvalidInput(f"The edit changes nothing. Give one of {', '.join(Changes.__annotations__)}.")
     expected = None if expected_revision is None else _counter(expected_revision, "expected_revision")

@@ -112,11 +112,11 @@ def test_the_calibrate_command_asks_a_points_provider_and_draws_a_plot(tmp_path,
     assert json.loads(result.stdout)["accuracy"] == 0.95
     assert len(ElementTree.parse("plot.svg").findall("{*}polyline")) == 2
     assert "No threshold keeps errors within 5.0%" in CliRunner().invoke(commands, command).stdout
-    assert "would be overwritten" in CliRunner().invoke(commands, [*command, "--plot", "rows.csv"]).stderr
+    assert "would be overwritten" in CliRunner().invoke(commands, [*command, "--plot", "rows.csv"]).exception.args[0]
     with down() as url:
         (tmp_path / "runlane.yaml").write_text(json.dumps({"decisions": section({"kind": "systemone", "url": url})}))
         result = CliRunner().invoke(commands, command)
-    assert (result.exit_code, "Line 2 got no answer" in result.stderr) == (1, True)
+    assert (result.exit_code, "Line 2 got no answer" in str(result.exception)) == (1, True)
 
 
 async def test_a_probe_tells_right_from_wrong_from_failed(endpoint):

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from runlane.platform import applyfile
+from runlane.platform import applyfile, yamlfile
 from runlane.schemas.errors import InvalidInput
 
 CLEAN = """\
@@ -180,6 +180,6 @@ def test_aliases_cannot_nest_past_the_limit():
 def test_a_file_that_is_too_large_or_missing_is_refused(tmp_path):
     with pytest.raises(InvalidInput, match=r"ops\.yaml cannot be read: No such file"):
         applyfile.read(tmp_path / "ops.yaml")
-    (tmp_path / "ops.yaml").write_bytes(b"#" * (applyfile.MAX_FILE_BYTES + 1))
+    (tmp_path / "ops.yaml").write_bytes(b"#" * (yamlfile.MAX_FILE_BYTES + 1))
     with pytest.raises(InvalidInput, match="larger than the limit of 4 MiB"):
         applyfile.read(tmp_path / "ops.yaml")

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from runlane.agents.declared import DeclaredAgents
 from runlane.agents.delegation.assign import ASSIGN_HANDLER
 from runlane.goals import serving
-from runlane.ledger.database import Database, Locate
-from runlane.platform import declared
-from runlane.platform.location import locator
+from runlane.ledger.database import Locate
+from runlane.platform import declared_schedules
+from runlane.platform.location import locator, open_ledger
 from runlane.platform.schedule_options import ScheduleOptions, schedule_of
 from runlane.platform.settings import settings
 from runlane.platform.transports import worker_transport
@@ -88,7 +88,7 @@ class App:
                 hold=holds(on_failure),
                 for_goal=serving.serve,
             )
-            if self._implied and function in self._implied:
+            if self._implied and function in self._implied:  # a callable object may have no hash
                 del self._handlers[self._implied.pop(function)]
             if self._handlers.setdefault(handler.name, handler) is not handler:
                 raise InvalidInput(f"This app already has a task named {handler.name!r}. Give one of them `name=`.")
@@ -161,8 +161,8 @@ def schedules_of(app: App) -> list["Schedule"]:
 
 
 def store_schedules(app: App) -> None:
-    with closing(Database(locator_of(app))) as database:
-        database.run(declared.store(schedules_of(app), app._handlers))
+    with open_ledger(app._url) as database:
+        database.run(declared_schedules.store(schedules_of(app), app._handlers))
 
 
 def locator_of(app: App) -> Locate:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationError
 
-from runlane.platform.yamlfile import Document, Malformed
+from runlane.platform.yamlfile import Document, Malformed, content_of
 from runlane.scheduler.timetable import check_fires
 from runlane.schemas.agents import AgentName, AgentSpec
 from runlane.schemas.decision_policies import DecisionsSection
@@ -21,7 +21,6 @@ from runlane.schemas.spec import SUBJECT, Fault, InvalidAt, Place, Spec, faults
 from runlane.schemas.tenants import TenantPolicy
 from runlane.schemas.values import printable
 
-MAX_FILE_BYTES = 4 * 2**20
 _MOST_FAULTS_SHOWN = 10
 _NESTED_SECTIONS = (("decisions", "points"), ("decisions", "providers"))
 
@@ -53,18 +52,11 @@ class ApplyFile(Spec):
 
 
 def read(path: str | os.PathLike[str]) -> ApplyFile:
-    try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(printable(f"{os.fspath(path)} cannot be read: {error.strerror}.")) from None
-    return parse(content, os.fspath(path))
+    return parse(content_of(path), os.fspath(path))
 
 
 def parse(content: bytes, name: str) -> ApplyFile:
     """`name` is what errors call the file. They give one fault on each line."""
-    if len(content) > MAX_FILE_BYTES:
-        raise InvalidInput(f"{name} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB. Split it.")
     document = Document()
     try:
         document.load(content)

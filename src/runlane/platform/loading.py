@@ -1,20 +1,15 @@
-"""Finds the App that `module:attribute` names. Run as a module, it is the process of a task that runs alone."""
+"""Finds the App that `module:attribute` names."""
 
 import importlib
 import os
 import sys
 
-from runlane.agents.declared import DeclaredAgents
-from runlane.platform.app import App, served_by
-from runlane.platform.settings import settings
+from runlane.platform.app import App
 from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.telemetry import logs, sdk
-from runlane.workers import solo
+from runlane.telemetry import sdk
 
 NO_APP = "-"
 """In place of APP, for a worker that serves only declared agents."""
-
-_loaded_from: dict[str, str] = {}  # importing an app, or running its tasks, may change the directory
 
 
 def load_app(spec: str) -> App:
@@ -29,7 +24,6 @@ def _imported(spec: str) -> App:
     name = path.removesuffix(".py").removeprefix("./").replace("/", ".")
     if not all(part and not part.isspace() for part in name.split(".")):
         raise InvalidInput(f"APP must be module:attribute, such as jobs:app, not {spec!r}.")
-    _loaded_from[spec] = os.getcwd()
     sys.path.insert(0, os.getcwd())
     try:
         module = importlib.import_module(name)
@@ -44,14 +38,3 @@ def _imported(spec: str) -> App:
         advice = suggestion(attribute, apps) or (f" It has {', '.join(apps)}." if apps else "")
         raise InvalidInput(f"The module {name!r} has no runlane App named {attribute!r}.{advice}")
     return app
-
-
-def solo_command(spec: str) -> list[str] | None:
-    directory = _loaded_from.get(spec) or os.getcwd()
-    return None if sys.platform == "win32" else [sys.executable, "-P", "-m", __name__, directory, spec]
-
-
-if __name__ == "__main__":
-    os.chdir(sys.argv[1])
-    logs.configure(settings().log_format)
-    solo.serve(int(sys.argv[3]), lambda: served_by(load_app(sys.argv[2])), DeclaredAgents().handlers)

@@ -2,6 +2,7 @@
 
 import atexit
 import threading
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +18,11 @@ def locator(url: str | None = None) -> Locate:
         raise InvalidInput(f"url must be text, not {type(url).__name__}.")
     chosen = url or settings().database_url
     return (lambda: chosen) if chosen else embedded(settings().home.absolute())
+
+
+def open_ledger(url: str | None = None) -> closing[Database]:
+    """For operations that the clients do not offer."""
+    return closing(Database(locator(url)))
 
 
 @cache
@@ -40,12 +46,10 @@ def embedded(home: Path) -> Locate:
 
 
 def migrate_if_behind(url: str) -> None:
-    database = Database(lambda: url)
     try:
-        database.run(version.require_current())
+        with open_ledger(url) as database:
+            database.run(version.require_current())
     except version.OutOfDate:
         from runlane.ledger.migrate import migrate  # Alembic is slow to import
 
         migrate(url)
-    finally:
-        database.close()

@@ -4,6 +4,7 @@ The values are built from ruamel's events. That way a fault is known by its plac
 weighed before anything walks through it.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +17,9 @@ from ruamel.yaml.reader import ReaderError
 
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.spec import Place
+from runlane.schemas.values import printable
 
+MAX_FILE_BYTES = 4 * 2**20
 MAX_DEPTH = 100
 MAX_EXPANDED = 16 * 2**20  # characters, once every alias is written out
 
@@ -189,6 +192,29 @@ class Document:
             context = f", {error.context} from line {error.context_mark.line + 1}" if began else ""
             cause = f"It is not valid YAML: {error.problem}{context}.{_likely_culprit(mark)}"
         return Malformed(cause, self._place, mark.line + 1)
+
+
+def content_of(path: str | os.PathLike[str]) -> bytes:
+    name = printable(os.fspath(path))
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"{name} cannot be read: {error.strerror}.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InvalidInput(f"{name} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB. Split it.")
+    return content
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    """The file's value, for a caller that has no use for the lines of its parts."""
+    document = Document()
+    try:
+        document.load(content_of(path))
+    except Malformed as error:
+        line = f", line {error.line}" if error.line else ""
+        raise InvalidInput(f"{os.fspath(path)}{line}: {error}") from None
+    return document.root
 
 
 def _is_blank(event: Any) -> bool:

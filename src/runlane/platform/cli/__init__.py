@@ -12,6 +12,7 @@ from runlane.platform.cli import (
     approvals,
     decisions,
     demo,
+    doctor,
     goals,
     ledger,
     routes,
@@ -28,7 +29,7 @@ from runlane.platform.settings import settings
 from runlane.schemas.errors import RunlaneError
 from runlane.telemetry import logs, sdk, tracing
 
-_LOAD_AN_APP = ("worker", "dev")  # see `load_app`
+_LOAD_AN_APP = ("worker", "dev")  # they set tracing up later, in `load_app`
 _FLUSH_SECONDS = 5.0
 
 cli = typer.Typer(
@@ -37,14 +38,22 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, which may be secrets
 )
-cli.add_typer(demo.commands)
-cli.add_typer(services.commands)
-cli.command()(server.serve)
-cli.add_typer(transport.commands)
-cli.add_typer(ledger.commands)
-cli.command()(tasks.enqueue)
-cli.command()(apply.apply)
-cli.command()(why.why)
+for command in (
+    demo.demo,
+    services.dev,
+    ledger.migrate,
+    services.worker,
+    services.scheduler,
+    transport.relay,
+    server.serve,
+    tasks.enqueue,
+    apply.apply,
+    why.why,
+    transport.channels,
+    ledger.audit,
+    doctor.doctor,
+):
+    cli.command()(command)
 cli.add_typer(tasks.commands, name="tasks")
 cli.add_typer(schedules.commands, name="schedules")
 cli.add_typer(approvals.commands, name="approvals")

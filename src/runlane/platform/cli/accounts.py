@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from runlane.platform.cli.output import AsJson, TenantFilter, literal, print_json, print_table, say
+from runlane.platform.cli.options import AsJson, TenantFilter
+from runlane.platform.cli.output import literal, print_json, print_table, say
 from runlane.platform.client import Client
 from runlane.schemas import durations
 from runlane.schemas.accounts import Account, Role

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from runlane.platform.cli.output import AsJson, brief, console, literal, print_json
+from runlane.platform.cli.options import AsJson
+from runlane.platform.cli.output import brief, console, literal, print_json
 from runlane.platform.client import Client
 from runlane.schemas.changes import WARNING, Change
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from runlane.platform.cli.output import AsJson, TenantFilter, literal, print_json, say, state
-from runlane.platform.cli.tasks import By, Note, person
+from runlane.platform.cli.options import AsJson, By, Note, TenantFilter, person
+from runlane.platform.cli.output import literal, print_json, say, state
 from runlane.platform.client import Client
 from runlane.schemas.records import Approval
 

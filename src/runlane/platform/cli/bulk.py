@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from runlane.platform.cli.output import print_json, say
-from runlane.platform.why.words import counted
+from runlane.platform.words import counted
 from runlane.schemas.errors import Conflict
 from runlane.schemas.operations import BulkResult
 

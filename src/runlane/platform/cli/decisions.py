@@ -1,248 +1,151 @@
-"""`runlane decisions`: the commands that need no ledger."""
+"""`runlane decisions`. The commands that need no ledger are in `decision_tools`."""
 
+import asyncio
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
 
 import typer
+from pydantic_core import to_jsonable_python
 
-from runlane.platform.cli import decision_records
-from runlane.platform.cli.output import AsJson
-from runlane.schemas.errors import InvalidInput, RunlaneError, Unavailable, suggestion
-
-if TYPE_CHECKING:
-    from runlane.decisions.tools.calibrate import Calibration
-    from runlane.decisions.tools.labels import LabelledSet
-    from runlane.schemas.decision_policies import Policy
+from runlane.decisions.tools import stored
+from runlane.platform.cli import decision_tools
+from runlane.platform.cli.decision_view import print_decisions, print_report
+from runlane.platform.cli.options import AsJson, Limit, TenantFilter, name_filter
+from runlane.platform.cli.output import print_json, print_table, say, state
+from runlane.platform.client import Client
+from runlane.platform.location import open_ledger
+from runlane.schemas import checks
+from runlane.schemas.errors import InvalidInput, NotFound, Unavailable, suggestion
 
 commands = typer.Typer(help="Typed decisions: their records, and their providers.", no_args_is_help=True)
-commands.add_typer(decision_records.commands)
+commands.add_typer(decision_tools.commands)
 
-Rows = Annotated[Path, typer.Argument(metavar="FILE", help="Labelled rows, as JSON lines or CSV.")]
-QuestionName = Annotated[str | None, typer.Option(help="Which question, if its file holds several.")]
-Encoding = Annotated[str, typer.Option(help="Of the labelled rows.")]
-Config = Annotated[Path | None, typer.Option(help="An apply file, to use the provider and redaction of its --point.")]
-Point = Annotated[str | None, typer.Option(help="A decision point in --config.")]
-Model = Annotated[str | None, typer.Option(help="The local model: multilingual (the default) or english.")]
-Folder = Annotated[Path | None, typer.Option(help="A local model of your own: model.onnx and tokenizer.json.")]
-Heads = Annotated[list[Path] | None, typer.Option("--head", help="A head from `train`. May be repeated.")]
-_QUESTION_HELP = "A JSON file with the question, as /v1/systemone takes it."
+_MOST_DAYS = 36_500
+
+AnyPoint = Annotated[str | None, typer.Argument(metavar="[POINT]", help="By default, every point.")]
+SamePoint = Annotated[str | None, typer.Option("--point", help="The same as the argument.")]
+
+
+@commands.command("list")
+def list_decisions(
+    point: AnyPoint = None,
+    named: SamePoint = None,
+    task: Annotated[str | None, typer.Option(help="Only this task's.")] = None,
+    tenant: TenantFilter = None,
+    flagged: Annotated[bool, typer.Option("--flagged", help="Only those that await a look.")] = False,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List decision records, newest first."""
+    with Client() as client:
+        found = client.decisions(point=point or named, task=task, tenant=tenant, flagged=flagged, limit=limit)
+    return print_json(found) if as_json else print_decisions(found)
 
 
 @commands.command()
-def calibrate(
-    file: Rows,
-    question: Annotated[Path | None, typer.Option(help=f"{_QUESTION_HELP} For rows with no probabilities.")] = None,
-    name: QuestionName = None,
-    config: Config = None,
-    point: Point = None,
-    model: Model = None,
-    folder: Folder = None,
-    heads: Heads = None,
-    allow: Annotated[str | None, typer.Option(help="The answer that lets something through. For a Noul, true.")] = None,
-    max_error: Annotated[float, typer.Option(help="The share of decided rows that may be wrong.")] = 0.05,
-    plot: Annotated[Path | None, typer.Option(help="Write the reliability plot here, as SVG.")] = None,
-    encoding: Encoding = "utf-8-sig",
-    as_json: AsJson = False,
+def clear(
+    decision: Annotated[str, typer.Argument(metavar="ID", help="From `decisions list --flagged`.")],
+    by: Annotated[str, typer.Option(help="Who has looked at it.")],
 ) -> None:
-    """Find a point's temperature and threshold from labelled rows."""
-    import asyncio
-
-    from runlane.decisions.tools import asking, labels
-    from runlane.decisions.tools.calibrate import calibrate as measure
-    from runlane.decisions.tools.plot import reliability_svg
-
-    with _expected_errors():
-        policy = _policy(config, point, model, folder, heads)
-        asked = labels.read_question(question, name) if question else None
-        labelled = labels.read_labelled(file, asked, encoding)
-        allowing = labels.key_for(allow, labelled.keys, noun="--allow answer") if allow else None
-        samples, failures = asyncio.run(asking.samples_of(labelled, asked, policy))
-        for failure in failures[:5]:
-            typer.echo(failure, err=True)
-        result = measure(labelled.kind, samples, allow=allowing, max_error=max_error)
-        if plot:
-            _write(plot, reliability_svg(result), file)
-    left_out = labelled.left_out | {"unanswered": len(failures)}
-    typer.echo(json.dumps(asdict(result) | {"left_out": left_out}) if as_json else _in_words(result, left_out))
+    """Take a flagged decision off the list."""
+    with Client() as client:
+        client.clear_flag(decision, by=by)
+    say("The flag is cleared.")
 
 
 @commands.command()
-def train(
-    file: Rows,
-    question: Annotated[Path, typer.Option(help=_QUESTION_HELP)],
-    out: Annotated[Path, typer.Option(help="Where to write the head.")] = Path("head.json"),
-    held_out: Annotated[Path | None, typer.Option(help="Write held-out answers here, for `calibrate`.")] = None,
-    name: QuestionName = None,
-    config: Config = None,
-    point: Point = None,
-    model: Model = None,
-    folder: Folder = None,
-    encoding: Encoding = "utf-8-sig",
-    as_json: AsJson = False,
-) -> None:
-    """Train a head for the local model from labelled rows."""
-    from runlane.decisions.local import require_extra
-    from runlane.decisions.tools import labels
-
-    with _expected_errors():
-        require_extra()
-        from runlane.decisions.local.encoder import Encoder
-        from runlane.decisions.tools import train as training
-
-        policy = _policy(config, point, model, folder, None)
-        if policy.spec is None or policy.spec.kind != "local":
-            raise InvalidInput(f"Only a local provider can be trained, and {policy.name!r} does not use one.")
-        asked = labels.read_question(question, name)
-        labelled = labels.read_labelled(file, asked, encoding)
-        answers = [row.label for row in labelled.rows]
-        training.check_enough(asked, answers)
-        encoder = Encoder.load(policy.spec)
-        result = training.train(asked, training.embed(encoder, labelled.rows, policy), answers, encoder.revision)
-        _write(out, result.head.model_dump_json(), file, question)
-        if held_out:
-            _write(held_out, _as_lines(labelled, result.held_out), file, question, out)
-    figures = {"rows": result.rows, "accuracy": result.accuracy, "majority_accuracy": result.majority_accuracy}
+def points(as_json: AsJson = False) -> None:
+    """List the declared points."""
+    with open_ledger() as database:
+        found = stored.policies(database)
     if as_json:
-        typer.echo(json.dumps(figures | {"head": str(out), "model": encoder.revision, "left_out": labelled.left_out}))
+        print_json(found)
         return
-    typer.echo(_accuracy_in_words(result.rows, labelled.left_out, result.accuracy, result.majority_accuracy))
-    typer.echo(f"Wrote {out}. List it under the provider's heads.")
+    rows = [(it.name, it.version, it.mode, f"{it.rollout:g}%", it.provider, it.on_error, it.on_unsure) for it in found]
+    headers = ("point", "version", "mode", "rollout", "provider", "on error", "on unsure")
+    print_table(headers, rows, empty="No decision point is declared, so all are off.")
 
 
 @commands.command()
-def serve(
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8100,
-    host: Annotated[str, typer.Option(help="Any address but loopback needs --api-key-env.")] = "127.0.0.1",
-    api_key_env: Annotated[str | None, typer.Option(help="The variable that holds the key clients must send.")] = None,
-    model: Model = None,
-    folder: Folder = None,
-    heads: Heads = None,
-    threads: Annotated[int, typer.Option(min=1, max=64)] = 1,
+def report(
+    point: AnyPoint = None,
+    named: SamePoint = None,
+    tenant: TenantFilter = None,
+    days: Annotated[float | None, typer.Option(help="Only the last so many days.")] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Serve the local model as /v1/systemone."""
-    import asyncio
-    import socket
-
-    from runlane.decisions.providers.local import Local
-    from runlane.schemas.decision_providers import ProviderSpec
-    from runlane.schemas.endpoints import is_loopback
-
-    with _expected_errors():
-        key = os.environ.get(api_key_env, "").strip() if api_key_env else None
-        if key == "":
-            raise InvalidInput("The variable that --api-key-env names is not set.")
-        if key is None and not is_loopback(host):
-            raise InvalidInput(f"{host} is not loopback, so the sidecar needs a key: give --api-key-env.")
-        import uvicorn
-
-        from runlane.decisions.sidecar import create_app
-
-        spec = ProviderSpec.parse(_local(model, folder, heads) | {"threads": threads})
-        try:
-            listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        except OSError as error:
-            raise Unavailable(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-        # asyncio sets this only on sockets of its own making; without it each reply waits 40 ms for an ACK.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-        async def run() -> None:
-            provider = Local(spec)
-            await provider.ready()
-            typer.echo(f"Serving {provider.revision} on {host}:{port}, at /v1/systemone.")
-            settings = uvicorn.Config(create_app(provider, api_key=key), log_level="warning")
-            await uvicorn.Server(settings).serve([listener])
-
-        with listener:
-            asyncio.run(run())
+    """Compare a point's answers with its baseline, and say whether it has graduated."""
+    if days is not None and not 0 < days <= _MOST_DAYS:
+        raise typer.BadParameter(f"--days must be above 0 and at most {_MOST_DAYS:,}.")
+    since = None if days is None else datetime.now(UTC) - timedelta(days=days)
+    point, tenant = point or named, name_filter(tenant, "tenant")
+    with open_ledger() as database:
+        reports = [stored.report(database, policy, tenant, since) for policy in stored.policies(database, point)]
+    if as_json:
+        shown = [_as_json(it) for it in reports]
+        print_json(shown[0] if point else shown)
+        return
+    for each in reports:
+        print_report(each)
+    if not reports:
+        say("No decision point is declared.")
 
 
-@contextmanager
-def _expected_errors() -> Iterator[None]:
-    try:
-        yield
-    except RunlaneError as error:
-        typer.echo(str(error), err=True)
-        raise typer.Exit(1) from None
+@commands.command()
+def probe(
+    name: Annotated[str | None, typer.Argument(help="A point or a provider. By default, every point's.")] = None,
+    named: SamePoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask a question whose answer is known, in any mode. Exits with 1 unless it is answered rightly."""
+    from runlane.decisions.tools import asking
 
-
-def _local(model: str | None, folder: Path | None, heads: list[Path] | None) -> dict[str, Any]:
-    return {"kind": "local", "model": model, "folder": folder and str(folder), "heads": list(map(str, heads or ()))}
-
-
-def _policy(
-    config: Path | None, point: str | None, model: str | None, folder: Path | None, heads: list[Path] | None
-) -> "Policy":
-    from runlane.decisions.tools.asking import bare_policy
-    from runlane.decisions.tools.rows import read_text
-    from runlane.platform.yamlfile import Document, Malformed
-    from runlane.schemas.decision_policies import DecisionsSection
-    from runlane.schemas.decision_providers import ProviderSpec
-
-    if config is None and point is None:
-        return bare_policy(ProviderSpec.parse(_local(model, folder, heads)))
-    if config is None or point is None or model or folder or heads:
-        raise typer.BadParameter("--config and --point go together, in place of --model, --folder and --head.")
-    document = Document()
-    try:
-        document.load(read_text(config).encode())
-    except Malformed as error:
-        raise InvalidInput(f"{config}, line {error.line}: {error}") from None
-    section = document.root.get("decisions") if isinstance(document.root, dict) else None
-    policies = DecisionsSection.parse(section or {}).policies()
-    if point not in policies:
-        raise InvalidInput(f"{config} declares no decision point {point!r}.{suggestion(point, policies)}")
-    # A slow answer is as good as any for measuring how right the provider is.
-    return policies[point].model_copy(update={"timeout_ms": 60_000})
-
-
-def _write(path: Path, text: str, *inputs: Path) -> None:
-    if path.resolve() in map(Path.resolve, inputs):
-        raise InvalidInput(f"{path} is another of this command's files, and would be overwritten.")
-    try:
-        path.write_text(text, "utf-8")
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be written: {error.strerror}.") from None
-
-
-def _as_lines(labelled: "LabelledSet", answers: list[dict[str, float]]) -> str:
-    rows = zip(labelled.rows, answers, strict=True)
-    return "".join(json.dumps({"line": row.line, "label": row.label, "probabilities": it}) + "\n" for row, it in rows)
-
-
-def _accuracy_in_words(rows: int, left_out: dict[str, int], accuracy: float, majority: float) -> str:
-    omitted = ", ".join(f"{count:,} {why}" for why, count in left_out.items() if count)
-    return (
-        f"{rows:,} rows{f' (left out: {omitted})' if omitted else ''}. "
-        f"Accuracy is {accuracy:.1%}; always giving the commonest label scores {majority:.1%}."
-    )
-
-
-def _in_words(result: "Calibration", left_out: dict[str, int]) -> str:
-    lines = [
-        _accuracy_in_words(result.rows, left_out, result.accuracy, result.majority_accuracy),
-        f"Calibration error is {result.calibration_error_before:.3f} as given, "
-        f"and {result.calibration_error_after:.3f} at temperature {result.temperature:g}.",
-        "",
-        "threshold  decided  unsure  wrong  false allows  false blocks  error at most",
-    ]
-    for row in result.thresholds:
-        allows, blocks = ("-" if count is None else count for count in (row.false_allows, row.false_blocks))
-        lines.append(
-            f"{row.threshold:9.2f}{row.decided:9}{row.unsure:8}{row.wrong:7}{allows:>14}{blocks:>14}{row.error_bound:15.1%}"
-        )
-    sure = f"with {result.confidence:.0%} confidence"
-    if best := result.recommended:
-        advice = (
-            f"Recommended: temperature: {result.temperature:g}, threshold: {best.threshold}. That decides "
-            f"{best.decided / result.rows:.0%} of rows, of which at most {best.error_bound:.1%} are wrong, {sure}."
-        )
+    name = name or named
+    with open_ledger() as database:
+        declared = [policy for policy in stored.policies(database) if policy.spec]
+        chosen = [it for it in declared if name in (None, it.name)]
+        chosen = chosen or [it for it in declared if it.provider == name][:1]
+    if not chosen and name is None:
+        raise NotFound("No declared decision point has a provider. Declare one with `runlane apply`.")
+    if name is not None and not chosen:
+        advice = suggestion(name, [known for it in declared for known in (it.name, it.provider or "")])
+        raise NotFound(f"{name!r:.80} is neither a point with a provider, nor a provider that a point uses.{advice}")
+    probes = [(policy, asyncio.run(asking.probe(policy))) for policy in chosen]
+    if as_json:
+        shown = [{"point": policy.name, "provider": policy.provider, **asdict(found)} for policy, found in probes]
+        print_json(shown[0] if name else shown)
     else:
-        advice = (
-            f"No threshold keeps errors within {result.max_error:.1%}, {sure}. Try more labels or another provider."
-        )
-    return "\n".join([*lines, "", advice])
+        for policy, found in probes:
+            told = f"answered {found.answer!r}, expected {found.expected!r}" if found.answer else found.detail
+            say(
+                state("ok" if found.ok else "FAILED"),
+                f"{policy.name} ({policy.provider}), {found.latency_ms} ms:",
+                told,
+            )
+    if failed := [policy.name for policy, found in probes if not found.ok]:
+        raise Unavailable(f"The probe failed for {', '.join(failed)}.")
+
+
+@commands.command()
+def export(
+    point: Annotated[str, typer.Argument(metavar="POINT")],
+    name: Annotated[str | None, typer.Option(help="Only this question's, if the point asks several.")] = None,
+    tenant: TenantFilter = None,
+) -> None:
+    """Print the inputs that a point with keep_inputs has kept, as JSON lines to be labelled."""
+    point, name, tenant = checks.name(point, "point"), name_filter(name, "name"), name_filter(tenant, "tenant")
+    rows = 0
+    with open_ledger() as database:
+        for row in stored.dataset(database, point, tenant, name):
+            typer.echo(json.dumps(to_jsonable_python(row), ensure_ascii=False).encode())
+            rows += 1
+        if not rows and not stored.policies(database, point)[0].keep_inputs:
+            raise InvalidInput(f"The point {point!r} keeps no inputs. Set keep_inputs: true on it.")
+
+
+def _as_json(it: stored.PointReport) -> dict[str, Any]:
+    policy = it.policy
+    head = {"point": policy.name, "version": policy.version, "mode": policy.mode, "provider": policy.provider}
+    return head | asdict(it.report) | {"graduation": list(map(asdict, it.graduation)), "graduated": it.graduated}

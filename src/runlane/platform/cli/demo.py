@@ -3,12 +3,7 @@
 import signal
 import sys
 
-import typer
 
-commands = typer.Typer()
-
-
-@commands.command()
 def demo() -> None:
     """Show the whole chain with real processes, on the embedded database, and exit."""
     from runlane.platform.demo import play

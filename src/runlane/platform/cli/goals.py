@@ -6,25 +6,17 @@ from typing import Annotated, Any
 import typer
 
 from runlane.platform.cli.goal_view import print_goal, print_status, used
-from runlane.platform.cli.output import (
-    AsJson,
-    Limit,
-    TenantFilter,
-    parsed_json,
-    print_json,
-    print_table,
-    state,
-)
+from runlane.platform.cli.options import AsJson, Limit, TenantFilter, parsed_json
+from runlane.platform.cli.output import print_json, print_table, state
 from runlane.platform.client import Client
 from runlane.platform.client.goals import Changes
-from runlane.schemas import plans
+from runlane.schemas import durations, plans
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.goals import Goal
 
 commands = typer.Typer(help="Create, inspect and steer goals.", no_args_is_help=True)
 
 _EVENTS_SHOWN = 20
-_LARGEST_FILE = 2**20
 
 
 @commands.command()
@@ -46,8 +38,6 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a goal, and queue its first turn."""
-    from runlane.schemas import durations
-
     if (task is None) == (plan is None):
         raise typer.BadParameter("Give either a TASK or --plan.")
     with Client() as client:
@@ -110,8 +100,6 @@ def edit(
     as_json: AsJson = False,
 ) -> None:
     """Change a goal's terms. Its marks go stale, and its requirements must be checked again."""
-    from runlane.schemas import durations
-
     changes = Changes()
     if title is not None:
         changes["title"] = title
@@ -165,21 +153,13 @@ def _report(goal: Goal, as_json: bool) -> None:
 
 
 def _plan_in(path: Path) -> plans.Plan:
-    from runlane.platform.yamlfile import Document, Malformed
+    from runlane.platform import yamlfile  # slow to import
 
-    document = Document()
+    root = yamlfile.read(path)
     try:
-        with path.open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
-        if len(content) > _LARGEST_FILE:
-            raise InvalidInput("It is larger than 1 MiB.")
-        document.load(content)
-        return plans.read(document.root)
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+        return plans.read(root)
     except InvalidInput as fault:
-        line = f", line {fault.line}" if isinstance(fault, Malformed) and fault.line else ""
-        raise InvalidInput(f"{path}{line}: {fault}") from None
+        raise InvalidInput(f"{path}: {fault}") from None
 
 
 def _pairs(given: list[str] | None, option: str, shape: str) -> dict[str, str]:

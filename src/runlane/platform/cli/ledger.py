@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 
-import typer
-
 from runlane.ledger import version
-from runlane.platform.cli.output import AsJson, print_json, say, state
+from runlane.platform.cli.options import AsJson
+from runlane.platform.cli.output import print_json, say, state
 from runlane.platform.client import Client
 from runlane.platform.location import locator
 from runlane.schemas.errors import Conflict
 from runlane.schemas.records import Finding
 
-commands = typer.Typer()
 
-
-@commands.command()
 def migrate() -> None:
     """Create or upgrade the schema. Safe to run from many processes at once."""
     from runlane.ledger.migrate import migrate
@@ -23,7 +19,6 @@ def migrate() -> None:
     say(f"The schema {'was brought to' if changed else 'is at'} revision {version.revision()}.")
 
 
-@commands.command()
 def audit(as_json: AsJson = False) -> None:
     """Check from the stored rows that the promises were kept."""
     with Client() as client:

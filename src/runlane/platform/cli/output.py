@@ -4,19 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any
 
-import typer
 from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-
-from runlane.schemas.errors import InvalidInput
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-TenantFilter = Annotated[str | None, typer.Option("--tenant", help="Only this tenant's.")]
-Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
@@ -72,10 +64,3 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, emp
         console().print(table, soft_wrap=False)
     else:
         say(empty)
-
-
-def parsed_json(text: str | None, option: str) -> Any:
-    try:
-        return None if text is None else json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"{option} is not JSON: {error}. Quote it for the shell, as in '{{\"n\": 1}}'.") from None

@@ -1,20 +1,19 @@
 """`runlane routes`."""
 
 import json
-from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
 
 from runlane.ledger import receipts as ledger
-from runlane.ledger.database import Database
 from runlane.ledger.ops import Op, T
-from runlane.platform.cli.output import AsJson, Limit, TenantFilter, print_json, print_table, say
+from runlane.platform.cli.options import AsJson, Limit, TenantFilter, moment_or_duration, name_filter
+from runlane.platform.cli.output import print_json, print_table, say
 from runlane.platform.client import Client
-from runlane.platform.location import locator
+from runlane.platform.location import open_ledger
 from runlane.routing import explain, samples
-from runlane.schemas import checks, durations, fields
+from runlane.schemas import checks
 from runlane.schemas.errors import NotFound
 from runlane.schemas.receipts import Receipt, RouteUsage
 
@@ -33,7 +32,7 @@ def list_routes(
     as_json: AsJson = False,
 ) -> None:
     """Sum tokens and estimated cost by route and model."""
-    filters = _name(route, "--route"), _name(tenant, "--tenant"), _since(since)
+    filters = name_filter(route, "--route"), name_filter(tenant, "--tenant"), _since(since)
     if receipts:
         return _print_receipts(_run(ledger.latest(*filters, checks.integer(limit, "--limit", least=1))), as_json)
     found = _run(ledger.usage(*filters))
@@ -78,7 +77,7 @@ def print_samples(
     since: Since = None,
 ) -> None:
     """Print a route's rated stages as JSON lines, for `decisions calibrate`."""
-    stages = _run(ledger.rated_stages(checks.name(route, "route"), _name(tenant, "--tenant"), _since(since)))
+    stages = _run(ledger.rated_stages(checks.name(route, "route"), name_filter(tenant, "--tenant"), _since(since)))
     for row in samples.rows(stages):
         if category in (None, row["category"]):
             print(json.dumps(row))
@@ -96,20 +95,13 @@ def _print_receipts(found: list[Receipt], as_json: bool) -> None:
 
 
 def _run(operation: Op[T]) -> T:
-    with closing(Database(locator(None))) as database:
+    with open_ledger() as database:
         return database.run(operation)
 
 
-def _name(given: str | None, option: str) -> str | None:
-    return None if given is None else checks.name(given, option)
-
-
 def _since(given: str | None) -> datetime | None:
-    if given is None:
-        return None
-    if "-" in given:
-        return fields.moment(given, "--since")
-    return datetime.now(UTC) - durations.duration(given, "--since")
+    since = moment_or_duration(given, "--since")
+    return datetime.now(UTC) - since if isinstance(since, timedelta) else since
 
 
 def _count(tokens: int | None) -> str:

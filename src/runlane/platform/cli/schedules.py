@@ -7,9 +7,13 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import typer
 
-from runlane.platform.cli.output import AsJson, Limit, TenantFilter, literal, print_json, print_table, say
+from runlane.platform.cli.options import AsJson, Limit, TenantFilter
+from runlane.platform.cli.output import literal, print_json, print_table, say
 from runlane.platform.client import Client
+from runlane.platform.words import trigger_of
+from runlane.schemas.fields import moment
 from runlane.schemas.slots import Backfill, StoredSchedule
+from runlane.schemas.zones import zone_name
 
 commands = typer.Typer(help="Inspect and steer schedules.", no_args_is_help=True)
 
@@ -25,7 +29,7 @@ def list_schedules(tenant: TenantFilter = None, limit: Limit = 1000, as_json: As
     if as_json:
         return print_json(found)
     headers = ("id", "task", "tenant", "when", "status", "next", "from")
-    rows = ((s.id, s.task, s.tenant, when(s), s.status, s.next_fire_time, s.origin) for s in found)
+    rows = ((s.id, s.task, s.tenant, timing(s), s.status, s.next_fire_time, s.origin) for s in found)
     print_table(headers, rows, empty="There are no schedules. `runlane apply FILE` adds some.")
     for schedule in found:
         if schedule.error:
@@ -139,8 +143,7 @@ def preview(
     as_json: AsJson = False,
 ) -> None:
     """Show a cron expression's next fire times. This needs no database."""
-    from runlane.scheduler import timetable
-    from runlane.schemas.zones import zone_name
+    from runlane.scheduler import timetable  # slow to import
 
     zone = ZoneInfo(zone_name(timezone, "--timezone"))
     start = datetime.now(UTC) if after is None else _moment(after, "--after", zone)
@@ -151,10 +154,9 @@ def preview(
     return print_table(("slot", f"in {zone.key}"), rows, empty="It does not fire after that.")
 
 
-def when(schedule: StoredSchedule) -> str:
-    entry = schedule.definition
-    trigger = next((f"{key} {entry[key]}" for key in ("cron", "every", "at") if key in entry), "")
-    return trigger if entry.get("timezone", "UTC") == "UTC" else f"{trigger} ({entry['timezone']})"
+def timing(schedule: StoredSchedule) -> str:
+    zone = schedule.definition.get("timezone", "UTC")
+    return trigger_of(schedule) if zone == "UTC" else f"{trigger_of(schedule)} ({zone})"
 
 
 def _report(schedule: StoredSchedule, as_json: bool) -> None:
@@ -164,11 +166,12 @@ def _report(schedule: StoredSchedule, as_json: bool) -> None:
     return say(f"Schedule {schedule.id} is {schedule.status}.{upcoming}")
 
 
-def _local(moment: datetime, zone: ZoneInfo) -> str:
-    return moment.astimezone(zone).strftime("%a %d %b %H:%M:%S %Z")
+def _local(time: datetime, zone: ZoneInfo) -> str:
+    return time.astimezone(zone).strftime("%a %d %b %H:%M:%S %Z")
 
 
 def _zone(schedule: StoredSchedule) -> ZoneInfo:
+    """UTC for a broken or removed schedule whose zone is unknown here, so that its history can still be read."""
     name = schedule.definition.get("timezone", "UTC")
     return ZoneInfo(
         "UTC" if (schedule.error or schedule.status == "removed") and name not in available_timezones() else name
@@ -177,8 +180,6 @@ def _zone(schedule: StoredSchedule) -> ZoneInfo:
 
 def _moment(text: str, field: str, zone: ZoneInfo, *, end_of_day: bool = False) -> datetime:
     """A local time that the clock shows twice is the first of them."""
-    from runlane.schemas.fields import moment
-
     try:
         written = datetime.fromisoformat(text.strip().upper())
     except ValueError:

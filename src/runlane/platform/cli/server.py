@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runlane.ledger import version
-from runlane.ledger.database import Database, Locate
-from runlane.platform.cli import serving
+from runlane.ledger.database import Locate
 from runlane.platform.cli.output import say
+from runlane.platform.cli.process import run_services
 from runlane.platform.client import Client
-from runlane.platform.location import locator
+from runlane.platform.location import locator, open_ledger
 from runlane.schemas.accounts import Role
 from runlane.schemas.errors import Conflict, Unavailable
 
@@ -33,11 +33,10 @@ def serve(
     """Serve the HTTP API and the console. Start any number of servers."""
     from runlane.platform.server.running import Server
 
-    locate = locator()
-    _check_ledger(locate)
-    server = Server(locate, host, port)
+    _check_ledger()
+    server = Server(locator(), host, port)
     log.info("Serving on %s. Callers need a token from `runlane tokens create`.", server.url)
-    serving.serve(server.run)
+    run_services(server.run)
 
 
 def for_dev(locate: Locate, port: int) -> "Server":
@@ -62,14 +61,12 @@ def print_sign_in(client: Client, server: "Server", tenant: str) -> None:
         say(f"API: curl -H 'Authorization: Bearer {program.token}' {server.url}/api/v1/tasks")
 
 
-def _check_ledger(locate: Locate) -> None:
+def _check_ledger() -> None:
     """A ledger that is merely down is no reason to exit: /readyz says so until it is back."""
-    database = Database(locate)
     try:
-        database.run(version.require_current())
+        with open_ledger() as database:
+            database.run(version.require_current())
     except version.OutOfDate:
         raise
     except Unavailable as outage:
         log.warning("Not ready yet: %s", outage)
-    finally:
-        database.close()

@@ -13,16 +13,15 @@ from runlane.ledger.database import Database
 from runlane.platform.app import App, handlers_of, locator_of, store_schedules, worker_for
 from runlane.platform.cli.apply import print_changes
 from runlane.platform.cli.output import literal, say
-from runlane.platform.cli.schedules import when
+from runlane.platform.cli.process import run_services
+from runlane.platform.cli.schedules import timing
 from runlane.platform.cli.server import DEFAULT_PORT, Port, for_dev, print_sign_in
-from runlane.platform.cli.serving import serve
 from runlane.platform.client import Client
-from runlane.platform.loading import NO_APP, load_app, solo_command
+from runlane.platform.loading import NO_APP, load_app
 from runlane.platform.location import locator, migrate_if_behind
+from runlane.platform.solo import solo_command
 from runlane.platform.transports import relay_service
 from runlane.workers.worker import DEFAULT_CONCURRENCY
-
-commands = typer.Typer()
 
 AppSpec = Annotated[
     str,
@@ -37,26 +36,24 @@ Queues = Annotated[
 Grace = Annotated[float, typer.Option(min=0, help="Seconds for runs to finish after SIGTERM or Ctrl-C.")]
 
 
-@commands.command()
 def worker(
     app: AppSpec = NO_APP, concurrency: Concurrency = DEFAULT_CONCURRENCY, queues: Queues = None, grace: Grace = 10
 ) -> None:
     """Run an app's tasks and the declared agents. Start any number of workers."""
+    alone = solo_command(app)
     loaded = _loaded(app)
-    working = worker_for(loaded, concurrency=concurrency, queues=queues, solo_command=solo_command(app))
+    working = worker_for(loaded, concurrency=concurrency, queues=queues, solo_command=alone)
     store_schedules(loaded)
-    serve(worker=working, grace=grace)
+    run_services(worker=working, grace=grace)
 
 
-@commands.command()
 def scheduler() -> None:
     """Fire the schedules' slots. Start any number of schedulers."""
     from runlane.scheduler.service import Scheduler
 
-    serve(Scheduler(locator()).run)
+    run_services(Scheduler(locator()).run)
 
 
-@commands.command()
 def dev(
     app: AppSpec = NO_APP,
     file: Annotated[Path | None, typer.Option("--apply", metavar="FILE", help="Apply this file first.")] = None,
@@ -68,9 +65,10 @@ def dev(
     """Run the database, a scheduler, a worker for an app and the server, in one process."""
     from runlane.scheduler.service import Scheduler
 
+    alone = solo_command(app)
     loaded = _loaded(app)
     locate = locator_of(loaded)
-    working = worker_for(loaded, concurrency=concurrency, solo_command=solo_command(app))
+    working = worker_for(loaded, concurrency=concurrency, solo_command=alone)
     migrate_if_behind(locate())
     with Client(locate()) as client:
         if file is not None:
@@ -81,7 +79,7 @@ def dev(
         with closing(Database(locate)) as database:
             _print_next_steps(client, [*handlers_of(loaded), *database.run(agents.policies())])
     relays = [relay] if (relay := relay_service(locate)) else []
-    serve(Scheduler(locate).run, server.run, *relays, worker=working, grace=grace)
+    run_services(Scheduler(locate).run, server.run, *relays, worker=working, grace=grace)
 
 
 def _loaded(app: str) -> App:
@@ -95,7 +93,7 @@ def _print_next_steps(client: Client, names: list[str]) -> None:
     say("Tasks:", ", ".join(names) or "none yet. Put @app.task above a function.")
     for schedule in schedules:
         upcoming = f"next at {literal(schedule.next_fire_time)}" if schedule.status == "active" else schedule.status
-        say(f"Schedule {schedule.id}: {when(schedule)}, {upcoming}")
+        say(f"Schedule {schedule.id}: {timing(schedule)}, {upcoming}")
     say("In another terminal, in this directory:")
     if schedules:
         say(f"  runlane schedules trigger {shlex.quote(schedules[0].id)}")

@@ -2,7 +2,8 @@
 
 import typer
 
-from runlane.platform.cli.output import AsJson, Limit, TenantFilter, print_json, print_table, say
+from runlane.platform.cli.options import AsJson, Limit, TenantFilter
+from runlane.platform.cli.output import print_json, print_table, say
 from runlane.platform.client import Client
 
 commands = typer.Typer(help="List, pause and resume sessions.", no_args_is_help=True)

@@ -1,27 +1,32 @@
 """`runlane enqueue` and `runlane tasks`."""
 
-import getpass
 import sys
-from datetime import datetime, timedelta
 from typing import Annotated
 
 import typer
 
 from runlane.ledger.faults import WouldRepeatEffects
 from runlane.platform.cli import bulk
-from runlane.platform.cli.output import AsJson, Limit, TenantFilter, brief, parsed_json, print_json, print_table, say
+from runlane.platform.cli.options import (
+    AsJson,
+    By,
+    Limit,
+    Note,
+    TaskId,
+    TenantFilter,
+    moment_or_duration,
+    parsed_json,
+    person,
+)
+from runlane.platform.cli.output import brief, print_json, print_table, say
 from runlane.platform.cli.output import state as coloured
 from runlane.platform.cli.timeline import print_timeline
 from runlane.platform.client import Client
-from runlane.schemas import durations, fields
 from runlane.schemas.errors import Conflict
 from runlane.schemas.records import Task
 
 commands = typer.Typer(help="List, inspect, cancel, retry and review tasks.", no_args_is_help=True)
 
-TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
-By = Annotated[str | None, typer.Option(help="Who to record.", show_default="your user name")]
-Note = Annotated[str | None, typer.Option(help="A remark to keep with it.")]
 _WHEN = "A time with its zone, or a duration from now such as 15m."
 
 
@@ -48,8 +53,8 @@ def enqueue(
             key=key,
             queue=queue,
             priority=priority,
-            run_at=_when(run_at, "--run-at"),
-            deadline=_when(deadline, "--deadline"),
+            run_at=moment_or_duration(run_at, "--run-at"),
+            deadline=moment_or_duration(deadline, "--deadline"),
         )
         if not as_json:
             say(task.id)
@@ -183,18 +188,8 @@ def signal(
         client.signal(task_id, name, parsed_json(value, "--value"))
 
 
-def person(by: str | None) -> str:
-    return getpass.getuser() if by is None else by
-
-
 def _report(task: Task, as_json: bool) -> None:
     if as_json:
         print_json(task)
     else:
         say("Task", task.id, "is", coloured(task.state))
-
-
-def _when(text: str | None, option: str) -> datetime | timedelta | None:
-    if text is None:
-        return None
-    return fields.moment(text, option) if "-" in text[1:] else durations.duration(text, option)

@@ -3,22 +3,32 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from runlane.platform.cli import decision_records
+from runlane.platform.cli.decision_view import print_decision
 from runlane.platform.cli.output import brief, literal, say, state
 from runlane.routing import explain
-from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Artifact, StepRecord, Task, Timeline
 
-_FACTS = ("tenant", "session", "queue", "key", "parent_id", "schedule_id", "scheduled_fire_time", "created_at")
-_LATER_FACTS = ("created_by", "due_at", "deadline", "ended_at", "error")
+_FACTS = (
+    "tenant",
+    "session",
+    "queue",
+    "key",
+    "parent_id",
+    "schedule_id",
+    "scheduled_fire_time",
+    "created_at",
+    "created_by",
+    "due_at",
+    "deadline",
+    "ended_at",
+    "error",
+)
 
 
-def print_timeline(
-    task: Task, timeline: Timeline, artifacts: Sequence[Artifact], receipts: Sequence[Receipt] = ()
-) -> None:
+def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact], receipts: Sequence[Receipt]) -> None:
     say(task.name, task.id, state(task.state), style="bold")
-    facts = {name: getattr(task, name) for name in _FACTS + _LATER_FACTS} | {"args": brief(task.args, 2000)}
+    facts = {name: getattr(task, name) for name in _FACTS} | {"args": brief(task.args, 2000)}
     if task.state == "succeeded":
         facts["result"] = brief(task.result, 2000)
     facts["spent"] = _spending(timeline)
@@ -32,15 +42,15 @@ def print_timeline(
         say(f"Attempt {run.attempt}", state(run.outcome or "running"), run.started_at, took, "on", run.worker)
         for step in timeline.steps:
             if step.attempt == run.attempt:
-                print_step(step)
+                _print_step(step)
         _print_failure(run.error, run.traceback, "  ")
 
     if timeline.approvals or timeline.reviews or timeline.decisions or artifacts or receipts:
         say()
     for decision in timeline.decisions:
-        _print_decision(decision)
+        print_decision(decision)
     for receipt in receipts:
-        grounds = f"Reason: {receipt.reason}, by {receipt.source}{', relayed' * receipt.relayed}."
+        grounds = f"Reason: {receipt.reason}, by {receipt.source}{', relayed' if receipt.relayed else ''}."
         say("Receipt", receipt.id, explain.headline(receipt), grounds, f"Cost: {explain.money(receipt.cost)}.")
     for approval in timeline.approvals:
         say("Approval", approval.id, approval.name, state(approval.status), brief(approval.details, 2000))
@@ -53,24 +63,15 @@ def print_timeline(
         say("Artifact", artifact.name, f"{artifact.size:,} bytes, sha256 {artifact.sha256}")
 
 
-def print_step(step: StepRecord) -> None:
+def _print_step(step: StepRecord) -> None:
     name = "" if step.kind == "join" else step.name
     label = f"{step.kind} {name}".strip() + (f"#{step.occurrence}" if step.occurrence > 1 else "")
     detail = brief(step.value) if step.value is not None and step.kind != "approval" else ""
     if step.status == "waiting" and step.due_at:
         detail = f"until {literal(step.due_at)}"
-    say(f"  {label:28}", state(step.status), _took(step.started_at, step.ended_at), detail, "(set aside)" * step.voided)
+    voided = "(set aside)" if step.voided else ""
+    say(f"  {label:28}", state(step.status), _took(step.started_at, step.ended_at), detail, voided)
     _print_failure(step.error, step.traceback, "    ")
-
-
-def _print_decision(record: StoredDecision) -> None:
-    baseline, suggestion, effective = decision_records.answers(record)
-    point = f"{decision_records.label(record)} (version {record.policy_version}, {record.mode})"
-    say("Decision", record.id, point, f"{decision_records.finding(record)},", decision_records.outcome(record))
-    sure = "" if record.confidence is None else f" at {record.confidence:.2f} against {record.threshold:g}"
-    say(f"  baseline {baseline}, suggestion {suggestion}{sure}, effective {effective} from {record.source}")
-    if record.detail:
-        say(" ", record.detail)
 
 
 def _print_failure(error: str | None, traceback: str | None, indent: str) -> None:
@@ -85,10 +86,11 @@ def _took(start: datetime, end: datetime | None) -> str:
 def _spending(timeline: Timeline) -> str:
     limits = timeline.usage.limits
     used = {measure: getattr(timeline.usage, measure) for measure in ("tokens", "tool_calls", "cost")}
-    unknown = timeline.usage.unknown_costs
     amounts = [
         f"{measure} {amount}" + (f" of {limits[measure]}" if measure in limits else "")
         for measure, amount in used.items()
         if amount or measure in limits
     ]
-    return ", ".join(amounts + [f"{unknown:,} model call(s) of unknown cost"] * bool(unknown))
+    if unknown := timeline.usage.unknown_costs:
+        amounts.append(f"{unknown:,} model call(s) of unknown cost")
+    return ", ".join(amounts)

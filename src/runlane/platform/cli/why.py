@@ -1,7 +1,7 @@
 """`runlane why`."""
 
-from runlane.platform.cli.output import AsJson, print_json, say, state
-from runlane.platform.cli.tasks import TaskId
+from runlane.platform.cli.options import AsJson, TaskId
+from runlane.platform.cli.output import print_json, say, state
 from runlane.platform.client import Client
 from runlane.schemas.operations import Why
 

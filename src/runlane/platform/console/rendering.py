@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runlane.platform.console import details, wording
-from runlane.platform.why.words import counted
+from runlane.platform.words import counted
 from runlane.schemas.errors import NotFound
 from runlane.schemas.shell import visible
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from runlane.platform.console.details import brief
 from runlane.platform.console.wording import amount, answer, percent, tone
+from runlane.platform.words import question_of
 from runlane.routing import explain
 from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.receipts import Receipt
@@ -162,8 +163,7 @@ def _decision(it: StoredDecision) -> Bar:
         f"Suggestion: {answer(it.suggestion)}{sure}. Effective: {answer(it.effective)}, from {it.source}."
     )
     span = it.at, it.at + timedelta(milliseconds=it.latency_ms)
-    name = it.point if it.question == it.point else f"{it.point}/{it.question}"
-    return Bar("decision", name, *span, "model", it.mode, told=told, text=it.detail)
+    return Bar("decision", question_of(it), *span, "model", it.mode, told=told, text=it.detail)
 
 
 def _receipt(it: Receipt, open_until: datetime) -> Bar:

@@ -1,16 +1,14 @@
 """Runs the application on uvicorn, as one of a process's services."""
 
 import asyncio
-import os
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
 
 from runlane.ledger.database import Locate
+from runlane.platform.listening import listen
 from runlane.platform.server.app import create_app
-from runlane.schemas.errors import Unavailable
 
 _GRACE_SECONDS = 5
 
@@ -20,7 +18,7 @@ class Server:
 
     def __init__(self, locate: Locate, host: str = "127.0.0.1", port: int = 0) -> None:
         self.app = create_app(locate)
-        self._listener = _listen(host, port)
+        self._listener = listen(host, port)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._listener.getsockname()[1]}"
 
     async def run(self) -> None:
@@ -50,14 +48,3 @@ class _WithoutSignals(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise Unavailable(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from None
-    # asyncio sets this only on sockets of its own making; without it each reply waits 40 ms for an ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

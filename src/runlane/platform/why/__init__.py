@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from runlane.ledger import circumstances
 from runlane.ledger.ops import Op, Row
 from runlane.platform.why import delivery, goals, lines, runs, waits
-from runlane.platform.why.words import Cause
+from runlane.platform.why.cause import Cause
 from runlane.schemas.errors import NotFound
 from runlane.schemas.operations import Reason, Why
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from runlane.ledger.ops import Row
-from runlane.platform.why.words import START_WORKER, Cause, counted, when
+from runlane.platform.why.cause import START_WORKER, Cause, when
+from runlane.platform.words import counted
 from runlane.schemas.errors import suggestion
 from runlane.schemas.shell import command
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from runlane.ledger.ops import Row
-from runlane.platform.why.words import Cause, sentence
+from runlane.platform.why.cause import Cause, sentence
 from runlane.schemas.shell import command
 
 _ROLES = {"turn": "turn {}", "evaluation": "the evaluation of turn {}", "step": "a step", "planner": "the planner"}

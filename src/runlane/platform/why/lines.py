@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from runlane.ledger.circumstances import MOST_COUNTED
 from runlane.ledger.ops import Row
-from runlane.platform.why.words import Cause, counted, when
+from runlane.platform.why.cause import Cause, when
+from runlane.platform.words import counted
 from runlane.schemas.shell import command
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from runlane.ledger.ops import Row
-from runlane.platform.why.words import Cause, counted, seconds_to, sentence, unswept, when
+from runlane.platform.why.cause import Cause, seconds_to, sentence, unswept, when
+from runlane.platform.words import counted
 from runlane.schemas.shell import command
 
 

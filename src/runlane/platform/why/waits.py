@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from runlane.ledger.ops import Row
 from runlane.platform.why import goals
-from runlane.platform.why.words import Cause, counted, seconds_to, sentence, unswept, when
+from runlane.platform.why.cause import Cause, seconds_to, sentence, unswept, when
+from runlane.platform.words import counted
 from runlane.schemas.plans import PLAN_TASK
 from runlane.schemas.shell import command
 from runlane.schemas.spec import listing

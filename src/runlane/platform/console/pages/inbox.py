@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from runlane.ledger.browsing import inbox as ledger
 from runlane.platform.console.rendering import link
 from runlane.platform.console.visit import Visit
-from runlane.platform.why.words import counted
+from runlane.platform.words import counted
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput
 

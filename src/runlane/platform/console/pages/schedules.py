@@ -10,6 +10,7 @@ from pydantic import AwareDatetime
 
 from runlane.platform.console.rendering import link
 from runlane.platform.console.visit import SignedIn, Visit
+from runlane.platform.words import trigger_of
 from runlane.scheduler.timetable import Timetable
 from runlane.schemas.schedules import Schedule
 from runlane.schemas.slots import Slot, StoredSchedule
@@ -68,8 +69,7 @@ async def trigger(visit: Visit, schedule_id: str) -> Response:
 async def _shown(visit: SignedIn, stored: StoredSchedule, until: datetime | None = None) -> Shown:
     slots = await visit.client.schedule_history(stored.id, until=until, limit=SLOTS)
     given = stored.definition
-    trigger = next((f"{key} {given[key]}" for key in ("cron", "every", "at") if key in given), "unreadable")
-    timing = " · ".join([stored.task, trigger, *([str(given.get("timezone"))] if "cron" in given else [])])
+    timing = " · ".join([stored.task, trigger_of(stored), *([str(given.get("timezone"))] if "cron" in given else [])])
     if stored.status not in ("active", "overdue"):
         return Shown(stored, timing, slots, [])
     schedule = Schedule.parse(given)

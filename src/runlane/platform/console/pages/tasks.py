@@ -13,7 +13,7 @@ from runlane.platform.client.tasks import task_filter
 from runlane.platform.console.rendering import link
 from runlane.platform.console.visit import SignedIn, Visit
 from runlane.platform.server.problems import Problem
-from runlane.platform.why.words import counted
+from runlane.platform.words import counted
 from runlane.schemas import checks
 from runlane.schemas.accounts import Role
 from runlane.schemas.errors import Conflict, InvalidInput, NotFound

@@ -1,10 +1,11 @@
-"""What the explainers share."""
+"""What an explainer gives, and how it tells of times."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from runlane.ledger.ops import Row
+from runlane.platform.words import counted
 
 START_WORKER = "runlane worker APP"
 _UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
@@ -16,10 +17,6 @@ class Cause(NamedTuple):
     text: str
     commands: Sequence[str] = ()
     blocker: str | None = None
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def seconds_to(facts: Row, moment: str) -> float:

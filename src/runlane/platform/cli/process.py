@@ -24,7 +24,7 @@ _STUCK_SECONDS = 10.0  # after the grace; a worker whose loop still runs has giv
 _LEFTOVER_SECONDS = 2.0
 
 
-def serve(*services: Service, worker: Worker | None = None, grace: float = 0) -> None:
+def run_services(*services: Service, worker: Worker | None = None, grace: float = 0) -> None:
     """`services` run until cancelled. SIGTERM or Ctrl-C gives the worker `grace`, and a second one takes it away.
 
     The process must exit when this returns. If a handler's leftovers keep it from that, it is ended by force.
@@ -33,7 +33,7 @@ def serve(*services: Service, worker: Worker | None = None, grace: float = 0) ->
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         backstop, failure = _Backstop(runner.get_loop()), None
         try:
-            runner.run(_serve(services, worker, grace, backstop))
+            runner.run(_run(services, worker, grace, backstop))
         except BaseException as error:
             failure = _first(error)
         backstop.set(
@@ -43,7 +43,7 @@ def serve(*services: Service, worker: Worker | None = None, grace: float = 0) ->
         raise failure
 
 
-async def _serve(services: tuple[Service, ...], worker: Worker | None, grace: float, backstop: "_Backstop") -> None:
+async def _run(services: tuple[Service, ...], worker: Worker | None, grace: float, backstop: "_Backstop") -> None:
     loop, stopped = asyncio.get_running_loop(), asyncio.Event()
     graces = iter([grace])
 

@@ -1,0 +1,41 @@
+"""The options that several commands share, and how their text is read."""
+
+import getpass
+import json
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+import typer
+
+from runlane.schemas import checks, durations, fields
+from runlane.schemas.errors import InvalidInput
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TenantFilter = Annotated[str | None, typer.Option("--tenant", help="Only this tenant's.")]
+Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
+TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
+By = Annotated[str | None, typer.Option(help="Who to record.", show_default="your user name")]
+Note = Annotated[str | None, typer.Option(help="A remark to keep with it.")]
+
+
+def parsed_json(text: str | None, option: str) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{option} is not JSON: {error}. Quote it for the shell, as in '{{\"n\": 1}}'.") from None
+
+
+def name_filter(given: str | None, option: str) -> str | None:
+    """For a command that reads the ledger itself. The clients check their own."""
+    return None if given is None else checks.name(given, option)
+
+
+def moment_or_duration(text: str | None, option: str) -> datetime | timedelta | None:
+    if text is None:
+        return None
+    is_dated = "-" in text[1:]  # a leading one is a sign
+    return fields.moment(text, option) if is_dated else durations.duration(text, option)
+
+
+def person(by: str | None) -> str:
+    return getpass.getuser() if by is None else by

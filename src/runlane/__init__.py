@@ -1,6 +1,7 @@
 """Durable task orchestration for agent jobs, on one PostgreSQL ledger.
 
-What is exported here, and by `runlane.testing`, is the public API. The subpackages are internal.
+The public API is what is exported here, and by `runlane.agents`, `runlane.decisions`, `runlane.goals`,
+`runlane.routing` and `runlane.testing`. All else is internal.
 """
 
 from runlane.platform.app import App

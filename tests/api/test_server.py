@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
 from runlane.platform.cli import cli
-from runlane.platform.server.gate import SECURITY_HEADERS
+from runlane.platform.server.entrance import SECURITY_HEADERS
 from runlane.platform.server.tenant_client import TenantClient
 from tests.api.support import address, http, ok, refused, running
 from tests.support.waiting import PATIENCE, until

@@ -14,7 +14,7 @@ from tests.support.lane import approval
 REQUIRED = {"report": {"slot": "draft", "fields": ["total"]}}
 
 
-def test_a_lane_shows_who_blocks_whom_and_can_be_paused(as_, client, lane):
+def test_a_sessions_line_shows_who_blocks_whom_and_can_be_paused(as_, client, lane):
     name = "a/b\nc"
     line = [client.enqueue("job", session=name).id for _ in range(6)]
     lane.suspend(lane.claim()[0], approval())

@@ -1,7 +1,6 @@
 """Looking at real servers and processes from outside."""
 
 import os
-import time
 from pathlib import Path
 
 import psycopg
@@ -28,13 +27,6 @@ def ask(url, statement):
 
 def has_table(url, name):
     return ask(url, f"SELECT to_regclass('{name}') IS NOT NULL")
-
-
-def until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
 
 
 def _status(pid):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from runlane.platform.embedded import EmbeddedPostgres, binaries, elsewhere
-from runlane.platform.embedded.account import Account
+from runlane.platform.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import ask
 
@@ -40,7 +40,7 @@ def choose(place, monkeypatch):
         if written_by:
             data.mkdir(exist_ok=True)
             (data / "PG_VERSION").write_text(f"{written_by}\n")
-        return binaries.choose(data, Account(os.geteuid(), os.getegid()))
+        return binaries.choose(data, SystemAccount(os.geteuid(), os.getegid()))
 
     return choose
 

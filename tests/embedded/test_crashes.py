@@ -7,9 +7,10 @@ import subprocess
 import psycopg
 import pytest
 
-from runlane.platform.embedded.account import Account
+from runlane.platform.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
-from tests.embedded.support import ask, has_table, is_running, parent_of, until
+from tests.embedded.support import ask, has_table, is_running, parent_of
+from tests.support.waiting import until
 
 
 def test_a_crashed_server_comes_back_at_the_same_url_with_its_data(server):
@@ -60,7 +61,7 @@ def test_a_stale_pid_file_does_not_block_the_start(server, emptied):
 
 def test_a_server_started_by_hand_keeps_its_data_directory(server):
     def pg_ctl(*arguments):
-        done = Account.for_data(server.data).run([server.binaries / "pg_ctl", "-D", server.data, *arguments])
+        done = SystemAccount.for_data(server.data).run([server.binaries / "pg_ctl", "-D", server.data, *arguments])
         assert done.returncode == 0, done.stdout
 
     pg_ctl("start", "-l", server.data / "by-hand.log", "-o", f"-h '' -k {server.data}")

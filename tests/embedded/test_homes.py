@@ -8,7 +8,8 @@ from psycopg.conninfo import conninfo_to_dict
 
 from runlane.platform.embedded import EmbeddedPostgres
 from runlane.schemas.errors import Unavailable
-from tests.embedded.support import ask, has_table, is_running, until
+from tests.embedded.support import ask, has_table, is_running
+from tests.support.waiting import until
 
 
 def test_data_is_kept_wherever_the_home_is_moved(place, embedded):

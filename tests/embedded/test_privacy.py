@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from runlane.platform.embedded.account import Account
+from runlane.platform.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import as_root, ask
 
@@ -33,8 +33,8 @@ def test_the_server_opens_no_port_and_its_files_are_private_under_any_umask(plac
 def test_another_user_cannot_connect(server):
     psql = [server.binaries / "psql", "-X", server.start(), "-c", "SELECT 1"]
 
-    assert Account.for_data(server.data).run(psql).returncode == 0
-    assert "Permission denied" in Account(54321, 54321).run(psql).stdout
+    assert SystemAccount.for_data(server.data).run(psql).returncode == 0
+    assert "Permission denied" in SystemAccount(54321, 54321).run(psql).stdout
 
 
 def test_a_link_in_place_of_the_socket_directory_is_refused(server, place):

@@ -10,7 +10,8 @@ import pytest
 
 from runlane.platform.embedded import EmbeddedPostgres
 from runlane.schemas.errors import Unavailable
-from tests.embedded.support import ask, has_table, is_pending, is_running, parent_of, until
+from tests.embedded.support import ask, has_table, is_pending, is_running, parent_of
+from tests.support.waiting import until
 
 STARTED_AT = "SELECT pg_postmaster_start_time()"
 

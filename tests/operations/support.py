@@ -22,3 +22,9 @@ def whole_ledger(url):
     with psycopg.connect(url) as connection:
         tables = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'runlane'").fetchall()
         return {name: str(connection.execute(f"SELECT t::text FROM runlane.{name} t").fetchall()) for (name,) in tables}
+
+
+def running(client, lane, **options):
+    client.enqueue("job", **options)
+    [claim] = lane.claim()
+    return claim

@@ -16,7 +16,7 @@ from runlane.schemas import ids
 from tests.decisions.support import SAFE
 from tests.decisions.tasks import YES, declare
 from tests.operations.receiver import rule
-from tests.operations.support import rows_read, whole_ledger
+from tests.operations.support import rows_read, running, whole_ledger
 from tests.schedules.support import catch_up, hourly
 from tests.support.lane import approval, approval_id, signal
 from tests.support.racing import overlap
@@ -73,12 +73,6 @@ def prune(lane, sql):
 
 def left(client):
     return {task.id for task in client.tasks(limit=10_000)}
-
-
-def running(client, lane, **options):
-    client.enqueue("job", **options)
-    [claim] = lane.claim()
-    return claim
 
 
 def test_only_work_that_has_been_final_for_the_whole_window_goes_in_small_batches(client, lane, clock, age, prune):

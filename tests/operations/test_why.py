@@ -13,7 +13,7 @@ from runlane.ledger.channels import Send
 from runlane.platform.cli import cli
 from runlane.platform.cli import why as cli_why
 from runlane.schemas import shell
-from tests.operations.support import rows_read
+from tests.operations.support import rows_read, running
 from tests.schedules.support import catch_up, hourly
 from tests.support.fleet import ROOT
 from tests.support.lane import approval, approval_id, join, signal, sleep
@@ -33,12 +33,6 @@ def only(client, task, cause):
     [reason] = client.why(task).reasons
     assert reason.cause == cause, reason
     return reason
-
-
-def running(client, lane, **options):
-    client.enqueue("job", **options)
-    [claim] = lane.claim()
-    return claim
 
 
 def test_a_task_behind_another_names_it_and_what_that_waits_for(client, lane):

@@ -1,1 +1,1 @@
-"""What people touch: the App, the clients, the command line, settings and the embedded database."""
+"""What people touch: the App, the clients, the command line, the server, its console and the embedded database."""

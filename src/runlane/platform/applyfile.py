@@ -1,7 +1,7 @@
 """Reads the file for `apply`. It gives the whole file, checked, or says where each fault is."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -73,9 +73,14 @@ def parse(content: bytes, name: str) -> ApplyFile:
         return result
     found.sort(key=lambda fault: document.line_of(fault.place) or 0)
     lines = [_describe(name, document, fault, document.line_of(fault.place)) for fault in found[:_MOST_FAULTS_SHOWN]]
-    if len(found) > len(lines):
-        lines.append(f"And {len(found) - len(lines):,} more.")
-    raise InvalidInput("\n".join(lines))
+    raise refusal(lines, len(found))
+
+
+def refusal(lines: Sequence[str], count: int) -> InvalidInput:
+    """The first few of `count` faults, one on each line."""
+    shown = lines[:_MOST_FAULTS_SHOWN]
+    rest = [f"And {count - len(shown):,} more."] if count > len(shown) else []
+    return InvalidInput("\n".join([*shown, *rest]))
 
 
 def _ambiguities(document: Document) -> Iterator[Fault]:

@@ -1,5 +1,6 @@
 """Approvals and effects to review, each with what a person needs to answer it."""
 
+from runlane.ledger.browsing.search import ARGS_ARE_SMALL
 from runlane.ledger.circumstances import MOST_COUNTED
 from runlane.ledger.ops import Op, Query, Row
 from runlane.schemas.errors import NotFound
@@ -9,7 +10,7 @@ LONGEST_LISTED = 16_384
 
 _ASKER = f"""
     t.name AS task, t.session, t.created_by, t.schedule_id, t.parent_id,
-    CASE WHEN pg_column_size(t.args) <= 2000 THEN t.args::text END AS args,
+    CASE WHEN {ARGS_ARE_SMALL} THEN t.args::text END AS args,
     (SELECT count(*) FROM (
         SELECT FROM runlane.task b WHERE b.tenant = t.tenant AND b.session = t.session AND b.place > t.place
         ORDER BY b.place LIMIT {MOST_COUNTED}) counted) AS behind"""

@@ -7,26 +7,27 @@ from runlane.ledger.ops import Op, Query, Row
 
 WINDOW = 10_000
 _SCATTERED_WINDOW = 1000  # tasks in one unusual state lie far apart, so each costs a page
+ARGS_ARE_SMALL = "pg_column_size(args) <= 2000"
+"""Lists leave larger args out, since each would have to be fetched from outside its row."""
 _LAST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
 
 _EVERY = "runlane.task WHERE id < %(before)s ORDER BY id DESC"
 # Written as a range, the state stays part of the order, which only `task_unusual` can give.
 _UNUSUAL = """runlane.task WHERE state >= %(state)s AND (state, id) < (%(state)s, %(before)s::uuid)
     AND state NOT IN ('queued', 'running', 'succeeded') ORDER BY state DESC, id DESC"""
-# Large args are left out, since each would have to be fetched from outside its row.
-_FOUND = """
+_FOUND = f"""
 SELECT id, name, session, state, attempt, error, created_at, ended_at, small_args AS args
 FROM (
-    SELECT *, CASE WHEN pg_column_size(args) <= 2000 THEN args END AS small_args FROM {source} LIMIT %(window)s
+    SELECT *, CASE WHEN {ARGS_ARE_SMALL} THEN args END AS small_args FROM {{source}} LIMIT %(window)s
 ) looked
-WHERE {wanted} AND strpos(
+WHERE {{wanted}} AND strpos(
     lower(concat_ws(E'\\n', id, name, session, key, left(error, 500), small_args) COLLATE "default"),
     lower(%(text)s)) > 0
 LIMIT %(limit)s
 """
 _EDGE = "SELECT id FROM {source} OFFSET %(window)s - 1 LIMIT 1"
 _KEYED = "SELECT id FROM runlane.task WHERE tenant = %(tenant)s AND key = %(text)s"
-_SMALL_ARGS = "SELECT id, args FROM runlane.task WHERE id = ANY (%(ids)s::uuid[]) AND pg_column_size(args) <= 2000"
+_SMALL_ARGS = f"SELECT id, args FROM runlane.task WHERE id = ANY (%(ids)s::uuid[]) AND {ARGS_ARE_SMALL}"
 
 
 class Found(NamedTuple):

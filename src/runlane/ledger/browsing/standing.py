@@ -4,6 +4,7 @@ from runlane.ledger.ops import Op, Query, Row
 from runlane.schemas.channels import Channel
 
 MOST_COUNTED = 1000
+MOST_UNANSWERED = 100
 _RECENT = 500
 
 
@@ -67,8 +68,8 @@ ORDER BY c.redeliveries + c.republished + coalesce(open.size, 0) DESC, c.last_me
 
 
 def inbox_size(tenant: str) -> Op[Row]:
-    """`approvals` and `reviews`, each counted up to 100, and the database's `now`. Every page asks this."""
-    row: Row = (yield Query(_INBOX, {"tenant": tenant, "most": 100}))[0]
+    """`approvals` and `reviews`, each up to `MOST_UNANSWERED`, and the database's `now`. Every page asks this."""
+    row: Row = (yield Query(_INBOX, {"tenant": tenant, "most": MOST_UNANSWERED}))[0]
     return row
 
 

@@ -3,7 +3,7 @@
 A section is a field of `ApplyFile` and a module here, listed in `SECTIONS`. Its `plan(entries, prune)` reads what is
 stored, and gives the changes and the statements that make them. A statement that raises `Conflict` has every section
 planned again. `models` and `routes` refer to each other and to `decisions`, and `agents` to `routes`, so
-their plans take the whole file.
+their plans take the whole file, and `apply` calls them itself.
 """
 
 from collections.abc import Callable
@@ -27,16 +27,16 @@ SECTIONS: dict[str, Callable[[Any, bool], Op[tuple[list[Change], list[Query]]]]]
 def apply(file: ApplyFile, *, dry_run: bool = False, prune: bool = False) -> Op[list[Change]]:
     def attempt() -> Op[list[Change]]:
         changes: list[Change] = []
-        declared, hold, storing = yield from agents.plan(file, prune)
-        routed, routing_statements = yield from routing.plan(file, prune)
+        agent_changes, hold, agent_statements = yield from agents.plan(file, prune)
+        routing_changes, routing_statements = yield from routing.plan(file, prune)
         statements = [*hold, *routing_statements]
         for name, plan in SECTIONS.items():
             if (entries := getattr(file, name)) is not None:
-                planned = yield from plan(entries, prune)
-                changes += planned[0]
-                statements += planned[1]
+                its_changes, its_statements = yield from plan(entries, prune)
+                changes += its_changes
+                statements += its_statements
         if statements and not dry_run:
-            yield Together(statements + storing)
-        return changes + routed + declared
+            yield Together(statements + agent_statements)
+        return changes + routing_changes + agent_changes
 
     return afresh(attempt)

@@ -3,12 +3,11 @@
 from runlane.ledger import agents as ledger
 from runlane.ledger import routes as route_ledger
 from runlane.ledger.ops import Op, Query, Row
-from runlane.platform.apply.routing import MOST_FAULTS_SHOWN, after, changes_to, stored_form
+from runlane.platform.apply.entries import after, changes_to, refuse_any, stored_form
 from runlane.platform.applyfile import ApplyFile
 from runlane.schemas.agents import AgentSpec
 from runlane.schemas.changes import Change
-from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.schemas.values import printable
+from runlane.schemas.errors import suggestion
 
 
 def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query], list[Query]]]:
@@ -20,13 +19,12 @@ def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query], li
     old = {id: AgentSpec.model_validate(spec) for id, spec in (yield from ledger.declared()).items()}
     new = after(old, file.agents, prune)
     faults = [
-        f"agents entry {id!r}{'' if id in (file.agents or ()) else ', which is stored'}: "
-        f"route is {agent.route!r}, which is not under routes.{suggestion(agent.route, routes)}"
+        (id, f"route is {agent.route!r}, which is not under routes.{suggestion(agent.route, routes)}")
         for id, agent in new.items()
         if agent.route not in routes
     ]
-    if faults:
-        raise InvalidInput(printable("\n".join(faults[:MOST_FAULTS_SHOWN])))
+    refuse_any("agents", file.agents, faults)
+
     changed = {id: _row(new.get(id)) for id in old | new if old.get(id) != new.get(id)}
     statements = [ledger.store(changed)] if changed else []
     return changes_to("agents", old, new, file.agents), [route_ledger.hold(found)], statements

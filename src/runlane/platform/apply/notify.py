@@ -2,25 +2,25 @@
 
 from runlane.ledger import notices
 from runlane.ledger.ops import Op, Query
-from runlane.schemas.changes import Change, differences
+from runlane.platform.apply.entries import after, changes_to
+from runlane.schemas.changes import Change
 from runlane.schemas.notify import NotifyRule
 
 
 def plan(entries: list[NotifyRule], prune: bool) -> Op[tuple[list[Change], list[Query]]]:
     found = yield from notices.rules()
-    changes, rows = [], []
-    for rule in entries:
-        wanted, old = rule.model_dump(mode="json", exclude_none=True), found.pop(rule.id, None)
-        if old == wanted:
-            changes.append(Change(section="notify", id=rule.id, action="unchanged"))
-            continue
-        rows.append({"id": rule.id, "definition": wanted, "after_seconds": rule.after and rule.after.total_seconds()})
-        if old is None:
-            changes.append(Change(section="notify", id=rule.id, action="create", note=_needs(rule)))
-        else:
-            changes.append(Change(section="notify", id=rule.id, action="update", differences=differences(old, wanted)))
-    removed = sorted(found) if prune else []
-    changes += [Change(section="notify", id=id, action="remove") for id in removed]
+    rules = {rule.id: rule for rule in entries}
+    wanted = {id: rule.model_dump(mode="json", exclude_none=True) for id, rule in rules.items()}
+    changes = [
+        change.model_copy(update={"note": _needs(rules[change.id])}) if change.action == "create" else change
+        for change in changes_to("notify", found, after(found, wanted, prune), wanted)
+    ]
+    rows = [
+        {"id": id, "definition": wanted[id], "after_seconds": rule.after and rule.after.total_seconds()}
+        for id, rule in rules.items()
+        if found.get(id) != wanted[id]
+    ]
+    removed = [change.id for change in changes if change.action == "remove"]
     return changes, [notices.set_rules(rows, removed)] if rows or removed else []
 
 

@@ -1,23 +1,17 @@
 """The `models` and `routes` sections. They are checked against what the whole file will leave in the ledger."""
 
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
 
 from runlane.ledger import decisions
 from runlane.ledger import routes as ledger
-from runlane.ledger.ops import Op, Query, Row
+from runlane.ledger.ops import Op, Query
+from runlane.platform.apply.entries import after, changes_to, refuse_any, stored_form
 from runlane.platform.applyfile import ApplyFile
-from runlane.schemas.changes import Change, differences
+from runlane.schemas.changes import Change
 from runlane.schemas.decision_policies import Point
 from runlane.schemas.decisions import Fallback
-from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.errors import suggestion
 from runlane.schemas.routes import ModelSpec, RouteSpec
-from runlane.schemas.spec import Spec
-from runlane.schemas.values import printable
-
-T = TypeVar("T")
-
-MOST_FAULTS_SHOWN = 10
 
 
 def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
@@ -30,13 +24,8 @@ def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
     old_routes = {id: RouteSpec.model_validate(spec) for id, spec in found.routes.items()}
     models, routes = after(old_models, file.models, prune), after(old_routes, file.routes, prune)
     points: dict[str, Point] = after(stored_points, file.decisions.points if file.decisions else None, prune)
-    faults = [
-        printable(f"routes entry {id!r}{'' if id in (file.routes or ()) else ', which is stored'}: {fault}")
-        for id, route in routes.items()
-        for fault in _faults(route, models, points)
-    ]
-    if faults:
-        raise InvalidInput("\n".join(faults[:MOST_FAULTS_SHOWN]))
+    faults = [(id, fault) for id, route in routes.items() for fault in _faults(route, models, points)]
+    refuse_any("routes", file.routes, faults)
 
     changed = {id: stored_form(models.get(id)) for id in old_models | models if old_models.get(id) != models.get(id)}
     # A score earned by another model says nothing about this one, so a route's version follows its models too.
@@ -45,16 +34,11 @@ def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
         for id in old_routes | routes
         if old_routes.get(id) != routes.get(id) or _models_of(routes[id]) & changed.keys()
     ]
-    changes = changes_to("models", old_models, models, file.models) + changes_to(
-        "routes", old_routes, routes, file.routes
-    )
+    changes = changes_to("models", old_models, models, file.models)
+    changes += changes_to("routes", old_routes, routes, file.routes)
     if changed or renewed:
         return changes, [ledger.hold(found), ledger.store(changed, renewed)]
     return changes, [ledger.hold(found)] if file.decisions else []
-
-
-def after(stored: Mapping[str, T], entries: Mapping[str, T] | None, prune: bool) -> dict[str, T]:
-    return dict(entries) if prune and entries is not None else {**stored, **(entries or {})}
 
 
 def _faults(route: RouteSpec, models: Mapping[str, ModelSpec], points: Mapping[str, Point]) -> Iterator[str]:
@@ -75,27 +59,5 @@ def _faults(route: RouteSpec, models: Mapping[str, ModelSpec], points: Mapping[s
         )
 
 
-def changes_to(
-    section: str,
-    old: Mapping[str, Spec],
-    new: Mapping[str, Spec],
-    entries: Mapping[str, object] | None,
-) -> list[Change]:
-    changes = []
-    for id in entries or ():
-        if id not in old:
-            changes.append(Change(section=section, id=id, action="create"))
-        elif old[id] == new[id]:
-            changes.append(Change(section=section, id=id, action="unchanged"))
-        else:
-            differing = differences(stored_form(old[id]) or {}, stored_form(new[id]) or {})
-            changes.append(Change(section=section, id=id, action="update", differences=differing))
-    return changes + [Change(section=section, id=id, action="remove") for id in sorted(old.keys() - new.keys())]
-
-
 def _models_of(route: RouteSpec | None) -> set[str]:
     return {model for _, model in route.mentions()} if route else set()
-
-
-def stored_form(spec: Spec | None) -> Row | None:
-    return None if spec is None else spec.model_dump(mode="json", exclude_defaults=True)

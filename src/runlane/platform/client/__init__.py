@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from runlane.ledger.database import AsyncDatabase, Database
 from runlane.ledger.ops import Op
 from runlane.platform.client import accounts as account_ops
+from runlane.platform.client import apply as apply_ops
 from runlane.platform.client import approvals as approval_ops
 from runlane.platform.client import bulk, outputs
 from runlane.platform.client import decisions as decision_ops
@@ -103,7 +104,7 @@ class Client(Routing):
     clear_flag = _blocking(decision_ops.clear_flag)
     receipts = _blocking(receipt_ops.receipts)
     receipt = _blocking(receipt_ops.receipt)
-    apply = _blocking(schedule_ops.apply)
+    apply = _blocking(apply_ops.apply)
     set_schedule = _blocking(schedule_ops.set_schedule)
     schedule = _blocking(schedule_ops.schedule)
     schedules = _blocking(schedule_ops.schedules)
@@ -192,7 +193,7 @@ class AsyncClient(AsyncRouting):
     clear_flag = _awaited(decision_ops.clear_flag)
     receipts = _awaited(receipt_ops.receipts)
     receipt = _awaited(receipt_ops.receipt)
-    apply = _awaited(schedule_ops.apply)
+    apply = _awaited(apply_ops.apply)
     set_schedule = _awaited(schedule_ops.set_schedule)
     schedule = _awaited(schedule_ops.schedule)
     schedules = _awaited(schedule_ops.schedules)

@@ -1,17 +1,15 @@
 """The clients' operations on schedules. The scheduler's modules are slow to import, so they are imported on use."""
 
-import os
 from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Unpack
 
 from runlane.ledger import reads
 from runlane.ledger import schedules as ledger
-from runlane.ledger.ops import Blocking, Op
+from runlane.ledger.ops import Op
 from runlane.platform.client.scope import Scope
 from runlane.platform.schedule_options import ScheduleOptions, schedule_of
 from runlane.schemas import checks
-from runlane.schemas.changes import Change
 from runlane.schemas.errors import InvalidInput, NotFound
 from runlane.schemas.options import Arguments, TaskRef
 from runlane.schemas.plans import Plan
@@ -22,19 +20,6 @@ if TYPE_CHECKING:
     from runlane.schemas.schedules import Schedule
 
 
-def apply(
-    self: Scope, /, path: str | os.PathLike[str], *, dry_run: bool = False, prune: bool = False
-) -> Op[list[Change]]:
-    """Stores the file's sections, all or none, and gives what became of each entry."""
-    from runlane.platform import applyfile
-    from runlane.platform.apply import apply
-
-    if not isinstance(path, (str, os.PathLike)):
-        raise InvalidInput(f"path must be text or a Path, not {type(path).__name__}.")
-    file = yield Blocking(lambda: applyfile.read(path))
-    return (yield from apply(file, dry_run=checks.flag(dry_run, "dry_run"), prune=checks.flag(prune, "prune")))
-
-
 def set_schedule(
     self: Scope, /, id: str, task: TaskRef | Plan, args: Arguments | None = None, **options: Unpack[ScheduleOptions]
 ) -> Op[StoredSchedule]:
@@ -43,6 +28,7 @@ def set_schedule(
 
 
 def store(self: Scope, wanted: "Schedule") -> Op[StoredSchedule]:
+    """All tenants share one set of ids, so an account may not take over another tenant's."""
     from runlane.scheduler.edits import Edit, afresh
 
     def attempt() -> Op[None]:

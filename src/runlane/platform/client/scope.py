@@ -10,3 +10,4 @@ class Scope:
     account: Account | None = None
     """Whom the server acts for. None is whoever holds the database's own credentials."""
     borrowed_schema_checked: bool = False
+    """Whether a `connection=` has been found to reach this release's schema. Only the first is asked."""

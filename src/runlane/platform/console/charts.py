@@ -6,7 +6,7 @@ from datetime import UTC
 from typing import NamedTuple
 
 from runlane.ledger.browsing.throughput import Interval
-from runlane.platform.console.wording import duration, percent
+from runlane.platform.console.wording import NOTHING, duration, percent
 
 _ROUND_SECONDS = (0.01, 0.02, 0.1, 0.2, 1, 2, 10, 20, 60, 240, 600, 1200, 3600, 14_400, 43_200, 86_400, 345_600)
 
@@ -60,10 +60,8 @@ def of_intervals(intervals: Sequence[Interval]) -> list[tuple[str, str, Chart]]:
         f"succeeded; a column is {duration(step)}",
         {"succeeded": [it.succeeded for it in intervals]},
     )
-    failures = chart(f"{about * bool(failed)}{failed:,}", share, {"failed": [it.failed for it in intervals]})
-    waiting = chart(
-        percent(None) if latest is None else duration(latest), "latest median; p95 is faint", waits, timed=True
-    )
+    failures = chart(f"{about if failed else ''}{failed:,}", share, {"failed": [it.failed for it in intervals]})
+    waiting = chart(NOTHING if latest is None else duration(latest), "latest median; p95 is faint", waits, timed=True)
     return [("Throughput", "busy", throughput), ("Failures", "bad", failures), ("Waiting time", "model", waiting)]
 
 

@@ -11,6 +11,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from runlane.ledger import circumstances
+from runlane.ledger.browsing import standing
 from runlane.platform.console import details, wording
 from runlane.platform.words import counted
 from runlane.schemas.errors import NotFound
@@ -53,7 +55,12 @@ def _templates() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, auto_reload=False
     )
-    environment.globals |= {"asset": _asset, "link": link}
+    environment.globals |= {
+        "asset": _asset,
+        "link": link,
+        "most_behind": circumstances.MOST_COUNTED,
+        "most_unanswered": standing.MOST_UNANSWERED,
+    }
     environment.filters |= wording.FILTERS | {
         "brief": details.brief,
         "counted": counted,

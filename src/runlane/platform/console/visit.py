@@ -25,7 +25,7 @@ class News(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SignedIn:
+class _Visit:
     request: Request
     caller: Caller
     csrf: str
@@ -89,13 +89,13 @@ class SignedIn:
         return response
 
 
-async def _signed_in(request: Request) -> SignedIn:
+async def _signed_in(request: Request) -> _Visit:
     """Any role may come in. The client checks the role that each action needs."""
     token = browser.cookie(request, "token") or ""
     caller = await admit(request, token, Role.VIEWER)
     form = browser.Form() if request.method == "GET" else await browser.proven_form(request, token)
     inbox = await caller.client.run(standing.inbox_size(caller.account.tenant))
-    return SignedIn(request, caller, browser.proof(token), form, inbox)
+    return _Visit(request, caller, browser.proof(token), form, inbox)
 
 
-Visit = Annotated[SignedIn, Depends(_signed_in)]
+Visit = Annotated[_Visit, Depends(_signed_in)]

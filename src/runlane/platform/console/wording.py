@@ -8,6 +8,7 @@ from typing import Any
 
 from runlane.platform.console.details import brief
 
+NOTHING = "\N{EN DASH}"
 _TONES = {
     "good": "succeeded approved fired completed passed bound answered decided",
     "bad": "failed dead_letter expired rejected lost timed_out missed broken overdue error refused exhausted corrupt "
@@ -49,12 +50,12 @@ def dollars(cost: Decimal | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return "\N{EN DASH}" if share is None else f"{share:.1%}".replace(".0%", "%")
+    return NOTHING if share is None else f"{share:.1%}".replace(".0%", "%")
 
 
 def answer(value: object) -> str:
     if value is None or isinstance(value, bool):
-        return {None: "\N{EN DASH}", True: "yes", False: "no"}[value]
+        return {None: NOTHING, True: "yes", False: "no"}[value]
     return value if isinstance(value, str) else brief(value)
 
 

@@ -1,14 +1,14 @@
 """Making the data directory, all at once or not at all."""
 
 import logging
-import os
 import shutil
 from pathlib import Path
 
 from runlane.platform.embedded import binaries, elsewhere
-from runlane.platform.embedded.account import Account
-from runlane.platform.embedded.home import Home, write_path
+from runlane.platform.embedded.files import flush_directory, write_path
+from runlane.platform.embedded.home import Home
 from runlane.platform.embedded.locks import LockFile
+from runlane.platform.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 
 log = logging.getLogger("runlane.embedded")
@@ -37,7 +37,7 @@ def ensure(home: Home, turn: LockFile, *, durable: bool) -> None:
 
 
 def _create(home: Home, turn: LockFile, *, durable: bool) -> None:
-    account = Account.for_data(home.data)
+    account = SystemAccount.for_data(home.data)
     programs = binaries.choose(home.data, account)
     if account.can_reach(home.directory):
         _initialise(home.data, programs, account, turn, durable=durable)
@@ -55,7 +55,7 @@ def _create(home: Home, turn: LockFile, *, durable: bool) -> None:
     )
 
 
-def _initialise(data: Path, programs: Path, account: Account, turn: LockFile, *, durable: bool) -> None:
+def _initialise(data: Path, programs: Path, account: SystemAccount, turn: LockFile, *, durable: bool) -> None:
     draft = data.with_name("data.new")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
@@ -76,13 +76,5 @@ def _initialise(data: Path, programs: Path, account: Account, turn: LockFile, *,
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     if durable:
-        _flush(data.parent)
-
-
-def _flush(directory: Path) -> None:
-    """Without this a power cut could undo the rename, and the next start would delete the data as a draft."""
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        # Else a power cut could undo the rename, and the next start would delete the data as a draft.
+        flush_directory(data.parent)

@@ -9,14 +9,15 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from runlane.platform.embedded.account import Account
-from runlane.platform.embedded.home import Home, make_passable, read_path, write_path
+from runlane.platform.embedded.files import make_passable, read_path, write_path
+from runlane.platform.embedded.home import Home
+from runlane.platform.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 
 STORES = Path("/var/lib/runlane")
 
 
-def reachable_directory(name: str, account: Account) -> Path:
+def reachable_directory(name: str, account: SystemAccount) -> Path:
     directory = STORES / name
     with suppress(OSError):
         make_passable(STORES)
@@ -29,7 +30,7 @@ def reachable_directory(name: str, account: Account) -> Path:
     return directory
 
 
-def make_store(home: Home, account: Account, *, durable: bool) -> Path:
+def make_store(home: Home, account: SystemAccount, *, durable: bool) -> Path:
     """Make the home's store, and give the path for its data."""
     _sweep_throwaways()
     store = reachable_directory(home.identity, account)

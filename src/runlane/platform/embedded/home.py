@@ -3,10 +3,10 @@
 import hashlib
 import os
 import secrets
-from contextlib import suppress
 from pathlib import Path
 
-from runlane.platform.embedded.account import user_name
+from runlane.platform.embedded.files import hide_from_git, make_passable, read_path, write_atomically
+from runlane.platform.embedded.system_account import user_name
 from runlane.schemas.errors import Unavailable
 
 PORT = 5432  # only names the socket file; no port is opened
@@ -14,41 +14,6 @@ LONGEST_HOME = 800  # bytes; PostgreSQL cuts its own paths off at 1,024
 LONGEST_SOCKET_DIRECTORY = 89  # bytes; with the socket's name, the 103 that macOS allows (Linux allows 107)
 # Not TMPDIR: that can be long, and can differ between two commands that share a home.
 SHORT_DIRECTORY = Path("/tmp")
-
-
-def open_private(path: str, flags: int) -> int:
-    """An `opener` whose new files are their owner's alone, whatever the umask."""
-    return os.open(path, flags, 0o600)
-
-
-def hide_from_git(directory: Path) -> None:
-    (directory / ".gitignore").touch(0o644)
-    (directory / ".gitignore").write_text("*\n")
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    draft = path.with_name(f"{path.name}.new")
-    with open(draft, "wb", opener=open_private) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
-def read_path(record: Path) -> Path:
-    return Path(os.fsdecode(record.read_bytes().removesuffix(b"\n")))
-
-
-def write_path(record: Path, path: Path) -> None:
-    write_atomically(record, os.fsencode(path) + b"\n")
-
-
-def make_passable(directory: Path) -> None:
-    """Make a directory unless it exists. Root's lets the server's account pass through, but not look around."""
-    mode = 0o711 if os.geteuid() == 0 else 0o700
-    with suppress(FileExistsError):
-        directory.mkdir(mode, parents=True)
-        directory.chmod(mode)  # whatever the umask
 
 
 class Home:

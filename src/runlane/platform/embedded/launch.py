@@ -12,10 +12,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from runlane.platform.embedded import binaries, keeper
-from runlane.platform.embedded.account import Account, clean_environment
 from runlane.platform.embedded.cluster import SUPERUSER, last_words
-from runlane.platform.embedded.home import PORT, Home, open_private, write_path
+from runlane.platform.embedded.files import open_private, write_path
+from runlane.platform.embedded.home import PORT, Home
 from runlane.platform.embedded.locks import LockFile
+from runlane.platform.embedded.system_account import SystemAccount, clean_environment
 from runlane.schemas.errors import Unavailable
 
 MAX_CONNECTIONS = 300
@@ -83,7 +84,7 @@ def bring_up(home: Home, *, durable: bool) -> str:
 def _launch(home: Home, url: str, *, durable: bool) -> bool:
     """Start a keeper. False if another got there first, which happens when its launcher was killed."""
     data = home.data
-    account = Account.for_data(data)
+    account = SystemAccount.for_data(data)
     if not account.can_reach(data.parent):
         raise Unavailable(
             f"PostgreSQL runs as {account.name} in place of root and can no longer reach {data}; "
@@ -130,7 +131,7 @@ def _launch(home: Home, url: str, *, durable: bool) -> bool:
     return status != keeper.ANOTHER_IS_RUNNING
 
 
-def _make_private(socket_directory: Path, account: Account) -> None:
+def _make_private(socket_directory: Path, account: SystemAccount) -> None:
     """Whoever reaches the socket is trusted, so a directory that someone else made is never used."""
     with suppress(FileExistsError):
         socket_directory.mkdir(0o700)

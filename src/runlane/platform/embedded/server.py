@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Self
 
 from runlane.platform.embedded import binaries, cluster, elsewhere, keeper, launch
-from runlane.platform.embedded.account import Account
-from runlane.platform.embedded.home import Home, read_path
+from runlane.platform.embedded.files import read_path
+from runlane.platform.embedded.home import Home
 from runlane.platform.embedded.locks import LockFile
+from runlane.platform.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 
 TURN_SECONDS = 120
@@ -134,7 +135,7 @@ class EmbeddedPostgres:
             cluster.ensure(files, turn, durable=self._durable)
             self._store = elsewhere.store_of(files)
             if os.environ.get(binaries.SETTING) and not self._membership.server.is_free():
-                binaries.choose(files.data, Account.for_data(files.data))  # a wrong setting fails a joiner too
+                binaries.choose(files.data, SystemAccount.for_data(files.data))  # a wrong setting fails a joiner too
             self._membership.url = launch.bring_up(files, durable=self._durable)
             return self._membership.url
 

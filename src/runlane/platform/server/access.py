@@ -42,14 +42,6 @@ class Caller:
     def may(self, role: Role) -> bool:
         return self.account.role.covers(role)
 
-    def require(self, role: Role) -> None:
-        self.client.needs(role)
-
-    async def confirm(self) -> None:
-        """For a request that outlives the check at its start."""
-        if not await self.client.run(accounts.active([self.token_id])):
-            raise refused_token()
-
 
 def ledger_of(request: Request) -> AsyncDatabase:
     database: AsyncDatabase = request.app.state.database
@@ -62,10 +54,12 @@ def refused_token() -> Problem:
 
 
 async def admit(request: Request, token: str | None, role: Role) -> Caller:
+    """For the console, whose token comes from a cookie or a form."""
     return await _authorise(request, await _authenticate(request, token), role)
 
 
 async def bearer(request: Request) -> Caller:
+    """The entrance asks first and the route again, so the answer is kept with the request."""
     if not hasattr(request.state, "bearer"):
         given = await _SCHEME(request)
         request.state.bearer = await _authenticate(request, given.credentials if given else None)
@@ -85,7 +79,7 @@ async def _authenticate(request: Request, token: str | None) -> Caller:
 
 
 async def _authorise(request: Request, caller: Caller, role: Role) -> Caller:
-    caller.require(role)
+    caller.client.needs(role)
     for name, value in request.path_params.items():
         if name not in LOCAL and (request.method, name) != _MAY_BE_NEW:
             # A name in neither table fails here, so a new route cannot go unchecked.

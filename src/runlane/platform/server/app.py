@@ -9,7 +9,7 @@ from runlane.ledger.database import AsyncDatabase, Locate
 from runlane.platform import console
 from runlane.platform.server import api, problems, telemetry
 from runlane.platform.server.access import ledger_of
-from runlane.platform.server.gate import Gate
+from runlane.platform.server.entrance import Entrance
 from runlane.platform.server.watch import Watch
 from runlane.platform.settings import settings
 
@@ -26,7 +26,7 @@ def create_app(locate: Locate) -> FastAPI:
     )
     app.state.database = AsyncDatabase(locate)
     app.state.watch = Watch(app.state.database)
-    app.add_middleware(Gate, max_body=settings().max_body_bytes)
+    app.add_middleware(Entrance, max_body=settings().max_body_bytes)
     problems.install(app)
     app.get("/healthz", tags=["health"])(healthz)
     app.get("/readyz", tags=["health"], responses=api.PROBLEMS)(readyz)

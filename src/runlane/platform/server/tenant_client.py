@@ -3,7 +3,7 @@
 An operation that is not listed here cannot be reached over HTTP.
 """
 
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import wraps
@@ -30,7 +30,7 @@ from runlane.schemas import checks
 from runlane.schemas.accounts import Account, Role
 from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.errors import NotFound
-from runlane.schemas.goals import Goal
+from runlane.schemas.goals import Goal, Version
 from runlane.schemas.options import Arguments, NewTask
 from runlane.schemas.plans import Plan
 from runlane.schemas.receipts import Receipt
@@ -41,17 +41,30 @@ from runlane.schemas.slots import StoredSchedule
 P = ParamSpec("P")
 T = TypeVar("T")
 Result = Coroutine[Any, Any, T]
+ById = Callable[Concatenate[Scope, str, P], Op[T]]
 
 
-def _by_id(
-    kind: Kind, role: Role, operation: Callable[Concatenate[Scope, str, P], Op[T]]
+def _guarded(
+    check: Callable[["TenantClient", str], Awaitable[None]], operation: ById[P, T]
 ) -> Callable[Concatenate["TenantClient", str, P], Result[T]]:
     @wraps(operation)
     async def method(self: "TenantClient", id: str, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        await self.require(kind, id, role)
+        await check(self, id)
         return await self.run(operation(self.scope, id, *args, **kwargs))
 
     return method
+
+
+def _by_id(kind: Kind, role: Role, operation: ById[P, T]) -> Callable[Concatenate["TenantClient", str, P], Result[T]]:
+    return _guarded(lambda client, id: client.require(kind, id, role), operation)
+
+
+def _of_own_task(operation: ById[P, T]) -> Callable[Concatenate["TenantClient", str, P], Result[T]]:
+    return _guarded(lambda client, id: client._require_creator(id), operation)
+
+
+def _of_own_goal(role: Role, operation: ById[P, T]) -> Callable[Concatenate["TenantClient", str, P], Result[T]]:
+    return _guarded(lambda client, id: client._require_owner(id, role), operation)
 
 
 def _in_tenant(
@@ -66,17 +79,6 @@ def _in_tenant(
     return method
 
 
-def _of_own_goal(
-    role: Role, operation: Callable[Concatenate[Scope, str, P], Op[T]]
-) -> Callable[Concatenate["TenantClient", str, P], Result[T]]:
-    @wraps(operation)
-    async def method(self: "TenantClient", id: str, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        await self.require_owner(id, role)
-        return await self.run(operation(self.scope, id, *args, **kwargs))
-
-    return method
-
-
 class TenantClient:
     """Lasts for one request."""
 
@@ -84,7 +86,7 @@ class TenantClient:
         self.account = account
         self.scope = Scope(account)
         self._database = database
-        self._own: set[tuple[Kind, str]] = set()
+        self._checked: set[tuple[Kind, str]] = set()
 
     async def run(self, op: Op[T]) -> T:
         """Checks nothing."""
@@ -98,9 +100,9 @@ class TenantClient:
         """Another tenant's id gets the very answer that an unknown one gets."""
         self.needs(role)
         id = checks.name(id, "The schedule's id") if kind == "schedule" else checks.identifier(id, kind)
-        if (kind, id) not in self._own and not await self.run(ownership.belongs(kind, id, self.account.tenant)):
+        if (kind, id) not in self._checked and not await self.run(ownership.belongs(kind, id, self.account.tenant)):
             raise NotFound(f"There is no {kind} {id!r}.")
-        self._own.add((kind, id))
+        self._checked.add((kind, id))
 
     get = _by_id("task", Role.VIEWER, task_ops.get)
     runs = _by_id("task", Role.VIEWER, task_ops.runs)
@@ -109,6 +111,8 @@ class TenantClient:
     artifacts = _by_id("task", Role.VIEWER, outputs.artifacts)
     artifact = _by_id("task", Role.VIEWER, outputs.artifact)
     signal = _by_id("task", Role.SERVICE, task_ops.signal)
+    cancel = _of_own_task(task_ops.cancel)
+    expedite = _of_own_task(task_ops.expedite)
     retry_many = _in_tenant(Role.ADMIN, bulk.retry_many)
     cancel_many = _in_tenant(Role.ADMIN, bulk.cancel_many)
     pause = _in_tenant(Role.ADMIN, session_ops.pause)
@@ -129,7 +133,6 @@ class TenantClient:
     goal = _by_id("goal", Role.VIEWER, goal_ops.goal)
     goal_snapshot = _of_own_goal(Role.VIEWER, goal_ops.goal_snapshot)
     goal_history = _of_own_goal(Role.VIEWER, goal_ops.goal_history)
-    read_version = _of_own_goal(Role.VIEWER, goal_ops.read_version)
     edit_goal = _of_own_goal(Role.SERVICE, goal_ops.edit_goal)
     pause_goal = _of_own_goal(Role.SERVICE, goal_ops.pause_goal)
     resume_goal = _of_own_goal(Role.SERVICE, goal_ops.resume_goal)
@@ -142,7 +145,7 @@ class TenantClient:
     async def enqueue(self, task: NewTask) -> Task:
         self.needs(Role.SERVICE)
         made = await self.run(task_ops.enqueue_one(self.scope, self._as_own(task)))
-        self._own.add(("task", made.id))
+        self._checked.add(("task", made.id))
         return made
 
     async def enqueue_many(self, tasks: Iterable[NewTask]) -> list[str]:
@@ -156,14 +159,6 @@ class TenantClient:
         equal = task_ops.task_filter(**filters, tenant=self.account.tenant)
         before = None if before is None else task_ops.task_id(before)
         return await self.run(pages.tasks(equal, before=before, limit=limit, values=values))
-
-    async def cancel(self, id: str) -> Task:
-        await self._require_creator(id)
-        return await self.run(task_ops.cancel(self.scope, id))
-
-    async def expedite(self, id: str) -> Task:
-        await self._require_creator(id)
-        return await self.run(task_ops.expedite(self.scope, id))
 
     async def retry(self, id: str, *, from_step: str | None = None, repeat_effects: bool = False) -> Task:
         """Repeating an effect that a person approved is an admin's call, whoever created the task."""
@@ -244,7 +239,15 @@ class TenantClient:
         options |= {"tenant": self.account.tenant, "owner": self.account.id}
         return await self.run(goal_ops.create_goal(self.scope, title, task, self._own_args(args), **options))
 
-    async def require_owner(self, id: str, role: Role) -> None:
+    async def version(self, goal_id: str, id: str) -> tuple[Version, str]:
+        """A published version, and its text."""
+        snapshot, id = await self.goal_snapshot(goal_id), checks.identifier(id, "version")
+        for version in snapshot.versions:
+            if version.id == id:
+                return version, await self.run(goal_ops.read_version(self.scope, goal_id, id))
+        raise NotFound(f"Goal {goal_id} has no version {id!r}.")
+
+    async def _require_owner(self, id: str, role: Role) -> None:
         await self.require("goal", id, role)
         if self.account.role is not Role.ADMIN and (await self.goal(id)).owner != self.account.id:
             raise Problem(403, "Only the goal's owner or an admin has access to this.")

@@ -13,7 +13,7 @@ from runlane.ledger import decision_reads
 from runlane.ledger import decisions as ledger
 from runlane.ledger.browsing import evidence
 from runlane.platform.console.rendering import link
-from runlane.platform.console.visit import SignedIn, Visit
+from runlane.platform.console.visit import Visit
 from runlane.schemas.decision_policies import Policy
 from runlane.schemas.decisions import Status, StoredDecision
 from runlane.schemas.errors import NotFound
@@ -56,7 +56,7 @@ async def clear_flag(visit: Visit, decision_id: str) -> Response:
     return visit.done("The flag is cleared.")
 
 
-async def _study(visit: SignedIn, policy: Policy) -> Study:
+async def _study(visit: Visit, policy: Policy) -> Study:
     records = await visit.client.decisions(point=policy.name, limit=SAMPLE + 1)
     sampled, records = len(records) > SAMPLE, records[:SAMPLE]
     drops = await visit.read(decision_reads.drops(policy.name, visit.tenant, records[-1].at if sampled else None))
@@ -77,7 +77,7 @@ async def _study(visit: SignedIn, policy: Policy) -> Study:
 
 
 async def _checks(
-    visit: SignedIn, policy: Policy, records: list[StoredDecision], drops: dict[int, int], *, sampled: bool
+    visit: Visit, policy: Policy, records: list[StoredDecision], drops: dict[int, int], *, sampled: bool
 ) -> list[Check]:
     """As in the full report, only versions that answer as this one does count. Count and days reach past the sample."""
     if policy.graduation is None:

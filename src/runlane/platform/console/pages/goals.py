@@ -7,10 +7,9 @@ from fastapi import APIRouter, Response
 
 from runlane.ledger.browsing import evidence
 from runlane.platform.console.rendering import link
-from runlane.platform.console.visit import News, SignedIn, Visit
-from runlane.schemas import checks
+from runlane.platform.console.visit import News, Visit
 from runlane.schemas.accounts import Role
-from runlane.schemas.errors import Conflict, InvalidInput, NotFound
+from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.goals import Status
 
 router = APIRouter()
@@ -39,12 +38,8 @@ async def goal_page(visit: Visit, goal_id: str) -> Response:
 
 @router.get("/goals/{goal_id}/versions/{version_id}")
 async def version_page(visit: Visit, goal_id: str, version_id: str) -> Response:
-    snapshot, wanted = await visit.client.goal_snapshot(goal_id), checks.identifier(version_id, "version")
-    for version in snapshot.versions:
-        if version.id == wanted:
-            content = await visit.client.read_version(goal_id, wanted)
-            return visit.page("version", goal=snapshot.goal, version=version, content=content)
-    raise NotFound(f"The goal has no version {wanted}.")
+    version, content = await visit.client.version(goal_id, version_id)
+    return visit.page("version", goal=await visit.client.goal(goal_id), version=version, content=content)
 
 
 @router.post("/goals/{goal_id}/steer")
@@ -84,7 +79,7 @@ async def check(visit: Visit, goal_id: str) -> Response:
     return visit.done(told, warning=not checked.eligible)
 
 
-async def _keeping_the_draft(visit: SignedIn, goal_id: str, change: Awaitable[object], told: str) -> Response:
+async def _keeping_the_draft(visit: Visit, goal_id: str, change: Awaitable[object], told: str) -> Response:
     """A refused change comes back in its form, beside what the goal holds now."""
     try:
         await change
@@ -96,7 +91,7 @@ async def _keeping_the_draft(visit: SignedIn, goal_id: str, change: Awaitable[ob
     return visit.done(told)
 
 
-async def _goal_page(visit: SignedIn, id: str, draft: Mapping[str, str], code: int = 200, **more: object) -> Response:
+async def _goal_page(visit: Visit, id: str, draft: Mapping[str, str], code: int = 200, **more: object) -> Response:
     goal = await visit.client.goal(id)
     snapshot = await visit.client.goal_snapshot(id) if visit.owns(goal.owner) else None
     return visit.page(

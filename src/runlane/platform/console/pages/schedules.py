@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from pydantic import AwareDatetime
 
 from runlane.platform.console.rendering import link
-from runlane.platform.console.visit import SignedIn, Visit
+from runlane.platform.console.visit import Visit
 from runlane.platform.words import trigger_of
 from runlane.scheduler.timetable import Timetable
 from runlane.schemas.schedules import Schedule
@@ -66,7 +66,7 @@ async def trigger(visit: Visit, schedule_id: str) -> Response:
     return visit.done("The schedule made this task. No slot was used up.", to=f"/tasks/{task.id}")
 
 
-async def _shown(visit: SignedIn, stored: StoredSchedule, until: datetime | None = None) -> Shown:
+async def _shown(visit: Visit, stored: StoredSchedule, until: datetime | None = None) -> Shown:
     slots = await visit.client.schedule_history(stored.id, until=until, limit=SLOTS)
     given = stored.definition
     timing = " · ".join([stored.task, trigger_of(stored), *([str(given.get("timezone"))] if "cron" in given else [])])

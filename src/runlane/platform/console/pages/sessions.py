@@ -1,8 +1,8 @@
-"""Sessions as lanes."""
+"""Sessions, each with the front of its line."""
 
 from fastapi import APIRouter, Response
 
-from runlane.ledger.browsing import lanes as ledger
+from runlane.ledger.browsing import lines as ledger
 from runlane.platform.console.rendering import link
 from runlane.platform.console.visit import Visit
 from runlane.schemas import checks
@@ -22,10 +22,10 @@ async def sessions(visit: Visit, name: str = "", paused: bool = False, after: st
         names = await visit.read(ledger.paused(visit.tenant, after=after, limit=PAGE + 1))
     else:
         names = [session.name for session in await visit.client.sessions(after=after or None, limit=PAGE + 1)]
-    lanes = await visit.read(ledger.lanes(visit.tenant, names[:PAGE]))
+    lines = await visit.read(ledger.lines(visit.tenant, names[:PAGE]))
     return visit.page(
         "sessions",
-        lanes=sorted(lanes, key=lambda lane: (not lane["paused_at"], -lane["size"], lane["name"])),
+        lines=sorted(lines, key=lambda line: (not line["paused_at"], -line["size"], line["name"])),
         name=name,
         paused=paused,
         most=ledger.MOST_COUNTED,

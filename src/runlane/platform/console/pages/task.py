@@ -1,12 +1,11 @@
 """One task: why it stands where it does, what it has done, and what can be done about it."""
 
-from urllib.parse import quote
-
 from fastapi import APIRouter, Response
 
 from runlane.ledger.browsing import inbox
 from runlane.platform.console import waterfall
 from runlane.platform.console.visit import Visit
+from runlane.platform.server.downloads import download
 from runlane.schemas.accounts import Role
 
 router = APIRouter()
@@ -40,11 +39,8 @@ async def task_page(visit: Visit, task_id: str) -> Response:
 
 
 @router.get("/tasks/{task_id}/artifact")
-async def download(visit: Visit, task_id: str, name: str) -> Response:
-    """Always a download, so that a browser never runs what a task stored."""
-    content = await visit.client.artifact(task_id, name)
-    disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
-    return Response(content, media_type="application/octet-stream", headers={"Content-Disposition": disposition})
+async def artifact(visit: Visit, task_id: str, name: str) -> Response:
+    return download(name, await visit.client.artifact(task_id, name))
 
 
 @router.post("/tasks/{task_id}/retry")

@@ -11,7 +11,7 @@ from fastapi.responses import RedirectResponse
 from runlane.ledger.browsing import search
 from runlane.platform.client.tasks import task_filter
 from runlane.platform.console.rendering import link
-from runlane.platform.console.visit import SignedIn, Visit
+from runlane.platform.console.visit import Visit
 from runlane.platform.server.problems import Problem
 from runlane.platform.words import counted
 from runlane.schemas import checks
@@ -92,7 +92,7 @@ def _filter(given: Mapping[str, str]) -> dict[str, str]:
     return task_filter(**{name: given.get(name) or None for name in ("state", "name", "session")})
 
 
-async def _named_by(visit: SignedIn, text: str) -> str | None:
+async def _named_by(visit: Visit, text: str) -> str | None:
     """A whole id or key is found however old its task is."""
     with suppress(NotFound):
         await visit.client.require("task", text)
@@ -101,6 +101,7 @@ async def _named_by(visit: SignedIn, text: str) -> str | None:
 
 
 def _made_at(id: str) -> datetime:
+    """An id begins with 48 bits of milliseconds."""
     return datetime.fromtimestamp((UUID(id).int >> 80) / 1000, UTC)
 
 
@@ -110,13 +111,13 @@ def _verbs_for(state: str | None) -> list[str]:
     return [] if state == State.SUCCEEDED else ["retry" if State(state).final else "cancel"]
 
 
-def _verb(visit: SignedIn) -> str:
+def _verb(visit: Visit) -> str:
     if (verb := visit.form.get("verb", "")) not in _DONE:
         raise InvalidInput("Choose retry or cancel.")
     return verb
 
 
-def _report(visit: SignedIn, verb: str, result: BulkResult) -> Response:
+def _report(visit: Visit, verb: str, result: BulkResult) -> Response:
     summary = f"{_DONE[verb]} {counted(result.changed, 'task')}"
     if result.refused:
         return visit.page("bulk", verb=verb, summary=summary, refused=result.refused)

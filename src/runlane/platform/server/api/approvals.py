@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import StrictBool, model_validator
 
 from runlane.platform.server.access import Approver, Viewer
-from runlane.platform.server.api.shapes import BY_TIME, Cursor, Limit, Page, page, position
+from runlane.platform.server.api.paging import BY_TIME, Cursor, Limit, Page, page, position
 from runlane.schemas.records import Approval, Task
 from runlane.schemas.spec import Spec
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from runlane.platform.server.access import Approver, Viewer
-from runlane.platform.server.api.shapes import BY_TIME, Cursor, Limit, Page, page, position
+from runlane.platform.server.api.paging import BY_TIME, Cursor, Limit, Page, page, position
 from runlane.schemas.decisions import StoredDecision
 
 router = APIRouter(prefix="/decisions", tags=["decisions"])

@@ -1,136 +1,33 @@
-"""Routes for goals and their acceptance. Revisions and generations are strings, which no JSON parser rounds."""
-
-from datetime import timedelta
-from typing import Annotated, Any
+"""Routes for goals and their acceptance."""
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, TypeAdapter
+from pydantic import TypeAdapter
 
 from runlane.platform.server.access import Service, Viewer
-from runlane.platform.server.api.shapes import (
-    BY_ID,
-    BudgetBody,
-    Cursor,
-    IdempotencyKey,
-    InTenant,
-    Limit,
-    Page,
-    When,
-    key_of,
-    page,
-    position,
+from runlane.platform.server.api.goal_shapes import (
+    Acceptance,
+    EditBody,
+    Event,
+    Goal,
+    GoalBody,
+    PublishedVersion,
+    Requirement,
+    RequirementBody,
+    Snapshot,
+    Version,
+    VersionBody,
 )
+from runlane.platform.server.api.paging import BY_ID, Cursor, Limit, Page, page, position
+from runlane.platform.server.api.shapes import IdempotencyKey, key_of
 from runlane.platform.server.paths import PREFIX
 from runlane.schemas import goals, plans
-from runlane.schemas.errors import InvalidInput, NotFound
-from runlane.schemas.fields import Count, Duration, Name, Quantity
-from runlane.schemas.spec import SUBJECT, Spec
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.fields import Quantity
 
 router = APIRouter(prefix="/goals", tags=["goals"])
 
 _ACCEPTANCE = "/{goal_id}/json-acceptance"
 _BY_POSITION: TypeAdapter[int] = TypeAdapter(Quantity)
-
-
-def _counter(value: object) -> int:
-    if isinstance(value, (str, int)) and (text := str(value)).isascii() and text.isdigit() and len(text) < 19:
-        return int(text)
-    raise InvalidInput(f'{SUBJECT} must be a whole number as a string, such as "0", not {value!r:.80}.')
-
-
-def _counters_as_text(accepted: dict[str, Any]) -> dict[str, Any]:
-    def written(key: str, value: object) -> object:
-        if isinstance(value, dict):
-            return _counters_as_text(value)
-        return str(value) if key in ("revision", "generation") else value
-
-    return {key: written(key, value) for key, value in accepted.items()}
-
-
-Counter = Annotated[int, PlainSerializer(str, return_type=str)]
-Expected = Annotated[int, BeforeValidator(_counter, json_schema_input_type=Annotated[str, Field(pattern="^[0-9]+$")])]
-
-
-class Goal(goals.Goal):
-    revision: Counter
-    task_id: str | None
-
-
-class Criterion(goals.Criterion):
-    revision: Counter | None
-
-
-class Requirement(goals.Requirement):
-    revision: Counter
-    generation: Counter
-
-
-class Version(goals.Version):
-    generation: Counter
-
-
-class PublishedVersion(Version):
-    text: str
-
-
-class Event(goals.Event):
-    revision: Counter
-
-
-class Snapshot(goals.Snapshot):
-    """All that the gate reads, as of one moment."""
-
-    goal: Goal
-    criteria: dict[str, Criterion]  # type: ignore[assignment]
-    requirements: dict[str, Requirement]  # type: ignore[assignment]
-    versions: list[Version]  # type: ignore[assignment]
-    accepted: Annotated[dict[str, Any], PlainSerializer(_counters_as_text)] | None
-
-
-class Acceptance(BaseModel):
-    goal_id: str
-    status: goals.Status
-    revision: Counter
-    requirements: list[Requirement]
-
-
-class Terms(Spec):
-    criteria: dict[str, str] | None = None
-    evaluator: Name | None = None
-    max_turns: Count | None = None
-    max_calls: Count | None = None
-    cooldown: Duration = timedelta(0)
-
-
-class GoalBody(Terms, InTenant):
-    """One of `task` and `plan`."""
-
-    title: str
-    task: Name | None = None
-    plan: dict[str, Any] | None = None
-    args: dict[str, Any] | None = None
-    requirements: dict[str, dict[str, Any]] | None = None
-    budget: BudgetBody | None = None
-    deadline: When | None = None
-    planner: Name | None = None
-    reasoner: Name | None = None
-    max_adaptations: Quantity | None = None
-
-
-class EditBody(Terms):
-    title: str | None = None
-    expected_revision: Expected | None = None
-
-
-class RequirementBody(Spec):
-    slot: Name
-    fields: list[str]
-    expected_revision: Expected = Field(description='"0" for a new requirement.')
-
-
-class VersionBody(Spec):
-    text: str = Field(description="One JSON object, as text. The digest is of these very characters.")
-    expected_generation: Expected = Field(description='"0" for an empty slot.')
 
 
 @router.post("", status_code=201, response_model=Goal)
@@ -228,10 +125,8 @@ async def publish_version(caller: Service, goal_id: str, slot: str, body: Versio
 @router.get(f"{_ACCEPTANCE}/artifacts/versions/{{version_id}}")
 async def get_version(caller: Viewer, goal_id: str, version_id: str) -> PublishedVersion:
     """A version, with its text exactly as it was published."""
-    for version in (await caller.client.goal_snapshot(goal_id)).versions:
-        if version.id == version_id.lower():
-            return PublishedVersion(**dict(version), text=await caller.client.read_version(goal_id, version.id))
-    raise NotFound(f"Goal {goal_id} has no version {version_id!r:.80}.")
+    version, text = await caller.client.version(goal_id, version_id)
+    return PublishedVersion(**dict(version), text=text)
 
 
 @router.post(f"{_ACCEPTANCE}/checks/{{key:text}}", response_model=Requirement)

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from runlane.platform.server.access import Viewer
-from runlane.platform.server.api.shapes import BY_TIME, Cursor, Limit, Page, page, position
+from runlane.platform.server.api.paging import BY_TIME, Cursor, Limit, Page, page, position
 from runlane.schemas.receipts import Receipt
 
 router = APIRouter(tags=["receipts"])

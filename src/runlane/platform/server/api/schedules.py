@@ -6,18 +6,8 @@ from fastapi import APIRouter, Body, Query
 from pydantic import StrictBool
 
 from runlane.platform.server.access import Admin, Viewer
-from runlane.platform.server.api.shapes import (
-    BY_NAME,
-    BY_SLOT,
-    Cursor,
-    IdempotencyKey,
-    InTenant,
-    Limit,
-    Page,
-    key_of,
-    page,
-    position,
-)
+from runlane.platform.server.api.paging import BY_NAME, BY_SLOT, Cursor, Limit, Page, page, position
+from runlane.platform.server.api.shapes import IdempotencyKey, InTenant, key_of
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Moment
 from runlane.schemas.records import Task

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from runlane.platform.server.access import Admin, Viewer
-from runlane.platform.server.api.shapes import BY_NAME, Cursor, Limit, Page, page, position
+from runlane.platform.server.api.paging import BY_NAME, Cursor, Limit, Page, page, position
 from runlane.schemas.records import Session
 
 router = APIRouter(prefix="/sessions", tags=["sessions"])

@@ -1,54 +1,23 @@
-"""What the routes share: pages and their cursors, and the options of a new task."""
+"""What the routes that start work share: its options, its tenant and its idempotency key."""
 
-import base64
-from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from fastapi import Header, Query
-from pydantic import BaseModel, Field, PlainValidator, StrictFloat, StrictInt, TypeAdapter
-from pydantic_core import to_json
+from fastapi import Header
+from pydantic import Field, PlainValidator, StrictFloat, StrictInt
 
 from runlane.platform.server.access import Caller
 from runlane.platform.server.query import check_tenant
 from runlane.schemas import checks, fields
-from runlane.schemas.errors import InvalidInput, RunlaneError
-from runlane.schemas.fields import Name, Priority, Queue, checked
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.fields import Name, Priority, Queue
 from runlane.schemas.limits import BudgetLimits
 from runlane.schemas.options import Budget, NewTask, OnFailure
 from runlane.schemas.spec import SUBJECT, Spec
 
-T = TypeVar("T")
-
-Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in a page.")]
-Cursor = Annotated[str | None, Query(max_length=4096, description="The `next` of the page before.")]
 IdempotencyKey = Annotated[
     str | None, Header(description="A repeat with the same key does nothing more, or is 409 if it differs.")
 ]
-
-Id = Annotated[str, checked(lambda value, field: checks.identifier(value, "id"))]
-BY_ID: TypeAdapter[str] = TypeAdapter(Id)
-BY_NAME: TypeAdapter[str] = TypeAdapter(Name)
-BY_TIME: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[fields.Moment, Id])
-BY_SLOT: TypeAdapter[tuple[datetime, int]] = TypeAdapter(tuple[fields.Moment, int])
-
-
-class Page(BaseModel, Generic[T]):
-    items: list[T]
-    next: str | None = Field(description="Pass it as `cursor` for the next page. Null on the last.")
-
-
-def page(found: Sequence[T], limit: int, key: Callable[[T], object]) -> Page[T]:
-    """`found` was read with `limit + 1`, which shows whether more follow."""
-    cursor = base64.urlsafe_b64encode(to_json(key(found[limit - 1]))).decode() if len(found) > limit else None
-    return Page(items=list(found[:limit]), next=cursor and cursor.rstrip("="))
-
-
-def position(cursor: str | None, key: TypeAdapter[T]) -> T | None:
-    try:
-        return key.validate_json(base64.urlsafe_b64decode(cursor + "==")) if cursor else None
-    except (ValueError, RunlaneError):
-        raise InvalidInput("cursor must be the `next` of an earlier page of this list.") from None
 
 
 def _when(value: object) -> datetime | float:

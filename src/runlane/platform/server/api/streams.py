@@ -15,7 +15,8 @@ from fastapi.sse import format_sse_event
 from runlane.platform.client.outputs import EventStream
 from runlane.platform.server.access import Caller, Service, Viewer
 from runlane.platform.server.api.shapes import IdempotencyKey, TaskOptions, new_task
-from runlane.platform.server.api.tasks import LONGEST_WAIT, Wait, final, location
+from runlane.platform.server.api.tasks import location
+from runlane.platform.server.api.waiting import LONGEST_WAIT, Wait, final
 from runlane.platform.server.problems import Problem, problem_of
 from runlane.schemas.errors import Conflict, InvalidInput, RunlaneError
 from runlane.schemas.records import Task

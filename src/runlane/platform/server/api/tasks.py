@@ -1,25 +1,15 @@
 """Routes for tasks."""
 
-import time
-from typing import Annotated, Any
-from urllib.parse import quote
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field, StrictBool, create_model
 
-from runlane.platform.server.access import Admin, Caller, Service, Viewer
-from runlane.platform.server.api.shapes import (
-    BY_ID,
-    Cursor,
-    IdempotencyKey,
-    Limit,
-    Page,
-    TaskOptions,
-    key_of,
-    new_task,
-    page,
-    position,
-)
+from runlane.platform.server.access import Admin, Service, Viewer
+from runlane.platform.server.api.paging import BY_ID, Cursor, Limit, Page, page, position
+from runlane.platform.server.api.shapes import IdempotencyKey, TaskOptions, key_of, new_task
+from runlane.platform.server.api.waiting import Wait, final
+from runlane.platform.server.downloads import download
 from runlane.platform.server.paths import PREFIX
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name, Quantity
@@ -32,11 +22,6 @@ from runlane.schemas.states import State
 router = APIRouter(prefix="/tasks", tags=["tasks"])
 
 MAX_BATCH = 1000
-LONGEST_WAIT = 3600
-HANG_UP_SECONDS = 5  # how often a wait asks whether its caller is still there
-
-Wait = Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds to hold the answer until the task is final.")]
-
 _SUMMARY: dict[str, Any] = {
     name: (field.annotation, field) for name, field in Task.model_fields.items() if name not in ("args", "result")
 }
@@ -79,21 +64,6 @@ class BulkBody(Spec):
         if not (self.state or self.session or self.name):
             raise InvalidInput("Give at least one of state, session and name.")
         return dict(self)
-
-
-async def final(request: Request, caller: Caller, task: Task, seconds: float) -> Task:
-    """The task once it is final, or as it stands when the time is up or the server stops."""
-    watch, give_up = request.app.state.watch, time.monotonic() + seconds
-    if not seconds or task.state.final:
-        return task
-    watch.hurry()
-    while not task.state.final:
-        left = give_up - time.monotonic()
-        woken = await watch.until(task.id, caller.token_id, min(left, HANG_UP_SECONDS))
-        if not woken and (left <= HANG_UP_SECONDS or watch.closed.is_set() or await request.is_disconnected()):
-            return await caller.client.get(task.id)
-        task = await caller.client.get(task.id) if woken else task
-    return task
 
 
 def location(task: Task) -> dict[str, str]:
@@ -186,8 +156,7 @@ async def list_artifacts(caller: Viewer, task_id: str) -> Page[Artifact]:
 async def get_artifact(caller: Viewer, task_id: str, name: str) -> Response:
     """The content, always as a download."""
     content = await caller.client.artifact(task_id, name)
-    download = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
-    return Response(content, 200, download, "text/plain" if isinstance(content, str) else "application/octet-stream")
+    return download(name, content, "text/plain" if isinstance(content, str) else "application/octet-stream")
 
 
 @router.post("/{task_id}/cancel")

@@ -28,12 +28,12 @@ def user_name(uid: int) -> str:
 
 
 @dataclass(frozen=True)
-class Account:
+class SystemAccount:
     uid: int
     gid: int
 
     @classmethod
-    def for_data(cls, data: Path) -> "Account":
+    def for_data(cls, data: Path) -> "SystemAccount":
         """The account for that data directory, which need not exist yet."""
         import pwd
 

@@ -1,0 +1,22 @@
+"""The clients' `apply`."""
+
+import os
+
+from runlane.ledger.ops import Blocking, Op
+from runlane.platform.client.scope import Scope
+from runlane.schemas import checks
+from runlane.schemas.changes import Change
+from runlane.schemas.errors import InvalidInput
+
+
+def apply(
+    self: Scope, /, path: str | os.PathLike[str], *, dry_run: bool = False, prune: bool = False
+) -> Op[list[Change]]:
+    """Stores the file's sections, all or none, and gives what became of each entry."""
+    from runlane.platform import applyfile  # slow to import
+    from runlane.platform.apply import apply
+
+    if not isinstance(path, (str, os.PathLike)):
+        raise InvalidInput(f"path must be text or a Path, not {type(path).__name__}.")
+    file = yield Blocking(lambda: applyfile.read(path))
+    return (yield from apply(file, dry_run=checks.flag(dry_run, "dry_run"), prune=checks.flag(prune, "prune")))

@@ -101,6 +101,36 @@ def test_users_text_cannot_steer_the_terminal(runlane):
         assert r"[red]a[/nothing]:smile:\x1b[2J\n\u202e" in runlane(*command)
 
 
+def test_nothing_invisible_hides_in_what_is_to_be_approved(runlane, app, box):
+    @app.task
+    async def pay(ctx):
+        await ctx.approval("re\u200bfund", {"to": "ac\u200dme\U000e0041"})
+
+    task = box.run(pay)
+    for shown in (runlane("approvals", "list"), runlane("tasks", "show", task.id)):
+        assert r"re\u200bfund" in shown and r'{"to": "ac\u200dme\U000e0041"}' in shown
+
+
+def test_a_user_with_no_name_is_asked_for_one(runlane, box, job, monkeypatch):
+    box.run(job)
+    [approval] = box.client.approvals()
+    for variable in ("LOGNAME", "USER", "LNAME", "USERNAME"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr("os.getuid", lambda: 1_234_567)
+    assert "Give one with --by" in runlane("approvals", "approve", approval.id, status=1)
+    assert "is approved" in runlane("approvals", "approve", approval.id, "--by", "ops")
+
+
+def test_every_command_that_takes_yaml_refuses_a_file_alike(runlane, tmp_path):
+    (file := tmp_path / "ops.yaml").write_bytes("name: café".encode("latin-1"))
+    for command in (
+        ("apply",),
+        ("goals", "create", "Ship", "--plan"),
+        ("decisions", "calibrate", "rows.csv", "--point", "guard", "--config"),
+    ):
+        assert runlane(*command, str(file), status=1).startswith(f"{file}: The byte at offset 9 is not valid UTF-8.")
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [

@@ -9,6 +9,7 @@ from runlane.platform.cli.options import AsJson, By, Note, TenantFilter, person
 from runlane.platform.cli.output import literal, print_json, say, state
 from runlane.platform.client import Client
 from runlane.schemas.records import Approval
+from runlane.schemas.shell import visible
 
 commands = typer.Typer(help="Answer the requests that tasks wait on.", no_args_is_help=True)
 
@@ -23,13 +24,14 @@ def list_approvals(tenant: TenantFilter = None, as_json: AsJson = False) -> None
     if as_json:
         return print_json(pending)
     for approval in pending:
-        say(approval.id, approval.name, style="bold")
+        say(approval.id, visible(approval.name), style="bold")
         expiry = f", expires {literal(approval.expires_at)}" if approval.expires_at else ""
         asker = f" by task {approval.task_id}" if approval.task_id else " by a schedule"
         say(f"  asked {literal(approval.requested_at)}{asker} of tenant {approval.tenant}{expiry}")
         if approval.approvers or approval.quorum > 1:
             say(f"  {_progress(approval)}, from {', '.join(approval.approvers or ['anyone'])}")
-        say(" ", json.dumps(approval.details, ensure_ascii=False))  # never cut: this is what gets approved
+        # This is what gets approved, so none of it is cut or invisible.
+        say(" ", visible(json.dumps(approval.details, ensure_ascii=False)))
     return None if pending else say("No approvals are pending.")
 
 

@@ -38,4 +38,7 @@ def moment_or_duration(text: str | None, option: str) -> datetime | timedelta | 
 
 
 def person(by: str | None) -> str:
-    return getpass.getuser() if by is None else by
+    try:
+        return getpass.getuser() if by is None else by
+    except (KeyError, OSError):  # as in a container that runs under an arbitrary uid
+        raise InvalidInput("This system user has no name to record. Give one with --by.") from None

@@ -8,6 +8,7 @@ from runlane.platform.cli.output import brief, literal, say, state
 from runlane.routing import explain
 from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Artifact, StepRecord, Task, Timeline
+from runlane.schemas.shell import visible
 
 _FACTS = (
     "tenant",
@@ -53,7 +54,8 @@ def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact]
         grounds = f"Reason: {receipt.reason}, by {receipt.source}{', relayed' if receipt.relayed else ''}."
         say("Receipt", receipt.id, explain.headline(receipt), grounds, f"Cost: {explain.money(receipt.cost)}.")
     for approval in timeline.approvals:
-        say("Approval", approval.id, approval.name, state(approval.status), brief(approval.details, 2000))
+        details = visible(brief(approval.details, 2000))
+        say("Approval", approval.id, visible(approval.name), state(approval.status), details)
         for answer in approval.answers:
             say(" ", "approved" if answer.approved else "rejected", "by", answer.by, answer.answered_at, answer.note)
     for review in timeline.reviews:

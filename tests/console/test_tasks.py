@@ -1,10 +1,13 @@
 from datetime import UTC, datetime, timedelta
 
-from runlane import Budget, NewTask
+from runlane import App, Budget, NewTask
 from runlane.ledger.browsing import search
 from runlane.platform.console import waterfall
 from runlane.platform.console.pages import tasks
+from tests.api import world
+from tests.api.support import in_thread
 from tests.support.lane import join
+from tests.support.waiting import reach
 
 
 def failed(client, lane, count, **options):
@@ -91,6 +94,41 @@ def test_a_task_shows_why_and_its_budget_above_all_that_it_did(as_, client, lane
     assert "It was cancelled" in page.text
     admin.press(page, "Retry")
     assert client.get(task.id).state == "queued"
+
+
+def test_a_backoff_or_a_start_time_is_ended_by_its_creator_or_an_admin(as_, client, lane):
+    backing_off = client.enqueue("job", created_by="shop")
+    lane.settle(lane.claim()[0], "failed", error="Busy.", backoff=3000)
+    later = client.enqueue("job", run_at=3600, created_by="shop")
+    shop, other = as_("service", name="shop"), as_("service", name="other")
+    for task, visitor in ((backing_off, shop), (later, as_("admin"))):
+        page = visitor.open(f"/tasks/{task.id}")
+        theirs = other.open(f"/tasks/{task.id}")
+        assert not theirs.offers("Run now")
+        other.press(page, "Run now", status=403, **theirs.buttons[0][2]["fields"])
+        assert not visitor.press(page, "Run now").offers("Run now")
+        lane.sweep()
+        assert client.get(task.id).state == "queued"
+        visitor.press(page, "Run now", status=409)
+
+
+def test_a_task_warns_of_an_unknown_cost_in_any_task_whose_spending_it_sums(as_, client, url, tmp_path):
+    app = App(url)
+
+    @app.task
+    async def child(ctx):
+        await ctx.route("chat", [{"role": "user", "content": "Hello"}], lambda model: "Hi")
+
+    @app.task
+    async def parent(ctx):
+        await ctx.join([await ctx.spawn(child)])
+
+    world.declare(client, tmp_path)
+    task, viewer = client.enqueue(parent), as_("viewer")
+    assert "cost is unknown" not in viewer.open(f"/tasks/{task.id}").text
+    with in_thread(app.work()):
+        reach(client, task, "succeeded")
+    assert "cost is unknown, and is not counted" in viewer.open(f"/tasks/{task.id}").text
 
 
 def test_a_long_wait_leaves_room_for_the_work_around_it():

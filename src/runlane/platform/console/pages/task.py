@@ -27,7 +27,6 @@ async def task_page(visit: Visit, task_id: str) -> Response:
         task=task,
         why=await client.why(task.id),
         usage=timeline.usage,
-        receipts=receipts,
         bars=bars[: MOST_BARS // 2] + bars[MOST_BARS // 2 + left_out :],
         left_out=left_out,
         scale=waterfall.Scale(bars),
@@ -47,6 +46,12 @@ async def artifact(visit: Visit, task_id: str, name: str) -> Response:
 async def retry(visit: Visit, task_id: str) -> Response:
     await visit.client.retry(task_id)
     return visit.done("The task was put back in line.")
+
+
+@router.post("/tasks/{task_id}/expedite")
+async def expedite(visit: Visit, task_id: str) -> Response:
+    await visit.client.expedite(task_id)
+    return visit.done("The task is due now.")
 
 
 @router.post("/tasks/{task_id}/cancel")

@@ -161,13 +161,40 @@ def test_an_unanswered_row_is_published_again_with_backoff(client, lane, sql, dr
     assert (channel.messages, channel.republished, channel.unacknowledged) == (7, 6, 1)
 
 
-def test_a_slow_broker_is_not_sent_a_whole_window_again_at_once(client, lane):
+def test_a_whole_window_is_sent_again_only_as_fast_as_its_copies_are_claimed(client, lane):
     subscribe(lane, 100, dry=True)
-    jobs(client, 100)
-    stamp(lane, reserve(lane))
+    tasks = jobs(client, 100)
+    publish(lane)
     lane.advance(2, sweep=False)
     assert reserve(lane) == []
     lane.advance(8, sweep=False)
+    copied = []
+    for count in (32, 32, 32, 4):
+        rows = publish(lane)
+        assert len(rows) == count
+        copied += deliver(lane, rows)
+    assert sorted(ids(copied)) == tasks
+
+
+def test_copies_that_are_never_claimed_leave_other_rows_their_turn(client, lane):
+    subscribe(lane, 64)
+    tasks = jobs(client, 64)
+    publish(lane)
+    copied = []
+    for _ in range(2):
+        lane.advance(10, sweep=False)
+        copied += publish(lane)
+    assert sorted(ids(copied)) == tasks
+
+
+def test_late_rows_keep_their_slots_while_any_worker_is_receiving(client, lane):
+    subscribe(lane, 50, dry=True)
+    subscribe(receiving := lane.another(), 50)
+    jobs(client, 300)
+    assert len(publish(lane)) == 100
+    lane.advance(1.5, sweep=False)
+    assert publish(lane) == []
+    subscribe(receiving, 50, dry=True)
     assert len(reserve(lane)) == 100
 
 

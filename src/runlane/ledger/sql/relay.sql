@@ -45,8 +45,9 @@ BEGIN
 END $$;
 
 -- The free slots of the workers that can receive on a queue: in all, and for each task name.
-CREATE FUNCTION runlane.free_slots(of_queue text, OUT total integer, OUT by_name jsonb, OUT dry boolean)
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.free_slots(
+    of_queue text, OUT total integer, OUT by_name jsonb, OUT any_dry boolean, OUT all_dry boolean
+) LANGUAGE plpgsql AS $$
 DECLARE
     busy jsonb := (
         SELECT jsonb_object_agg(b.worker, b.runs)
@@ -59,8 +60,8 @@ BEGIN
         WHERE of_queue = ANY (r.queues) AND least(r.ready_until, w.alive_until) > clock_timestamp()
     )
     SELECT (SELECT coalesce(sum(slots), 0) FROM ready), jsonb_object_agg(n.name, n.slots),
-        (SELECT bool_or(is_dry) FROM ready)
-    INTO total, by_name, dry
+        (SELECT bool_or(is_dry) FROM ready), (SELECT bool_and(is_dry) FROM ready)
+    INTO total, by_name, any_dry, all_dry
     FROM (SELECT name, sum(slots) AS slots FROM ready, unnest(names) AS name GROUP BY 1) n;
 END $$;
 
@@ -116,6 +117,9 @@ DECLARE
     -- A row that no claim soon answers is lost, or stuck behind a dead worker's hold on its channel.
     -- Up to this many such rows leave their slots to others.
     most_stalled constant integer := 256;
+    -- A broker overlooks a few messages at a time. When more are late it may be slow, and copies would slow it further.
+    -- So no more copies than this await an answer. If they do help, each claim makes room for the next.
+    few constant integer := 32;
     moment timestamptz := clock_timestamp();
     served_last text;
     slots record;
@@ -140,19 +144,22 @@ BEGIN
     WITH relayed AS MATERIALIZED (
         -- Without the queue, which would let the planner walk the backlog in the index of lanes.
         SELECT o.ctid AS at, o.queue, o.name, o.solo, runlane.sent_at(o, moment) AS sent_at,
-            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - runlane.patience(1, slots.dry) * 2 AS expected,
+            -- While any worker is receiving, late rows may be in the broker's backlog, which more would only lengthen.
+            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - runlane.patience(1, slots.all_dry) * 2
+                AS expected,
             o.publications = 0 AND o.sending IS NULL AND o.deferred_until > moment AS declined,
             o.published_at, o.publications
         FROM runlane.outbox o WHERE o.publications IS NOT NULL
     ), own AS MATERIALIZED (
-        -- A broker overlooks a few messages at a time. When many are late it is slow, and copies would not help.
         SELECT r.*, r.published_at + runlane.patience(
-            r.publications, slots.dry AND count(r.sent_at) OVER () <= 32) <= moment AS is_stale
+            r.publications, slots.any_dry AND count(r.sent_at) OVER () <= few) <= moment AS is_stale
         FROM relayed r WHERE r.queue = of_queue AND slots.by_name ? r.name
     )
     SELECT slots.total - count(*) FILTER (WHERE expected)
             - greatest(count(*) FILTER (WHERE sent_at IS NOT NULL AND NOT expected) - most_stalled, 0),
-        (array_agg(at ORDER BY sent_at) FILTER (WHERE is_stale AND (slots.by_name -> name)::integer > 0))[:most],
+        (array_agg(at ORDER BY sent_at) FILTER (WHERE is_stale AND (slots.by_name -> name)::integer > 0))[
+            :least(most, few - count(*) FILTER (
+                WHERE publications > 1 AND is_stale IS NOT TRUE AND sent_at > moment - runlane.patience(1, false)))],
         (SELECT jsonb_object_agg(u.solo || u.name, u.size) FROM (
             SELECT solo, name, count(*) AS size FROM own WHERE expected OR declined GROUP BY 1, 2) u)
     INTO room, stale, used FROM own;

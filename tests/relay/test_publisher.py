@@ -54,8 +54,7 @@ async def test_an_envelope_holds_pointers_and_limits_only(url, client):
     async with relaying(url, sender := Sender()):
         await eventually(lambda: len(sender.sent) == 2)
 
-    assert sender.sent[channel_name("default", loose.id)]["session_id"] is None
-    assert sender.sent[channel_name("acme", "s")] == {
+    assert sender.sent.pop(channel_name("acme", "s")) == {
         "task_id": task.id,
         "session_id": "s",
         "attempt": 1,
@@ -66,6 +65,7 @@ async def test_an_envelope_holds_pointers_and_limits_only(url, client):
         "traceparent": None,
         "payload_ref": None,
     }
+    assert [(each["task_id"], each["session_id"]) for each in sender.sent.values()] == [(loose.id, None)]
 
 
 async def test_a_refused_row_a_hanging_send_and_a_failing_queue_block_no_other_channel(url, client):

@@ -1,14 +1,16 @@
 """Something is killed with work in flight, and every task still ends once and in order."""
 
+import asyncio
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from runlane.relay.rocketmq import channel_name
+from runlane.relay.rocketmq import Consumer, channel_name
 from tests.support.waiting import reach, until
 from tests.transport.rig import APP
+from tests_services.rocketmq.support import take
 
 RECOVERY = 150
 LONG_LEASE = {"RUNLANE_LEASE_SECONDS": "10"}  # a broker's start must not starve a healthy worker of its lease
@@ -39,6 +41,25 @@ def test_a_worker_is_killed_between_commit_and_acknowledge(rig, client, fleet):
     [channel] = fleet.json("channels")
     assert (channel["channel"], channel["unacknowledged"]) == ("t/default/s/s0", 0)
     assert channel["redeliveries"] >= 1 and channel["lite_topic"] == channel_name("default", "s0")
+
+
+@pytest.mark.parametrize("claimed", [False, True], ids=["a copy", "a retry"])
+def test_a_task_without_a_session_does_not_wait_for_a_dead_worker_s_hold(rig, client, lane, address, sql, claimed):
+    async def hold_for_an_hour():
+        async with Consumer(address, hold=3600) as consumer:
+            await take(consumer, seconds=40)
+
+    rig.pretend_to_serve("noted")
+    rig.relay()
+    task = client.enqueue("noted")
+    asyncio.run(hold_for_an_hour())
+    sql("DELETE FROM runlane.receiver")
+    if claimed:
+        assert lane.another(names=("noted",)).turn(room=1, offered=[(task.id, 1)]).claims
+        lane.advance(600)
+
+    rig.worker(**LONG_LEASE)
+    assert reach(client, task, "succeeded").attempt == 1 + claimed
 
 
 @pytest.mark.timeout(300)

@@ -100,7 +100,7 @@ class Relay:
     async def _send(self, row: Reserved) -> None:
         retry_in: float | None = _UNSENT_SECONDS
         try:
-            channel = channel_name(row.tenant, row.session or row.task_id)  # a task without a session is its own
+            channel = _channel(row)
             with _span(row, channel) if row.traceparent else nullcontext():
                 await self._sender.send(channel, _body(row), queue=row.queue)
         except MessageRefused as refusal:
@@ -135,6 +135,11 @@ class Relay:
             for queue in unserved - reported:
                 log.warning("No live worker on the broker serves the queue %s. Its tasks stay in the ledger.", queue)
             reported = unserved
+
+
+def _channel(row: Reserved) -> str:
+    """Without a session no two envelopes share one, so that no retry or copy waits behind a dead worker's hold."""
+    return channel_name(row.tenant, row.session or f"{row.task_id}-a{row.attempt}-{row.publications}")
 
 
 def _span(row: Reserved, channel: str) -> AbstractContextManager[object]:

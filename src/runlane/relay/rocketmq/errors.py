@@ -4,7 +4,7 @@ from runlane.relay.rocketmq.address import Address
 from runlane.schemas.errors import Unavailable
 from runlane.schemas.values import printable
 
-# Without an expiry the broker keeps every channel for ever, and each task without a session has one of its own.
+# Without an expiry the broker keeps every channel for ever, and each envelope without a session has one of its own.
 IDLE_CHANNEL_MINUTES = 30
 
 

@@ -1,6 +1,7 @@
 """`python -m chaos`. Exits with 1 if the checker finds a violation, and with 2 if a trial could not be carried out."""
 
 import argparse
+import math
 import os
 import secrets
 import shutil
@@ -52,7 +53,14 @@ def _trials(options: argparse.Namespace) -> list[tuple[str, str, Callable[[Rig],
         return [(options.drill, "postgres", drill)]
     say(f"Seed {options.seed}: {options.tasks:,} tasks and {options.faults:,} faults on each transport.")
     report = partial(say, " ")
-    work = partial(trial.carry_out, tasks=options.tasks, fault_count=options.faults, seed=options.seed, report=report)
+    work = partial(
+        trial.carry_out,
+        tasks=options.tasks,
+        fault_count=options.faults,
+        minutes=options.minutes,
+        seed=options.seed,
+        report=report,
+    )
     return [(name, name, work) for name in ("postgres", "rocketmq") if options.transport in (name, "both")]
 
 
@@ -71,6 +79,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("--tasks", type=_count, default=100_000, help="the least number of tasks on each transport (100000)")
     add("--faults", type=_count, default=500, help="the number of faults on each transport (500)")
+    add("--minutes", type=_count, default=math.inf, help="then stop early, and judge what has run (no limit)")
     add("--transport", choices=["postgres", "rocketmq", "both"], default="both")
     add("--seed", type=int, default=secrets.randbelow(10**6), help="fixes the load and the faults (random)")
     add("--lease", type=int, choices=range(1, 61), default=3, metavar="SECONDS", help="the workers' lease (3)")

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -72,13 +73,20 @@ def declare_schedule(rig: Rig, id: str, slots: int, **options: Any) -> datetime:
     """Its slots are a second apart. Gives the first."""
     start = datetime.now(UTC).replace(microsecond=0)
     end = start + timedelta(seconds=slots - 1)
-    rig.client.set_schedule(id, "tick", {"schedule": id}, every="1s", start=start, end=end, **options)
+
+    def declared() -> bool:
+        with suppress(Unavailable):
+            rig.client.set_schedule(id, "tick", {"schedule": id}, every="1s", start=start, end=end, **options)
+            return True
+        return False
+
+    until(declared, "the database to take a schedule")
     rig.log.note("schedule", schedule=id, start=start.timestamp(), end=end.timestamp())
     return start
 
 
-def remove_schedules(rig: Rig) -> None:
-    for id in [schedule.id for schedule in rig.client.schedules()]:
+def remove_schedules(rig: Rig, ids: Sequence[str]) -> None:
+    for id in ids:
         owed_until = time.time() - 1
         rig.client.remove_schedule(id)
         rig.log.note("schedule removed", schedule=id, owed_until=owed_until)

@@ -115,7 +115,7 @@ def backfill_a_slot_that_has_fired(rig: Rig) -> None:
     first = clients.declare_schedule(rig, "beat", 1, grace="1h")
     until(fired.more, "a slot to fire")
     rig.client.backfill("beat", first, first)
-    clients.remove_schedules(rig)
+    clients.remove_schedules(rig, ["beat"])
     rig.drain()
     clients.read_back(rig, ["beat"])
 

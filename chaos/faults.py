@@ -14,7 +14,8 @@ from chaos.waiting import until
 from infra.rocketmq import Stack
 
 _SERVICES = ("worker", "scheduler", "relay")
-_TAKEOVER_SECONDS = 4.0
+_TAKEOVER_SECONDS = {"postgres": 4.0, "rocketmq": 14.0}  # a session's channel is held for at least 10 s
+_RESERVATION_SECONDS = 12.0  # a relay's lease on the rows that it has in hand
 _LONGEST_SEVERING = 4.0  # a worker loses its leases after two seconds without a connection
 
 
@@ -35,11 +36,12 @@ def replace(service: Service, dice: random.Random, number: signal.Signals) -> No
 def freeze(service: Service, dice: random.Random) -> None:
     """A worker is thawed once a run of its own has a successor, so that what it writes next is stale."""
     service.send(signal.SIGSTOP)
+    lease = _RESERVATION_SECONDS if service.role == "relay" else service.lease
     news, held = Tail(service.log, "start", "end", recent=2**18), set()
     for event in news.more():
         (held.add if event.get("pid") == service.pid else held.discard)(event["task"])
-    time.sleep(service.lease + dice.uniform(0.1, 0.5))
-    give_up = time.monotonic() + _TAKEOVER_SECONDS
+    time.sleep(lease + dice.uniform(0.1, 0.5))
+    give_up = time.monotonic() + _TAKEOVER_SECONDS["rocketmq" if service.broker_wire else "postgres"]
     while held and held.isdisjoint(event["task"] for event in news.more()) and time.monotonic() < give_up:
         time.sleep(0.005)
     service.send(signal.SIGCONT)
@@ -53,6 +55,12 @@ def set_clock_wrong(service: Service, dice: random.Random, hours: int) -> None:
 
 def cut(owner: Service | Rig, dice: random.Random) -> None:
     owner.wire.cut()
+
+
+def cut_from_broker(service: Service, dice: random.Random) -> None:
+    assert service.broker_wire
+    with service.broker_wire.severed():
+        time.sleep(dice.choice([0, dice.uniform(0.2, _LONGEST_SEVERING)]))
 
 
 def sever(owner: Service | Rig, dice: random.Random) -> None:
@@ -111,6 +119,8 @@ ON_POSTGRES = [
 ON_ROCKETMQ = [
     *ON_POSTGRES,
     *_for_service("relay", 1),
+    Fault("worker is cut off from the broker", "worker", 4, cut_from_broker),
+    Fault("relay is cut off from the broker", "relay", 2, cut_from_broker),
     Fault("broker is killed", "broker", 0.4, partial(kill_server, name="broker")),
     Fault("proxy is killed", "broker", 0.4, partial(kill_server, name="proxy")),
     Fault("broker's store is wiped", "broker", 0.4, wipe_broker),
@@ -118,12 +128,10 @@ ON_ROCKETMQ = [
 
 
 def deal(transport: str, count: int, dice: random.Random) -> list[Fault]:
-    """Every kind comes once before any comes twice, and then they come by weight. The order is random."""
+    """Every kind comes once, in random order, and then they come by weight."""
     kinds = ON_ROCKETMQ if transport == "rocketmq" else ON_POSTGRES
     hand = dice.sample(kinds, min(count, len(kinds)))
-    hand += dice.choices(kinds, [kind.weight for kind in kinds], k=count - len(hand))
-    dice.shuffle(hand)
-    return hand
+    return hand + dice.choices(kinds, [kind.weight for kind in kinds], k=count - len(hand))
 
 
 def parts(rig: Rig) -> dict[str, list[Any]]:

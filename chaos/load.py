@@ -10,16 +10,6 @@ from chaos import clients
 from chaos.rig import Rig
 from runlane import Budget, NewTask
 
-SCHEDULES: dict[str, dict[str, Any]] = {
-    "latest": {"misfire": "run_latest"},
-    "all": {"misfire": "run_all"},
-    "skip": {"misfire": "skip"},
-    "prompt": {"misfire": "prompt"},
-    "no-overlap": {"overlap": "skip"},
-    "queued": {"overlap": "queue"},
-    "backfilled": {"misfire": "skip"},
-}
-
 _Job = tuple[float, str, dict[str, Any]]  # its weight, its name and its further arguments
 _JOBS: list[_Job] = [
     (76, "plain", {}),
@@ -39,7 +29,7 @@ _BATCHES_PER_GOAL = 10
 
 
 class Load:
-    def __init__(self, rig: Rig, seconds: int, dice: random.Random) -> None:
+    def __init__(self, rig: Rig, dice: random.Random) -> None:
         self.allowed = 0
         self.acknowledged = 0
         """Tasks that must now run, children and turns included."""
@@ -49,9 +39,6 @@ class Load:
         self._batches = count()
         (file := rig.folder / "routes.yaml").write_text(_ROUTES)
         rig.client.apply(file)
-        for id, options in SCHEDULES.items():
-            # Slots come by the clock. Without an end, a slow machine would fall ever further behind.
-            clients.declare_schedule(rig, id, seconds, grace="1s", **options)
         # One of each kind, so that not even the shortest trial lacks any.
         self.acknowledged = self._goal("first goal", dice) + self._enqueue(_JOBS, "first", "once", dice)
 

@@ -4,11 +4,11 @@ import random
 import threading
 import warnings
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 
 from chaos import clients
 from chaos.log import Tail
 from chaos.rig import Rig
+from chaos.timetable import Timetable
 from runlane import Conflict, Unavailable
 
 _ROUNDS_PER_LOOK = 5
@@ -18,11 +18,9 @@ warnings.filterwarnings("ignore", "Worker .* is not known to be dead", RuntimeWa
 
 
 class People:
-    def __init__(self, rig: Rig, dice: random.Random) -> None:
+    def __init__(self, rig: Rig, timetable: Timetable, dice: random.Random) -> None:
         self.stopping = threading.Event()
-        self.backfilling = threading.Lock()
-        """Whoever removes the schedules takes this, and keeps it."""
-        self._rig, self._dice = rig, dice
+        self._rig, self._timetable, self._dice = rig, timetable, dice
         self._answers: dict[str, bool] = {}
         self._bank = Tail(rig.log, "paid", "inquiry")
         self._paid: dict[str, int] = {}
@@ -66,9 +64,4 @@ class People:
         for task in self._rig.client.tasks(limit=300):
             if task.ended_at:
                 clients.note_state(self._rig, task)
-        if self.backfilling.acquire(blocking=False):
-            try:
-                now = datetime.now(UTC)
-                self._rig.client.backfill("backfilled", now - timedelta(seconds=5), now)
-            finally:
-                self.backfilling.release()
+        self._timetable.backfill()

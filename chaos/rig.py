@@ -50,12 +50,12 @@ class Rig:
         self._stack.close()
 
     def start(self, role: str, count: int = 1, lease: float | None = None) -> list[Service]:
-        transport = self.broker.url if self.broker else "postgres"
+        broker = self.broker.url if self.broker else None
         lease = lease or self.lease
         added = []
         for _ in range(count):
             name = f"{role}-{1 + sum(service.role == role for service in self.services)}"
-            added.append(self._stack.enter_context(closing(Service(role, name, self.log, self.url, transport, lease))))
+            added.append(self._stack.enter_context(closing(Service(role, name, self.log, self.url, broker, lease))))
             self.services.append(added[-1])
         with ThreadPoolExecutor() as pool:
             list(pool.map(Service.start, added))

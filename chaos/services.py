@@ -1,4 +1,4 @@
-"""A worker, scheduler or relay: one process after another, behind a wire of its own."""
+"""A worker, scheduler or relay: one process after another, behind wires of its own."""
 
 import os
 import signal
@@ -22,9 +22,10 @@ _ROLES = {
 
 
 class Service:
-    def __init__(self, role: str, name: str, log: Log, url: str, transport: str, lease: float) -> None:
+    def __init__(self, role: str, name: str, log: Log, url: str, broker: str | None, lease: float) -> None:
         self.role, self.name, self.lease = role, name, lease
         self.wire = Wire(url)
+        self.broker_wire = Wire(broker) if broker else None
         self.output = log.path.with_name(f"{name}.out")
         self.gate = log.path.with_name(f"{name}.gate")
         self.log = log
@@ -34,7 +35,7 @@ class Service:
         outside = {name: value for name, value in os.environ.items() if not name.startswith(("RUNLANE_", "OTEL_"))}
         self._environment = outside | {
             "RUNLANE_DATABASE_URL": self.wire.url,
-            "RUNLANE_TRANSPORT": transport,
+            "RUNLANE_TRANSPORT": self.broker_wire.url if self.broker_wire else "postgres",
             "RUNLANE_LEASE_SECONDS": str(lease),
             "PYTHONPATH": str(_ROOT),
             "PYTHONDONTWRITEBYTECODE": "",
@@ -99,6 +100,8 @@ class Service:
             self._process.kill()
             self._process.wait()
         self.wire.close()
+        if self.broker_wire:
+            self.broker_wire.close()
 
 
 @cache

@@ -12,6 +12,7 @@ from chaos.load import Load
 from chaos.log import Tail
 from chaos.rig import Rig
 from chaos.services import Service
+from chaos.timetable import Timetable
 from chaos.waiting import PATIENCE, until
 
 _BACKLOG = 1500  # tasks by which the load may run ahead of the workers
@@ -23,21 +24,29 @@ _SHARE_UNAIMED = 0.1  # these can also land in the middle of an outage
 class Storm:
     """Faults overlap, but a part suffers one at a time."""
 
-    def __init__(self, rig: Rig, load: Load, pool: Executor, report: Callable[[str], object]) -> None:
-        self._rig, self._load, self._pool, self._report = rig, load, pool, report
+    def __init__(
+        self, rig: Rig, load: Load, timetable: Timetable, pool: Executor, report: Callable[[str], object]
+    ) -> None:
+        self._rig, self._load, self._timetable, self._pool, self._report = rig, load, timetable, pool, report
         self._free = faults.parts(rig)
         self._news = Tail(rig.log, "start", "end", "fired")
         self._ended = 0
         """Of the load's tasks, which those of schedules are not."""
 
-    def blow(self, tasks: int, count: int, dice: random.Random) -> None:
+    def blow(self, tasks: int, count: int, minutes: float, dice: random.Random) -> None:
+        time_is_up = time.monotonic() + 60 * minutes
         raging: list[Future[None]] = []
         for number, fault in enumerate(faults.deal(self._rig.transport, count, dice), 1):
+            if time.monotonic() > time_is_up:
+                self._report(f"The time was up after {number - 1} of the {count} faults.")
+                break
             own_dice = random.Random(dice.random())
             free = until(lambda fault=fault: self._free[fault.role], f"a {fault.role} to recover")
             part = free.pop(own_dice.randrange(len(free)))
             if not self._let_out(tasks * number // count):
                 break
+            if fault.role in ("scheduler", "database"):
+                self._timetable.keep_going()
             if own_dice.random() > _SHARE_UNAIMED:
                 self._await_work(part, own_dice.randint(1, 12))
             raging.append(self._pool.submit(self._strike, fault, part, own_dice))

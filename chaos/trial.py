@@ -6,22 +6,26 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from chaos import clients
-from chaos.load import SCHEDULES, Load
+from chaos.load import Load
 from chaos.people import People
 from chaos.rig import Rig
 from chaos.services import wrong_clock
 from chaos.storm import Storm
+from chaos.timetable import Timetable
 
 _THREADS = 20  # more than the clients and the parts together
 
 
-def carry_out(rig: Rig, *, tasks: int, fault_count: int, seed: int, report: Callable[[str], object]) -> None:
+def carry_out(
+    rig: Rig, *, tasks: int, fault_count: int, minutes: float, seed: int, report: Callable[[str], object]
+) -> None:
     wrong_clock(1)  # says at once if faketime is missing
     rig.start("worker", 4)
     rig.start("scheduler", 2)
     rig.start("relay", 2 if rig.broker else 0)
-    load = Load(rig, max(fault_count, 10), random.Random(f"{seed} load"))
-    people = People(rig, random.Random(f"{seed} people"))
+    load = Load(rig, random.Random(f"{seed} load"))
+    timetable = Timetable(rig)
+    people = People(rig, timetable, random.Random(f"{seed} people"))
 
     def as_client(work: Callable[..., None], *arguments: object) -> None:
         """An error other than `Unavailable` is a finding. The client goes on, so that the trial can end."""
@@ -37,16 +41,15 @@ def carry_out(rig: Rig, *, tasks: int, fault_count: int, seed: int, report: Call
         try:
             producers = [pool.submit(as_client, load.produce, random.Random(f"{seed} {name}")) for name in "ab"]
             pool.submit(as_client, people.attend)
-            Storm(rig, load, pool, report).blow(tasks, fault_count, random.Random(f"{seed} faults"))
+            Storm(rig, load, timetable, pool, report).blow(tasks, fault_count, minutes, random.Random(f"{seed} faults"))
             load.stopping.set()
             for producer in producers:
                 producer.result()
-            people.backfilling.acquire()
-            clients.remove_schedules(rig)
+            timetable.remove()
             rig.drain()
         finally:
             load.stopping.set()
             people.stopping.set()
     for service in rig.services:
         service.revive()
-    clients.read_back(rig, list(SCHEDULES))
+    clients.read_back(rig, timetable.ids)

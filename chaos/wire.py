@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback between one process and the trial's database."""
+"""A TCP proxy on loopback between one process and the trial's database or broker."""
 
 import random
 import re
@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from runlane.relay.rocketmq import Address
+
 _ROUTINE = re.compile(rb"runlane\.(\w+)\(")  # every change of state is a call of one
 _COMMITTED = b"Z\0\0\0\5I"  # the server is ready, and in no transaction
 _SHARE_LOST = 0.3
@@ -16,10 +18,18 @@ _SHARE_LOST = 0.3
 
 class Wire:
     def __init__(self, url: str) -> None:
-        server = conninfo_to_dict(url)
-        self._path = f"{server['host']}/.s.PGSQL.{server['port']}"
+        """`url` is the database's or the broker's, and `self.url` leads there through this wire."""
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = make_conninfo(url, host="127.0.0.1", port=self._listener.getsockname()[1], sslmode="disable")
+        port = self._listener.getsockname()[1]
+        self._target: str | tuple[str, int]
+        if url.startswith("rocketmq:"):
+            broker = Address.parse(url)
+            self._family, self._target = socket.AF_INET, (broker.host, broker.port)
+            self.url = str(Address("127.0.0.1", port, broker.topic))
+        else:
+            database = conninfo_to_dict(url)
+            self._family, self._target = socket.AF_UNIX, f"{database['host']}/.s.PGSQL.{database['port']}"
+            self.url = make_conninfo(url, host="127.0.0.1", port=port, sslmode="disable")
         self._sockets: set[socket.socket] = set()
         self._severed = False
         self._dice: random.Random | None = None
@@ -58,9 +68,11 @@ class Wire:
                 threading.Thread(target=self._serve, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
-        with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            server.connect(self._path)
+        with client, socket.socket(self._family) as server, suppress(OSError):
+            for end in (client, server):
+                if end.family == socket.AF_INET:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            server.connect(self._target)
             self._sockets.add(client)
             doomed: list[str] = []
             replies = threading.Thread(target=self._carry_replies, args=[server, client, doomed], daemon=True)

@@ -14,7 +14,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
@@ -30,6 +30,7 @@ from runlane.workers.threads import job_for
 
 log = logging.getLogger("runlane.worker")
 
+_MOST_PROCESSES = 8
 _UNSTARTED_SECONDS = 1.0  # before a task whose process could not be started is offered again
 _FLUSH_SECONDS = 2.0
 
@@ -51,6 +52,10 @@ class SoloAttempt(Supervised):
         job, answered = job_for(lambda: self._converse(link))
         answered.add_done_callback(lambda done: self._ended(child, None if done.exception() else done.result()))
         link.threads.start(job)
+
+    @property
+    def is_loading(self) -> bool:
+        return not (self._greeted.is_set() or self.reported)
 
     def _launch(self, command: Sequence[str]) -> "subprocess.Popen[bytes]":
         self._socket, theirs = socket.socketpair()
@@ -116,6 +121,15 @@ class SoloAttempt(Supervised):
             error = f"Worker process {child.pid} was lost: it {death} while it ran this task alone."
             outcome = self._outcome("lost", error=error)
         self._finish(outcome)
+
+
+def room_beside(runs: Collection[Supervised]) -> int:
+    """How many more may start beside these solo runs.
+
+    They load the app one at a time. A starved machine makes many suspects at once, and loading them all together
+    would starve it further, and so cost more leases.
+    """
+    return int(len(runs) < _MOST_PROCESSES and not any(isinstance(run, SoloAttempt) and run.is_loading for run in runs))
 
 
 def _disown(parent: socket.socket) -> None:

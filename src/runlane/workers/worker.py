@@ -27,14 +27,13 @@ from runlane.workers.handler import Declared, Handler
 from runlane.workers.leases import LeaseKeeper
 from runlane.workers.link import BATCH_CHARACTERS, Link
 from runlane.workers.notices import BUILT_IN
-from runlane.workers.solo import SoloAttempt
+from runlane.workers.solo import SoloAttempt, room_beside
 
 log = logging.getLogger("runlane.worker")
 
 DEFAULT_CONCURRENCY = 100
 _POLL_SECONDS = 0.2
 _UNSERVED_SECONDS = 2.0
-_SOLO_PROCESSES = 8
 _LEAST_BATCH = 100
 _HAND_BACK_SECONDS = 5.0
 
@@ -200,11 +199,11 @@ class Worker:
     def _room(self, leaving: Sequence[Outcome]) -> tuple[int, int, bool]:
         """How many runs may be claimed, how many of them solo, and whether only solo ones."""
         staying = len(self._runs) - len(leaving)
-        solos = len(self._solos - {outcome["fence"] for outcome in leaving}) if self._solos else 0
+        solos = self._solos - {outcome["fence"] for outcome in leaving} if self._solos else self._solos
         if self._stopping:
             return 0, 0, False
         if self._solo_command:
-            return self._concurrency - staying, _SOLO_PROCESSES - solos, False
+            return self._concurrency - staying, room_beside([self._runs[fence] for fence in solos]), False
         if solos or self._last.solo_waiting:
             return int(not staying), int(not staying), True
         return self._concurrency - staying, 0, False

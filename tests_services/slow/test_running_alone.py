@@ -70,6 +70,26 @@ def test_a_lone_task_is_found_although_its_app_changes_directory(crew, diary, cl
     assert reach(client, task, "succeeded").result == 2
 
 
+def test_lone_tasks_load_the_app_one_at_a_time_and_then_run_together(crew, diary, client, tmp_path, monkeypatch):
+    (tmp_path / "slow_jobs.py").write_text(
+        "import os, time\nwhile os.path.exists('stall'): time.sleep(0.01)\nfrom tests.processes.jobs import app\n"
+    )
+    monkeypatch.setattr("tests.processes.crew.APP", "slow_jobs:app")
+    crew.worker()
+    (tmp_path / "stall").touch()
+    for _ in range(3):
+        client.enqueue("gated", run_at=3600)
+    crew.sql("UPDATE runlane.task SET solo = true, due_at = now()")
+    until(lambda: "scheduled" not in crew.states() and "running" in crew.states(), "a process to start")
+    reach(client, client.enqueue("nothing"), "succeeded")
+    assert crew.states() == {"running": 1, "queued": 2, "succeeded": 1}
+
+    (tmp_path / "stall").unlink()
+    until(lambda: len({start.pid for start in diary.read("start")}) == 3, "all three to run")
+    diary.open_gate("go")
+    crew.all_succeed(4)
+
+
 @pytest.mark.parametrize("alone", [False, True], ids=["in the worker", "alone"])
 def test_a_handler_can_terminate_the_processes_that_it_starts(crew, client, alone):
     if alone:

@@ -5,7 +5,7 @@ from runlane.relay.rocketmq import Consumer, Producer
 from tests.support.lane import Lane
 from tests.support.waiting import until
 from tests.transport.rig import PostgresRig
-from tests_services.rocketmq.support import eventually, take
+from tests_services.rocketmq.support import once_available, take
 
 READY = "SELECT 1 FROM runlane.receiver WHERE worker LIKE %s"
 
@@ -49,7 +49,7 @@ class BrokerRig(PostgresRig):
     def send(self, channel, body):
         async def send():
             async with Producer(self.address) as producer:
-                await eventually(lambda: producer.send(channel, body))
+                await once_available(lambda: producer.send(channel, body))
 
         asyncio.run(send())
 

@@ -4,8 +4,7 @@ from functools import partial
 from runlane.schemas.errors import Unavailable
 
 
-async def eventually(call, seconds=90):
-    """The result of `call`, once it is no longer `Unavailable`."""
+async def once_available(call, seconds=90):
     deadline = asyncio.get_running_loop().time() + seconds
     while True:
         try:
@@ -21,9 +20,9 @@ async def take(consumer, count=1, *, acknowledge=False, seconds=90):
     taken = []
     async with asyncio.timeout(seconds):
         while len(taken) < count:
-            batch = await eventually(lambda: consumer.receive(wait=1))
+            batch = await once_available(lambda: consumer.receive(wait=1))
             if acknowledge:
-                assert await eventually(partial(consumer.acknowledge, batch)) == []
+                assert await once_available(partial(consumer.acknowledge, batch)) == []
             taken += batch
     return taken
 

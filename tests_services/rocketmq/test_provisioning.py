@@ -6,7 +6,7 @@ import pytest
 
 from infra.rocketmq import admin, build, settings
 from runlane.relay.rocketmq import Consumer, NotProvisioned
-from tests_services.rocketmq.support import bodies, eventually, take
+from tests_services.rocketmq.support import bodies, once_available, take
 
 
 def mqadmin(stack, command):
@@ -35,7 +35,7 @@ async def test_the_commands_in_the_errors_make_a_missing_topic_and_group(stack, 
             await consumer.join()
         make_topic, make_group = str(missing.value).splitlines()[1:]
         await asyncio.to_thread(mqadmin, stack, make_topic)
-        await eventually(lambda: producer.send("a", b"value", queue="mail"))
+        await once_available(lambda: producer.send("a", b"value", queue="mail"))
 
         with pytest.raises(NotProvisioned, match=f"has no consumer group '{address.topic}-mail-workers'"):
             await consumer.join()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from runlane.schemas.errors import Unavailable
-from tests_services.rocketmq.support import bodies, eventually, take
+from tests_services.rocketmq.support import bodies, once_available, take
 
 
 async def until_it_brings(consumer, body):
@@ -24,8 +24,8 @@ async def test_clients_rejoin_after_the_proxy_is_killed_and_a_hold_outlives_it(s
             await call
 
     await asyncio.to_thread(stack.start)
-    await eventually(lambda: producer.send("a", b"next"))
-    assert await eventually(lambda: consumer.acknowledge([held])) == []
+    await once_available(lambda: producer.send("a", b"next"))
+    assert await once_available(lambda: consumer.acknowledge([held])) == []
     assert bodies(await take(consumer)) == [b"next"]
 
 
@@ -39,7 +39,7 @@ async def test_clients_rejoin_after_the_broker_is_killed_and_it_forgets_its_hold
             await call
 
     await asyncio.to_thread(stack.start)
-    await eventually(lambda: producer.send("a", b"next"))
+    await once_available(lambda: producer.send("a", b"next"))
     assert await until_it_brings(consumer, b"next") == [b"held", b"next"]
 
 
@@ -52,5 +52,5 @@ async def test_clients_go_on_after_the_store_is_wiped(stack, address, producer, 
 
     await asyncio.to_thread(stack.start)
     stack.create(address.topic)
-    await eventually(lambda: producer.send("a", b"new"))
+    await once_available(lambda: producer.send("a", b"new"))
     assert await until_it_brings(consumer, b"new") == [b"new"]

@@ -7,7 +7,7 @@ from infra.rocketmq import Access, Ports, admin, build, settings
 from infra.rocketmq.processes import Process
 from runlane.relay.rocketmq import Consumer, Producer
 from runlane.schemas.errors import Unavailable
-from tests_services.rocketmq.support import eventually, take
+from tests_services.rocketmq.support import once_available, take
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ async def test_every_broker_is_heard_and_one_that_dies_does_not_silence_the_othe
             if len(consumer._member.brokers) < 2:
                 raise Unavailable("The second broker is not in the route yet.")
 
-        await eventually(join_both)
+        await once_available(join_both)
         for number in range(60):
             await producer.send(f"c{number % 30}", b"%d" % (number // 30))
         channels = defaultdict(list)
@@ -54,5 +54,5 @@ async def test_every_broker_is_heard_and_one_that_dies_does_not_silence_the_othe
 
         second_broker.end()
         for channel in channels:
-            await eventually(lambda channel=channel: producer.send(channel, b"after"))
+            await once_available(lambda channel=channel: producer.send(channel, b"after"))
         assert {delivery.channel for delivery in await take(consumer, 30, acknowledge=True)} == set(channels)

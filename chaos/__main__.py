@@ -23,8 +23,10 @@ say = partial(print, flush=True)
 
 def main() -> int:
     options = _options()
-    for name in [name for name in os.environ if name.startswith("RUNLANE_") and name != "RUNLANE_POSTGRES_BIN"]:
-        del os.environ[name]
+    # A developer's own settings must never point a trial at a real ledger, broker, store or collector.
+    for name in os.environ.keys() - {"RUNLANE_POSTGRES_BIN"}:
+        if name.startswith(("RUNLANE_", "OTEL_")):
+            del os.environ[name]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what it started is ended
     folder = Path(tempfile.mkdtemp(prefix="trial-", dir=options.keep)).resolve()
     try:

@@ -31,9 +31,7 @@ class Service:
         self.log = log
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
-        # A developer's own settings must never point it at a real ledger, broker or store.
-        outside = {name: value for name, value in os.environ.items() if not name.startswith(("RUNLANE_", "OTEL_"))}
-        self._environment = outside | {
+        self._environment = os.environ | {
             "RUNLANE_DATABASE_URL": self.wire.url,
             "RUNLANE_TRANSPORT": self.broker_wire.url if self.broker_wire else "postgres",
             "RUNLANE_LEASE_SECONDS": str(lease),

@@ -61,7 +61,7 @@ GUARDS = [
         PROMISES + "test_an_attempt_runs_once_however_often_it_is_delivered",
         "an envelope was claimed twice",
         [
-            ("ledger/sql/turn.sql", "AND o.attempt = (SELECT t.attempt + 1", "AND o.attempt <= (SELECT t.attempt + 1"),
+            ("ledger/sql/turn.sql", "(t.id, t.attempt + 1) IN (", "(t.id, 1) IN ("),
             ("ledger/sql/turn.sql", "ANY (ids) AND t.state = 'queued'", "ANY (ids) AND t.ended_at IS NULL"),
         ],
     ),

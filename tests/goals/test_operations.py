@@ -11,7 +11,7 @@ from runlane.ledger.tables import metadata
 from runlane.workers import slack
 from tests.goals.support import JUDGED, REQUIRED, bind
 from tests.operations.support import notices
-from tests.support.lane import outcome
+from tests.support.lane import SETTLE, outcome
 
 
 def reasons(client, id):
@@ -112,7 +112,7 @@ def test_each_of_500_turns_stores_and_reads_as_much_as_the_first(url, client, ha
             (judge := hand.next()).mark(passed=turn == 500)
             if turn in (10, 490):
                 [before] = connection.execute(counters).fetchone()
-                connection.execute("SELECT runlane.settle(%s)", [json.dumps([outcome(judge.claim)])])
+                connection.execute(SETTLE, [json.dumps([outcome(judge.claim)])])
                 read.append(connection.execute(counters).fetchone()[0] - before)
                 connection.rollback()
             judge.settle()

@@ -8,7 +8,7 @@ from runlane.platform import applyfile
 from tests.operations.receiver import SECRET, rule
 from tests.operations.support import notices
 from tests.schedules.support import catch_up, hourly
-from tests.support.lane import approval, approval_id, outcome
+from tests.support.lane import SETTLE, approval, approval_id, outcome
 
 
 def test_every_way_to_end_gives_one_notice(client, lane, apply):
@@ -173,7 +173,7 @@ def test_with_no_rule_a_success_calls_no_routine_of_notices(client, lane, url):
     outcomes = [outcome(claim) for claim in lane.claim()]
     with psycopg.connect(url) as connection:
         connection.execute("SET track_functions = 'all'")
-        connection.execute("SELECT runlane.settle(%s)", [psycopg.types.json.Json(outcomes)])
+        connection.execute(SETTLE, [psycopg.types.json.Json(outcomes)])
         called = [name for (name,) in connection.execute("SELECT funcname FROM pg_stat_xact_user_functions")]
         connection.rollback()
     assert "settle" in called

@@ -118,6 +118,10 @@ class Lane:
             other.close()
 
 
+SETTLE = "SELECT runlane.settle_and_claim('nobody', '{}', '{}', 1, %s, 0, 0, false, NULL, NULL)"
+"""Takes outcomes as JSON. Unlike a turn it does not commit, so a test can read its transaction's counters."""
+
+
 def outcome(claim, how="succeeded", result=None, **details):
     return {"id": claim.task_id, "fence": claim.fence, "how": how, "result": json.dumps(result), **details}
 

@@ -9,6 +9,7 @@ from runlane.schemas.errors import Conflict, InvalidInput, RateLimited
 from runlane.schemas.values import to_json
 
 _MAX_BATCH_CHARACTERS = 200 * 2**20  # at four bytes each, still under PostgreSQL's 1 GiB for one value
+_PLAIN = {"id", "name", "tenant", "args", "session", "key", "queue", "priority", "created_by", "traceparent"}
 
 # Text in and text out, which every driver under SQLAlchemy treats alike.
 _IN_TRANSACTION = """
@@ -22,12 +23,15 @@ _BACKLOG_REFUSAL = "SELECT runlane.backlog_refusal(CAST(CAST(%(tasks)s AS text) 
 
 class Enqueued(NamedTuple):
     task: Row
-    """For a batch of one: the task, without its args."""
+    """For a batch of one: the task. Its args are missing, or as they are stored."""
     winners: dict[str, str]
     """For each task whose key was taken, the id of the task that has it."""
 
 
 def insert(rows: Sequence[Row], connection: object = None) -> Op[Enqueued]:
+    is_plain = connection is None and len(rows) == 1 and rows[0].keys() <= _PLAIN
+    if is_plain and (created_at := (yield from call_procedure("enqueue_plain", **rows[0]))):
+        return Enqueued({**rows[0], "state": "queued", "created_at": created_at}, {})
     if sum(len(row["args"]) for row in rows) > _MAX_BATCH_CHARACTERS:
         raise InvalidInput("The args of one batch may add up to 200 MiB. Split it.")
     tenants = list({row["tenant"] for row in rows})

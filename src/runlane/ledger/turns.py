@@ -63,7 +63,7 @@ def turn(
         served_last=served_last,
         offered=None if offered is None else to_json([{"task_id": id, "attempt": number} for id, number in offered]),
     )
-    reply["claims"] = list(map(Claim._make, reply["claims"]))
+    reply["claims"] = list(map(Claim, *reply["claims"])) if reply["claims"] else []
     return Turn(**reply)
 
 

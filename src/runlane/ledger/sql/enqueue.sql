@@ -120,3 +120,38 @@ BEGIN
     COMMIT;
     PERFORM runlane.ring();
 END $$;
+
+-- The commonest enqueue, at two thirds of the cost: one task that is due now, with no deadline or budget. Gives when
+-- it was made, or writes nothing and gives null if its tenant has limits or its id or key is taken.
+CREATE PROCEDURE runlane.enqueue_plain(
+    id uuid, name text, tenant text, args json, session text DEFAULT NULL, key text DEFAULT NULL,
+    queue text DEFAULT NULL, priority integer DEFAULT 0, created_by text DEFAULT NULL, traceparent text DEFAULT NULL,
+    INOUT reply text DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    moment timestamptz := clock_timestamp();
+    ticket bigint := nextval('runlane.ticket');
+BEGIN
+    WITH written AS (
+        INSERT INTO runlane.task (
+            id, tenant, session, name, queue, key, state, priority, ticket, place, created_at, joined_at, created_by,
+            traceparent, args)
+        SELECT id, tenant, session, name, queue, key, 'queued', priority, ticket,
+            CASE WHEN session IS NOT NULL THEN ticket END, moment, now(), created_by, traceparent, args
+        WHERE NOT EXISTS (
+            SELECT FROM runlane.tenant_policy p WHERE p.tenant = tenant
+            AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0)
+        ON CONFLICT DO NOTHING
+        RETURNING 1
+    )
+    INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name, session)
+    SELECT id, 1, priority, false, coalesce(queue, (SELECT h.queue FROM runlane.handler h WHERE h.name = name), 'default'),
+        tenant, name, session
+    FROM written;
+    IF FOUND THEN
+        reply := runlane.iso(moment);
+        COMMIT;
+        PERFORM runlane.ring();
+    END IF;
+END $$;

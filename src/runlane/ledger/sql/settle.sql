@@ -104,7 +104,10 @@ BEGIN
 END $$;
 
 -- Gives the fences that were refused, and whether anything but plain successes happened.
-CREATE FUNCTION runlane.settle(outcomes json, OUT refused bigint[], OUT eventful boolean) LANGUAGE plpgsql AS $$
+-- The arrays are columns of `outcomes`, which the caller has read once already. Only successes have a result.
+CREATE FUNCTION runlane.settle(
+    outcomes json, ids uuid[], fences bigint[], results text[], OUT refused bigint[], OUT eventful boolean
+) LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
     succeeded uuid[];
@@ -117,8 +120,8 @@ BEGIN
         UPDATE runlane.task t SET
             state = 'succeeded', result = o.result::json, error = NULL, ended_at = moment, place = NULL,
             fence = NULL, worker = NULL, lease_until = NULL, timeout_at = NULL
-        FROM json_to_recordset(outcomes) AS o (id uuid, fence bigint, how text, result text)
-        WHERE t.id = ANY (ARRAY[o.id]) AND o.how = 'succeeded' AND t.state = 'running'
+        FROM unnest(ids, fences, results) AS o (id, fence, result)
+        WHERE t.id = ANY (ARRAY[o.id]) AND o.result IS NOT NULL AND t.state = 'running'
           AND runlane.owns(t.fence, t.lease_until, o.fence)
           AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = o.id AND s.status = 'unknown' OFFSET 0)
         RETURNING t.id, t.attempt, t.parent_id, t.goal_id, o.fence
@@ -136,7 +139,7 @@ BEGIN
     THEN
         PERFORM runlane.after_ending(succeeded);
     END IF;
-    IF cardinality(succeeded) = json_array_length(outcomes) THEN
+    IF cardinality(succeeded) = cardinality(ids) THEN
         RETURN;
     END IF;
 

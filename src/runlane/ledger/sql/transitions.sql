@@ -1,15 +1,19 @@
 -- The database refuses any change of state that `schemas/states.py` does not list. The list is filled in on install.
 
-CREATE FUNCTION runlane.refuse_move() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.check_move() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    RAISE check_violation USING MESSAGE = format('Task %s cannot go from %s to %s.', NEW.id, OLD.state, NEW.state);
+    IF (OLD.state || '>' || NEW.state = ANY ('{LEGAL_MOVES}'::text[])) IS NOT TRUE THEN
+        RAISE check_violation USING MESSAGE = format('Task %s cannot go from %s to %s.', NEW.id, OLD.state, NEW.state);
+    END IF;
+    RETURN NULL;
 END $$;
 
--- The conditions are on the triggers, so a legal change calls no function.
+-- Every statement parses these conditions anew, so they are short. They let a plain task's moves call no function.
 CREATE TRIGGER legal_move AFTER UPDATE OF state ON runlane.task FOR EACH ROW
-WHEN (OLD.state <> NEW.state AND OLD.state || '>' || NEW.state <> ALL ('{LEGAL_MOVES}'::text[]))
-EXECUTE FUNCTION runlane.refuse_move();
+WHEN (NEW.state <> CASE OLD.state WHEN 'queued' THEN 'running' WHEN 'running' THEN 'succeeded' ELSE OLD.state END
+    AND NEW.state <> OLD.state)
+EXECUTE FUNCTION runlane.check_move();
 
 CREATE TRIGGER legal_start AFTER INSERT ON runlane.task FOR EACH ROW
 WHEN (NEW.state NOT IN ('queued', 'scheduled'))
-EXECUTE FUNCTION runlane.refuse_move();
+EXECUTE FUNCTION runlane.check_move();

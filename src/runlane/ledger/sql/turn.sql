@@ -8,6 +8,7 @@ DECLARE
     policies bigint := runlane.decision_revision();
     claims json;
     late uuid[];
+    won integer;
 BEGIN
     WITH started AS (
         UPDATE runlane.task t SET
@@ -18,20 +19,22 @@ BEGIN
             max_attempts = (serves -> t.name -> 'attempts')::integer,
             hold_on_failure = t.hold_on_failure OR serves -> t.name ? 'hold'
         WHERE t.id = ANY (ids) AND t.state = 'queued' AND (t.deadline > moment) IS NOT FALSE
-        RETURNING t.*
+        RETURNING t.id, t.fence, t.attempt, t.failures, t.name, t.tenant, t.session, t.solo, t.deadline, t.priority,
+            t.ticket, t.scheduled_fire_time, t.created_by, t.traceparent, t.goal_id,
+            CASE WHEN pg_column_size(t.args) < 8192 THEN t.args::text END AS args
     ), recorded AS (
         INSERT INTO runlane.task_run (task_id, attempt, id, tenant, ticket, worker, started_at)
         SELECT s.id, s.attempt, s.fence, s.tenant, s.ticket, claimant, moment FROM started s
     )
-    -- In the order of the fields of `Claim`. Large arguments are left for the run to fetch.
-    SELECT json_agg(json_build_array(
-        s.id, s.fence, s.attempt, s.failures, s.name, s.tenant, s.session,
-        CASE WHEN pg_column_size(s.args) < 8192 THEN s.args::text END,
-        s.solo, extract(epoch FROM s.deadline - moment), s.scheduled_fire_time, s.created_by, s.traceparent, policies,
-        s.goal_id, CASE WHEN s.created_by IS NOT NULL THEN runlane.account_bar(s.tenant, s.created_by) END
-    ) ORDER BY s.priority DESC, s.ticket),
-        CASE WHEN count(*) < cardinality(ids) THEN ids END
-    INTO claims, late FROM started s;
+    -- A column for each field of `Claim`, which is cheaper to write than rows. A run fetches large arguments itself.
+    SELECT json_build_array(
+        json_agg(s.id), json_agg(s.fence), json_agg(s.attempt), json_agg(s.failures), json_agg(s.name),
+        json_agg(s.tenant), json_agg(s.session), json_agg(s.args), json_agg(s.solo),
+        json_agg(extract(epoch FROM s.deadline - moment)), json_agg(s.scheduled_fire_time), json_agg(s.created_by),
+        json_agg(s.traceparent), json_agg(policies), json_agg(s.goal_id),
+        json_agg(CASE WHEN s.created_by IS NOT NULL THEN runlane.account_bar(s.tenant, s.created_by) END)),
+        CASE WHEN count(*) < cardinality(ids) THEN ids END, count(*)
+    INTO claims, late, won FROM (SELECT * FROM started ORDER BY priority DESC, ticket) s;
 
     IF late IS NOT NULL THEN
         PERFORM runlane.expire(late);
@@ -41,7 +44,7 @@ BEGIN
         FROM runlane.task t WHERE t.id = ANY (ids) AND t.state = 'running' AND serves -> t.name ? 'rate'
         GROUP BY t.tenant, t.name;
     END IF;
-    RETURN claims;
+    RETURN CASE WHEN won > 0 THEN claims END;
 END $$;
 
 -- `offered` is a broker's envelopes, or null to read the outbox itself.
@@ -51,6 +54,8 @@ CREATE FUNCTION runlane.settle_and_claim(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     reported uuid[];
+    fences bigint[];
+    results text[];  -- null for any outcome but a success
     leaving uuid[];  -- those whose outcome comes from their present run, and so frees a place under a limit
     tenants text[];
     sessions text[];
@@ -66,12 +71,19 @@ DECLARE
     passed_over uuid[];
     claims json;
 BEGIN
-    SELECT array_agg(t.id), array_agg(t.id) FILTER (WHERE runlane.owns(t.fence, t.lease_until, o.fence)),
-        array_agg(t.tenant) FILTER (WHERE t.session IS NOT NULL),
-        array_agg(t.session) FILTER (WHERE t.session IS NOT NULL),
-        array_agg(t.parent_id) FILTER (WHERE t.parent_id IS NOT NULL)
-    INTO reported, leaving, tenants, sessions, parents
-    FROM json_to_recordset(outcomes) AS o (id uuid, fence bigint) JOIN runlane.task t ON t.id = ANY (ARRAY[o.id]);
+    IF outcomes::text <> '[]' THEN
+        SELECT array_agg(o.id), array_agg(o.fence),
+            array_agg(CASE WHEN o.how = 'succeeded' THEN coalesce(o.result, 'null') END),
+            array_agg(t.id) FILTER (WHERE runlane.owns(t.fence, t.lease_until, o.fence)),
+            array_agg(t.tenant) FILTER (WHERE t.session IS NOT NULL),
+            array_agg(t.session) FILTER (WHERE t.session IS NOT NULL),
+            array_agg(t.parent_id) FILTER (WHERE t.parent_id IS NOT NULL)
+        INTO reported, fences, results, leaving, tenants, sessions, parents
+        FROM json_to_recordset(outcomes) AS o (id uuid, fence bigint, how text, result text)
+        LEFT JOIN LATERAL (
+            SELECT t.id, t.fence, t.lease_until, t.tenant, t.session, t.parent_id FROM runlane.task t
+            WHERE t.id = o.id OFFSET 0) t ON true;
+    END IF;
 
     IF offered IS NOT NULL THEN
         taken := runlane.take_offered(offered, serves, solo_room, only_solo, leaving);
@@ -90,21 +102,24 @@ BEGIN
     IF sessions IS NOT NULL THEN
         PERFORM runlane.lock_sessions(tenants, sessions);
     END IF;
-    PERFORM FROM runlane.task t WHERE t.id = ANY (reported || parents || loose) ORDER BY t.id FOR NO KEY UPDATE;
+    IF coalesce(reported, loose) IS NOT NULL THEN
+        -- An envelope for any attempt but the next is a duplicate.
+        SELECT coalesce(array_agg(t.id) FILTER (WHERE (t.id, t.attempt + 1) IN (
+            SELECT o.task_id, o.attempt FROM unnest(taken) o WHERE o.session IS NULL)), '{}')
+        INTO chosen FROM (
+            SELECT t.id, t.attempt FROM runlane.task t WHERE t.id = ANY (reported || parents || loose)
+            ORDER BY t.id FOR NO KEY UPDATE) t;
+    END IF;
 
     wrote_envelopes := false;
     IF reported IS NOT NULL THEN
-        SELECT s.refused, s.eventful INTO refused, wrote_envelopes FROM runlane.settle(outcomes) s;
+        SELECT s.refused, s.eventful INTO refused, wrote_envelopes
+        FROM runlane.settle(outcomes, reported, fences, results) s;
         IF strpos(outcomes::text, '"decided":') > 0 THEN  -- far cheaper than parsing them again
             PERFORM runlane.conclude_decisions(outcomes, refused);
         END IF;
     END IF;
 
-    IF loose IS NOT NULL THEN
-        chosen := ARRAY(
-            SELECT DISTINCT o.task_id FROM unnest(taken) o
-            WHERE o.session IS NULL AND o.attempt = (SELECT t.attempt + 1 FROM runlane.task t WHERE t.id = o.task_id));
-    END IF;
     IF woken_sessions IS NOT NULL THEN
         PERFORM runlane.park(woken_tenants, woken_sessions);
     END IF;

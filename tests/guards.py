@@ -39,7 +39,10 @@ GUARDS = [
         "a task is written with its outbox row",
         PROMISES + "test_committed_means_delivered",
         "Gave up waiting for every task to end",
-        [("ledger/sql/enqueue.sql", "FROM written w WHERE w.state = 'queued'", "FROM written w WHERE false")],
+        [
+            ("ledger/sql/enqueue.sql", "FROM written w WHERE w.state = 'queued'", "FROM written w WHERE false"),
+            ("ledger/sql/enqueue.sql", "FROM written;\n    IF FOUND", "FROM written WHERE false;\n    IF FOUND"),
+        ],
     ),
     Guard(
         1,

@@ -1,6 +1,7 @@
 """The worker loop. Each turn settles whatever has finished and claims as much as there is room for.
 
 So batches form by themselves: an idle worker adds no delay, and a busy one shares each commit among hundreds.
+A worker with a full batch waiting sends a spare turn beside the one in flight, since one connection uses one core.
 """
 
 import asyncio
@@ -84,6 +85,8 @@ class Worker:
         self._renewed: set[int] = set()
         self._last = Turn([], [], None, more=False, solo_waiting=False)
         self._wake = asyncio.Event()
+        self._crowded = asyncio.Event()
+        self._spare_turn = asyncio.Lock()
         self._stopping = False
         self._time_limit = asyncio.Timeout(None)
 
@@ -120,6 +123,7 @@ class Worker:
                 for service in (
                     self._transport.serve(self.claimant, self._wake.set),
                     self._link.write_steps(),
+                    self._take_spare_turns(),
                     self._sweep_forever(),
                     self._watch_leases(),
                     self._watch_handlers(),
@@ -143,10 +147,21 @@ class Worker:
             elif not again and (self._runs or not self._stopping):
                 await self._wake.wait()
 
-    async def _turn(self) -> bool:
+    async def _take_spare_turns(self) -> None:
+        while await self._crowded.wait():
+            async with self._spare_turn:
+                if len(self._outcomes) >= _LEAST_BATCH:
+                    await self._turn(spare=True)
+                    self._wake.set()
+                else:
+                    self._crowded.clear()
+
+    async def _turn(self, *, spare: bool = False) -> bool:
         """Says whether another turn should follow at once."""
         outcomes = self._next_outcomes()
         room, solo_room, only_solo = self._room(outcomes)
+        if spare:  # it only replaces what it settles: any other room may be promised to the turn in flight
+            room, solo_room = 0 if only_solo else min(room, len(outcomes)), 0
         deliveries = self._transport.take(room)
         if not (outcomes or deliveries or (room and deliveries is None) or self._last.solo_waiting):
             return False
@@ -184,9 +199,9 @@ class Worker:
         return bool(self._outcomes) or (has_room and (turn.more or turn.solo_waiting != was_waiting))
 
     def _next_outcomes(self) -> list[Outcome]:
-        """At most half of a crowd, so that the other half's handlers run while the database works."""
+        """At most a third of a crowd, so that some handlers run while the database works on two turns."""
         size = taken = 0
-        for outcome in self._outcomes[: max(_LEAST_BATCH, (len(self._runs) + 1) // 2)]:
+        for outcome in self._outcomes[: max(_LEAST_BATCH, (len(self._runs) + 2) // 3)]:
             if size > BATCH_CHARACTERS:
                 break
             size += len(outcome.get("result", ""))
@@ -228,6 +243,8 @@ class Worker:
             span.finished(outcome)
         self._outcomes.append(outcome)
         self._wake.set()
+        if len(self._outcomes) >= _LEAST_BATCH:
+            self._crowded.set()
 
     def _settled(self, outcomes: Sequence[Outcome], refused: Sequence[int]) -> None:
         for outcome in outcomes:
@@ -255,9 +272,10 @@ class Worker:
             self._transport.acknowledge(answered)
 
     async def _release_strays(self) -> None:
-        """No turn is in flight here, so any lease that this worker does not know of came with a reply that was lost."""
-        self._renewed = set()
-        await patiently("The worker", lambda: self._database.run(turns.release_strays(self.claimant, list(self._runs))))
+        """With no turn in flight, any lease that this worker does not know of came with a reply that was lost."""
+        async with self._spare_turn:
+            self._renewed, known = set(), list(self._runs)
+            await patiently("The worker", lambda: self._database.run(turns.release_strays(self.claimant, known)))
 
     def _on_renewal(self, known: set[int], held: set[int]) -> None:
         def apply() -> None:

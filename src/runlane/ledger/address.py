@@ -37,6 +37,11 @@ def connection_options(url: str) -> dict[str, Any]:
     return {**_DEFAULTS, **given, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
 
 
+def unless_pooled(info: psycopg.ConnectionInfo) -> str:
+    """A query that gives a row only on a direct connection: a pooler makes up the process id that it reports."""
+    return f"SELECT WHERE pg_backend_pid() = {info.backend_pid:d}"
+
+
 def unreachable(options: dict[str, Any], error: Exception) -> Unavailable:
     cause = str(error).strip().partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
     place = ":".join(str(options[part]) for part in ("host", "port") if part in options) or "its default socket"

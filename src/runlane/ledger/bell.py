@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psycopg
 
-from runlane.ledger.address import connection_options
+from runlane.ledger.address import connection_options, unless_pooled
 from runlane.ledger.database import Locate
 from runlane.schemas.errors import Unavailable
 
@@ -19,16 +19,10 @@ async def listen(locate: Locate, wake: Callable[[], None]) -> None:
         with suppress(psycopg.OperationalError, Unavailable):  # whoever is woken reports the outage
             options = connection_options(await asyncio.to_thread(locate))
             async with await psycopg.AsyncConnection.connect(**options) as connection:
-                if not await _is_direct(connection):
-                    return
+                if not (await connection.execute(unless_pooled(connection.info))).rowcount:
+                    return  # LISTEN would stay behind on a shared connection
                 await connection.execute("LISTEN runlane")
                 wake()
                 async for _ in connection.notifies():
                     wake()
         await asyncio.sleep(_RECONNECT_SECONDS)
-
-
-async def _is_direct(connection: psycopg.AsyncConnection[tuple[object, ...]]) -> bool:
-    """A pooler makes up the process id that it reports. LISTEN there would stay behind on a shared connection."""
-    cursor = await connection.execute("SELECT pg_backend_pid()")
-    return await cursor.fetchone() == (connection.info.backend_pid,)

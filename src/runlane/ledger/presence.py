@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psycopg
 
-from runlane.ledger.address import connection_options
+from runlane.ledger.address import connection_options, unless_pooled
 from runlane.ledger.database import Locate
 from runlane.schemas.errors import Unavailable
 
@@ -19,9 +19,8 @@ def attend(locate: Locate, worker: str, stopping: threading.Event, attended: Cal
     while not stopping.is_set():
         # The sweep reports an outage.
         with suppress(psycopg.Error, Unavailable), psycopg.connect(**connection_options(locate())) as connection:
-            # A pooler makes up the process id that it reports, and its connections outlive their clients.
-            if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
-                return
+            if not connection.execute(unless_pooled(connection.info)).rowcount:
+                return  # a pooler's connections outlive their clients
             connection.execute("SELECT runlane.attend(%s)", [worker])
             attended()
             while not stopping.is_set():

@@ -7,18 +7,16 @@ temporary embedded one. Exits with 1 if a run failed; a missed target is only re
 import argparse
 import asyncio
 import json
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import psycopg
-
 from benchmarks import report
-from benchmarks.database import durable_server_version, server_url
+from benchmarks.database import durable_server_version
 from benchmarks.journal import RunFailed
 from benchmarks.processes import OURS, SYSTEM_NAMES, describe, install_peers
 from benchmarks.results import Results
+from benchmarks.rig import run_on_server
 from benchmarks.workloads import QUICK_DIVISOR, SLOW_HANDLERS, WORKLOADS, Bench, Workload
 
 
@@ -88,17 +86,13 @@ async def compare(server: str, options: argparse.Namespace) -> Results:
 
 def main() -> None:
     options = parse_options()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the run's database is still dropped
-    try:
+
+    def measure(server: str) -> None:
         if options.system != [OURS]:
             install_peers()
-        with server_url() as server:
-            results = asyncio.run(compare(server, options))
-    except (RunFailed, psycopg.OperationalError) as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit("Interrupted.")
-    sys.exit(1 if results.failures else 0)
+        sys.exit(1 if asyncio.run(compare(server, options)).failures else 0)
+
+    run_on_server(measure)
 
 
 if __name__ == "__main__":

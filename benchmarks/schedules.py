@@ -4,8 +4,6 @@ The server is the one in RUNLANE_DATABASE_URL, where each run creates and drops 
 temporary embedded one. Exits with 1 if a run failed; a missed target is only reported.
 """
 
-import argparse
-import asyncio
 import os
 import statistics
 import subprocess
@@ -19,10 +17,9 @@ from pathlib import Path
 
 import psycopg
 
-from benchmarks.database import durable_server_version, fresh_database
+from benchmarks.database import fresh_database
 from benchmarks.journal import RunFailed
-from benchmarks.report import describe_machine
-from benchmarks.rig import run_on_server
+from benchmarks.rig import main, spread, verdict
 from runlane import Client, NewTask
 from runlane.ledger.database import Database
 from runlane.ledger.migrate import migrate
@@ -130,51 +127,36 @@ async def on_fresh(server: str, measure: Callable[..., object], **options: objec
         return measure(url, **options)
 
 
-def spread(samples: list[float]) -> str:
-    return f"{statistics.median(samples):.2f} s ({min(samples):.2f} to {max(samples):.2f})"
+def against(ratio: float, target: float) -> str:
+    return f"{ratio:.2f}x, where the target of at most {target}x is {verdict(ratio <= target)}"
 
 
-def verdict(ratio: float, target: float) -> str:
-    return f"{ratio:.2f}x | at most {target}x: {'met' if ratio <= target else 'MISSED'}"
+async def bursts(server: str, repeats: int) -> None:
+    peer, alike, unalike = [], [], []
+    for _ in range(repeats):
+        peer.append(await on_fresh(server, enqueue_many))
+        alike.append(await on_fresh(server, burst))
+        unalike.append(await on_fresh(server, burst, alike=False))
+    print("| | Seconds | Ratio |\n| --- | ---: | --- |")
+    print(f"| `enqueue_many` of {BURST:,} tasks | {spread(peer, 2)} | |")
+    for label, samples in (("one timing", alike), ("no two timings alike", unalike)):
+        ratio = against(statistics.median(samples) / statistics.median(peer), BURST_TARGET)
+        print(f"| {BURST:,} schedules due at once, {label} | {spread(samples, 2)} | {ratio} |")
 
 
-async def measure(server: str, repeats: int, parts: list[str]) -> None:
-    machine = describe_machine(await durable_server_version(server), [])
-    print(f"Medians of {repeats}, with the lowest and highest in brackets.\n")
-    print("| | Measured | Ratio | Target |\n| --- | ---: | ---: | ---: |")
-    if "burst" in parts:
-        peer, alike, unalike = [], [], []
-        for _ in range(repeats):
-            peer.append(await on_fresh(server, enqueue_many))
-            alike.append(await on_fresh(server, burst))
-            unalike.append(await on_fresh(server, burst, alike=False))
-        print(f"| `enqueue_many` of {BURST:,} tasks | {spread(peer)} | | |")
-        for label, samples in (("one timing", alike), ("no two timings alike", unalike)):
-            ratio = statistics.median(samples) / statistics.median(peer)
-            print(f"| {BURST:,} schedules due at once, {label} | {spread(samples)} | {verdict(ratio, BURST_TARGET)} |")
-    if "idle" in parts:
-        async with fresh_database(server) as (few_url, _):
-            migrate(few_url)
-            few, many = await on_fresh(server, lambda many_url: idle_ticks(few_url, many_url))
-        print(f"| Idle tick, {FEW:,} schedules (median of {IDLE_TICKS}) | {few * 1000:.2f} ms | | |")
-        print(f"| Idle tick, {MANY:,} schedules | {many * 1000:.2f} ms | {verdict(many / few, IDLE_TARGET)} |")
-    if "lateness" in parts:
-        late = await on_fresh(server, lateness)
-        shown = " / ".join(f"{late[int(share * (len(late) - 1))] * 1000:.0f}" for share in (0.5, 0.99, 1))
-        print(f"| Fire lateness, {STEADY_SCHEDULES} schedules each second: median / p99 / worst | {shown} ms | | |")
-    print("", *(f"- {name}: {value}" for name, value in machine.items()), sep="\n")
+async def idling(server: str, repeats: int) -> None:
+    async with fresh_database(server) as (few_url, _):
+        migrate(few_url)
+        few, many = await on_fresh(server, lambda many_url: idle_ticks(few_url, many_url))
+    print(f"The median of {IDLE_TICKS} idle ticks takes {few * 1000:.2f} ms with {FEW:,} schedules,", end=" ")
+    print(f"and {many * 1000:.2f} ms with {MANY:,}: {against(many / few, IDLE_TARGET)}.")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.schedules", description=__doc__)
-    parts = ["burst", "idle", "lateness"]
-    parser.add_argument("--part", action="append", choices=parts, help="may be repeated; default: all")
-    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="of the burst; default: 3")
-    options = parser.parse_args()
-    if options.repeats < 1:
-        parser.error("--repeats must be at least 1")
-    run_on_server(lambda server: asyncio.run(measure(server, options.repeats, options.part or parts)))
+async def punctuality(server: str, repeats: int) -> None:
+    late = await on_fresh(server, lateness)
+    shown = " / ".join(f"{late[int(share * (len(late) - 1))] * 1000:.0f}" for share in (0.5, 0.99, 1))
+    print(f"With {STEADY_SCHEDULES} schedules each second, slots fire {shown} ms late (median / p99 / worst).")
 
 
 if __name__ == "__main__":
-    main()
+    main("benchmarks.schedules", __doc__, {"burst": bursts, "idle": idling, "lateness": punctuality})

@@ -8,18 +8,17 @@ DECLARE
     stopped json;
     fenced uuid[];
 BEGIN
-    -- The lock keeps recovery from starting the next attempt before these rows can be seen.
-    PERFORM FROM runlane.task t WHERE t.id = ANY (ARRAY(SELECT e.id FROM json_to_recordset(entries) AS e (id uuid)))
-    ORDER BY t.id FOR NO KEY UPDATE;
-
+    -- The locks, taken in order of id, keep recovery from starting the next attempt before these rows can be seen.
     WITH judged AS MATERIALIZED (
         SELECT e.*, t.tenant, t.attempt, t.state, coalesce(runlane.owns(t.fence, t.lease_until, e.fence), false) AS owned
-        FROM json_to_recordset(entries) AS e (
-            id uuid, fence bigint, kind text, name text, occurrence integer, status text, effect boolean,
-            reconcilable boolean, seconds float8, value text, failure json)
+        FROM (
+            SELECT * FROM json_to_recordset(entries) AS e (
+                id uuid, fence bigint, kind text, name text, occurrence integer, status text, effect boolean,
+                reconcilable boolean, seconds float8, value text, failure json)
+            ORDER BY e.id) e
         LEFT JOIN LATERAL (
-            SELECT t.tenant, t.attempt, t.state, t.fence, t.lease_until FROM runlane.task t WHERE t.id = e.id LIMIT 1
-        ) t ON true
+            SELECT t.tenant, t.attempt, t.state, t.fence, t.lease_until FROM runlane.task t WHERE t.id = e.id
+            FOR NO KEY UPDATE) t ON true
     ), written AS (
         INSERT INTO runlane.step AS s (
             task_id, kind, name, occurrence, tenant, attempt, status, effect, reconcilable, started_at, ended_at,

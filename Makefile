@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PROCESSES := tests/delegation tests/embedded tests/transport \
 	$(filter-out %/test_promises.py,$(wildcard tests/processes/test_*.py))
 
-.PHONY: test lint check test-processes test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench
+.PHONY: test lint check test-processes test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench api-snapshot stored-ledger
 
 test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) -n 3 --dist worksteal $(addprefix --ignore=,$(PROCESSES))
@@ -59,6 +59,12 @@ test-chaos:  ## Short trials under faults, and the proof that their checker can 
 
 chaos:  ## Takes options, as in ARGS="--transport postgres". Needs faketime, and what test-rocketmq needs.
 	$(RUN) python -m chaos $(ARGS)
+
+api-snapshot:  ## Records additions to the public API.
+	$(RUN) python -m tests.compatibility.refresh_api $(ARGS)
+
+stored-ledger:  ## Stores a ledger of this schema revision. ARGS=--unreleased replaces one.
+	$(RUN) python -m tests.compatibility.store_ledger $(ARGS)
 
 rocketmq:
 	$(RUN) python -m infra.rocketmq start

@@ -1,24 +1,30 @@
-"""Measure throughput as the ledger grows, as workers are added, and under a transaction that stays open.
+"""Measure what a task costs, and throughput as the ledger grows, as workers are added and under an open transaction.
 
 The server is the one in RUNLANE_DATABASE_URL, or else a temporary embedded one. A missed target is only reported.
 """
 
+import os
 import statistics
 import tempfile
 import time
+from collections import defaultdict
+from collections.abc import Awaitable
 from pathlib import Path
 
 import psycopg
 
 from benchmarks.rig import BATCH, Rig, main, new_rig, spread, verdict
-from benchmarks.services import peak_mib
+from benchmarks.services import machine_seconds, peak_mib, processor_seconds
 
 WINDOW = 50_000
 """Each rate is taken over this many runs."""
+HEAD_START = 20_000
+"""Room for what runs while the workers start."""
 LARGE, SESSIONS = 1_000_000, 100_000
 RATE_TARGET, MEMORY_TARGET_MIB = 0.8, 150e6 / 2**20
 SOAK_MINUTES, HELD_MINUTES = 10, range(2, 7)
 OUTSTANDING = 5 * BATCH
+SINGLES = 3000
 
 _SIZE = """SELECT sum(pg_total_relation_size(oid))::float8 / 2 ^ 20 FROM pg_class
 WHERE relnamespace = 'runlane'::regnamespace AND relkind = 'r'"""
@@ -32,11 +38,54 @@ async def small_ledger(server: str, repeats: int, *, sessions: int = 0, workers:
     found = []
     for _ in range(repeats):
         async with new_rig(server) as rig:
-            await rig.preload(WINDOW + 20_000, sessions=sessions)  # the rest runs while the workers start
+            await rig.preload(WINDOW + HEAD_START, sessions=sessions)
             await rig.workers(workers)
             found += await rates(rig, 1)
             await rig.require_no_failure()
     return found
+
+
+async def cost(server: str, repeats: int) -> None:
+    """The database is charged all processor time but the client's and the worker's, so keep the machine quiet."""
+    found: dict[str, list[list[float]]] = defaultdict(list)
+    stored = []
+
+    async def meters(pid: int) -> list[float]:
+        written = await rig.value("SELECT (pg_current_wal_lsn() - '0/0')::float8")
+        ours = sum(map(processor_seconds, {pid, os.getpid()}))
+        return [1e6 * (machine_seconds() - ours), 1e6 * processor_seconds(pid), written]
+
+    async def charge(label: str, pid: int, work: Awaitable[int]) -> None:
+        before, tasks = await meters(pid), await work
+        found[label].append([(end - start) / tasks for start, end in zip(before, await meters(pid), strict=True)])
+
+    async def singles() -> int:
+        for _ in range(SINGLES):
+            await rig.client.enqueue("nothing")
+        return SINGLES
+
+    async def batches() -> int:
+        await rig.preload(WINDOW + HEAD_START)
+        return WINDOW + HEAD_START
+
+    async def runs() -> int:
+        first = await rig.claims()
+        await rig.until("SELECT last_value >= %s FROM runlane.fence", first + WINDOW, every=0.1)
+        return await rig.claims() - first
+
+    for _ in range(repeats):
+        async with new_rig(server) as rig:
+            await charge("an enqueue of its own", os.getpid(), singles())
+            await charge(f"an enqueue in a batch of {BATCH:,}", os.getpid(), batches())
+            (worker,) = await rig.workers()
+            await charge("its run, from a backlog", worker.pid, runs())
+            await rig.until("SELECT NOT EXISTS (SELECT FROM runlane.task WHERE ended_at IS NULL)", every=0.2)
+            await rig.require_no_failure()
+            stored.append(await rig.value(_SIZE) * 2**20 / await rig.claims())
+    print("| For one task | Database, µs | Client or worker, µs | WAL, bytes |\n| --- | ---: | ---: | ---: |")
+    for label, samples in found.items():
+        print(f"| {label} | {' | '.join(map(spread, zip(*samples, strict=True)))} |")
+    print(f"\nA finished task takes {spread(stored)} bytes of tables and indexes, before any vacuum.")
 
 
 async def size(server: str, repeats: int) -> None:
@@ -97,4 +146,4 @@ async def soak(server: str, repeats: int) -> None:
 
 
 if __name__ == "__main__":
-    main("benchmarks.growth", __doc__, {"size": size, "workers": workers, "soak": soak})
+    main("benchmarks.growth", __doc__, {"cost": cost, "size": size, "workers": workers, "soak": soak})

@@ -19,6 +19,8 @@ _HERE = Path(__file__).parent
 # `runlane.stamp()` is absent before the first migration, and naming it would abort a caller's transaction.
 _IS_STAMPED = Query("SELECT to_regprocedure('runlane.stamp()') IS NOT NULL AS value")
 _STAMP = Query("SELECT CAST(runlane.stamp() AS text) AS value")
+# psycopg reads times in no other style. PgBouncer keeps this setting for each client, so no other client gets it.
+_ISO_DATES = Query("SELECT set_config('DateStyle', 'ISO', false) WHERE current_setting('DateStyle') !~ '^ISO'")
 
 
 class OutOfDate(Unavailable):
@@ -44,7 +46,7 @@ def digest() -> str:
 
 
 def require_current(connection: object = None) -> Op[None]:
-    """Checks runlane's own connection, or else the caller's."""
+    """Checks and readies runlane's own connection, or else checks the caller's."""
     ask = _on_own if connection is None else _on_borrowed(connection)
     if not (yield from ask(_IS_STAMPED)):
         raise OutOfDate("The database has no runlane schema. Run `runlane migrate`, then start again.")
@@ -60,6 +62,8 @@ def require_current(connection: object = None) -> Op[None]:
             f"This role's transactions default to {stamp['isolation']}, and runlane needs read committed. "
             "Run `ALTER ROLE CURRENT_USER SET default_transaction_isolation = 'read committed'`."
         )
+    if connection is None:
+        yield _ISO_DATES
 
 
 def refuse_unknown(found: str | None) -> None:

@@ -61,7 +61,8 @@ WITH newest AS MATERIALIZED (
     FROM seen WHERE attempt > 0 AND (ended_at >= %(start)s) IS NOT FALSE
 ), started AS (
     SELECT date_bin(%(step)s, run.started_at, %(start)s) AS at,
-        percentile_disc('{{0.5,0.95}}'::float8[]) WITHIN GROUP (ORDER BY run.started_at - joined_at) AS waited
+        percentile_disc('{{0.5,0.95}}'::float8[])
+            WITHIN GROUP (ORDER BY date_part('epoch', run.started_at - joined_at)) AS waited
     FROM begun, LATERAL (SELECT started_at FROM runlane.task_run WHERE task_id = begun.id AND attempt = 1 OFFSET 0) run
     WHERE skipped = 0 AND run.started_at >= greatest(joined_at, %(start)s) GROUP BY 1
 )
@@ -106,6 +107,6 @@ def _given(pieces: list[tuple[str, str]]) -> Row:
 
 
 def _interval(start: datetime, row: Row) -> Interval:
-    median, p95 = [wait.total_seconds() for wait in row["waited"]] if row.get("waited") else (None, None)
+    median, p95 = row.get("waited") or (None, None)
     succeeded, failed = (round(row.get(column) or 0) for column in ("succeeded", "failed"))
     return Interval(start, succeeded, failed, median, p95, bool(row.get("estimated")))

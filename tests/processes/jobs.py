@@ -230,6 +230,24 @@ async def pay_until_accepted(ctx, port):
     return rounds
 
 
+# Budgets
+
+
+@app.task
+async def spend_in_steps(ctx):
+    async def think(n):
+        await ctx.spend(tokens=30)
+        diary.note("thought", ctx, n=n)
+
+    await ctx.step("think", think, 1)
+    diary.note("stored", ctx)
+    await diary.pass_gate("go")
+    await ctx.step("think", think, 2)
+    await ctx.approval("go on")
+    for n in (3, 4):
+        await ctx.step("think", think, n)
+
+
 # Handlers that misbehave
 
 

@@ -1,8 +1,8 @@
 """Limits that must hold across workers."""
 
-from runlane import NewTask
-from tests.processes.crew import most_at_once
-from tests.support.waiting import reach
+from runlane import Budget, NewTask
+from tests.processes.crew import most_at_once, outcomes
+from tests.support.waiting import reach, until
 
 
 def test_max_running_and_concurrency_hold_across_workers(crew, diary, client, lane):
@@ -22,3 +22,19 @@ def test_max_running_and_concurrency_hold_across_workers(crew, diary, client, la
     assert len({entry.pid for entry in diary.read(label="tenant")}) > 1
     assert most_at_once(diary.read(label="tenant")) == 5
     assert most_at_once(diary.read(label="task")) == 2
+
+
+def test_a_budget_holds_across_a_killed_worker_and_an_approval(crew, diary, client):
+    first = crew.worker()
+    task = client.enqueue("spend_in_steps", budget=Budget(tokens=100))
+    diary.expect("stored")
+    crew.kill(first)
+    diary.open_gate("go")
+    crew.worker()
+    [approval] = until(client.approvals, "the request")
+    client.approve(approval.id, by="finance-lead")
+
+    assert reach(client, task, "failed").error.startswith("BudgetExceeded")
+    assert outcomes(client, task) == ["lost", "suspended", "failed"]
+    assert [(entry.n, entry.attempt) for entry in diary.read("thought")] == [(1, 1), (2, 2), (3, 3)]
+    assert client.timeline(task.id).usage.tokens == 90

@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from runlane import NewTask
+from runlane.ledger import metrics
 from tests.processes.crew import SHORT_LEASE, exit_status, outcomes
 from tests.processes.durable import server  # noqa: F401
 from tests.support.waiting import reach, until
@@ -130,11 +131,17 @@ def test_an_old_snapshot_loses_nothing_and_vacuum_undoes_its_cost(crew, diary, c
             reach(client, tasks[-2], "succeeded")
         diary.open_gate("go")
         crew.all_succeed(50_101, timeout=LONG)
-    for worker in workers:
-        worker.crash()
+        for worker in workers:
+            worker.crash()
+        [(open_for,)] = report.execute("SELECT extract(epoch FROM clock_timestamp() - now())::float8")
+        assert lane.run(metrics.figures(None)).oldest_transaction >= open_for
+        [told] = [check["detail"] for check in crew.fleet.json("doctor") if check["name"] == "oldest transaction"]
+        assert f"pid {report.info.backend_pid}," in told
+        crew.sql("VACUUM ANALYZE")
+        meanwhile = pages_for_a_turn(client, lane, url)
 
     assert outcomes(client, healthy) == ["succeeded"]
     assert crew.sql("SELECT DISTINCT attempt FROM runlane.task") == [(1,)]
     crew.sql("VACUUM ANALYZE")
     afterwards = pages_for_a_turn(client, lane, url)
-    assert afterwards < 2 * at_first  # the indexes are a level deeper
+    assert afterwards < 2 * at_first < meanwhile  # the indexes are a level deeper

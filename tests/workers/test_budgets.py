@@ -6,7 +6,7 @@ import pytest
 from runlane import Budget, BudgetExceeded, InvalidInput
 
 
-def test_replay_neither_charges_again_nor_resets_the_total(app, box):  # S24
+def test_replay_neither_charges_again_nor_resets_the_total(app, box):
     done = []
 
     @app.task

@@ -116,7 +116,7 @@ def test_a_parent_retried_after_its_child_joins_afresh(box, family):
         ({"need": 0}, "need must be"),
     ],
 )
-def test_a_join_that_could_hang_is_refused(box, family, args, complaint):  # S10
+def test_a_join_that_could_hang_is_refused(box, family, args, complaint):
     task = box.run(family, {"children": ["a"], **args}, session="s")
     assert task.state == "failed"
     assert complaint in task.error

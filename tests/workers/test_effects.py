@@ -103,7 +103,7 @@ def test_not_performed_is_an_ordinary_failure(app, box):
     assert (task.result, task.attempt) == ("paid", 2)
 
 
-def test_a_loop_that_paid_on_its_second_round_pays_nothing_on_replay(app, box):  # S17
+def test_a_loop_that_paid_on_its_second_round_pays_nothing_on_replay(app, box):
     bank = Bank(NotPerformed("card declined"), "paid")
 
     @app.task

@@ -137,7 +137,7 @@ BAD_VALUES = {
 }
 
 
-def test_a_bad_value_fails_its_own_task_among_healthy_ones(app, box):  # S23
+def test_a_bad_value_fails_its_own_task_among_healthy_ones(app, box):
     @app.task
     async def give(ctx, fault=None, in_step=False):
         value = BAD_VALUES[fault] if fault else "fine"
@@ -171,7 +171,7 @@ class Unprintable(Exception):
         (asyncio.CancelledError(), "CancelledError"),
     ],
 )
-def test_any_exception_is_recorded(app, box, error, stored):  # S23
+def test_any_exception_is_recorded(app, box, error, stored):
     @app.task(retry=Retry(attempts=1))
     async def broken(ctx):
         raise error

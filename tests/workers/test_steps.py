@@ -280,7 +280,7 @@ def test_a_gathered_failure_that_the_handler_went_on_from_is_replayed(app, box):
     assert kinds == [OSError, OSError]
 
 
-def test_steps_gathered_in_one_place_keep_their_results_whatever_order_they_finish_in(app, box):  # S7
+def test_steps_gathered_in_one_place_keep_their_results_whatever_order_they_finish_in(app, box):
     @app.task
     async def job(ctx):
         results = await asyncio.gather(*(ctx.step("fetch", asyncio.sleep, n / 50, n) for n in (2, 3, 1)))
@@ -291,7 +291,7 @@ def test_steps_gathered_in_one_place_keep_their_results_whatever_order_they_fini
 
 
 @pytest.mark.parametrize("fetch", ["fetch", "fetch-{}"])
-def test_a_name_shared_by_concurrent_branches_is_refused(app, box, fetch):  # S7
+def test_a_name_shared_by_concurrent_branches_is_refused(app, box, fetch):
     @app.task
     async def job(ctx):
         async def branch(n):

@@ -70,7 +70,7 @@ def test_an_unanswered_approval_expires_and_a_rejection_is_false(app, box):
     assert box.finish(task.id).result == [[False, True, None], [False, False, "finance-lead"]]
 
 
-def test_an_approval_does_not_cover_other_details(app, box):  # S19
+def test_an_approval_does_not_cover_other_details(app, box):
     details = {"amount": 10, "to": "acme"}
 
     @app.task
@@ -89,7 +89,7 @@ def test_an_approval_does_not_cover_other_details(app, box):  # S19
 
 
 @pytest.mark.parametrize("plainly", [True, False])
-def test_gathered_approvals_get_their_own_answers_and_the_effect_beside_them_finishes_once(app, box, plainly):  # S18
+def test_gathered_approvals_get_their_own_answers_and_the_effect_beside_them_finishes_once(app, box, plainly):
     calls = []
 
     async def slow():
@@ -183,7 +183,7 @@ def test_concurrent_branches_keep_their_own_unnamed_timers(app, box):
     assert woke == [(2, 1), (3, 1), (2, 2), (3, 2), (7, 1), (7, 2)]
 
 
-def test_signals_sent_early_are_kept_in_order_and_none_is_consumed_twice(app, box):  # S21
+def test_signals_sent_early_are_kept_in_order_and_none_is_consumed_twice(app, box):
     @app.task
     async def job(ctx):
         return [await ctx.wait_for("message") for _ in range(3)]

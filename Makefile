@@ -5,13 +5,17 @@ unexport PYTHONDONTWRITEBYTECODE
 PROCESSES := tests/delegation tests/embedded tests/transport \
 	$(filter-out %/test_promises.py,$(wildcard tests/processes/test_*.py))
 
-.PHONY: test lint check test-processes test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench api-snapshot stored-ledger
+.PHONY: test lint check test-processes test-hosted test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench api-snapshot stored-ledger
 
 test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) -n 3 --dist worksteal $(addprefix --ignore=,$(PROCESSES))
 
 test-processes:  ## Workers, servers and coding agents that are killed, frozen and cut off.
 	$(PYTEST) -n 3 --dist worksteal $(PROCESSES)
+
+# The embedded database is runlane's own server, so nobody else hosts it.
+test-hosted:  ## Both of those through PgBouncer, as no superuser, on a server in another time zone.
+	$(PYTEST) -n 3 --dist worksteal --hosted --ignore=tests/embedded
 
 lint:
 	$(RUN) ruff check

@@ -1,6 +1,6 @@
 import os
 
-pytest_plugins = ["tests.support.fixtures"]
+pytest_plugins = ["tests.support.hosted", "tests.support.fixtures"]
 
 # A developer's own settings must never point a test at a real ledger, broker or collector.
 for name in (

@@ -13,11 +13,12 @@ from runlane import AsyncClient, Client, Conflict, InvalidInput, NewTask, RateLi
 
 
 def engine(url):
-    return create_engine("postgresql+psycopg://", creator=partial(psycopg.connect, url), poolclass=NullPool)
+    connect = partial(psycopg.connect, url, prepare_threshold=None)  # as any application behind PgBouncer must
+    return create_engine("postgresql+psycopg://", creator=connect, poolclass=NullPool)
 
 
 def async_engine(url):
-    connect = partial(psycopg.AsyncConnection.connect, url)
+    connect = partial(psycopg.AsyncConnection.connect, url, prepare_threshold=None)
     return async_orm.create_async_engine("postgresql+psycopg://", async_creator=connect, poolclass=NullPool)
 
 
@@ -80,6 +81,7 @@ def test_an_engine_is_not_taken_for_a_connection(url, either):
         either.enqueue("job", connection=engine(url))
 
 
+@pytest.mark.direct(reason="LISTEN and SET need a session")
 def test_the_callers_transaction_sends_no_notification_and_keeps_its_settings(url, either, lane):
     settings = "SELECT name, setting FROM pg_settings WHERE name NOT LIKE 'plpgsql%' ORDER BY name"
     with psycopg.connect(url, autocommit=True) as listener, psycopg.connect(url) as theirs:

@@ -49,7 +49,7 @@ def test_every_spelling_of_a_url_reaches_the_same_ledger(url, client, connect, m
         f"  {url}\n",
         make_conninfo(**parts),
         f"postgresql://?{urlencode(parts, quote_via=quote)}",
-        f"postgresql+asyncpg://{rest}&ssl=disable&prepared_statement_cache_size=0",
+        f"postgresql+asyncpg://{rest}{'&' if '?' in rest else '?'}ssl=disable&prepared_statement_cache_size=0",
     ]:
         assert connect(spelling).get(task.id) == task, spelling
     monkeypatch.setenv("RUNLANE_DATABASE_URL", url)

@@ -11,6 +11,7 @@ from runlane.ledger.tables import metadata
 from runlane.workers import slack
 from tests.goals.support import JUDGED, REQUIRED, bind
 from tests.operations.support import notices
+from tests.support.hosted import admin_url
 from tests.support.lane import SETTLE, outcome
 
 
@@ -106,7 +107,7 @@ def test_each_of_500_turns_stores_and_reads_as_much_as_the_first(url, client, ha
     goal = client.create_goal("Long", "job", requirements=REQUIRED, max_turns=500, **JUDGED)
     bind(client, goal)
     stored, read = [sql(f"SELECT {sizes}")[0][0]], []
-    with psycopg.connect(url) as connection:
+    with psycopg.connect(admin_url(url)) as connection:
         for turn in range(1, 501):
             hand.next().complete().settle()
             (judge := hand.next()).mark(passed=turn == 500)

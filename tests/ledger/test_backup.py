@@ -2,11 +2,19 @@
 
 import subprocess
 
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
 from runlane import Client
 from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
 from tests.support.fixtures import assert_clean_audit
+from tests.support.hosted import admin_url
 from tests.support.lane import Lane
+
+
+def directly(url):
+    """These programs leave settings on their connection, so they go round any pooler, but as the ledger's own role."""
+    return make_conninfo(admin_url(url), user=conninfo_to_dict(url)["user"], options="")
 
 
 def test_a_restored_ledger_goes_on_from_its_stored_steps(server, url, client, lane, tmp_path):
@@ -14,10 +22,14 @@ def test_a_restored_ledger_goes_on_from_its_stored_steps(server, url, client, la
     (claim,) = lane.claim()
     assert lane.store(claim, "load", 7)
     programs, dump = server.binaries, tmp_path / "runlane.dump"
-    subprocess.run([programs / "pg_dump", "--format=custom", "--schema=runlane", "--file", dump, url], check=True)
+    subprocess.run(
+        [programs / "pg_dump", "--format=custom", "--schema=runlane", "--file", dump, directly(url)], check=True
+    )
 
     with scratch.database(server.start(), migrated=False) as copy, Client(copy) as restored:
-        subprocess.run([programs / "pg_restore", "--no-owner", "--exit-on-error", "--dbname", copy, dump], check=True)
+        subprocess.run(
+            [programs / "pg_restore", "--no-owner", "--exit-on-error", "--dbname", directly(copy), dump], check=True
+        )
         migrate(copy)
         successor = Lane(copy, "worker-2")
         successor.advance(601)

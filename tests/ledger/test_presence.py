@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.direct(reason="presence is a session's lock, which a worker behind a pooler does not take")
+
 LOCKS = """SELECT 1 FROM pg_locks
 WHERE locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 

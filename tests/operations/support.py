@@ -1,5 +1,7 @@
 import psycopg
 
+from tests.support.hosted import admin_url
+
 
 def rows_read(url, statement, *params):
     """How many rows and index entries of the task and outbox tables one statement reads."""
@@ -7,7 +9,7 @@ def rows_read(url, statement, *params):
     SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
     WHERE relnamespace = 'runlane'::regnamespace AND relname ~ '^(task|outbox)'
     """
-    with psycopg.connect(url) as connection:
+    with psycopg.connect(admin_url(url)) as connection:
         connection.execute(statement, params)
         return connection.execute(counters).fetchone()[0]
 

@@ -8,6 +8,7 @@ from runlane.platform import applyfile
 from tests.operations.receiver import SECRET, rule
 from tests.operations.support import notices
 from tests.schedules.support import catch_up, hourly
+from tests.support.hosted import admin_url
 from tests.support.lane import SETTLE, approval, approval_id, outcome
 
 
@@ -171,7 +172,7 @@ def test_notices_go_to_a_queue_that_a_worker_serves(client, lane, apply):
 def test_with_no_rule_a_success_calls_no_routine_of_notices(client, lane, url):
     client.enqueue_many([NewTask("job", session="s"), NewTask("job")])
     outcomes = [outcome(claim) for claim in lane.claim()]
-    with psycopg.connect(url) as connection:
+    with psycopg.connect(admin_url(url)) as connection:
         connection.execute("SET track_functions = 'all'")
         connection.execute(SETTLE, [psycopg.types.json.Json(outcomes)])
         called = [name for (name,) in connection.execute("SELECT funcname FROM pg_stat_xact_user_functions")]

@@ -100,7 +100,7 @@ def test_a_parent_that_still_waits_gets_its_old_childs_result(app, box, clock):
 
     task = box.run(parent)
     box.client.cancel(stranger := box.client.enqueue("other"))
-    with psycopg.connect(box.url, autocommit=True) as connection:
+    with psycopg.connect(box.url, autocommit=True, prepare_threshold=None) as connection:
         connection.execute("UPDATE runlane.task SET ended_at = ended_at - interval '31 days'")
         while connection.execute("SELECT runlane.prune(500)").fetchone()[0]["more"]:
             pass

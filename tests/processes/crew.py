@@ -7,6 +7,7 @@ is not about the passing of time ends a worker's leases with `lapse`.
 import psycopg
 import pytest
 
+from tests.support.hosted import admin_url
 from tests.support.waiting import until
 
 APP = "tests.processes.jobs:app"
@@ -51,7 +52,7 @@ class Crew:
 
     def sql(self, statement, *params):
         """On a new connection, so that it works across a restart of the database."""
-        with psycopg.connect(self.url, autocommit=True) as connection:
+        with psycopg.connect(admin_url(self.url), autocommit=True) as connection:
             cursor = connection.execute(statement, params or None)
             return cursor.fetchall() if cursor.description else None
 

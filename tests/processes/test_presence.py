@@ -1,7 +1,11 @@
 """A dead worker's tasks run again long before its leases end, which here is after ten minutes."""
 
+import pytest
+
 from tests.processes.crew import outcomes
 from tests.support.waiting import reach, until
+
+pytestmark = pytest.mark.direct(reason="presence is a session's lock, which a worker behind a pooler does not take")
 
 
 def attends(crew, process):

@@ -14,7 +14,7 @@ WRITES = ("step", "effect", "spend", "child", "approval", "signal", "event", "ar
 
 
 def test_committed_means_delivered(crew, diary, client, sql):
-    sql("CREATE TABLE orders (label text)")
+    sql("CREATE TABLE orders (label text); GRANT INSERT ON orders TO PUBLIC")
     producers = [
         crew.fleet.program("tests.processes.producer", *arguments)
         for arguments in (("committed", "commit"), ("abandoned", "die"))

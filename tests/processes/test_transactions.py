@@ -29,6 +29,7 @@ def test_an_open_transaction_holds_up_no_later_task_of_its_session(crew, diary, 
         client.get(third.id)
 
 
+@pytest.mark.direct(reason="LISTEN needs a session")
 def test_an_applications_transaction_sends_no_notify(client, sql, url):
     with psycopg.connect(url, autocommit=True) as listener, psycopg.connect(url) as application:
         listener.execute("LISTEN runlane")
@@ -39,6 +40,7 @@ def test_an_applications_transaction_sends_no_notify(client, sql, url):
         assert [heard.payload for heard in listener.notifies(timeout=PATIENCE, stop_after=1)] == ["the end"]
 
 
+@pytest.mark.direct(reason="a worker behind a pooler does not listen")
 def test_tasks_run_and_listening_resumes_when_listeners_are_cut(crew, diary, client, sql, url):
     crew.workers(2)
     until(lambda: len(sql(LISTENERS)) == 2, "the workers to listen")

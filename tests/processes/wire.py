@@ -13,7 +13,10 @@ _READY_AND_IDLE = b"Z\0\0\0\5I"  # the server's last message once it has committ
 class Wire:
     def __init__(self, url):
         server = conninfo_to_dict(url)
-        self._path = f"{server['host']}/.s.PGSQL.{server['port']}"
+        host, port = server["host"], int(server["port"])
+        local = host.startswith("/")
+        self._family = socket.AF_UNIX if local else socket.AF_INET
+        self._address = f"{host}/.s.PGSQL.{port}" if local else (host, port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = make_conninfo(url, host="127.0.0.1", port=self._listener.getsockname()[1], sslmode="disable")
         self.tripped = threading.Event()
@@ -51,13 +54,13 @@ class Wire:
     def _accept(self):
         with suppress(OSError):
             while True:
-                client, server = self._listener.accept()[0], socket.socket(socket.AF_UNIX)
+                client, server = self._listener.accept()[0], socket.socket(self._family)
                 self._sockets += [client, server]
                 if self._severed:
                     _hang_up(client, server)
                     continue
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                server.connect(self._path)
+                server.connect(self._address)
                 threading.Thread(target=self._carry, args=[client, server, False], daemon=True).start()
                 threading.Thread(target=self._carry, args=[server, client, True], daemon=True).start()
 

@@ -287,7 +287,7 @@ def test_the_postgres_transport_writes_nothing_for_the_relay(client, lane, sql):
 
 def test_a_relay_s_turn_does_not_read_the_backlog(client, lane, url, sql):
     subscribe(lane, 10)
-    with psycopg.connect(url, autocommit=True) as relay:
+    with psycopg.connect(url, autocommit=True, prepare_threshold=None) as relay:
 
         def buffers():
             plan = relay.execute("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT runlane.reserve_envelopes(256, '{}')")

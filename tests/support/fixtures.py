@@ -10,6 +10,7 @@ from runlane import App, Client
 from runlane.ledger import scratch
 from runlane.platform.embedded import EmbeddedPostgres
 from tests.support.fleet import Fleet
+from tests.support.hosted import admin_url
 from tests.support.lane import Lane
 
 
@@ -36,8 +37,8 @@ def client(url):
 
 @pytest.fixture
 def sql(url):
-    """Runs a statement and gives its rows."""
-    with psycopg.connect(url, autocommit=True) as connection:
+    """Runs a statement as a superuser, and gives its rows."""
+    with psycopg.connect(admin_url(url), autocommit=True) as connection:
 
         def run(statement, *params):
             cursor = connection.execute(statement, params or None)

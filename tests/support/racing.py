@@ -7,6 +7,7 @@ import psycopg
 
 from runlane import RunlaneError
 from runlane.ledger.faults import Fenced
+from tests.support.hosted import admin_url
 from tests.support.waiting import until
 
 # Runs at commit. The first writer to get here takes lock 2 and waits for the test's lock 1; later writers pass.
@@ -38,7 +39,7 @@ def race(*contenders):
 
 def overlap(url, first, second):
     """Runs `second` while `first` has made its writes and holds its locks, but has yet to commit."""
-    with ThreadPoolExecutor(2) as threads, psycopg.connect(url, autocommit=True) as keeper:
+    with ThreadPoolExecutor(2) as threads, psycopg.connect(admin_url(url), autocommit=True) as keeper:
 
         def waiting():
             return keeper.execute(_WAITING).fetchone()[0]

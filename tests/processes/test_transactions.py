@@ -1,12 +1,16 @@
 """Applications that enqueue inside their own transactions."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
-from runlane import NotFound
+from runlane import App, NotFound
+from runlane.ledger import bell, turns
+from runlane.ledger.ops import Blocking
+from tests.delegation.support import working
 from tests.support.waiting import PATIENCE, reach, until
 
 LISTENERS = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN runlane'"
@@ -38,6 +42,33 @@ def test_an_applications_transaction_sends_no_notify(client, sql, url):
         application.commit()
         sql("NOTIFY runlane, 'the end'")  # they arrive in the order of their commits
         assert [heard.payload for heard in listener.notifies(timeout=PATIENCE, stop_after=1)] == ["the end"]
+
+
+def test_a_worker_that_hears_nothing_finds_a_task_at_its_next_poll(client, url, monkeypatch):
+    app, sweep = App(url), turns.sweep
+    asked, allowed = threading.Semaphore(0), threading.Semaphore(0)
+
+    def held_sweep(claimant):
+        asked.release()
+        yield Blocking(allowed.acquire)
+        return (yield from sweep(claimant))
+
+    @app.task
+    async def job(ctx):
+        pass
+
+    monkeypatch.setattr(turns, "sweep", held_sweep)
+    monkeypatch.setattr(bell, "listen", lambda *_: asyncio.Event().wait())
+    with working(app), psycopg.connect(url) as application:
+        try:
+            for _ in range(5):
+                assert asked.acquire(timeout=PATIENCE)
+                task = client.enqueue(job, connection=application)
+                application.commit()
+                allowed.release()
+                reach(client, task, "succeeded")
+        finally:
+            allowed.release(1000)
 
 
 @pytest.mark.direct(reason="a worker behind a pooler does not listen")

@@ -17,6 +17,7 @@ from tests.schedules.support import (
     start_schedulers,
 )
 from tests.support.fleet import Fleet
+from tests.support.hosted import admin_url
 from tests.support.waiting import until
 
 
@@ -99,7 +100,7 @@ def test_dev_migrates_applies_schedules_and_works_through_lost_connections(serve
             assert "+ tenants: acme" in dev.output
             assert "runlane schedules history beat" in dev.output
 
-            with psycopg.connect(url, autocommit=True) as admin:
+            with psycopg.connect(admin_url(url), autocommit=True) as admin:
                 admin.execute(
                     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
                     " WHERE datname = current_database() AND pid <> pg_backend_pid()"

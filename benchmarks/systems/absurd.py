@@ -55,9 +55,10 @@ async def work(url: str, plan: Plan, journal: Journal) -> None:
             for index in range(plan.steps):
                 await ctx.step(f"step-{index}", lambda index=index: journal.step(number, index))
 
-    polling = FASTEST_POLLING_SECONDS if plan.low_latency else POLLING_SECONDS
+    # Eight clients that each poll every millisecond crowd one another out, and triple the latency.
+    clients, polling = (1, FASTEST_POLLING_SECONDS) if plan.low_latency else (CLIENTS, POLLING_SECONDS)
     async with asyncio.TaskGroup() as workers:
-        for number in range(CLIENTS):
+        for number in range(clients):
             client = AsyncAbsurd(url, QUEUE)
             client.register_task("noted")(noted)
             workers.create_task(client.start_worker(f"worker-{number}", concurrency=CONCURRENCY, poll_interval=polling))

@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PROCESSES := tests/delegation tests/embedded tests/transport \
 	$(filter-out %/test_promises.py,$(wildcard tests/processes/test_*.py))
 
-.PHONY: test lint check test-processes test-hosted test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench api-snapshot stored-ledger
+.PHONY: test lint check test-processes test-hosted test-docs test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench api-snapshot stored-ledger
 
 test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) -n 3 --dist worksteal $(addprefix --ignore=,$(PROCESSES))
@@ -27,6 +27,9 @@ check: lint test test-processes
 
 test-ledger:  ## For trying another PostgreSQL: set RUNLANE_POSTGRES_BIN.
 	$(PYTEST) -n 2 tests/ledger tests/client tests/workers
+
+test-docs:  ## The examples of the README and the manual. Needs curl and openssl.
+	$(PYTEST) -n 3 --dist worksteal tests_services/docs
 
 test-slow:  ## Long scenarios. Needs PgBouncer.
 	$(PYTEST) tests_services/slow

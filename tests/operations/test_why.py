@@ -1,5 +1,4 @@
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -13,9 +12,9 @@ from runlane.ledger.channels import Send
 from runlane.platform.cli import cli
 from runlane.platform.cli import why as cli_why
 from runlane.schemas import shell
+from tests.docs.blocks import block, output, shape
 from tests.operations.support import rows_read, running
 from tests.schedules.support import catch_up, hourly
-from tests.support.fleet import ROOT
 from tests.support.lane import approval, approval_id, join, signal, sleep
 
 
@@ -276,5 +275,4 @@ def test_the_manuals_example_is_what_the_command_prints(client, lane, url, monke
 
     printed = capsys.readouterr().out
     assert holder.id in printed
-    any_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-    assert any_id.sub("ID", printed) in any_id.sub("ID", (ROOT / "docs/operations.md").read_text())
+    assert shape(printed) == shape(output(block("operations", "$ runlane why")))

@@ -6,8 +6,7 @@ from statistics import mean
 
 from benchmarks import routing
 from runlane.routing import questions
-from tests.docs.test_docs import blocks
-from tests.support.fleet import ROOT
+from tests.docs.blocks import block
 
 OUTCOMES = [(True, True)] * 5 + [(False, True)] * 3 + [(True, False), (False, False)]
 ROWS = [{"state": "x" * size, "weak_correct": a, "strong_correct": b} for size, (a, b) in enumerate(OUTCOMES, 1)]
@@ -26,5 +25,5 @@ def test_every_row_is_scored_once_and_never_by_what_was_fitted_on_it():
 
 
 def test_the_question_on_the_page_is_the_one_that_a_route_asks():
-    [question] = blocks(ROOT / "docs/routing-quality.md", "json")
+    question = block("routing-quality", "How hard")
     assert json.loads(question) == json.loads(json.dumps(questions.difficulty(routing.ROUTE).wire()))

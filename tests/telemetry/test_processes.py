@@ -1,11 +1,13 @@
 """Real processes, which send real OTLP to a collector on loopback."""
 
 import json
+import re
 
 import pytest
 
 from tests.api.support import http
 from tests.decisions.tasks import YES
+from tests.docs.blocks import block
 from tests.schedules.support import hours_back
 from tests.support.waiting import reach, until
 from tests.telemetry.collector import Collector
@@ -89,6 +91,11 @@ def test_one_trace_runs_from_a_slot_to_the_result_through_an_approval(fleet, cli
     assert (in_step["message"], in_step["span_id"]) == ("Mailing\nit", collector.named("step mail")[0].id)
     for line in (in_step, ended):
         assert (line["task_id"], line["attempt"], line["trace_id"]) == (child.id, 1, fired.trace_id)
+
+
+def test_the_manuals_trace_has_the_spans_of_these_attempts():
+    drawn = re.findall(r"─ (\w+ [\w-]+)(?=\s)", block("telemetry", "└─ enqueue refund"))
+    assert set(drawn) == {"enqueue refund", *(path.rpartition(" > ")[2] for path in ATTEMPTS)} - {"step mail"}
 
 
 def test_a_requests_header_is_followed_through_the_server_to_a_worker(fleet, client, collector):

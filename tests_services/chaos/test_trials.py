@@ -1,5 +1,6 @@
 """Short trials, and the drills that show the checker failing, through the command that users run."""
 
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from chaos import checker, drills, faults
+from tests.docs.blocks import block, commands
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -56,3 +58,13 @@ def test_a_drill_passes_with_its_guard(chaos, guard):
 @pytest.mark.parametrize("guard", drills.GUARDS)
 def test_the_checker_fails_without_the_guard(chaos, guard):
     assert drills.GUARDS[guard].rule in chaos("--drill", guard, "--unguarded", status=1).violations
+
+
+def test_the_manuals_commands_are_these(chaos):
+    def options(command):
+        return shlex.split(shlex.split(command.removeprefix("make chaos ARGS="))[0])
+
+    whole, small, in_ci = commands(block("faults", "make test-chaos"))
+    [drill] = commands(block("faults", "--unguarded"))
+    assert (whole, in_ci, options(drill)) == ("make chaos", "make test-chaos", ["--drill", "fence", "--unguarded"])
+    assert chaos(*options(small), "--tasks", 200, "--faults", 1, "--lease", 15).violations == {}

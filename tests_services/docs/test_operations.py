@@ -95,7 +95,7 @@ def test_an_undelivered_notice_is_found_and_sent_again(app, box, apply, outside,
     apply(block("notifications", "id: on-call"))
     box.client.enqueue("refund")
     box.drain()
-    [notice] = box.client.tasks(tenant="runlane")
+    [notice] = box.client.tasks(tenant="runlane", state="retrying")
     assert box.finish(notice.id).state == "dead_letter"
 
     terminal.env["RUNLANE_DATABASE_URL"] = box.url

@@ -19,6 +19,7 @@ from runlane.ledger.address import connection_options
 from tests.support.waiting import until
 
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'runlane'"
+counts_connections = pytest.mark.direct(reason="behind a pooler, the server does not see the client's connections")
 
 
 @pytest.fixture
@@ -104,10 +105,11 @@ def test_an_unreachable_database_is_one_sentence_without_the_password(connect, s
 
 def test_a_client_whose_connections_were_cut_goes_on_by_itself(either, sql):
     first = either.enqueue("job")
-    assert sql(f"SELECT pg_terminate_backend(pid, 30000) {OTHERS}") == [(True,)]
+    assert set(sql(f"SELECT pg_terminate_backend(pid, 30000) {OTHERS}")) == {(True,)}
     assert [either.enqueue("job"), first] == either.tasks()
 
 
+@pytest.mark.direct(reason="a pooler answers for the database, in its own words and time")
 def test_a_client_is_told_of_an_outage_and_recovers_after_it(either, server, url, sql):
     task, name = either.enqueue("job"), conninfo_to_dict(url)["dbname"]
     with psycopg.connect(server.start(), autocommit=True) as admin:
@@ -119,6 +121,7 @@ def test_a_client_is_told_of_an_outage_and_recovers_after_it(either, server, url
     assert either.tasks() == [task]
 
 
+@counts_connections
 def test_threads_share_one_client_and_a_few_connections(url, sql):
     with Client(url) as client, ThreadPoolExecutor(24) as threads:
         numbers = threads.map(lambda n: client.get(client.enqueue("job", {"n": n}).id).args["n"], range(100))
@@ -151,6 +154,7 @@ async def test_calls_that_are_cancelled_cost_an_async_client_nothing(url):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("busy", [0, 8], ids=["idle", "every connection in use"])
+@counts_connections
 def test_a_forked_child_makes_its_own_connections_and_leaves_its_parents_alone(url, client, sql, busy):
     task = client.enqueue("job")
     [(own,)] = sql(f"SELECT pid {OTHERS}")

@@ -29,6 +29,7 @@ from tests.compatibility.stored import (
 )
 from tests.operations.receiver import SECRET, Receiver
 from tests.support.fixtures import assert_clean_audit
+from tests.support.hosted import directly
 from tests.support.waiting import reach, until
 
 SHAPE = """
@@ -62,9 +63,12 @@ def folder(request):
 
 
 @pytest.fixture
-def url(server):
+def url(server, pytestconfig):
     """An empty database, as a role that may create schemas in it and has no other right."""
     with scratch.database(server.start(), migrated=False) as url:
+        if pytestconfig.getoption("hosted"):  # its role is no superuser already
+            yield url
+            return
         parts = urlsplit(url)
         name = parts.path.lstrip("/")
         with psycopg.connect(url) as connection:
@@ -76,7 +80,7 @@ def url(server):
 def kept(folder, server, url, tmp_path, monkeypatch):
     """Restores the ledger and migrates it. Ask for it before `fleet`, whose processes need its settings."""
     monkeypatch.setenv("RUNLANE_PAYLOAD_STORE", (tmp_path / "payloads").as_uri())
-    kept = restore(folder, server.binaries, url, tmp_path / "payloads")
+    kept = restore(folder, server.binaries, directly(url), tmp_path / "payloads")
     migrate(url)
     assert_clean_audit(url)
     return kept

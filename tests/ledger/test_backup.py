@@ -2,19 +2,12 @@
 
 import subprocess
 
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
-
 from runlane import Client
 from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
 from tests.support.fixtures import assert_clean_audit
-from tests.support.hosted import admin_url
+from tests.support.hosted import directly
 from tests.support.lane import Lane
-
-
-def directly(url):
-    """These programs leave settings on their connection, so they go round any pooler, but as the ledger's own role."""
-    return make_conninfo(admin_url(url), user=conninfo_to_dict(url)["user"], options="")
 
 
 def test_a_restored_ledger_goes_on_from_its_stored_steps(server, url, client, lane, tmp_path):

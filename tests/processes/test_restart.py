@@ -41,6 +41,7 @@ def test_services_ride_out_a_crash_of_the_database(crew, diary, client, server, 
     diary.open_gate("two")
     until(lambda: "A run is waiting" in steady.output, "the worker to notice")
     server.start()
+    until(lambda: not is_unavailable(client), "any pooler to notice")
 
     back_at = client.enqueue("mark").created_at
     until(lambda: client.tasks(name="nothing")[0].scheduled_fire_time > back_at, "slots to fire again")

@@ -52,12 +52,12 @@ def test_the_doctor_says_whether_a_worker_is_alive_and_what_none_can_run(examine
 
 def test_the_doctor_names_the_oldest_transaction(examine, url, monkeypatch):
     with psycopg.connect(url) as older, psycopg.connect(url) as newer:
-        older.execute("SELECT 1")
+        [(pid,)] = older.execute("SELECT pg_backend_pid()")
         newer.execute("SELECT 1")
         assert examine()["oldest transaction"].startswith("ok: Open for")
         monkeypatch.setattr(doctor, "_OLD_TRANSACTION_SECONDS", 0)
         found = examine()["oldest transaction"]
-        assert found.startswith("warning") and f"pid {older.info.backend_pid}," in found
+        assert found.startswith("warning") and f"pid {pid}," in found
 
 
 def test_the_relay_says_that_the_postgres_transport_needs_none(fleet):

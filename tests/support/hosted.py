@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import psycopg
 import pytest
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
@@ -38,6 +38,11 @@ def pytest_collection_modifyitems(config, items):
 def admin_url(url):
     """The same database for a test's own rigging: with no pooler, as a superuser, and in the usual styles."""
     return _direct_urls.get(url, url)
+
+
+def directly(url):
+    """For psql and pg_dump, which leave settings on their connection: with no pooler, but as the ledger's own role."""
+    return make_conninfo(admin_url(url), user=conninfo_to_dict(url)["user"], options="")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -26,6 +26,7 @@ pool_mode = transaction
 default_pool_size = {size}
 max_client_conn = 300
 server_login_retry = 1
+query_wait_timeout = 8
 log_connections = 0
 log_disconnections = 0
 logfile = {log}

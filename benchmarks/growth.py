@@ -22,7 +22,8 @@ HEAD_START = 20_000
 """Room for what runs while the workers start."""
 LARGE, SESSIONS = 1_000_000, 100_000
 RATE_TARGET, MEMORY_TARGET_MIB = 0.8, 150e6 / 2**20
-SOAK_MINUTES, HELD_MINUTES = 10, range(2, 7)
+SOAK_MINUTES, HELD_MINUTES = 13, range(2, 7)
+"""Autovacuum comes once a minute, so it takes a few minutes past the tenth to see a level."""
 OUTSTANDING = 5 * BATCH
 SINGLES = 3000
 
@@ -123,7 +124,7 @@ async def workers(server: str, repeats: int) -> None:
 
 async def soak(server: str, repeats: int) -> None:
     """One run, whatever `repeats` says. The producer keeps pace with the worker, and retention keeps ten seconds."""
-    print("| Minute | Transaction | Tasks/s | Tables and indexes, MiB |\n| ---: | --- | ---: | ---: |")
+    print("| Minute | Transaction | Tasks/s | Tasks kept | Size, MiB |\n| ---: | --- | ---: | ---: | ---: |")
     async with new_rig(server) as rig, await psycopg.AsyncConnection.connect(rig.url) as elsewhere:
         with tempfile.TemporaryDirectory() as directory:
             (file := Path(directory) / "retention.yaml").write_text("retention: 10s\n")
@@ -141,7 +142,8 @@ async def soak(server: str, repeats: int) -> None:
                 enqueued += BATCH
             rate = (await rig.claims() - first) / (time.monotonic() - began)
             held = "open" if minute in HELD_MINUTES else ""
-            print(f"| {minute + 1} | {held} | {rate:,.0f} | {await rig.value(_SIZE):,.0f} |", flush=True)
+            kept, mib = await rig.value("SELECT count(*) FROM runlane.task"), await rig.value(_SIZE)
+            print(f"| {minute + 1} | {held} | {rate:,.0f} | {kept:,} | {mib:,.0f} |", flush=True)
         await rig.require_no_failure()
 
 

@@ -2,7 +2,8 @@ RUN := uv run --all-extras
 PYTEST := $(RUN) pytest
 unexport PYTHONDONTWRITEBYTECODE
 # These start the most processes. The promises' own tests stay in the main suite.
-PROCESSES := tests/delegation tests/embedded tests/transport \
+PROCESSES := tests/delegation tests/embedded tests/transport tests/cli/test_demo.py tests/cli/test_example.py \
+	tests/goals/test_crashes.py tests/telemetry/test_processes.py \
 	$(filter-out %/test_promises.py,$(wildcard tests/processes/test_*.py))
 
 .PHONY: test lint check test-processes test-hosted test-docs test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench api-snapshot stored-ledger

@@ -1,4 +1,5 @@
 import os
+import signal
 
 pytest_plugins = ["tests.support.hosted", "tests.support.fixtures"]
 
@@ -17,3 +18,6 @@ for name in (
 
 # The tests start hundreds of processes. Without cached bytecode, each would compile every library again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# A shell starts a background job with SIGINT ignored, and the processes that tests press Ctrl-C on would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import json
-import socket
+import re
 import sys
 
 import numpy as np
@@ -115,14 +115,12 @@ async def test_a_trained_head_answers_its_own_question_on_its_own_model(tmp_path
 
 
 async def test_the_serve_command_answers_the_makers_sdk():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     program = "from runlane.platform.cli.decisions import commands; commands()"
-    arguments = ["serve", "--model", "english", "--port", str(port)]
+    arguments = ["serve", "--model", "english", "--port", "0"]
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", program, *arguments, stdout=-1)
     try:
-        assert b"Serving english@" in await process.stdout.readline()
-        async with sdk.AsyncTypeSafeClient(api_key="none", base_url=f"http://127.0.0.1:{port}") as client:
+        address = re.match(r"Serving english@\S+ on (http://[\d.:]+),", (await process.stdout.readline()).decode())[1]
+        async with sdk.AsyncTypeSafeClient(api_key="none", base_url=address) as client:
             reply = await client.system_one(
                 "play jazz", {"q": sdk.Choice(instructions="Topic?", criteria=PROBE.options)}
             )

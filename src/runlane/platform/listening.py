@@ -15,3 +15,7 @@ def listen(host: str, port: int) -> socket.socket:
     # asyncio sets this only on sockets of its own making; without it each reply waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def url_of(host: str, listener: socket.socket) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from runlane.platform.cli.options import AsJson
+from runlane.platform.cli.options import AsJson, Port
 from runlane.platform.cli.output import literal
-from runlane.platform.listening import listen
+from runlane.platform.listening import listen, url_of
 from runlane.schemas.decision_policies import DecisionsSection, Policy
 from runlane.schemas.decision_providers import ProviderSpec
 from runlane.schemas.endpoints import is_loopback
@@ -113,7 +113,7 @@ def train(
 
 @commands.command()
 def serve(
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8100,
+    port: Port = 8100,
     host: Annotated[str, typer.Option(help="Any address but loopback needs --api-key-env.")] = "127.0.0.1",
     api_key_env: Annotated[str | None, typer.Option(help="The variable that holds the key clients must send.")] = None,
     model: Model = None,
@@ -139,7 +139,7 @@ def serve(
     async def run() -> None:
         provider = Local(spec)
         await provider.ready()
-        typer.echo(f"Serving {provider.revision} on {host}:{port}, at /v1/systemone.")
+        typer.echo(f"Serving {provider.revision} on {url_of(host, listener)}, at /v1/systemone.")
         settings = uvicorn.Config(create_app(provider, api_key=key), log_level="warning")
         await uvicorn.Server(settings).serve([listener])
 

@@ -13,6 +13,7 @@ from runlane.schemas.errors import InvalidInput
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TenantFilter = Annotated[str | None, typer.Option("--tenant", help="Only this tenant's.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
 By = Annotated[str | None, typer.Option(help="Who to record.", show_default="your user name")]
 Note = Annotated[str | None, typer.Option(help="A remark to keep with it.")]

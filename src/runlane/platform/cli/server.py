@@ -8,6 +8,7 @@ import typer
 
 from runlane.ledger import version
 from runlane.ledger.database import Locate
+from runlane.platform.cli.options import Port
 from runlane.platform.cli.output import say
 from runlane.platform.cli.process import run_services
 from runlane.platform.client import Client
@@ -22,8 +23,6 @@ log = logging.getLogger("runlane")
 
 DEFAULT_PORT = 8000
 _DEV_TOKEN_LIFE = timedelta(days=1)
-
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
 
 def serve(

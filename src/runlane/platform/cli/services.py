@@ -12,10 +12,11 @@ from runlane.ledger import agents
 from runlane.ledger.database import Database
 from runlane.platform.app import App, handlers_of, locator_of, store_schedules, worker_for
 from runlane.platform.cli.apply import print_changes
+from runlane.platform.cli.options import Port
 from runlane.platform.cli.output import literal, say
 from runlane.platform.cli.process import run_services
 from runlane.platform.cli.schedules import timing
-from runlane.platform.cli.server import DEFAULT_PORT, Port, for_dev, print_sign_in
+from runlane.platform.cli.server import DEFAULT_PORT, for_dev, print_sign_in
 from runlane.platform.client import Client
 from runlane.platform.loading import NO_APP, load_app
 from runlane.platform.location import locator, migrate_if_behind

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from runlane.ledger.database import Locate
-from runlane.platform.listening import listen
+from runlane.platform.listening import listen, url_of
 from runlane.platform.server.app import create_app
 
 _GRACE_SECONDS = 5
@@ -19,7 +19,7 @@ class Server:
     def __init__(self, locate: Locate, host: str = "127.0.0.1", port: int = 0) -> None:
         self.app = create_app(locate)
         self._listener = listen(host, port)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._listener.getsockname()[1]}"
+        self.url = url_of(host, self._listener)
 
     async def run(self) -> None:
         """Until cancelled. Waits and streams then end at once, and other requests get a few seconds to finish."""

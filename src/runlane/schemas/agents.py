@@ -8,7 +8,7 @@ from pydantic import model_validator
 from runlane.schemas import checks
 from runlane.schemas.endpoints import DiscreetSpec, Url, Variable
 from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.schemas.fields import Count, Name, PositiveDuration, Queue, checked
+from runlane.schemas.fields import Count, Flag, Name, PositiveDuration, Queue, checked
 from runlane.schemas.spec import SUBJECT, InvalidAt
 
 DEFAULT_MAX_CALLS = 1000
@@ -28,7 +28,6 @@ def _agent_name(value: object, field: str) -> str:
 
 
 AgentName = Annotated[str, checked(_agent_name)]
-_Flag = Annotated[bool, checked(checks.flag)]
 _Text = Annotated[str, checked(checks.text, limit=200_000)]
 
 
@@ -58,8 +57,8 @@ class AgentSpec(DiscreetSpec):
     mcp: dict[Name, McpServer] = {}  # noqa: RUF012 - pydantic copies it
     approve: tuple[Name, ...] = ()
     effects: tuple[Name, ...] = ()
-    check_answer: _Flag = True
-    progress: _Flag = True
+    check_answer: Flag = True
+    progress: Flag = True
     max_calls: Count = DEFAULT_MAX_CALLS
     max_tokens: Count | None = None
     queue: Queue = "default"

@@ -79,6 +79,7 @@ def _arguments(value: object, field: str) -> dict[str, Any]:
 _AS_WRITTEN = PlainSerializer(durations.written, return_type=str, when_used="json")
 
 Name = Annotated[str, checked(checks.name)]
+Flag = Annotated[bool, checked(checks.flag)]
 Queue = Annotated[str, checked(checks.queue)]
 Priority = Annotated[int, checked(_whole, least=-(2**31))]
 Count = Annotated[int, checked(_whole, least=1)]

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, model_validator
 from runlane.schemas import checks
 from runlane.schemas.endpoints import DiscreetSpec, Url, Variable, without_key
 from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.schemas.fields import Amount, Count, Name, PositiveDuration, checked, one_of
+from runlane.schemas.fields import Amount, Count, Flag, Name, PositiveDuration, checked, one_of
 from runlane.schemas.spec import SUBJECT, InvalidAt, Place
 
 MAX_GROUP = 32
@@ -44,7 +44,6 @@ def _wording(value: object, field: str) -> str:
 
 _Group = Annotated[tuple[Name, ...], AfterValidator(_group)]
 _Wording = Annotated[str, checked(_wording)]
-_Flag = Annotated[bool, checked(checks.flag)]
 
 
 class Price(DiscreetSpec):
@@ -63,7 +62,7 @@ class ModelSpec(DiscreetSpec):
     capabilities: tuple[Name, ...] | None = None  # None is "not said", and rules nothing out
     context: Count | None = None
     price: Price | None = None
-    free: _Flag = False
+    free: Flag = False
     reasoning: Name | None = None
     timeout: PositiveDuration = timedelta(minutes=10)
 
@@ -130,7 +129,7 @@ class RouteSpec(DiscreetSpec):
     default: Name | None = None
     levels: Levels | None = None
     rubric: _Wording | None = None
-    heuristic: _Flag = True
+    heuristic: Flag = True
 
     def groups(self, category: str | None = None) -> dict[str, tuple[str, ...]]:
         """The groups of a category, or of the route if it has none, in the order in which a relay passes them."""

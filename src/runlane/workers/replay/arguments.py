@@ -1,0 +1,353 @@
+"""The digest of a call's arguments, by which a replay tells one call from another of the same name.
+
+A call's arguments are what its function carries (a method's `self`, a closure's cells and defaults), then the
+positional ones, then the keywords by name. An object that outlives the attempt is environment, like a function's
+globals, and counts by the name that it is bound to.
+"""
+
+import dis
+import marshal
+import sys
+from binascii import crc_hqx
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from hashlib import blake2b
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from runlane.workers.replay import contents
+from runlane.workers.replay.contents import FORMAT, METHODS, SCALARS, Node, Reader, attributes, immutable, node
+
+_Index = list[tuple[str, dict[int, str]]]
+
+_NONE: Set[str] = frozenset()
+_SHOWN_BYTES = 4000
+_UNBOUND = node("unbound", None, "<unbound>")
+
+
+@dataclass(slots=True)
+class Given:
+    """The arguments of one call, as they were when it was made."""
+
+    digest: str  # empty if nothing counts; else 32 hex digits for them all, and 4 for each to tell which differ
+    keys: Set[str]
+    drawn: Set[str]
+    _snapshots: Sequence[Any]
+    _names: Callable[[int], list[str]]  # few calls are ever shown, so names are found on demand
+
+    def changed_from(self, digest: str) -> list[str]:
+        """The names of the arguments that differ from those of an earlier digest."""
+        if digest == self.digest:
+            return []
+        names = self._names(len(self._snapshots))
+        if len(digest) != len(self.digest):
+            return names
+        places = zip(names, range(32, len(digest), 4), strict=True)
+        return [name for name, at in places if digest[at : at + 4] != self.digest[at : at + 4]] or names
+
+    def shown(self) -> dict[str, Any]:
+        """The arguments for a reviewer: plain JSON by parameter, bounded in size, with secrets masked."""
+        return contents.shown(zip(self._names(len(self._snapshots)), self._snapshots, strict=True), _SHOWN_BYTES)
+
+    def __repr__(self) -> str:
+        return f"Given({self.digest!r})"
+
+
+class Arguments:
+    """Digests the calls of one attempt. Instances of `ignored` count for nothing."""
+
+    def __init__(self, handler: Callable[..., object], ignored: tuple[type, ...]) -> None:
+        self.keys: set[str] = set()  # idempotency keys, which are masked and reported
+        self.drawn: set[str] = set()  # drawn UUIDs, which count and are reported
+        self._handler = handler
+        self._ignored = ignored
+        # The functions that carry the same in every call, such as the methods of the environment's objects.
+        self._fixed: dict[object, tuple[tuple[Any, ...], Callable[[int], list[str]]]] = {}
+
+    def of(self, function: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Given:
+        simple = not kwargs and (type(function) is FunctionType or _is_plain_method(function))
+        if simple and (fixed := self._fixed.get(function)):
+            for value in args:
+                cls = type(value)
+                if cls not in SCALARS or (cls is str and len(value) >= 32 and (self.keys or self.drawn)):
+                    break
+            else:
+                snapshots = fixed[0] + args
+                return Given(_digest(snapshots), _NONE, _NONE, snapshots, fixed[1])
+        call = _Call(self, _layers(function))
+        carried, args, kwargs = call.opened(call.layers, args, kwargs)
+        heads = tuple(call.snapshot(value, captured=True) for _, value in carried)
+        places = [place for place, value in enumerate(args) if call.counts(value)]
+        keywords = sorted(name for name, value in kwargs.items() if call.counts(value))
+        labels = partial(_names, [name for name, _ in carried], _parameters(call.layers))
+        if simple and call.fixed:
+            self._fixed[function] = heads, partial(labels, None, ())
+        snapshots = (*heads, *(call.snapshot(args[place]) for place in places), *call.keywords(keywords, kwargs))
+        return call.given(snapshots, partial(labels, places, keywords))
+
+    def of_value(self, value: object) -> Given:
+        """A stated identity, or a mapping whose members are separate arguments."""
+        call = _Call(self, [])
+        if isinstance(value, dict) and all(type(name) is str for name in value):
+            names = sorted(name for name in value if call.counts(value[name]))
+            return call.given(call.keywords(names, value), lambda _: names)
+        if isinstance(value, Mapping) and not isinstance(value, dict) and not hasattr(value, "multi_items"):
+            return self.of_value(dict(value))
+        return call.given([call.snapshot(value)], lambda _: ["identity"])
+
+    @cached_property
+    def _functions(self) -> list[FunctionType]:
+        """The handler and its decorators, from the inside out."""
+        return [layer for layer in map(_body, reversed(_layers(self._handler))) if layer]
+
+    @cached_property
+    def _assigned(self) -> frozenset[str]:
+        """A name that the handler assigns to is its variable, wherever it lives."""
+        return frozenset().union(*(_assigned(function.__code__) for function in self._functions))
+
+
+def function_name(function: Callable[..., object]) -> str:
+    """`module.qualname`, through partials and wrappers."""
+    inner = _layers(function)[-1]
+    if not (issubclass(type(inner), (FunctionType, type, *METHODS)) or hasattr(type(inner), "__objclass__")):
+        inner = type(inner)
+    owner = getattr(inner, "__objclass__", type(inner.__self__) if type(inner) in METHODS else None)
+    return f"{getattr(inner, '__module__', None) or getattr(owner, '__module__', '')}.{inner.__qualname__}"
+
+
+class _Call(Reader):
+    def __init__(self, arguments: Arguments, layers: list[Any]) -> None:
+        super().__init__(arguments._ignored, arguments.keys, arguments.drawn)
+        self.layers = layers
+        self.fixed = True  # nothing that the function carries can change
+        self._arguments = arguments
+
+    def counts(self, value: object) -> bool:
+        return not issubclass(type(value), self.ignored)
+
+    def keywords(self, names: list[str], values: Mapping[str, Any]) -> list[Node]:
+        snapshots = [self.snapshot(values[name]) for name in names]
+        return [node("keyword", (self._text(name), each), each) for name, each in zip(names, snapshots, strict=True)]
+
+    def given(self, snapshots: Sequence[Any], names: Callable[[int], list[str]]) -> Given:
+        return Given(_digest(snapshots), self.keys or _NONE, self.drawn or _NONE, snapshots, names)
+
+    def named(self, value: object) -> Node | None:
+        name = self._name(value)
+        return _environment(name) if name else None
+
+    def captured(self, value: object, room: int) -> Any:
+        return value if type(value) is Node else super().captured(value, room)
+
+    def function(self, value: Any, room: int) -> Node:
+        carried, args, kwargs = self.opened(_layers(value), (), {})
+        name = function_name(value).rpartition("<locals>.")[2]  # so the handler can be renamed
+        parts = [[self.captured(each, room - 1) for _, each in carried], self.read((args, kwargs), room - 1)]
+        return node("function", (name, parts), f"<{name}>")
+
+    def opened(
+        self, layers: list[Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[list[tuple[str, Any]], tuple[Any, ...], Mapping[str, Any]]:
+        """What a function carries, by name, and its arguments with those of its partials."""
+        carried: list[tuple[str, Any]] = []
+        lasting = False  # from this layer inwards, all was made before the attempt
+        for layer in layers:
+            cls = type(layer)
+            if issubclass(cls, partial):
+                args, kwargs, self.fixed = (*layer.args, *args), {**layer.keywords, **kwargs}, False
+            elif cls in METHODS:
+                owner = layer.__self__
+                if owner is not None and not issubclass(type(owner), ModuleType) and self.counts(owner):
+                    name = None if immutable(owner) or issubclass(type(owner), type) else self.named(owner)
+                    carried.append(("self", name or owner))
+                    lasting, self.fixed = lasting or bool(name), self.fixed and bool(name)
+            elif lasting or issubclass(cls, type) or hasattr(cls, "__objclass__") or _is_declared(layer):
+                lasting = True
+            elif cls is FunctionType:
+                carried += self._closed_over(layer, layers)
+                lasting = self._name(layer) is not None if "__wrapped__" in vars(layer) else False
+            else:
+                carried.append(("self", layer))
+                lasting, self.fixed = self._name(layer) is not None, False
+        return [(name, value) for name, value in carried if self.counts(value)], args, kwargs
+
+    def _closed_over(self, function: FunctionType, layers: list[Any]) -> list[tuple[str, Any]]:
+        code, held = function.__code__, _cells(function)
+        held |= zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
+        held |= function.__kwdefaults__ or {}
+        self.fixed = False  # to remember it would keep every lambda of the attempt alive
+        own = {*map(id, layers)}
+        found = [(name, held[name]) for name in _variables(code) if name in held and id(held[name]) not in own]
+        inside = tuple(f"{each.__code__.co_qualname}.<locals>." for each in self._arguments._functions[:1])
+        if not found or code.co_qualname.startswith(inside) or (bound := self._name(function)) is None:
+            return found
+        # The function outlives the attempt, and so does all that it holds.
+        defined = [function, *(value for _, value in found if type(value) is FunctionType)]
+        if all(each.__name__ != bound.rpartition(".")[2] for each in defined):
+            return [("self", _environment(bound))]  # one of several that a factory may have made
+        if function.__name__ != code.co_name or function.__name__ != bound.rpartition(".")[2]:
+            return []  # a decorator's state
+        return [
+            (name, value)
+            for name, value in found
+            if name in self._arguments._assigned or (immutable(value) and name not in _assigned(code))
+        ]
+
+    def _name(self, value: object) -> str | None:
+        return _find(self._enclosing, value) or _find(self._globals, value)
+
+    @cached_property
+    def _enclosing(self) -> _Index:
+        return self._index([("", _cells(function)) for function in self._arguments._functions])
+
+    @cached_property
+    def _globals(self) -> _Index:
+        """Made for each call, because a global may be bound on first use."""
+        own = [function.__globals__ for function in self._arguments._functions[:1]]
+        others = [body.__globals__ for body in map(_body, self.layers[-1:]) if body]
+        scopes = [*own, *others, *map(_cells, self._arguments._functions[:1])]
+        modules = [vars(each) for scope in scopes for each in list(scope.values()) if type(each) is ModuleType]
+        others += [
+            each for each in modules if each.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names
+        ]
+        # Two modules may each have a `client`, so only the handler's names go unqualified.
+        distant = {
+            id(scope): (f"{scope.get('__name__')}.", scope) for scope in others if not own or scope is not own[0]
+        }
+        return self._index([*(("", scope) for scope in own), *distant.values()])
+
+    def _index(self, scopes: list[tuple[str, dict[str, Any]]]) -> _Index:
+        """Each scope's prefix, and the first name there of each object."""
+        index = []
+        for prefix, scope in scopes:
+            held = scope.copy()
+            for name in () if prefix else self._arguments._assigned:
+                held.pop(name, None)
+            index.append((prefix, dict(zip(map(id, reversed(held.values())), reversed(held), strict=True))))
+        return index
+
+
+def _find(index: _Index, value: object) -> str | None:
+    return next((f"{prefix}{names[id(value)]}" for prefix, names in index if id(value) in names), None)
+
+
+def _digest(snapshots: Sequence[Any]) -> str:
+    if not snapshots:
+        return ""
+    whole, checks = blake2b(digest_size=16), 1  # the 1 keeps leading zeros
+    for snapshot in snapshots:
+        piece = marshal.dumps(snapshot, FORMAT)
+        whole.update(piece)
+        checks = checks << 16 | crc_hqx(piece, 0)
+    return whole.hexdigest() + hex(checks)[3:]
+
+
+@lru_cache(maxsize=1024)
+def _environment(name: str) -> Node:
+    return node("environment", name, f"<{name}>")
+
+
+def _is_plain_method(function: Any) -> bool:
+    return type(function) is MethodType and type(function.__func__) is FunctionType
+
+
+def _layers(function: Any) -> list[Any]:
+    """A callable, and each that it wraps in turn."""
+    layers: list[Any] = []
+    while function is not None and not any(function is layer for layer in layers):
+        layers.append(function)
+        if issubclass(type(function), partial):
+            function = function.func
+        elif type(function) in (MethodType, staticmethod, classmethod):
+            function = function.__func__
+        else:
+            function = attributes(function).get("__wrapped__")
+    return layers
+
+
+def _body(layer: Any) -> FunctionType | None:
+    """The Python function that runs when this layer is called."""
+    body = layer if type(layer) is FunctionType else getattr(type(layer), "__call__", None)  # noqa: B004
+    return body if type(body) is FunctionType else None
+
+
+def _is_declared(layer: Any) -> bool:
+    """Whether it was defined, and perhaps decorated, at the top of a module or of a class there."""
+    if type(layer) is FunctionType:
+        if "<" not in layer.__code__.co_qualname:
+            return True
+        module, name = layer.__module__, layer.__qualname__
+    else:
+        module, name = attributes(layer).get("__module__", ""), attributes(layer).get("__qualname__", "<")
+    if "<" in name:
+        return False
+    found: object = sys.modules.get(module)
+    for part in name.split("."):
+        found = attributes(found).get(part)
+    return any(each is layer for each in _layers(found))
+
+
+def _cells(function: FunctionType) -> dict[str, Any]:
+    held = dict.fromkeys(function.__code__.co_freevars, _UNBOUND)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            held[name] = cell.cell_contents
+    return held
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+@lru_cache(maxsize=4096)
+def _assigned(code: CodeType) -> frozenset[str]:
+    """The names that it assigns to under `global` or `nonlocal`."""
+    return frozenset(
+        each.argval
+        for each in _instructions(code)
+        if each.opname == "STORE_GLOBAL" or (each.opname == "STORE_DEREF" and each.argval in code.co_freevars)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _variables(code: CodeType) -> list[str]:
+    """The names under which a function may hold values, in the order in which they count.
+
+    A lambda is a call written in place, so `lambda: move(a, b)` is not `lambda: move(b, a)` and the order is that of
+    use. For a `def` it is that of the names, which stays when the body is edited.
+    """
+    names = sorted({*code.co_freevars, *code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]} - {"__class__"})
+    if code.co_name != "<lambda>":
+        return names
+    uses = [
+        ((each.positions.lineno or 0, each.positions.col_offset or 0), each.argval)
+        for each in _instructions(code)
+        if each.opname.startswith(("LOAD_DEREF", "LOAD_FAST")) and each.positions and each.positions.end_col_offset != 0
+    ]
+    uses.sort(key=lambda use: use[0])
+    used = [name for _, loaded in uses for name in (loaded if isinstance(loaded, tuple) else [loaded])]
+    return [name for name in dict.fromkeys([*used, *names]) if name in names]
+
+
+def _parameters(layers: list[Any]) -> tuple[str, ...]:
+    """The names of the positional parameters that a caller fills."""
+    inner, skipped = layers[-1], sum(type(layer) is MethodType for layer in layers)
+    if issubclass(type(inner), type):
+        inner, skipped = inner.__init__, 1
+    if (body := _body(inner)) is None:
+        return ()
+    code = (_body(_layers(body)[-1]) or body).__code__
+    return code.co_varnames[skipped + (body is not inner) : code.co_argcount]
+
+
+def _names(
+    carried: list[str], parameters: tuple[str, ...], places: Sequence[int] | None, keywords: Sequence[str], count: int
+) -> list[str]:
+    places = range(count - len(carried)) if places is None else places
+    positional = [parameters[place] if place < len(parameters) else f"argument {place + 1}" for place in places]
+    return [*carried, *positional, *keywords]

@@ -1,0 +1,472 @@
+import asyncio
+import functools
+import io
+import json
+import logging
+import os
+import queue
+import subprocess
+import sys
+import threading
+import types
+from collections import UserString, namedtuple
+from dataclasses import dataclass, field, make_dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from unittest.mock import MagicMock
+from uuid import UUID
+
+import httpx2
+import numpy as np
+import psycopg
+import pytest
+import sqlalchemy as sa
+from psycopg.types.json import Jsonb
+from pydantic import BaseModel, SecretStr, create_model
+from sqlalchemy import orm
+from starlette.datastructures import Secret
+
+from runlane.workers.replay.arguments import Arguments, function_name
+from runlane.workers.steps import reconcile
+
+KEY = "0b6f3c1e-52aa-5d0e-9c47-7d1e0f6a2b91"
+OTHER_KEY = "e4d1a7b0-19cf-5a62-8b03-c5f2d9e8a714"
+
+
+class Context:
+    pass
+
+
+class Invoice:
+    def __init__(self, number):
+        self.number = number
+        self._scratch = object()
+
+    def pay(self, amount=0):
+        pass
+
+    def close(self):
+        pass
+
+    @functools.cached_property
+    def label(self):
+        return f"invoice {self.number}"
+
+
+class Bank:
+    def __init__(self):
+        self.calls = 0
+
+    def pay(self, amount, token=None):
+        self.calls += 1
+
+    __call__ = pay
+
+
+class Slotted:
+    __slots__ = ("_amount", "unset")
+
+    def __init__(self, amount):
+        self._amount = amount
+
+    @property
+    def amount(self):
+        raise AssertionError
+
+
+class Private:
+    def __init__(self, amount):
+        self._amount = amount
+
+
+@dataclass(eq=False)
+class Line:
+    item: object
+    others: list = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Price:
+    cents: int
+
+
+class Card(BaseModel):
+    holder: str
+    number: SecretStr
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    note: orm.Mapped[str | None]
+
+
+Colour = Enum("Colour", "RED BLUE")
+bank, other_bank, price = Bank(), Bank(), Price(5)
+
+
+def pay(invoice, amount=0, token=None):
+    pass
+
+
+def counted(function):
+    calls = []
+
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        calls.append(args)
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@counted
+def decorated(invoice):
+    pass
+
+
+def handler():
+    pass
+
+
+def given(function, *args, **kwargs):
+    return Arguments(handler, (Context,)).of(function, args, kwargs)
+
+
+def digest(function, *args, **kwargs):
+    return given(function, *args, **kwargs).digest
+
+
+def nested(leaf, depth):
+    for _ in range(depth):
+        leaf = [leaf]
+    return leaf
+
+
+def different_values():
+    return [
+        *(None, True, False, 0, 1, 1.0, "1", b"1", "", "\ud800", "\0", 10**5000, float("nan"), 1j, range(10**12)),
+        *([], {}, set(), [1, 2], [2, 1], [[1], 2], [1, [2]], {1, 2}, {1: 2}, {"1": 2}, {2: 1}, ["ab", ""], ["a", "b"]),
+        *(Decimal(1), Fraction(1, 3), Fraction(2, 3), date(2026, 1, 1), datetime(2026, 1, 1, tzinfo=UTC)),
+        *(timedelta(1), UUID(KEY), KEY, Path("1"), Path("2"), Colour.RED, Colour.BLUE, UserString("x")),
+        *(Price(1), Price(2), Line(1), Invoice(1), Invoice(2), Slotted(1), Slotted(2), Private(1), Private(2)),
+        *(namedtuple("Charge", "cents")(1), namedtuple("Refund", "cents")(1), Secret("a"), Secret("b")),
+        *(Card(holder="a", number="1"), Card(holder="a", number="2"), ValueError(1), ValueError(2), KeyError(1)),
+        *(OSError(2, "gone", "a"), OSError(2, "gone", "b"), io.BytesIO(b"a"), io.BytesIO(b"b"), io.StringIO("a")),
+        *(np.zeros(4), np.zeros((2, 2)), np.zeros(4, "i8"), np.arange(5000), np.arange(5000) % 4999, np.int8(3)),
+        *(np.array([{"a": 1}]), np.array([{"a": 2}]), np.array(["2026"], "M8[Y]"), np.array(["2026"], "M8[D]")),
+        *(Order(id=1), Order(id=2), Order(note="a"), Order(note="b"), Jsonb({"a": 1}), Jsonb({"a": 2})),
+        *(sa.select(Order).where(Order.id == 1), sa.select(Order).where(Order.id == 2), psycopg.sql.SQL("a")),
+        *(httpx2.URL("/a"), httpx2.URL("/b"), httpx2.QueryParams("a=1&a=2"), httpx2.QueryParams("a=1&a=3")),
+        *(pay, decorated, Invoice, Bank, len, str.upper, str.lower, partial(pay, 1), partial(pay, 2), Invoice(1).pay),
+        *(Invoice(2).pay, logging.getLogger("a"), logging.getLogger("b"), json, os, bank, other_bank),
+        *(nested(1, 5000), nested(2, 5000), nested(1, 5001), {"b", "a", ("c", frozenset("xyz")), None}, ring()),
+    ]
+
+
+def ring():
+    lines = [Line(name) for name in "abcd"]
+    for line in lines:
+        line.others = lines
+    return set(lines)
+
+
+def test_different_values_have_different_digests():
+    places = {}
+    for place, value in enumerate(different_values()):
+        assert places.setdefault(digest(pay, value), place) == place, type(value)
+
+
+def test_a_digest_is_the_same_in_other_processes_under_other_hash_seeds():
+    script = f"""import runpy
+module = runpy.run_path({__file__!r}, run_name={__name__!r})
+print(*(module["digest"](module["pay"], value) for value in module["different_values"]()))"""
+    for seed in ("1", "2"):
+        environment = os.environ | {"PYTHONHASHSEED": seed}
+        output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+        assert output.split() == [digest(pay, value) for value in different_values()]
+
+
+def test_stored_digests_still_match():
+    assert (
+        digest(pay, 7, "é", {"a": [1.5, None], "b": {Decimal(1)}}, token=Price(3))
+        == "7c9e4da56d87cb854f5dd665b4a2db35e08d1142f9577595"
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([1, (2,)], (1, [2])),
+        ({"a": 1, "b": 2}, types.MappingProxyType({"b": 2, "a": 1})),
+        ({1, 9, 17}, frozenset([17, 9, 1])),
+        ([[1]] * 2, [[1], [1]]),
+        (Price(1), make_dataclass("Price", ["cents", ("tax", int, 0), ("tags", list, field(default_factory=list))])(1)),
+        (create_model("Item", a=int)(a=1), create_model("Item", b=(str, "x"), a=int)(a=1)),
+        (Order(id=1, note="old"), Order(id=1, note="new")),
+    ],
+)
+def test_the_same_data_has_one_digest(first, second):
+    assert digest(pay, first) == digest(pay, second)
+
+
+def test_every_way_to_write_a_call_has_one_digest():
+    def ways(invoice, amount):
+        ctx = Context()
+        return {
+            digest(pay, invoice, amount),
+            digest(decorated, ctx, invoice, amount, context=ctx),
+            digest(partial(reconcile(pay)(partial(pay, invoice)), amount)),
+            digest(lambda: pay(invoice, amount, ctx)),
+            digest(lambda each=invoice: pay(each, amount)),
+            digest(invoice.pay, amount),
+        }
+
+    assert len(ways(Invoice(1), 5)) == 1
+    assert len(ways(Invoice(1), 5) | ways(Invoice(2), 5) | ways(Invoice(1), 6)) == 3
+
+
+def test_order_and_keywords_tell_calls_apart():
+    a, b = "a", "b"
+    assert digest(pay, a, b) != digest(pay, b, a)
+    assert digest(lambda: pay(a, b)) != digest(lambda: pay(b, a))
+    assert digest(pay, amount=a) != digest(pay, token=a)
+    assert digest(partial(pay, amount=1, token=b), amount=a) == digest(pay, token=b, amount=a)
+
+
+def test_code_and_the_context_count_for_nothing():
+    decorated(1)
+    cached = functools.cache(pay)
+    assert {digest(each) for each in (pay, decorated, len, Invoice, str.upper, lambda: 1)} == {""}
+    assert digest(pay, Context()) == ""
+    assert digest(cached, 1) == digest(functools.cache(pay), 1)
+
+
+def test_what_a_helper_or_a_wrapper_made_in_the_handler_holds_counts():
+    def digests(number):
+        def helper(again):
+            return helper(False) if again else number
+
+        @functools.wraps(pay)
+        def wrapper():
+            return pay(number)
+
+        return {digest(lambda: helper(True)), digest(wrapper)}
+
+    assert digests(1) == digests(1)
+    assert not digests(1) & digests(2)
+
+
+def test_objects_that_outlive_the_attempt_count_by_name():
+    calls, private, tries = [], [], 0
+    services = types.ModuleType("services")
+    services.bank = Bank()
+
+    def flaky():
+        nonlocal tries
+        tries += 1
+        private.append(tries)
+
+    def run():
+        of = Arguments(run, ()).of
+        functions = (bank.pay, other_bank.pay, services.bank.pay, calls.append, lambda n: calls.append(n))
+        return [of(each, (1,), {}).digest for each in (*functions, bank)] + [
+            of(flaky, (), {}).digest,
+            of(pay, (Line(bank),), {}).digest,
+        ]
+
+    before = run()
+    bank.pay(1), services.bank.pay(1), calls.append(1), flaky()
+    assert run() == before
+    assert len(set(before[:4])) == 4
+
+
+def test_data_that_is_passed_or_immutable_counts_by_value_though_it_has_a_name():
+    items, frozen = [1], price
+
+    def run():
+        of = Arguments(run, ()).of
+        return of(pay, (items,), {}).digest, of(lambda: frozen, (), {}).digest
+
+    assert run() == (digest(pay, [1]), digest(pay, Price(5)))
+
+
+def test_a_variable_that_the_handler_assigns_to_is_not_environment():
+    current = None
+
+    def pay_current():
+        current.pay()
+
+    def run(number):
+        nonlocal current
+        current = Invoice(number)
+        return {Arguments(run, ()).of(each, (), {}).digest for each in (current.pay, pay_current)}
+
+    assert run(1) == {digest(pay, Invoice(1))}
+
+
+def test_functions_from_one_factory_are_told_apart():
+    def payer(invoice):
+        return lambda: pay(invoice)
+
+    first, second = payer(Invoice(1)), payer(Invoice(2))
+
+    def run():
+        return {Arguments(run, ()).of(each, (), {}).digest for each in (first, second)}
+
+    assert len(run()) == 2
+
+
+def test_a_row_counts_by_its_key_and_loads_nothing():
+    row = Order(id=7)
+    orm.make_transient_to_detached(row)
+    session = orm.Session()  # it has no database, so a load would raise
+    session.add(row)
+    session.expire(row)
+    assert digest(pay, row) == digest(pay, Order(id=7))
+    assert given(pay, row).shown() == {"invoice": {"Order": [7]}}
+
+
+async def test_live_things_count_by_type(tmp_path):
+    def things(n):
+        waiting, mock = queue.Queue(n), MagicMock(spec=Invoice)
+        mock.pay(n)
+        return [
+            httpx2.Client(headers={"n": str(n)}),
+            httpx2.AsyncClient(timeout=n),
+            psycopg.Connection.__new__(psycopg.Connection),
+            sa.create_engine(f"postgresql+psycopg:///db{n}"),
+            *(threading.Lock(), asyncio.Semaphore(n), threading.Thread(), asyncio.Queue(n), asyncio.Future()),
+            *(waiting, mock, (each for each in range(n))),
+        ]
+
+    assert digest(pay, things(1)) == digest(pay, things(2))
+    assert given(pay, asyncio.get_running_loop(), things(1)[0]).shown() == {"invoice": "<loop>", "amount": "<Client>"}
+    with (tmp_path / "a").open("w") as a, (tmp_path / "a").open("w") as again, (tmp_path / "b").open("w") as b:
+        assert digest(pay, a) == digest(pay, again) != digest(pay, b)
+
+
+def test_a_cached_property_does_not_change_an_object():
+    invoice = Invoice(1)
+    assert invoice.label
+    assert digest(pay, invoice) == digest(pay, Invoice(1))
+
+
+def test_cycles_and_shared_parts_are_read_once():
+    def tangle(leaf):
+        shared, members = [leaf], frozenset([leaf])
+        for _ in range(200):
+            shared = [shared, shared]
+        for _ in range(15):
+            members = frozenset([(members, 1), (members, 2)])
+        cycle = {"shared": shared, "members": members}
+        cycle["cycle"] = cycle
+        return cycle
+
+    assert digest(pay, tangle(1)) == digest(pay, tangle(1)) != digest(pay, tangle(2))
+    assert len(json.dumps(given(pay, tangle(1)).shown())) < 5000
+
+
+def test_an_odd_object_never_raises():
+    class Unhashable(type):
+        __hash__ = None
+
+    def refuse(*_):
+        raise RuntimeError
+
+    odd = Unhashable("Odd", (), dict.fromkeys(["__getattribute__", "__repr__", "__eq__", "__call__"], refuse))()
+    closed = io.BytesIO()
+    closed.close()
+    assert given(odd, odd, [odd], closed).shown() == {
+        "self": "<Odd>",
+        "argument 1": "<Odd>",
+        "argument 2": ["<Odd>"],
+        "argument 3": "<BytesIO>",
+    }
+
+
+@pytest.mark.parametrize("form", [str, UUID, "a{}b".format, str.encode, Path, lambda key: {"headers": [{key: key}]}])
+def test_keys_are_masked_and_drawn_values_count_and_both_are_reported(form):
+    arguments = Arguments(handler, ())
+    arguments.keys |= {KEY, OTHER_KEY}
+    first, second = (arguments.of(pay, (form(key),), {}) for key in (KEY, OTHER_KEY))
+    assert (first.digest, first.keys, second.keys, first.drawn) == (second.digest, {KEY}, {OTHER_KEY}, set())
+
+    arguments = Arguments(handler, ())
+    arguments.drawn.add(KEY)
+    drawn = arguments.of(pay, (form(KEY),), {})
+    assert (drawn.digest, drawn.keys, drawn.drawn) == (digest(pay, form(KEY)), set(), {KEY})
+
+
+def test_a_drawn_value_is_found_without_its_dashes():
+    arguments = Arguments(handler, ())
+    arguments.drawn.add(KEY)
+    assert arguments.of(pay, (f"order-{UUID(KEY).hex}",), {}).drawn == {KEY}
+
+
+@pytest.mark.parametrize("function", [pay, decorated, bank.pay, Invoice(1).pay])
+def test_a_repeated_call_has_the_digest_of_the_first(function):
+    arguments = Arguments(handler, ())
+    first, second = (arguments.of(function, (1, "a", None, 2.5), {}) for _ in range(2))
+    assert (first.digest, first.shown()) == (second.digest, second.shown())
+
+
+def test_the_arguments_that_changed_are_named():
+    earlier = digest(pay, 1, 2, token="a")
+    assert len(earlier) == 32 + 3 * 4
+    assert given(pay, 1, 2, token="a").changed_from(earlier) == []
+    assert given(pay, 1, 3, token="b").changed_from(earlier) == ["amount", "token"]
+    assert given(pay, 1, 2).changed_from(earlier) == ["invoice", "amount"]
+
+
+def test_the_members_of_a_mapping_are_separate_arguments():
+    of_value = Arguments(handler, ()).of_value
+    earlier = of_value({"task": "ship", "args": {"n": 1}}).digest
+    assert of_value({"args": {"n": 2}, "task": "ship"}).changed_from(earlier) == ["args"]
+    assert of_value({"a": 1}).digest != of_value({"b": 1}).digest
+    assert of_value(7).shown() == {"identity": 7}
+
+
+def test_a_reviewer_sees_the_arguments_as_they_were_without_secrets():
+    arguments, lines = Arguments(handler, (Context,)), ["a\0\ud800", float("inf")]
+    arguments.keys.add(KEY)
+    card = Card(holder="Ada", number="4242")
+    call = arguments.of(pay, (Context(), lines, "hunter2"), {"card": card, "key": KEY, "url": "db://ada:pw@host"})
+    lines.clear()
+    assert call.shown() == {
+        "amount": ["a\\x00\\ud800", "inf"],
+        "token": "[redacted]",
+        "card": {"holder": "Ada", "number": "[redacted]"},
+        "key": KEY,
+        "url": "db://[redacted]@host",
+    }
+    assert given(bank.pay, 5, "hunter2").shown() == {"self": "<bank>", "amount": 5, "token": "[redacted]"}
+
+
+def test_what_is_shown_is_bounded_and_keeps_the_small_arguments():
+    for huge in ("密" * 10**6, list(range(10**5)), {str(n): "x" * 500 for n in range(1000)}, *different_values()):
+        shown = given(pay, huge, 5).shown()
+        assert shown["amount"] == 5
+        assert len(json.dumps(shown, ensure_ascii=False, allow_nan=False).encode()) < 4500
+
+
+def test_a_secret_is_not_shown_in_part_where_text_is_cut():
+    for length in range(3950, 4000, 5):
+        assert "4242" not in given(pay, "x" * length + " 4242 4242 4242 4242 " + "y" * 5000).shown()["invoice"]
+
+
+def test_a_function_is_named_through_partials_and_wrappers():
+    names = [function_name(each) for each in (partial(decorated, 1), bank.pay, bank, Invoice, [].append, len)]
+    assert names == [
+        *(f"{__name__}.{name}" for name in ("decorated", "Bank.pay", "Bank", "Invoice")),
+        "builtins.list.append",
+        "builtins.len",
+    ]

@@ -3,48 +3,65 @@
 Values are checked here, before they join a batch, so that one bad value fails only its own task.
 """
 
+import base64
 import dataclasses
 import json
 import math
 import re
 from collections import deque
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from functools import lru_cache
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
-from pydantic import AnyUrl, BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from runlane.schemas import classes
 from runlane.schemas.errors import InvalidInput
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64
 
+SCALARS = frozenset({str, int, float, bool, type(None)})
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _LARGEST_INTEGER = 10**4000  # Python refuses to read back integers past 4,300 digits
-_WRITTEN_AS_TEXT = (date, time, timedelta, Decimal, UUID, PurePath)
+_BASE64 = "base64:"
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 def encode(value: object, field: str, *, limit: int = MAX_BYTES) -> str:
     """The JSON text of `value`. Raises `InvalidInput` with the place of whatever cannot be stored."""
+    return written(value, field, limit)[0]
+
+
+def written(value: object, field: str, limit: int) -> tuple[str, bool]:
+    """As `encode`, and whether `value` is plain JSON, which reads back as it is."""
     if value is None:
-        return "null"
+        return "null", True
+    walk = Walk(limit)
     try:
-        text = to_json(_Walk(limit).plain(value, 0))
-        if len(text) * 4 > limit and len(text.encode()) > limit:
-            raise _TooLarge
-    except _TooLarge:
-        raise InvalidInput(f"{field} is larger than {limit // 2**20} MiB as JSON.") from None
-    except _Refused as refusal:
-        place = "".join(f"[{part!r:.40}]" for part in refusal.path[::-1][:8])
-        raise InvalidInput(f"{field}{place} {refusal}.") from None
-    return text
+        text = to_json(walk.plain(value, 0))
+        check_size(text, limit)
+    except TooLarge:
+        raise too_large(field, limit) from None
+    except Refused as refusal:
+        raise InvalidInput(refusal.about(field)) from None
+    return text, walk.was_plain
+
+
+def check_size(text: str, limit: int) -> None:
+    if len(text) * 4 > limit and len(text.encode()) > limit:
+        raise TooLarge
+
+
+def too_large(field: str, limit: int) -> InvalidInput:
+    return InvalidInput(f"{field} is larger than {limit // 2**20} MiB as JSON.")
 
 
 def file_content(data: object, field: str, *, limit: int = MAX_BYTES) -> bytes:
@@ -76,93 +93,145 @@ def text_fault(text: str) -> str | None:
     return None
 
 
-class _TooLarge(Exception):
+class TooLarge(Exception):
     pass
 
 
-class _Refused(Exception):
+class Refused(Exception):
+    """Something is wrong inside a value. It gathers the place on its way out."""
+
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.path: list[object] = []
 
+    def at(self, place: object) -> Self:
+        self.path.append(place)
+        return self
 
-class _Walk:
+    def about(self, field: str) -> str:
+        place = "".join(f"[{part!r:.40}]" for part in self.path[::-1][:8])
+        return f"{field}{place} {self}."
+
+
+class Walk:
     """Counts a lower bound of the size as it goes, so that a huge value is refused before it is written out."""
 
     def __init__(self, room: int) -> None:
         self.room = room
-        self.models = 0
+        self.was_plain = True
 
     def plain(self, value: Any, depth: int) -> Any:
-        if isinstance(value, Enum):
-            return self.plain(value.value, depth)
-        if isinstance(value, str):
+        kind = type(value)
+        if kind is str:
             self._use(len(value))
             if fault := text_fault(value):
-                raise _Refused(fault)
-        elif isinstance(value, int):
+                raise Refused(fault)
+        elif kind is int:
             if abs(value) >= _LARGEST_INTEGER:
-                raise _Refused("has more than 4,000 digits")
-        elif isinstance(value, float):
+                raise Refused("has more than 4,000 digits")
+        elif kind is float:
             if not math.isfinite(value):
-                raise _Refused(f"is {json.dumps(value)}, which JSON cannot hold")
-        elif isinstance(value, (dict, list, tuple)):
+                raise Refused(f"is {json.dumps(value)}, which JSON cannot hold")
+        elif kind is dict or kind is list:
             return self._container(value, depth + 1)
-        elif isinstance(value, BaseModel):
-            self.models += 1
-            members = self.plain(value.model_dump(by_alias=True, round_trip=True), depth)
-            self.models -= 1
-            return members
-        elif value is not None:
-            return self.plain(_converted(value, in_model=self.models > 0), depth)
+        elif value is not None and kind is not bool:
+            self.was_plain = False
+            if isinstance(value, (set, frozenset)):
+                return sorted(self._container(value, depth + 1), key=order)
+            return self.plain(_converted(value), depth)
         return value
 
     def _container(self, value: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
-            raise _Refused(f"is nested more than {MAX_DEPTH} deep")
+            raise Refused(f"is nested more than {MAX_DEPTH} deep")
         self._use(2 * len(value))
         place: object = None
         try:
             if isinstance(value, dict):
                 members: dict[str, Any] = {}
                 for place, item in value.items():
-                    key = self._key(place)
+                    key = self.plain(place, depth)
+                    if type(key) is not str:
+                        key, self.was_plain = to_json(key), False
                     if key in members:
-                        raise _Refused("repeats a key once keys are text")
+                        raise Refused("repeats a key once keys are text")
                     members[key] = self.plain(item, depth)
                 return members
             items = []
             for place, item in enumerate(value):  # noqa: B007 - the handler below reads `place`
                 items.append(self.plain(item, depth))
             return items
-        except _Refused as refusal:
-            refusal.path.append(place)
+        except Refused as refusal:
+            refusal.at(place)
             raise
-
-    def _key(self, key: object) -> str:
-        plain = self.plain(key, 0)
-        if isinstance(plain, bool) or not isinstance(plain, (str, int)):
-            raise _Refused("has a key that is neither text nor an integer")
-        return plain if isinstance(plain, str) else str(plain)
 
     def _use(self, size: int) -> None:
         self.room -= size
         if self.room < 0:
-            raise _TooLarge
+            raise TooLarge
 
 
-def _converted(value: Any, *, in_model: bool) -> Any:
-    """A model's own types will read its fields back, so inside one more types have a faithful JSON form."""
-    if in_model and isinstance(value, (set, frozenset, deque)):
-        return list(value)
-    if in_model and isinstance(value, (AnyUrl, IPv4Address, IPv6Address, IPv4Network, IPv6Network)):
-        return str(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, datetime) and value.utcoffset() is None:
-        raise _Refused("is a naive datetime; give it a time zone")
+def order(plain: Any) -> tuple[bool, Any]:
+    """Sorts a set's members, so that every process writes the same text."""
+    return (False, plain) if type(plain) in (int, float) else (True, to_json(plain))
+
+
+def bytes_of(text: str) -> bytes:
+    return base64.b64decode(text.removeprefix(_BASE64)) if text.startswith(_BASE64) else text.encode()
+
+
+def _text_of(data: bytes | bytearray) -> str:
+    """UTF-8, as pydantic writes bytes, wherever that can be stored and read back."""
+    with suppress(UnicodeDecodeError):
+        text = data.decode()
+        if "\x00" not in text and not text.startswith(_BASE64):
+            return text
+    return _BASE64 + base64.b64encode(data).decode()
+
+
+@lru_cache(maxsize=256)
+def adapter_of(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _converted(value: Any) -> Any:
+    """One step nearer to plain JSON."""
+    kind: type = type(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, BaseModel):
+        try:
+            return value.model_dump(by_alias=True, round_trip=True, warnings=False)
+        except Exception as error:  # its text may quote the value
+            raise Refused(f"is of type {kind.__name__}, whose serializer raised {type(error).__name__}") from None
     if isinstance(value, Decimal) and not value.is_finite():
-        raise _Refused(f"is {value}, which JSON cannot hold")
-    if isinstance(value, _WRITTEN_AS_TEXT):
-        return to_jsonable_python(value)
-    raise _Refused(f"is of type {type(value).__name__}, which is not JSON")
+        raise Refused(f"is {value}, which JSON cannot hold")
+    if isinstance(value, (datetime, time)):
+        text = value.isoformat()  # pydantic's own text drops an offset's seconds
+        return text[:-6] + "Z" if text.endswith("+00:00") else text
+    for kinds, convert in _CONVERSIONS:
+        if isinstance(value, kinds):
+            return convert(value)
+    if dataclasses.is_dataclass(kind):
+        kept = [name for name, field in classes.fields(kind).items() if not field.excluded]
+        if unset := [name for name in kept if not hasattr(value, name)]:
+            raise Refused("has no value").at(unset[0])
+        return {name: getattr(value, name) for name in kept}
+    with suppress(Exception):
+        adapter = adapter_of(kind)
+        dumped = adapter.dump_json(value, warnings=False)
+        if adapter.validate_json(dumped) == value:  # a secret is written as stars
+            return json.loads(dumped)
+    raise Refused(f"is of type {kind.__name__}, which is not JSON")
+
+
+_CONVERSIONS: list[tuple[Any, Any]] = [
+    ((Decimal, UUID, PurePath), str),
+    ((list, tuple, deque), list),
+    (dict, lambda value: dict(value.items())),
+    (str, str.__str__),
+    (int, int.__int__),
+    (float, float.__float__),
+    ((date, timedelta), to_jsonable_python),
+    ((bytes, bytearray), _text_of),
+]

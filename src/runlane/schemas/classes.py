@@ -1,0 +1,190 @@
+"""Users' classes: the fields that they have, the names they are stored under, and how they are found again.
+
+Nothing here imports a module. A class is found only among those that this process already has.
+"""
+
+import dataclasses
+import re
+import sys
+import weakref
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Annotated, Any, NamedTuple, get_type_hints
+
+from pydantic import AliasChoices, BaseModel
+from pydantic.fields import FieldInfo
+
+MAIN = ("__main__", "__mp_main__")
+LOCAL = "<locals>."
+
+_INCIDENTAL = re.compile(r"(?:[\w<>]+\.)+(?=[A-Z])|0x[0-9a-f]+")  # modules and addresses, in a hint's repr
+_packed: dict[str, tuple[weakref.ref[type], weakref.ref[type]]] = {}
+"""For a local name: the class that was last packed, and the newest of its namesakes at that time."""
+
+
+class Field(NamedTuple):
+    hint: Any
+    stamp: int
+    """Changes when the hint does."""
+    written_as: str
+    read_as: tuple[str, ...]
+    excluded: bool
+    default: Callable[[dict[str, Any]], Any] | None
+    """Is given the fields before it."""
+
+
+def is_record(kind: object) -> bool:
+    return isinstance(kind, type) and (issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind))
+
+
+@lru_cache(maxsize=2048)
+def fields(kind: type[Any]) -> dict[str, Field]:
+    """Of a model, dataclass, NamedTuple or TypedDict."""
+    if issubclass(kind, BaseModel):
+        kind.model_rebuild(raise_errors=False)  # one that is only ever nested may have forward references left
+    infos: dict[str, FieldInfo] = getattr(kind, "__pydantic_fields__", {})
+    if issubclass(kind, BaseModel):
+        return {name: _field(name, info, info.serialization_alias or name) for name, info in infos.items()}
+    defaults: dict[str, Any]
+    if dataclasses.is_dataclass(kind):
+        defaults = {field.name: _default(field) for field in dataclasses.fields(kind)}
+    else:
+        given = getattr(kind, "_field_defaults", {})
+        names = getattr(kind, "_fields", None) or getattr(kind, "__annotations__", ())
+        defaults = {name: FieldInfo(default=given[name]) if name in given else FieldInfo() for name in names}
+    return {
+        name: _field(name, infos.get(name) or FieldInfo.from_annotated_attribute(_annotation(kind, name), given), name)
+        for name, given in defaults.items()
+    }
+
+
+def _default(field: dataclasses.Field[Any]) -> FieldInfo:
+    if field.default_factory is not dataclasses.MISSING:
+        return FieldInfo(default_factory=field.default_factory)
+    if isinstance(field.default, FieldInfo):
+        return field.default
+    return FieldInfo() if field.default is dataclasses.MISSING else FieldInfo(default=field.default)
+
+
+def _annotation(kind: type, name: str) -> Any:
+    with suppress(Exception):
+        owner = next(base for base in kind.__mro__ if name in vars(base).get("__annotations__", ()))
+        hint = resolved(owner.__annotations__[name], vars(sys.modules[owner.__module__]), {owner.__name__: owner})
+        return hint.__args__[0] if re.match(r"[\w.]+\.(Final|(Not)?Required|ReadOnly)\[", repr(hint)) else hint
+    return Any
+
+
+def _field(name: str, info: FieldInfo, written_as: str) -> Field:
+    limits = [limit for limit in info.metadata if not hasattr(limit, "func")]  # validators must not run twice
+    if info.discriminator is not None:
+        limits.append(FieldInfo(discriminator=info.discriminator))
+    hint = Annotated[(info.annotation, *limits)] if limits else info.annotation
+    alias = info.validation_alias
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias] if alias else []
+
+    def default(earlier: dict[str, Any]) -> Any:
+        return info.get_default(call_default_factory=True, validated_data=earlier)
+
+    return Field(
+        hint,
+        zlib.crc32(_INCIDENTAL.sub("", repr(hint)).encode(errors="replace")),
+        written_as,
+        (*(choice for choice in choices if isinstance(choice, str)), name),
+        bool(info.exclude),
+        None if info.is_required() else default,
+    )
+
+
+def resolved(annotation: object, module: dict[str, Any], local: dict[str, Any] | None = None) -> Any:
+    """One annotation at a time, so that a name imported only for type checking spoils no other."""
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
+    return get_type_hints(holder, module, local or {}, include_extras=True)["hint"]
+
+
+def state(value: object) -> dict[str, Any]:
+    """What an object holds in its slots and its `__dict__`. No property is run."""
+    held = {}
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items():
+            if isinstance(slot, MemberDescriptorType) and not name.startswith("__"):
+                with suppress(AttributeError):
+                    held[name] = slot.__get__(value)
+    return held | (vars(value) if type(value).__dictoffset__ else {})
+
+
+def put(value: object, name: str, item: object) -> None:
+    """Sets what `state` read, also on a frozen object."""
+    slot = getattr(type(value), name, None)
+    if isinstance(slot, MemberDescriptorType):
+        slot.__set__(value, item)
+    else:
+        vars(value)[name] = item
+
+
+@lru_cache(maxsize=2048)
+def name_of(kind: type) -> str:
+    """`module:qualname`. Any class that its module does not hold under that name is marked as local."""
+    if origin := vars(kind).get("__pydantic_generic_metadata__", {}).get("origin"):
+        return name_of(origin) + "".join(kind.__name__.partition("[")[1:])
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    return name if LOCAL in name or _in_module(name) is kind else name.replace(":", f":{LOCAL}", 1)
+
+
+def short(name: str) -> str:
+    head, bracket, parameters = name.partition(":")[2].partition("[")
+    return head.rpartition(".")[2] + bracket + parameters
+
+
+def module_of(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def remember(kind: type) -> str:
+    """The name to store. If only `find`'s search can lead back to the class, it will prefer this one."""
+    name = name_of(kind)
+    if LOCAL in name and (name not in _packed or _packed[name][0]() is not kind):
+        _packed[name] = weakref.ref(kind), weakref.ref(_newest(name, type.__subclasses__(kind.__mro__[1])) or kind)
+    return name
+
+
+def find(name: str, near: Iterable[type], root: type = object) -> type | None:
+    """The class stored as `name`. `near` are those that the code at hand names. `root` narrows the last resort."""
+    named = [(name_of(kind), kind) for kind in dict.fromkeys(near)]
+    if exact := next((kind for other, kind in named if other == name), None):
+        return exact
+    loaded = _in_module(name)
+    moved = [kind for other, kind in named if short(other) == short(name)]
+    # A namesake does not displace a class that is still there, unless one file is loaded under two names.
+    if len(moved) == 1 and (not loaded or module_of(name) in MAIN or moved[0].__module__ in MAIN):
+        return moved[0]
+    if "[" in name and (generic := find(name.partition("[")[0], (kind for _, kind in named), root)):
+        variants: list[type] = type.__subclasses__(generic)
+        return next((kind for kind in reversed(variants) if name_of(kind) == name), generic)
+    if LOCAL not in name:
+        return loaded
+    packed, newest_then = (ref() for ref in _packed[name]) if name in _packed else (None, None)
+    newest = _newest(name, type.__subclasses__(packed.__mro__[1]) if packed else family(root))
+    return packed if packed and (newest is newest_then or newest is None) else newest
+
+
+def family(root: type) -> Iterator[type]:
+    yield root
+    children: list[type] = type.__subclasses__(root)
+    for child in children:
+        yield from family(child)
+
+
+def _newest(name: str, kinds: Iterable[type]) -> type | None:
+    module = module_of(name)
+    return next((kind for kind in reversed([*kinds]) if kind.__module__ == module and name_of(kind) == name), None)
+
+
+def _in_module(name: str) -> type | None:
+    module, _, path = name.partition(":")
+    found: object = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)  # a module's `__getattr__` might import
+    return found if isinstance(found, type) else None

@@ -1,22 +1,20 @@
 """A task's function together with its policy."""
 
 import inspect
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from runlane.ledger.ops import Op
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Retry
-from runlane.workers.hints import Signature
+from runlane.workers.hints import Signature, layers, resolved
 from runlane.workers.journal import Journal
 
 Declared = Callable[[], Op[Mapping[str, "Handler"]]]
 """Reads the handlers that are declared in the ledger, and so may come and go while a worker runs."""
-
-_MAY_BE_A_CONTEXT = re.compile("Context|Any|object|_empty")
 
 Call = Callable[[dict[str, Any]], Awaitable[Any]]
 
@@ -37,14 +35,25 @@ class Handler:
     def __post_init__(self) -> None:
         parameters = iter(inspect.signature(self.function).parameters.values())
         first = next(parameters, None)
-        if first is None or first.kind >= first.KEYWORD_ONLY or not _MAY_BE_A_CONTEXT.search(str(first.annotation)):
+        if first is None or first.kind >= first.KEYWORD_ONLY or not self._may_take_context(first.annotation):
             raise InvalidInput(f"Task {self.name!r} must take its context first, as in `def task(ctx, ...)`.")
         if any(p.kind is p.POSITIONAL_ONLY for p in parameters):
             raise InvalidInput(f"Task {self.name!r} has a positional-only parameter, but args are passed by name.")
+        # A decorator may well turn a generator into something else, so only the outermost function counts.
+        called = next(filter(inspect.isfunction, layers(self.function)), None)
+        if inspect.isgeneratorfunction(called) or inspect.isasyncgenfunction(called):
+            raise InvalidInput(f"Task {self.name!r} is a generator. Return its result, and `ctx.emit` its progress.")
+
+    def _may_take_context(self, annotation: object) -> bool:
+        try:
+            hint = resolved(annotation, self.function)
+        except Exception:  # imported only for type checking, or not defined yet
+            return True
+        return _may_be_context(hint)
 
     @cached_property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(inspect.unwrap(self.function, stop=inspect.iscoroutinefunction))
+        return any(map(inspect.iscoroutinefunction, layers(self.function)))
 
     @cached_property
     def signature(self) -> Signature:
@@ -56,3 +65,13 @@ class Handler:
         optional = {"concurrency": self.concurrency, "rate": self.rate, "hold": self.hold}
         always = {"queue": self.queue, "attempts": self.retry.attempts, "timeout": self.timeout}
         return always | {name: value for name, value in optional.items() if value}
+
+
+def _may_be_context(hint: Any) -> bool:
+    origin = get_origin(hint)
+    if origin in (Union, UnionType, Annotated):
+        return any(map(_may_be_context, get_args(hint)[: 1 if origin is Annotated else None]))
+    kind = origin or hint
+    if kind in (Any, object) or not isinstance(kind, type) or getattr(kind, "_is_protocol", False):
+        return True
+    return any("Context" in base.__name__ or base.__name__ == "RunFacts" for base in kind.__mro__)

@@ -2,104 +2,222 @@
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from types import CodeType, SimpleNamespace
-from typing import Any, NotRequired, cast, get_type_hints
+from types import CodeType, FunctionType, MethodType
+from typing import Any, NotRequired, cast
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from runlane.schemas import values
-from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas import classes, hinted, packing, values
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.hinted import Hint
+from runlane.schemas.packing import Packed, Stale
 
-_UNCHECKED = (Any, object, type(None))
+Function = Callable[..., object]
+
+_ANYTHING = hinted.of(Any)
+_MOST_LAYERS = 50
 
 
 class Signature:
     """A handler's parameters after the first, and its result."""
 
-    def __init__(self, function: Callable[..., object], name: str) -> None:
+    def __init__(self, function: Function, name: str) -> None:
         self._name = name
         signature = inspect.signature(function)
         rest = list(signature.parameters.values())[1:]
         named = [p for p in rest if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        self._names = [p.name for p in named]
+        self._optional = {p.name for p in named if p.default is not p.empty}
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in rest)
+        self._adapters: dict[frozenset[str], TypeAdapter[dict[str, Any]]] = {}
         try:
-            hints = {p.name: _resolved(p.annotation, function) for p in named}
-            fields = {p.name: hints[p.name] if p.default is p.empty else NotRequired[hints[p.name]] for p in named}
-            arguments = cast(Any, TypedDict)("Arguments", fields)
-            takes_any = any(p.kind is p.VAR_KEYWORD for p in rest)
-            arguments.__pydantic_config__ = ConfigDict(extra="allow" if takes_any else "forbid")
-            self._arguments: TypeAdapter[dict[str, Any]] = TypeAdapter(arguments)
-            self._result = _result_adapter(function)
+            self._hints = {p.name: hinted.of(resolved(p.annotation, function)) for p in named}
+            self._adapter(frozenset())
+            self._result = _checked(resolved(signature.return_annotation, function))
+            if self._result.adapter is None:
+                TypeAdapter(self._result.hint)  # for its reason, if it has one
         except (NameError, PydanticUserError) as error:
             cause = str(error).partition("\n")[0].partition(". ")[0]
             raise InvalidInput(f"The type hints of task {name!r} cannot be read as JSON: {cause}.") from None
+        self._is_plain = all(hint.is_plain for hint in self._hints.values())
 
-    def arguments(self, text: str) -> dict[str, Any]:
+    def _adapter(self, without: frozenset[str]) -> TypeAdapter[dict[str, Any]]:
+        if without not in self._adapters:
+            hints = {name: it.hint for name, it in self._hints.items() if name not in without}
+            fields = {name: NotRequired[hint] if name in self._optional else hint for name, hint in hints.items()}
+            arguments = cast(Any, TypedDict)("Arguments", fields)
+            arguments.__pydantic_config__ = ConfigDict(extra="allow" if self._takes_any else "forbid")
+            self._adapters[without] = TypeAdapter(arguments)
+        return self._adapters[without]
+
+    def arguments(self, text: str, types: str | None = None) -> dict[str, Any]:
+        """Each as it was sent if that fits its parameter, and else as validated from its JSON."""
         try:
-            return self._arguments.validate_json(text)
+            if types is None and self._is_plain:
+                return self._adapter(frozenset()).validate_json(text)
+            return self._conformed(packing.Received.of(text, types).members(self._hints))
         except ValidationError as error:
-            raise InvalidInput(f"The args do not fit {self._name}: {self._faults(error, 'args')}") from None
+            faults = hinted.faults(error, "args", tuple(self._hints))
+        except values.Refused as refusal:
+            faults = refusal.about("args")
+        raise InvalidInput(f"The args do not fit {self._name}: {faults}")
 
-    def result(self, returned: object, limit: int) -> str:
-        if self._result is not None:
+    def _conformed(self, members: dict[str, packing.Received]) -> dict[str, Any]:
+        sent, rest = {}, {}
+        for name, member in members.items():
+            hint = self._hints.get(name, _ANYTHING)
+            with suppress(Stale):
+                if name in self._hints or self._takes_any:
+                    sent[name] = member.as_sent(hint)
+                    continue
             try:
-                returned = self._result.validate_python(returned)
-            except ValidationError as error:
-                faults = self._faults(error, "result")
-                raise InvalidInput(f"The result does not fit the return type of {self._name}: {faults}") from None
-        return values.encode(returned, "result", limit=limit)
+                rest[name] = member.usual if hint.is_plain else hinted.prepared(hint.hint, member.usual, is_json=True)
+            except values.Refused as refusal:
+                raise refusal.at(name) from None
+        adapter = self._adapter(frozenset(sent.keys() & self._hints.keys()))
+        given = adapter.validate_json(values.to_json(rest), by_alias=True, by_name=True) | sent
+        return {name: given[name] for name in members if name in given} | given  # keywords keep their order
 
-    def _faults(self, error: ValidationError, whole: str) -> str:
-        """Places and reasons only: the values may be secret."""
-        return " ".join(
-            f"{'.'.join(map(str, fault['loc'])) or whole}: {fault['msg']}."
-            + (suggestion(str(fault["loc"][-1]), self._names) if fault["type"] == "extra_forbidden" else "")
-            for fault in error.errors()[:10]
-        )
-
-
-# By code, since closures are made anew in every run. The hint is kept too: closures of one code may differ in it.
-_step_adapters: dict[CodeType, tuple[object, TypeAdapter[Any] | None]] = {}
-
-
-def step_value(text: str, function: Callable[..., object]) -> Any:
-    """A step's stored result, in the type that `function` declares if it fits that, and else as plain JSON."""
-    if adapter := _step_adapter(function):
+    def result(self, returned: object, limit: int) -> Packed:
         try:
-            return adapter.validate_json(text, strict=True)
-        except ValidationError:
-            pass  # the work is done and stored, so a stale hint must not fail it
-    return json.loads(text)
+            try:
+                returned = self._result.exactly(returned)
+            except ValidationError:
+                returned = self._result.validated(returned, is_json=False)
+        except ValidationError as error:
+            faults = hinted.faults(error, "result")
+        except values.Refused as refusal:
+            faults = refusal.about("result")
+        else:
+            return packing.pack_leniently(returned, "result", limit=limit)
+        raise InvalidInput(f"The result does not fit the return type of {self._name}: {faults}")
 
 
-def _step_adapter(function: Callable[..., object]) -> TypeAdapter[Any] | None:
-    while isinstance(function, partial):
-        function = function.func
-    inner = inspect.unwrap(function)
-    hint = getattr(inner, "__annotations__", {}).get("return")
-    if hint is None or (code := getattr(inner, "__code__", None)) is None:
-        return None
-    known = _step_adapters.get(code)
-    if known is None or known[0] != hint:
+def step_result(value: object, function: Function, field: str, limit: int) -> tuple[Packed, Any]:
+    """What to store, and what the handler gets: the same as it will on a replay."""
+    hint = _return_hint(function)
+    if hint.hint is float and type(value) is int and abs(value) <= 2**53:
+        value = float(value)
+    elif type(value) is not hint.hint and not hint.fits(value):
+        value = _converted(value, hint, limit)
+    return packing.round_trip(value, field, limit=limit)
+
+
+def _converted(value: object, hint: Hint, limit: int) -> object:
+    """The work is done, so a value that does not fit its hint stays as it is."""
+    if hint.has_records and isinstance(value, (dict, list, tuple)):
+        with suppress(Exception):
+            return hint.validated(value, is_json=False)
+    with suppress(Exception):
+        if not (hint.has_records and _holds_record(value)):  # one class must never turn into another
+            return hint.validated(json.loads(values.encode(value, "value", limit=limit)), is_json=True, strict=True)
+    return value
+
+
+def _holds_record(value: object) -> bool:
+    if isinstance(value, (dict, list, tuple, set, frozenset)):
+        return any(map(_holds_record, value.values() if isinstance(value, dict) else value))
+    return classes.is_record(type(value))
+
+
+def stored_result(text: str, types: str | None, function: Function) -> Any:
+    """Raises `Stale` if the code has changed so that the result cannot be restored."""
+    if types is None:
+        return json.loads(text)
+    return packing.unpack(text, types, _return_hint(function).hint, near=classes_near(function))
+
+
+def legacy_result(text: str, function: Function) -> Any:
+    """A result that was stored before types were: in the hinted type if it fits that, and else as plain JSON."""
+    hint = _return_hint(function)
+    if hint.adapter is None:
+        return json.loads(text)
+    with suppress(ValidationError):
+        return hint.adapter.validate_json(text, strict=True)
+    value = json.loads(text)
+    if hint.has_records and isinstance(value, dict):
         try:
-            known = hint, _result_adapter(function)
-        except (NameError, PydanticUserError):
-            known = hint, None
-        _step_adapters[code] = known
+            with suppress(values.Refused):
+                hint.validated(value, is_json=True)
+        except ValidationError as error:
+            raise Stale(f"value no longer fits its type: {hinted.faults(error, 'value')}") from None
+    return value
+
+
+def given_result(text: str, types: str | None, function: Function) -> Any:
+    """A result that a reviewer gave. Raises `InvalidInput` if it does not fit the function's hint."""
+    return packing.conform(text, types, _return_hint(function).hint, "result")
+
+
+def result_schema(function: Function) -> dict[str, Any] | None:
+    return _return_hint(function).json_schema
+
+
+def layers(function: Any) -> Iterator[Any]:
+    """`function`, and then what it calls: through partials, bound methods, `__call__` and decorators."""
+    for _ in range(_MOST_LAYERS):
+        yield function
+        if isinstance(function, partial):
+            function = function.func
+        elif isinstance(function, MethodType):
+            function = function.__func__
+        elif isinstance(function, type):
+            return
+        else:
+            call = type(function).__call__
+            wrapped = getattr(function, "__wrapped__", None)
+            if isinstance(call, FunctionType) and wrapped:
+                yield call
+            if not (function := wrapped or (isinstance(call, FunctionType) and call)):
+                return
+
+
+def resolved(annotation: object, function: Function) -> Any:
+    if annotation is inspect.Parameter.empty:
+        return Any
+    *_, inner = layers(function)
+    inner = inspect.getattr_static(inner, "__init__") if isinstance(inner, type) else inner
+    return classes.resolved(annotation, getattr(inner, "__globals__", {}), _closure(inner))
+
+
+def classes_near(function: Function) -> list[type]:
+    """The classes that `function` is, or closes over. For a class local to a handler, these are the current run's."""
+    found = [item for layer in layers(function) for item in (layer, *_closure(layer).values())]
+    return [near for kind in found if isinstance(kind, type) for near in hinted.of(kind).reachable]
+
+
+def _closure(function: object) -> dict[str, Any]:
+    found = {}
+    if isinstance(function, FunctionType):
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not bound yet
+                found[name] = cell.cell_contents
+    return found
+
+
+# By code, since closures are made anew in every run. The annotation is kept too: closures of one code may differ in it.
+_return_hints: dict[CodeType, tuple[object, Hint]] = {}
+
+
+def _return_hint(function: Function) -> Hint:
+    *_, inner = layers(function)
+    if not isinstance(inner, FunctionType) or (annotation := inner.__annotations__.get("return")) is None:
+        return _ANYTHING
+    code = inner.__code__
+    known = _return_hints.get(code)
+    if known is None or known[0] != annotation:
+        try:
+            known = annotation, _checked(resolved(annotation, inner))
+        except Exception:
+            known = annotation, _ANYTHING
+        if isinstance(annotation, str) and any(name in annotation for name in code.co_freevars):
+            return known[1]  # the same text may name another class in the next closure
+        _return_hints[code] = known
     return known[1]
 
 
-def _result_adapter(function: Callable[..., object]) -> TypeAdapter[Any] | None:
-    hint = _resolved(inspect.signature(function).return_annotation, function)
-    return None if hint in _UNCHECKED else TypeAdapter(hint)
-
-
-def _resolved(annotation: object, function: Callable[..., object]) -> Any:
-    """One at a time, so that a `Context` imported only for type checking is no obstacle."""
-    if annotation is inspect.Parameter.empty:
-        return Any
-    holder = SimpleNamespace(__annotations__={"hint": annotation})
-    return get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}), include_extras=True)["hint"]
+def _checked(hint: Any) -> Hint:
+    return _ANYTHING if hint is type(None) else hinted.of(hint)

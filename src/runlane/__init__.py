@@ -6,6 +6,7 @@ The public API is what is exported here, and by `runlane.agents`, `runlane.decis
 
 from runlane.platform.app import App
 from runlane.platform.client import AsyncClient, Client
+from runlane.schemas.children import ChildOutcome
 from runlane.schemas.errors import (
     BudgetExceeded,
     ChildFailed,
@@ -25,6 +26,7 @@ from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Approval, Run, Task
 from runlane.schemas.states import State
 from runlane.workers.context import Context
+from runlane.workers.declared import effect, step
 from runlane.workers.steps import Happened, reconcile
 from runlane.workers.sync_context import SyncContext
 
@@ -35,6 +37,7 @@ __all__ = [
     "Budget",
     "BudgetExceeded",
     "ChildFailed",
+    "ChildOutcome",
     "Client",
     "Conflict",
     "Context",
@@ -56,5 +59,7 @@ __all__ = [
     "SyncContext",
     "Task",
     "Unavailable",
+    "effect",
     "reconcile",
+    "step",
 ]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runlane.decisions import Ask, Noul
-from runlane.decisions.redaction import redact
+from runlane.schemas.redaction import redact
 from tests.decisions.support import SAFE, Raw
 
 SECRET = "a1B2" * 8

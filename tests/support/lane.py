@@ -74,7 +74,7 @@ class Lane:
 
     def look(self, claim, wait):
         """The wait's value as text, or None while it is open."""
-        return self.run(journal.look_at_wait(claim, wait))
+        return next((ended.value for ended in self.run(journal.look_at_waits(claim, [wait])).values()), None)
 
     def replayed(self, claim):
         """What the attempt finds done, by name."""
@@ -83,7 +83,7 @@ class Lane:
 
     def spawn(self, claim, name="child", **options):
         child = task_row(NewTask(claim.name, tenant=claim.tenant, **options), new_id())
-        return self.run(journal.spawn(claim, ("spawn", name, 1), child))
+        return self.run(journal.spawn(claim, ("spawn", name, 1), child, {}))
 
     def spend(self, claim, name, top_up=None, topped=None, **amounts):
         """None if it was charged, else the refusal."""

@@ -37,6 +37,7 @@ async def run(ctx: Context, name: str, stored: Row, directory: str, prompt: str 
         progress=spec.progress,
         max_calls=spec.max_calls,
         max_tokens=spec.max_tokens,
+        name=name,
     )
 
 

@@ -25,9 +25,10 @@ from pydantic_ai.toolsets import FunctionToolset
 from runlane.agents import current
 from runlane.agents.gate import Gate
 from runlane.agents.models import ROUTED
-from runlane.agents.scope import Scope
+from runlane.agents.scope import ONCE, Scope
 from runlane.agents.storing import storable
 from runlane.schemas.errors import Unavailable
+from runlane.schemas.options import CallOptions
 from runlane.workers import steps
 
 Body = Callable[[], Awaitable[Any]]
@@ -97,7 +98,7 @@ class _Backend(JournalCallableOperationBackend[None]):
         run = next((part for part in cache_key if isinstance(part, RunContext)), None)
         if run and run.tool_call_id:
             label += f" {run.run_step} {run.tool_call_id}"
-        return await self._scope.ctx.step(self._scope.name(label), _awaited, body)
+        return await self._scope.retried.step(self._scope.name(label), _awaited, body)
 
     async def _listing(self, label: str, body: Body) -> object:
         """A server's tools are listed before every model call, and are stored only when they have changed."""
@@ -106,7 +107,7 @@ class _Backend(JournalCallableOperationBackend[None]):
             listed = await body()
             return _UNCHANGED if [listed] == self._listings.get(label) else [listed]
 
-        if (stored := await self._scope.ctx.step(self._scope.name(label), changes)) != _UNCHANGED:
+        if (stored := await self._scope.retried.step(self._scope.name(label), changes)) != _UNCHANGED:
             self._listings[label] = stored
         return json.loads(json.dumps(self._listings[label]))[0]  # a copy, since decoding may keep parts of it
 
@@ -126,11 +127,13 @@ async def _call_tool(kind: str, body: Body, cache_key: tuple[Any, ...]) -> objec
         return _as_stored(storable(payload))
 
     if not call.is_effect:
-        return _as_payload(await call.context.step(call.step, perform))
+        return _as_payload(await call.context.options(retry=ONCE, identity=()).step(call.step, perform))
     toolset = getattr(tool, "toolset", None)
     declared = toolset.tools.get(name) if isinstance(toolset, FunctionToolset) else None
     work = partial(steps.reconciled_like(declared and declared.function, perform), **arguments)
-    return _as_payload(await call.context._begin("step", call.step, steps.effect, work, False))
+    given = call.context._journal.arguments.of_value(arguments)
+    details = work, CallOptions(ONCE), False
+    return _as_payload(await call.context._begin("step", call.step, steps.effect, *details, given=given, is_act=True))
 
 
 def _leaves_doubt(kind: str, payload: dict[str, Any]) -> bool:

@@ -10,6 +10,7 @@ from pydantic_ai.toolsets import FunctionToolset
 
 from runlane.agents.answer import Answer
 from runlane.agents.current import current_call
+from runlane.agents.scope import ONCE
 from runlane.goals import Drifted, turn
 from runlane.schemas import plans
 from runlane.schemas.goals import Requirement
@@ -126,7 +127,7 @@ def _as_step(tool: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(tool)
     async def stored(**arguments: Any) -> Any:
         call = current_call()
-        return await call.context.step(call.step, tool, **arguments)
+        return await call.context.options(retry=ONCE, identity=()).step(call.step, tool, **arguments)
 
     return stored
 

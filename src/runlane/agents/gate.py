@@ -29,7 +29,7 @@ class Gate:
         self._approve = approve
         self._effects = effects
         self._insisted: set[tuple[int, str]] = set()
-        self._asked = [name for kind, name, _ in scope.journal.stored if kind == "approval"]
+        self._asked = [name for kind, name, _ in scope.journal.history.entries if kind == "approval"]
         self.denied: set[tuple[str, str]] = set()
         """The id and identity of each call of this round that was not approved."""
 
@@ -58,8 +58,8 @@ class Gate:
             raise Permanent(f"The tool {tool.name!r} is an effect, so it cannot have durable=False.")
         event = {"type": "tool_call", "tool": tool.name, "call_id": printable(call.tool_call_id, 200)}
         await scope.emit(f"call {label}", event)
-        if is_effect and not scope.is_stored("step", name):
-            refusal = await scope.ctx.step(permission, self._refusal, tool.name, _in_full(arguments), insist)
+        if is_effect and (scope.is_stored("step", permission) or not scope.is_stored("step", name)):
+            refusal = await scope.once.step(permission, self._refusal, tool.name, _in_full(arguments), insist)
             if refusal:
                 self.denied.add((call.tool_call_id, identity))
                 raise Denied(refusal)
@@ -68,7 +68,7 @@ class Gate:
 
     async def _refusal(self, tool: str, arguments: dict[str, Any], insist: bool) -> str | None:
         verdict: waits.Verdict | None = await self._scope.ctx._begin(
-            "guard", tool, seams.before_tool, tool, arguments, insist
+            "guard", tool, seams.before_tool, tool, arguments, insist, recorded=False
         )
         if verdict is None or verdict.approved:
             return None

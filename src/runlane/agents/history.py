@@ -14,7 +14,7 @@ from runlane.ledger import agents as ledger
 from runlane.ledger.ops import Op
 from runlane.workers import deciding, waits
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay.operations import Operation
 
 MOST_TURNS = 100
 
@@ -36,7 +36,7 @@ class History:
         messages = [_to_keep(message) for message in turn]
         for first in range(0, len(messages), _MESSAGES_IN_A_ROW):
             part = messages[first : first + _MESSAGES_IN_A_ROW]
-            await self._scope.ctx._begin(ledger.HISTORY, self._conversation, _store, part, exclusive=False)
+            await self._scope.ctx._begin(ledger.HISTORY, self._conversation, _store, part)
 
     def _texts(self, journal: Journal) -> Op[list[str]]:
         texts = []

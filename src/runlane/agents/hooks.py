@@ -17,9 +17,9 @@ from runlane.agents.fitting import Fitter
 from runlane.agents.folding import Folds
 from runlane.agents.scope import Scope
 from runlane.agents.transcript import Transcript
-from runlane.decisions.redaction import redact
 from runlane.schemas.errors import BudgetExceeded, Permanent
-from runlane.workers import failures
+from runlane.schemas.redaction import redact
+from runlane.workers.replay import failures
 
 
 @dataclass

@@ -8,7 +8,7 @@ from pydantic_ai.mcp import MCPToolset
 
 from runlane.schemas.agents import McpServer
 from runlane.schemas.errors import Unavailable
-from runlane.workers import failures
+from runlane.workers.replay import failures
 
 _START_SECONDS = 120
 

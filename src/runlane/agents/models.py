@@ -25,7 +25,7 @@ from runlane.routing.fitness import NO_ROOM
 from runlane.schemas.errors import BudgetExceeded, InvalidInput
 from runlane.workers import model_charges
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay.operations import Operation
 
 ROUTED = "runlane-route"
 
@@ -83,7 +83,7 @@ class RoutedModel(Model):
             return {"response": dumped([response]), "ceiling": fitter.ceiling}
 
         try:
-            stored: Any = await self._scope.ctx.route(
+            stored: Any = await self._scope.retried.route(
                 self._route,
                 self._outline,
                 call,
@@ -154,7 +154,7 @@ class OwnModel(WrapperModel):
             )
 
     async def _afford(self) -> None:
-        await self._scope.ctx._begin("budget", "", _afford, exclusive=False)
+        await self._scope.ctx._begin("budget", "", _afford, recorded=False)
         if count_call := self._scope.journal.count_call:
             await count_call()
 
@@ -166,7 +166,7 @@ async def charge(scope: Scope, response: ModelResponse) -> None:
         with suppress(LookupError):
             cost = response.cost().total_price
     used = model_charges.amounts(response.usage.total_tokens, cost or Decimal(0))
-    await scope.ctx._begin("spend", scope.name("model"), _charge, used, exclusive=False)
+    await scope.ctx._begin("spend", scope.name("model"), _charge, used)
     if cost is None and await scope.journal.ask(partial(ledger.has_cost_budget, scope.journal.claim)):
         raise BudgetExceeded(f"A cost budget applies, and {response.model_name!r} has no known price. Use a route.")
 

@@ -26,7 +26,7 @@ from runlane.agents.history import History
 from runlane.agents.models import RoutedModel
 from runlane.agents.points import Points
 from runlane.agents.providers import Providers
-from runlane.agents.scope import Scope
+from runlane.agents.scope import Scope, open_scope
 from runlane.agents.storing import storable
 from runlane.agents.transcript import Transcript
 from runlane.schemas import checks
@@ -65,7 +65,7 @@ async def run_agent(
     if not isinstance(ctx, Context) or not isinstance(agent, Agent):
         raise InvalidInput("run_agent takes the context of an async handler, and then a pydantic_ai.Agent.")
     user = ctx.created_by if user is None else checks.name(user, "user")
-    scope = Scope(ctx, checks.name(name or agent.name or "agent", "name"))
+    scope = await open_scope(ctx, checks.name(name or agent.name or "agent", "name"), None if name else prompt)
     duty = Duty(ctx) if Duty.applies(ctx) and not scope.is_nested else None
     objective = checks.text(prompt, "prompt", limit=_LONGEST_TEXT) if prompt else duty and duty.objective()
     if not objective:
@@ -89,12 +89,13 @@ async def run_agent(
         options["output_type"] = duty.output_type()
 
     async with AsyncExitStack() as resources:
+        resources.enter_context(scope.journal.branches.library())
         turn = _Turn(scope, gate, objective, await history.load() if history else [], route, Providers(resources))
         result = await turn.take(
             agent, options, checks.flag(check_answer, "check_answer"), checks.flag(progress, "progress")
         )
-    if history and turn.transcript.messages:
-        await history.save(turn.transcript.closed_with(_as_told(result)))
+        if history and turn.transcript.messages:
+            await history.save(turn.transcript.closed_with(_as_told(result)))
     if duty:
         await duty.conclude(result)
     return result

@@ -5,22 +5,33 @@ operation gets a name of its own, from a label that is only ever used in sequenc
 """
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
+from pydantic_ai.exceptions import AgentRunError, ModelAPIError, UserError
+
+from runlane.agents.answer import Incomplete
+from runlane.schemas.options import Retry
 from runlane.schemas.values import printable
-from runlane.workers import naming, waits
+from runlane.workers import waits
 from runlane.workers.context import Context
+from runlane.workers.journal import Journal
+from runlane.workers.replay.operations import Operation, enclosing
+
+ONCE = Retry(attempts=1)
 
 _LONGEST_PREFIX = 40
 _LONGEST_LABEL = 110
 
 
 class Scope:
-    def __init__(self, ctx: Context, name: str) -> None:
+    def __init__(self, ctx: Context, name: str, occurrence: int) -> None:
         self.ctx = ctx
+        self.once = ctx.options(retry=ONCE, identity=())
+        """For a step whose failure is the agent's to deal with."""
         self.journal = ctx._journal
-        self._enclosing = naming.enclosing.get()
-        occurrence = self.journal.names.next("agent", name).key[2]
+        self.retried = ctx.options(retry=replace(self.journal.retry, on=_may_pass), identity=())
+        self._enclosing = enclosing()
         self.prefix = _shortened(name, _LONGEST_PREFIX) + (f" ({occurrence})" if occurrence > 1 else "")
         self._used: Counter[str] = Counter()
 
@@ -36,11 +47,31 @@ class Scope:
 
     def is_stored(self, kind: str, name: str) -> bool:
         """Whether an earlier attempt stored the operation that would now start under that name."""
-        parent = naming.enclosing.get()
+        parent = enclosing()
         return (kind, parent.path + name if parent else name, 1) in self.journal.stored
 
     async def emit(self, label: str, event: dict[str, Any]) -> None:
         await self.ctx.emit(event, name=self.name(label))
+
+
+async def open_scope(ctx: Context, name: str, prompt: str | None) -> Scope:
+    """Runs of one name are told apart by their prompts, so that none replays the calls of another."""
+    if prompt is None:
+        return Scope(ctx, name, ctx._journal.begin("agent", name, recorded=False).key[2])
+    return Scope(ctx, name, await ctx._begin("agent", name, _begin, given=ctx._given({"prompt": prompt})))
+
+
+async def _begin(journal: Journal, operation: Operation) -> int:
+    if not await journal.replay(operation):
+        operation.describe("run_agent")
+        await journal.admit(operation)
+        operation.call["drawn_at"] = ""  # its tools' idempotency keys hang on its number
+        await journal.conclude(operation, "done", value="null")
+    return operation.key[2]
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, ModelAPIError) or not isinstance(error, (Incomplete, UserError, AgentRunError))
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -7,10 +7,10 @@ from runlane.decisions import gate
 from runlane.decisions.calls import Finding
 from runlane.decisions.decision import Ask, Decision
 from runlane.decisions.questions import Noul, Score
-from runlane.decisions.redaction import redact
 from runlane.schemas.decision_policies import Policy
 from runlane.schemas.decisions import Fallback, Mode, Reason, Risk, Source, Status, Value
 from runlane.schemas.errors import InvalidInput
+from runlane.schemas.redaction import redact
 
 
 @dataclass(frozen=True)

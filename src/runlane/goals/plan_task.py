@@ -38,7 +38,7 @@ async def _advance(ctx: Context, current: CurrentGoal) -> PlanNode:
     refused = goal.planner and goal.recheck and goal.plan.state == "succeeded"
     objections = (await current.snapshot()).objections if refused and goal.plan.succeeded_in_turn != goal.turns else []
 
-    advance = Advance(goal, ended, proposals)
+    advance = Advance(goal, ended, {planner: result.text for planner, result in proposals.items()})
     await asyncio.to_thread(advance.run, objections)  # users' reasoners and strategies may block
     if advance.root != goal.plan:
         tree = advance.root.model_dump_json(exclude_defaults=True)

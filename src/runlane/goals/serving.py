@@ -21,12 +21,12 @@ async def serve(handler: Handler, journal: Journal, args: str, call: Call) -> An
     turn.briefings[journal] = turn.Briefing(facts)
     journal.count_call = partial(turn.count_call, Context(journal))
     try:
-        returned = await call(handler.signature.arguments(_taken_by(handler, args) if facts["inherits_args"] else args))
+        returned = await call(_taken_by(handler, args) if facts["inherits_args"] else args)
     except Exception as error:
         if facts["role"] == "step":
             await journal.ask(partial(ledger.tell, journal.claim, failure_kind=failures.kind_of(error)))
         raise
-    if facts["role"] in ("turn", "evaluation") and not (journal.halted or journal.closed):
+    if facts["role"] in ("turn", "evaluation") and not (journal.halted or journal.closed or journal.claim.ending):
         await continuation.advise(journal)
     return returned
 

@@ -20,7 +20,8 @@ from runlane.schemas.goals import Critique, Requirement, Snapshot, Version
 from runlane.workers import inputs
 from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay import retries
+from runlane.workers.replay.operations import Operation
 from runlane.workers.sync_context import SyncContext
 
 P = ParamSpec("P")
@@ -103,7 +104,7 @@ class CurrentGoal(TurnFacts):
         """
         if self._role == "child":
             raise InvalidInput("Only a goal's turn or evaluator may ask to complete it, and this is a child of one.")
-        return self._context._begin("goal", "", _ask_to_complete, exclusive=False)
+        return self._context._begin("goal", "", _ask_to_complete, recorded=False)
 
     def concede(self, reason: str) -> Pending[None]:
         """Stops the goal when this task succeeds, and says why."""
@@ -129,7 +130,7 @@ class CurrentGoal(TurnFacts):
         return count_call(self._context)
 
     def _ask(self, operation: Callable[[], Op[T]]) -> Pending[T]:
-        return self._context._begin("goal", "", _unrecorded, operation, exclusive=False)
+        return self._context._begin("goal", "", _unrecorded, operation, recorded=False)
 
     def _latest_text(self, slot: str) -> Op[str | None]:
         versions = [it for it in (yield from ledger.snapshot(self.id, self._caller)).versions if it.slot == slot]
@@ -138,7 +139,8 @@ class CurrentGoal(TurnFacts):
     def _last_result(self) -> Op[Any]:
         if (turn := self._briefing.facts["last_turn"]) is None:
             return None
-        return json.loads((yield from inputs.results([turn], self._journal.link.payloads)).get(turn) or "null")
+        results = yield from inputs.results([turn], self._journal.link.payloads)
+        return json.loads(results[turn].text or "null") if results else None
 
 
 def _blocking(method: Callable[Concatenate[CurrentGoal, P], Pending[T]]) -> Callable[Concatenate["SyncGoal", P], T]:
@@ -182,13 +184,13 @@ def current_goal(ctx: Context | SyncContext) -> CurrentGoal | SyncGoal:
 
 
 def count_call(context: Context) -> Pending[None]:
-    return context._begin("call", "", _count_call, exclusive=False)
+    return context._begin("call", "", _count_call)
 
 
 async def _unrecorded(journal: Journal, operation: Operation, ask: Callable[[], Op[T]]) -> T:
     """Evidence is read afresh in every attempt, and each write is safe to repeat, so none is stored as a step."""
     await journal.replay(operation)  # nothing goes on while an effect is in doubt
-    await journal.write(operation)
+    await journal.write()
     return await journal.ask(ask)
 
 
@@ -204,9 +206,9 @@ async def _count_call(journal: Journal, operation: Operation) -> None:
     if await journal.replay(operation):
         return
     if operation.parent:  # a step that runs again calls again; one that is replayed never gets here
-        name = f"{name}@{journal.claim.attempt}"
-    await journal.write(operation)
+        name, operation.ordered = f"{name}@{journal.claim.attempt}", False
+    await journal.write()
     if refusal := await journal.ask(partial(ledger.count_call, journal.claim, name, occurrence)):
         error = BudgetExceeded(refusal)
-        await journal.failed(operation, error)
+        await retries.failed(journal, operation, error)
         raise error

@@ -146,9 +146,10 @@ CHECKS: list[tuple[int | None, str, str]] = [
                         SELECT FROM runlane.signal g
                         WHERE g.task_id = t.id AND g.name = s.awaits ->> 'signal' AND g.consumed_at IS NULL)
                     WHEN 'join' THEN (
-                        SELECT (s.awaits ->> 'need')::integer NOT BETWEEN
+                        SELECT coalesce((s.awaits ->> 'need')::integer NOT BETWEEN
                             count(*) FILTER (WHERE c.state = 'succeeded') + 1
-                            AND count(*) FILTER (WHERE c.state = 'succeeded' OR c.ended_at IS NULL)
+                            AND count(*) FILTER (WHERE c.state = 'succeeded' OR c.ended_at IS NULL),
+                            bool_and(c.ended_at IS NOT NULL))
                         FROM runlane.task c
                         WHERE c.id = ANY (ARRAY(SELECT json_array_elements_text(s.awaits -> 'children')::uuid)))
                     END))""",

@@ -9,7 +9,10 @@ from runlane.schemas.errors import Conflict, InvalidInput, RateLimited
 from runlane.schemas.values import to_json
 
 _MAX_BATCH_CHARACTERS = 200 * 2**20  # at four bytes each, still under PostgreSQL's 1 GiB for one value
-_PLAIN = {"id", "name", "tenant", "args", "session", "key", "queue", "priority", "created_by", "traceparent"}
+_PLAIN = {
+    *("id", "name", "tenant", "args", "arg_types"),
+    *("session", "key", "queue", "priority", "created_by", "traceparent"),
+}
 
 # Text in and text out, which every driver under SQLAlchemy treats alike.
 _IN_TRANSACTION = """

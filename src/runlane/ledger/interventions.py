@@ -12,8 +12,8 @@ _STOPPING_POLLS = 50
 _TENANT_POLICIES = "SELECT tenant, jsonb_strip_nulls(to_jsonb(p) - 'tenant') AS policy FROM runlane.tenant_policy p"
 
 
-def cancel(task_id: str) -> Op[None]:
-    yield from call("cancel", wanted=task_id)
+def cancel(task_id: str, *, clean_up: bool = True) -> Op[None]:
+    yield from call("cancel", wanted=task_id, clean_up=clean_up)
 
 
 def retry(task_id: str, from_step: str | None = None, *, repeat_effects: bool = False) -> Op[None]:
@@ -43,9 +43,9 @@ def review(
     return worker
 
 
-def signal(task_id: str, name: str, value: str, key: str | None = None) -> Op[None]:
+def signal(task_id: str, name: str, value: str, key: str | None = None, types: str | None = None) -> Op[None]:
     signal_id = new_id() if key is None else keyed_id(key)
-    yield from call("send_signal", signal_id=signal_id, of_task=task_id, of_name=name, sent=value)
+    yield from call("send_signal", signal_id=signal_id, of_task=task_id, of_name=name, sent=value, sent_types=types)
 
 
 def answer(approval_id: str, *, approves: bool, by: str, note: str | None) -> Op[None]:

@@ -6,31 +6,36 @@ from typing import Any
 
 from runlane.ledger.faults import Fenced
 from runlane.ledger.ops import Op, Query, Row, T, call
-from runlane.schemas.runs import Claim, Entry, Stored, Wait
+from runlane.schemas.packing import Packed
+from runlane.schemas.runs import Claim, Entry, Key, Stored, Wait
 from runlane.schemas.values import to_json
 
-Key = tuple[str, str, int]
-"""An entry's kind, name and occurrence."""
-
-_ENTRIES = """
-SELECT kind, name, occurrence, status, CASE WHEN kind <> 'emit' THEN value::text END AS value, failure
-FROM runlane.step WHERE task_id = %(id)s AND voided = 0 AND status IN ('done', 'failed', 'unknown')
+_STORED = """
+SELECT s.kind, s.name, s.occurrence, s.status, CASE WHEN s.kind <> 'emit' THEN s.value::text END AS value, s.failure,
+    s.types, s.effect, s.digest, s.origin, s.arrival, s.call, s.excused,
+    extract(epoch FROM s.due_at - now())::float8 AS due_in,
+    CASE WHEN s.arrival IS NULL THEN extract(epoch FROM least(s.due_at, s.ended_at) - now())::float8 END AS ended
+"""
+_ENTRIES = f"{_STORED} FROM runlane.step s WHERE s.task_id = %(id)s AND s.voided = 0"
+_ENDED = f"""{_STORED}
+FROM json_to_recordset(%(waits)s) AS w (kind text, name text, occurrence integer) CROSS JOIN LATERAL (
+    SELECT * FROM runlane.step x
+    WHERE (x.task_id, x.kind, x.name, x.occurrence, x.voided) = (%(id)s, w.kind, w.name, w.occurrence, 0) OFFSET 0) s
+WHERE s.status = 'done' ORDER BY ended
 """
 _SAME_ARTIFACT = """
 SELECT 1 FROM runlane.artifact WHERE (task_id, name, sha256, is_text) = (%(id)s, %(name)s, %(digest)s, %(textual)s)
 """
-_VALUE = "SELECT runlane.stored_value(%(id)s, %(kind)s, %(name)s, %(occurrence)s)::text AS value"
-_RESULTS = "SELECT id, result::text FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])"
+_RESULTS = "SELECT id, result::text, result_types FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])"
 
 
 def load(claim: Claim) -> Op[dict[Key, Stored]]:
-    rows = yield Query(_ENTRIES, {"id": claim.task_id})
-    return {(r["kind"], r["name"], r["occurrence"]): Stored(r["status"], r["value"], r["failure"]) for r in rows}
+    return _by_key((yield Query(_ENTRIES, {"id": claim.task_id})))
 
 
-def results(task_ids: Sequence[str]) -> Op[dict[str, str]]:
+def results(task_ids: Sequence[str]) -> Op[dict[str, Packed]]:
     rows = yield Query(_RESULTS, {"ids": list(task_ids)})
-    return {row["id"]: row["result"] for row in rows}
+    return {row["id"]: Packed(row["result"], row["result_types"]) for row in rows}
 
 
 def store(entries: Sequence[Entry]) -> Op[dict[int, str]]:
@@ -40,19 +45,25 @@ def store(entries: Sequence[Entry]) -> Op[dict[int, str]]:
     return {int(fence): why for fence, why in stopped.items()}
 
 
-def look_at_wait(claim: Claim, wait: Wait) -> Op[str | None]:
-    if not (yield from _fenced("look_at_wait", claim, wait=to_json(wait))):
-        return None
-    value: str | None = (yield Query(_VALUE, {"id": claim.task_id, **wait}))[0]["value"]
-    return value
+def look_at_waits(claim: Claim, waits: Sequence[Wait]) -> Op[dict[Key, Stored]]:
+    """Opens those that are new, and gives those that have ended, the earliest first."""
+    if not (yield from _fenced("look_at_waits", claim, waits=(text := to_json(waits)))):
+        return {}
+    return _by_key((yield Query(_ENDED, {"id": claim.task_id, "waits": text})))
+
+
+def refuse_signal(claim: Claim, key: Key, signal_id: str, reason: str) -> Op[None]:
+    yield from _fenced("refuse_signal", claim, of_name=key[1], number=key[2], taken=signal_id, reason=reason)
 
 
 def abandon_wait(claim: Claim, key: Key) -> Op[None]:
     yield from _fenced("abandon_wait", claim, of_kind=key[0], of_name=key[1], number=key[2])
 
 
-def spawn(claim: Claim, key: Key, child: Row) -> Op[str]:
-    return str((yield from _fenced("spawn", claim, of_name=key[1], number=key[2], child=to_json(child))))
+def spawn(claim: Claim, key: Key, child: Row, identity: Mapping[str, object]) -> Op[str]:
+    """`identity` has the entry's digest, origin and call."""
+    details = {"child": to_json(child), "identity": to_json(identity)}
+    return str((yield from _fenced("spawn", claim, of_name=key[1], number=key[2], **details)))
 
 
 def spend(
@@ -92,6 +103,12 @@ def counting_refusal(claim: Claim, operation: Op[T]) -> Op[T]:
         if refused.why == "lost":
             yield from call("count_fenced", of_task=claim.task_id, write="other")
         raise
+
+
+def _by_key(rows: Sequence[Row]) -> dict[Key, Stored]:
+    for row in rows:
+        row["call"], row["excused"] = row["call"] or {}, bool(row["excused"])
+    return {(row.pop("kind"), row.pop("name"), row.pop("occurrence")): Stored(**row) for row in rows}
 
 
 def _fenced(routine: str, claim: Claim, **arguments: object) -> Op[Any]:

@@ -1,8 +1,7 @@
 """Model calls against budgets: the check before one and the charge after it. A route charges with its receipt."""
 
-from runlane.ledger.journal import Key
 from runlane.ledger.ops import Op, Row, call
-from runlane.schemas.runs import Claim
+from runlane.schemas.runs import Claim, Key
 from runlane.schemas.values import to_json
 
 

@@ -17,7 +17,7 @@ from runlane.platform.transports import worker_transport
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.options import DECLARATION, Arguments, OnFailure, Retry, holds
+from runlane.schemas.options import DECLARATION, Arguments, OnFailure, Retry, holds, retry_policy
 from runlane.workers.handler import Handler
 from runlane.workers.worker import DEFAULT_CONCURRENCY, Worker
 
@@ -69,8 +69,7 @@ class App:
 
         `concurrency` (runs at once) and `rate` (starts a second) hold for each tenant, across all workers.
         """
-        if retry is not None and not isinstance(retry, Retry):
-            raise InvalidInput(f"retry must be a Retry, such as Retry(attempts=5), not {retry!r:.80}.")
+        retry_policy(retry)
         if rate is not None and not checks.amount(rate, "rate"):
             raise InvalidInput("rate must be more than 0.")
 

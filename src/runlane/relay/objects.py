@@ -33,6 +33,8 @@ _S3_URL = re.compile(r"(?i:s3)://([A-Za-z0-9][A-Za-z0-9._-]*)(?:/([^?#]*))?")
 class ObjectLost(RunlaneError):
     """The store answers, and the object is missing or altered. Asking again will not help."""
 
+    permanent = True
+
 
 @dataclass(frozen=True, slots=True)
 class StoredObject:

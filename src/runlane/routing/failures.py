@@ -1,7 +1,6 @@
 """What an exception from any SDK says about a model: its HTTP status, its Retry-After, and whether to rest it."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from runlane.routing.model import MissingKey
@@ -33,7 +32,8 @@ def diagnose(error: BaseException, earlier_failures: int) -> Failure:
         return Failure(str(missing).removesuffix("."), None)
     status = next(filter(None, map(http_status, chain)), None)
     why = f"HTTP {status}" if status else f"raised {type(error).__name__}"
-    if (asked := next((seconds for seconds in map(_retry_after, chain) if seconds is not None), None)) is not None:
+    if (asked := next((it for it in map(retry_after.in_headers, chain) if it is not None), None)) is not None:
+        asked = min(asked, LONGEST_RETRY_AFTER)
         return Failure(f"{why}, retry after {asked:.3g} s", Rest(asked, asked=True))
     if status in _REST_FOR_STATUS:
         return Failure(why, Rest(_REST_FOR_STATUS[status], asked=False))
@@ -66,12 +66,3 @@ def _holders(error: BaseException) -> tuple[Any, Any]:
 def http_status(error: BaseException) -> int | None:
     found = (getattr(holder, name, None) for holder in _holders(error) for name in ("status_code", "status", "code"))
     return next((status for status in found if isinstance(status, int) and 400 <= status <= 599), None)
-
-
-def _retry_after(error: BaseException) -> float | None:
-    for holder in _holders(error):
-        with suppress(AttributeError, TypeError):
-            headers = {str(name).lower(): str(value).strip() for name, value in holder.headers.items()}
-            if (seconds := retry_after.seconds(headers)) is not None:
-                return min(seconds, LONGEST_RETRY_AFTER)
-    return None

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from runlane.decisions.redaction import MASK, redact
 from runlane.ledger.ops import Row
 from runlane.routing import conversation, failures, fitness, situation, strategies
 from runlane.routing.draft import Draft, may_be_billed
@@ -18,6 +17,7 @@ from runlane.routing.situation import Cooldown, Situation
 from runlane.routing.strategies import CATALOGUE, ORIGINAL, Seat
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, Permanent, Unavailable
 from runlane.schemas.receipts import SPENT, Candidate, Status
+from runlane.schemas.redaction import MASK, redact
 from runlane.schemas.routes import Strategy
 from runlane.schemas.values import printable
 from runlane.telemetry import conventions
@@ -110,7 +110,9 @@ class _Trial:
             if draft.calls:
                 break
         bar = (await self._store("failed"))["bar"]
-        raise (BudgetExceeded(bar["message"]) if bar else self._exhausted(seats)) from self._last_error
+        raise (
+            BudgetExceeded(bar["message"], budget=bar["budget"]) if bar else self._exhausted(seats)
+        ) from self._last_error
 
     def _unfit(self, seat: Seat) -> str | None:
         """What waiting would not mend."""

@@ -1,7 +1,9 @@
 """Every error that runlane raises, and those that a handler raises to steer it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+from runlane.schemas.children import ChildOutcome
 
 
 class RunlaneError(Exception):
@@ -31,6 +33,11 @@ class RateLimited(RunlaneError):
 class BudgetExceeded(RunlaneError):
     """A charge does not fit the budget. Uncaught, it fails the task with no retry."""
 
+    def __init__(self, *args: object, budget: str | None = None) -> None:
+        super().__init__(*args)
+        self.budget = budget
+        """The id of the task or goal that was given the budget, if it is one of those."""
+
 
 class Unavailable(RunlaneError):
     """A service cannot be reached, or is not ready for this release."""
@@ -38,6 +45,13 @@ class Unavailable(RunlaneError):
 
 class ChildFailed(RunlaneError):
     """Too few of the joined children can still succeed. Uncaught, it fails the task with no retry."""
+
+    failed: "Sequence[ChildOutcome]" = ()
+    """The children that had ended badly by then."""
+
+
+class ChildOverspent(ChildFailed, BudgetExceeded):
+    """A joined child ran out of a budget that covers its parent too."""
 
 
 class Permanent(RunlaneError):

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from runlane.schemas import checks, values
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
+from runlane.schemas.packing import pack_arguments
 
 OnFailure = Literal["continue", "hold"]
 TaskRef = str | Callable[..., object]
@@ -23,21 +24,59 @@ DECLARATION = "__runlane_task__"
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """`attempts` counts the first. The wait doubles from `delay` up to `max_delay`, plus up to a quarter at random."""
+    """`attempts` counts the first. The wait doubles from `delay` up to `max_delay`, plus up to a quarter at random.
+
+    `on` says which errors are worth another attempt: a class, a tuple of them, or a function of the error.
+    """
 
     attempts: int = 3
     delay: Duration = 1.0
     max_delay: Duration = 3600.0
+    on: type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object] = BaseException
 
     def __post_init__(self) -> None:
         checks.integer(self.attempts, "attempts", least=1)
         checks.seconds(self.delay, "delay")
         checks.seconds(self.max_delay, "max_delay")
+        if not all(map(_is_error_class, self.on) if isinstance(self.on, tuple) else [callable(self.on)]):
+            raise InvalidInput(f"on must be an exception class, a tuple of them or a function, not {self.on!r:.80}.")
+
+    def covers(self, error: BaseException) -> bool:
+        if isinstance(self.on, tuple) or _is_error_class(self.on):
+            members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+            return isinstance(error, self.on) or (bool(members) and all(map(self.covers, members)))  # type: ignore[arg-type]
+        return bool(self.on(error))
 
     def backoff(self, earlier_failures: int) -> float:
         delay = checks.seconds(self.delay, "delay")
         ceiling = max(checks.seconds(self.max_delay, "max_delay"), delay)
         return min(delay * 2.0 ** min(earlier_failures, 64), ceiling) * random.uniform(1, 1.25)
+
+
+class CallOptions(NamedTuple):
+    """A step's or an effect's own policy, checked. What is None is the task's."""
+
+    retry: Retry | None = None
+    seconds: float | None = None
+    undo: Callable[..., object] | None = None
+    identity: object = None
+
+
+def call_options(retry: Retry | None, timeout: Duration | None, undo: object, identity: object) -> CallOptions:
+    if undo is not None and not callable(undo):
+        raise InvalidInput(f"undo must be a function that takes the result, not a {type(undo).__name__}.")
+    seconds = None if timeout is None else checks.seconds(timeout, "timeout", positive=True)
+    return CallOptions(retry_policy(retry), seconds, undo, identity)
+
+
+def retry_policy(retry: object) -> Retry | None:
+    if retry is not None and not isinstance(retry, Retry):
+        raise InvalidInput(f"retry must be a Retry, such as Retry(attempts=5), not {retry!r:.80}.")
+    return retry
+
+
+def _is_error_class(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseException)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,8 +124,12 @@ def task_row(task: NewTask, task_id: str, limit: int = values.MAX_BYTES) -> dict
         "id": task_id,
         "name": checks.name(name, "name"),
         "tenant": checks.name(task.tenant, "tenant"),
-        "args": "{}" if task.args is None else _arguments(task.args, limit),
+        "args": "{}",
     }
+    if task.args is not None:
+        row["args"], types = pack_arguments(task.args, limit)
+        if types is not None:
+            row["arg_types"] = types
     if task.session is not None:
         row["session"] = checks.name(task.session, "session")
     if task.key is not None:
@@ -121,13 +164,6 @@ def _declaration(function: object) -> tuple[str, str | None]:
         return getattr(function, DECLARATION)  # type: ignore[no-any-return]
     except AttributeError:
         raise InvalidInput(f"name must be text or a function with @app.task, not {function!r:.80}.") from None
-
-
-def _arguments(args: object, limit: int) -> str:
-    text = values.encode(dict(args) if isinstance(args, Mapping) else args, "args", limit=limit)
-    if not text.startswith("{"):
-        raise InvalidInput(f"args must map the handler's parameter names to values, not be a {type(args).__name__}.")
-    return text
 
 
 def _when(value: object, field: str) -> dict[str, object]:

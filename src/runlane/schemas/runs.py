@@ -1,10 +1,25 @@
 """What passes between a worker and the ledger."""
 
-from typing import Literal, NamedTuple, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
-Ending = Literal["succeeded", "failed", "timed_out", "lost", "suspended", "released", "cancelled", "expired"]
-Status = Literal["done", "failed", "unknown", "not_performed"]
-"""Of an entry. An effect is `unknown` from its intent until its outcome is stored."""
+Ending = Literal[
+    "succeeded",
+    "failed",
+    "timed_out",
+    "lost",
+    "suspended",
+    "released",
+    "cancelled",
+    "expired",
+    "restarted",
+    "cleaned_up",
+]
+Status = Literal["done", "failed", "waiting", "unfinished", "unknown", "not_performed", "undone"]
+"""Of an entry. A step is `unfinished` from its start to its result, if that start is stored at all, and `waiting` while
+it backs off. An effect is `unknown` from its intent until its outcome is stored."""
+
+Key = tuple[str, str, int]
+"""An entry's kind, name and occurrence."""
 
 
 class Claim(NamedTuple):
@@ -26,6 +41,49 @@ class Claim(NamedTuple):
     policies: int = 0  # the decision policies' revision when it was claimed
     goal_id: str | None = None
     creator_bar: str | None = None  # `disabled` or `removed`, if its creator's account is
+    arg_types: str | None = None
+    restarts: int | None = None
+    ending: str | None = None  # for a clean-up attempt, the state that its task ends in
+
+
+class Details(TypedDict, total=False):
+    """What is stored of a call besides its result. Most calls need none of it."""
+
+    twin: int  # it is the second or a later call with its name and arguments
+    drawn_at: str  # the origin at which its idempotency key was taken
+    uuids: list[str]  # those of `ctx.uuid()` among its arguments
+    undo: Literal[True]
+    tries: int  # that have failed
+    deferrals: int  # failures that said when to come back
+    changed: list[str]  # the arguments that differ from those of the call that was made here before
+    changes: int  # how many calls running have differed so
+    replays: int  # made only so that it could take the right key
+    function: str
+    key: str
+    arguments: str  # as JSON, with secrets masked. For reviewers only
+    schema: dict[str, Any]  # of its result, while a person may have to give that
+    signal: str  # the id of the one that it took
+    reviewed: int  # the attempt after which a person gave its result
+
+
+class NewCall(TypedDict):
+    kind: str
+    name: str
+    digest: str
+    origin: str
+    function: str | None
+    arguments: str | None
+
+
+class Stop(TypedDict, total=False):
+    """Why a replay cannot go on. The entry's kind is `stop`, and its name is `diverged`, `unstable` or `stale`."""
+
+    new: NewCall  # absent if the handler ended without making one
+    unmet: list[Key]  # the likeliest to be the same as the new call comes first
+    changed: list[str]  # the arguments in which those two differ
+    uuids: list[Key]  # drawn for the unmet calls alone
+    about: Key  # the entry whose value is stale. Absent for the task's args
+    schema: dict[str, Any]
 
 
 class Wait(TypedDict):
@@ -37,6 +95,10 @@ class Wait(TypedDict):
     seconds: float | None
     awaits: dict[str, object]
     request: NotRequired[dict[str, object]]
+    replaces: NotRequired[int]  # the occurrence of an approval with other details, to be withdrawn
+    digest: NotRequired[str]
+    origin: NotRequired[str]
+    call: NotRequired[Details]
 
 
 class Decided(TypedDict):
@@ -54,29 +116,43 @@ class Outcome(TypedDict):
     fence: int
     how: Ending
     result: NotRequired[str]
+    args: NotRequired[str]  # to restart with
+    types: NotRequired[str]  # of either
     error: NotRequired[str]
     traceback: NotRequired[str]
     backoff: NotRequired[float]
     permanent: NotRequired[bool]
+    spent: NotRequired[bool]  # a step has used up its attempts, so the task's own are of no use
+    deferred: NotRequired[bool]  # the error said when to come back
+    causes: NotRequired[list[Key]]  # the stored failures that it ended with
+    overspent: NotRequired[str]  # the budget that it failed for want of
     waits: NotRequired[list[Wait]]
+    cut: NotRequired[str]  # the branches that were still busy outside any step
+    has_cleanup: NotRequired[bool]  # the handler used its context while it was unwound
     traceparent: NotRequired[str]  # for a task that has none
     decided: NotRequired[list[Decided]]
 
 
 class Entry(TypedDict):
-    """A step's result or failure, an effect's intent, or an event."""
+    """A step's result or failure, an effect's intent, or an event. With no status it only adds to a stored entry."""
 
     id: str
     fence: int
     kind: str
     name: str
     occurrence: int
-    status: Status
+    status: NotRequired[Status]
     seconds: NotRequired[float]
     effect: NotRequired[bool]
     reconcilable: NotRequired[bool]
     value: NotRequired[str]
-    failure: NotRequired[dict[str, object]]
+    types: NotRequired[str]
+    failure: NotRequired[dict[str, Any]]
+    backoff: NotRequired[float]
+    digest: NotRequired[str]
+    origin: NotRequired[str]
+    arrival: NotRequired[float]
+    call: NotRequired[Details | Stop]
     decided: NotRequired[list[Decided]]
 
 
@@ -85,4 +161,13 @@ class Stored(NamedTuple):
 
     status: str
     value: str | None
-    failure: dict[str, object] | None
+    failure: dict[str, Any] | None
+    types: str | None
+    effect: bool
+    digest: str | None  # with none, it is matched by its number
+    origin: str | None
+    arrival: float | None
+    call: Details
+    excused: bool
+    due_in: float | None  # seconds from when it was read
+    ended: float | None  # likewise, for a wait

@@ -1,21 +1,25 @@
 """Runs one claimed attempt to an outcome."""
 
 import asyncio
-import contextvars
+import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from runlane.ledger import pointers
-from runlane.schemas.runs import Claim, Decided, Ending, Outcome, Wait
-from runlane.workers import failures, inputs, seams
-from runlane.workers.context import Context
+from runlane.schemas.errors import BudgetExceeded, InvalidInput
+from runlane.schemas.packing import Packed
+from runlane.schemas.runs import Claim, Decided, Ending, Key, Outcome, Stored, Wait
+from runlane.workers import cleanup, inputs, seams
+from runlane.workers.context import Context, RunFacts
 from runlane.workers.handler import Handler
 from runlane.workers.journal import Journal
 from runlane.workers.link import Link
-from runlane.workers.naming import Names
+from runlane.workers.replay import branches, failures, raised, retries, stops
+from runlane.workers.replay.arguments import Arguments
+from runlane.workers.replay.operations import WAITS
 from runlane.workers.sync_context import SyncContext
 
 # A suspended or cancelled handler may take until its timeout to unwind. For any other reason it gets this long,
@@ -79,6 +83,8 @@ class Supervised:
 
 
 class Attempt(Supervised):
+    journal_type = Journal
+
     def __init__(self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], link: Link) -> None:
         super().__init__(claim, handler, report)
         self._link = link
@@ -86,25 +92,39 @@ class Attempt(Supervised):
         self._waits: list[Wait] = []
         self._decided: list[Decided] = []
         self._interruptible = False
-        self._context = contextvars.copy_context()
-        self._task = self._loop.create_task(self._run(), context=self._context)
+        self._task = asyncio.Task(self._run())
 
     def _stop(self) -> None:
         if self._journal:
             self._waits = self._journal.waits()
-            self._journal.closed = True
+            self._journal.close()
         if self._interruptible:
             self._task.cancel()
 
     def _give_up(self) -> None:
         if self.ending and not self.reported:
-            self._finish(self._interrupted(self.ending))
+            if (journal := self._journal) and not self.handler.is_async and journal.threads:
+                journal.has_cleanup |= journal.length > 1  # its thread is stuck, and has not shown either way
+            self._finish(self._with_cleanup(self._interrupted(self.ending)))
             self._task.cancel()
-            if self._journal:
-                self._journal.abort()
+            if journal:
+                journal.abort()
 
     def _interrupted(self, why: Ending) -> Outcome:
-        return self._outcome(why, waits=self._waits) if why == "suspended" else super()._interrupted(why)
+        if why != "suspended" or self._journal is None:
+            return super()._interrupted(why)
+        outcome = self._outcome(why, waits=self._waits)
+        if cut := self._journal.cut:
+            outcome["cut"] = cut
+        if (failure := self._journal.raised.retried) and any(wait["kind"] not in WAITS for wait in self._waits):
+            outcome |= {"how": "failed", "error": failure["summary"], "traceback": failure["traceback"]}
+        return outcome
+
+    def _with_cleanup(self, outcome: Outcome) -> Outcome:
+        """A replay that did not get as far as the last attempt cannot tell that there is nothing to clean up."""
+        if (journal := self._journal) and (journal.has_cleanup or not journal.history.is_ahead):
+            outcome["has_cleanup"] = journal.has_cleanup
+        return outcome
 
     async def _run(self) -> None:
         outcome = None
@@ -125,39 +145,112 @@ class Attempt(Supervised):
         if self._decided:
             void: list[Decided] = [{**it, "outcome": "not_applied", "flagged": False} for it in self._decided]
             outcome["decided"] = void if self.ending else self._decided
-        self._finish(outcome)
+        self._finish(outcome if outcome["how"] == "succeeded" else self._with_cleanup(outcome))
+        if journal:
+            journal.release()
         self._journal = None  # it refers back to this, which would leave the run's values to the cycle collector
 
     async def _handle(self) -> Outcome:
         claim, handler = self.claim, self.handler
-        if claim.creator_bar:
+        if claim.creator_bar and not claim.ending:
             raise seams.Refused(f"The account that created it, {claim.created_by!r}, is {claim.creator_bar}.")
         link, text = self._link, claim.args
         if text is None or pointers.key_of(text):
             text = await link.run(partial(inputs.arguments, claim, link.payloads))
-        for_goal = handler.for_goal if claim.goal_id else None
-        arguments = {} if for_goal else handler.signature.arguments(text)  # a goal picks its task's arguments later
-        stored = await link.run(partial(inputs.stored_entries, claim, link.payloads)) if claim.attempt > 1 else {}
-        journal = self._journal = Journal(claim, link, Names(self._task, self._context), stored, self.interrupt)
-        if claim.policies > link.decisions.revision:
-            await link.decider(claim)
-        if claim.policies and (guards := seams.at("start", journal)):
-            await seams.before_start(journal, guards, text, self._decided)
+        entries = await link.run(partial(inputs.stored_entries, claim, link.payloads)) if claim.attempt > 1 else {}
+        journal = self._open_journal(entries)
         try:
-            if for_goal:
-                returned = await for_goal(handler, journal, text, partial(self._call, journal))
-            else:
-                returned = await self._call(journal, arguments)
+            returned = await self._work(journal, text)
+        except BaseException as error:
+            if self.ending or isinstance(error, GeneratorExit) or not (claim.ending or journal.restart):
+                raise
+            returned = error
         finally:
+            trouble = not journal.is_before_ending
             if self.ending is None and not journal.is_quiet():
                 await journal.finish_effects()
-            journal.closed = True
+            if self.ending is None and not claim.ending:
+                journal.returned = True
+        if claim.ending:
+            error_told = failures.summary(returned) if trouble and isinstance(returned, Exception) else None
+            await cleanup.undo(journal)
+        elif journal.history.unmet:
+            journal.raise_question(stops.diverged(journal, None, journal.unmet()))
+        journal.close()
         if journal.halted:  # the handler went on without an effect's result, so its own result cannot stand
             return self._outcome("suspended", waits=[])
+        if claim.ending:
+            return self._outcome("cleaned_up", error=error_told)
+        if journal.restart:
+            return self._carrying("restarted", "args", journal.restart)
         result = handler.signature.result(returned, link.payloads.limit)
         if link.decisions.revision and (guards := seams.at("result", journal)):
-            result = await seams.before_settle(await self._reopened(journal), guards, text, result, self._decided)
-        return self._outcome("succeeded", result=await link.stow(claim.task_id, result))
+            shown = await seams.before_settle(await self._reopened(journal), guards, text, result.text, self._decided)
+            result = result if shown == result.text else Packed(shown, None)
+        if link.payloads.takes(result.text):
+            result = Packed(await link.stow(claim.task_id, result.text), result.types)
+        return self._carrying("succeeded", "result", result)
+
+    def _carrying(self, how: Ending, field: str, value: Packed) -> Outcome:
+        outcome = self._outcome(how, **{field: value.text})
+        if value.types:
+            outcome["types"] = value.types
+        return outcome
+
+    def _open_journal(self, entries: Mapping[Key, Stored]) -> Journal:
+        branches.watch(self._loop)
+        arguments = Arguments(self.handler.function, (RunFacts, Journal))
+        self._journal = self.journal_type(
+            self.claim, self._link, entries, arguments, self.handler.retry, self.interrupt
+        )
+        return self._journal
+
+    async def _work(self, journal: Journal, text: str) -> Any:
+        claim, handler, link = self.claim, self.handler, self._link
+        for_goal = handler.for_goal if claim.goal_id else None
+        arguments = {} if for_goal else await self._arguments(journal, text)  # a goal picks its task's arguments later
+        if claim.policies > link.decisions.revision:
+            await link.decider(claim)
+        if claim.policies and not claim.ending and (guards := seams.at("start", journal)):
+            await seams.before_start(journal, guards, text, self._decided)
+        if for_goal is None:
+            return await self._call(journal, arguments)
+
+        async def call(picked: str) -> Any:
+            return await self._call(journal, await self._arguments(journal, picked))
+
+        return await for_goal(handler, journal, text, call)
+
+    async def _arguments(self, journal: Journal, text: str) -> dict[str, Any]:
+        """Args that fitted when the task began are no fault of the task's, so it waits for the code to be mended."""
+        try:
+            return self.handler.signature.arguments(text, self.claim.arg_types)
+        except InvalidInput as error:
+            if journal.history.entries or self.claim.ending:
+                journal.stop_now(stops.stale(None, error))
+            raise
+
+    async def _call(self, journal: Journal, arguments: dict[str, Any]) -> Any:
+        function, root = self.handler.function, journal.branches.root
+        if journal.is_before_ending:
+            journal.watcher.wake()
+        root.calling -= 1
+        try:
+            if self.handler.is_async:
+                return await function(Context(journal), **arguments)
+            context = SyncContext(journal)
+
+            def as_root() -> object:
+                root.owner = threading.current_thread()
+                return function(context, **arguments)
+
+            returned = await journal.in_thread(as_root)
+            if not inspect.isawaitable(returned):
+                return returned
+            root.owner, context.is_awaited = self._task, True
+            return await returned
+        finally:
+            root.calling += 1
 
     async def _reopened(self, journal: Journal) -> Journal:
         """A journal for what follows the handler. The handler's own stays closed to whatever it left running."""
@@ -165,40 +258,40 @@ class Attempt(Supervised):
             await self._wind_down(journal)
         if self.ending:
             raise asyncio.CancelledError
-        names = Names(self._task, self._context)
-        self._journal = Journal(self.claim, self._link, names, journal.stored, self.interrupt)
-        return self._journal
-
-    def _call(self, journal: Journal, arguments: dict[str, Any]) -> Awaitable[Any]:
-        function = self.handler.function
-        if self.handler.is_async:
-            return function(Context(journal), **arguments)  # type: ignore[no-any-return]
-        return self._in_thread(journal, partial(function, SyncContext(journal), **arguments))
-
-    def _in_thread(self, journal: Journal, handle: Callable[[], object]) -> asyncio.Future[Any]:
-        def as_root() -> object:
-            journal.names.root.owner = threading.current_thread()
-            return handle()
-
-        return journal.in_thread(as_root)
+        return self._open_journal(journal.history.entries)
 
     async def _wind_down(self, journal: Journal) -> None:
         journal.abort()
         # A thread that is still at work keeps the session, so that the next task does not start beside it.
         if journal.threads and self.ending and (self.ending != "suspended" or not self.handler.is_async):
             await asyncio.wait(journal.threads)
-        await journal.flush()
+        await asyncio.sleep(0)  # lets an aborted effect record that it never began
+        if unwinding := [task for task in journal.branches.forks if task.cancelling()]:
+            await asyncio.wait(unwinding, timeout=_UNWIND_SECONDS)
+        await journal.drain()
 
     def _failure(self, error: BaseException) -> Outcome | None:
+        if journal := self._journal:
+            journal.close()
         if self.ending:
             return None
         if isinstance(error, seams.Refused):
             return self._outcome("failed", error=str(error), permanent=True)
-        outcome = self._outcome(
-            "failed",
-            error=failures.summary(error),
-            traceback=failures.trace(error),
-            permanent=failures.is_permanent(error),
-        )
-        outcome["backoff"] = max(outcome["backoff"], failures.retry_after(error))
+        if journal and journal.halted and isinstance(error, asyncio.CancelledError):
+            return self._outcome("suspended", waits=[])
+        outcome = self._outcome("failed", error=failures.summary(error), traceback=failures.trace(error))
+        stored = journal.raised.stored_failure(error) if journal else None
+        if failures.is_permanent(error) or (
+            stored.get("is_permanent") if stored else not self.handler.retry.covers(error)
+        ):
+            outcome["permanent"] = True
+        elif stored:
+            outcome["spent"] = True
+        elif asked := retries.deferral(error):
+            outcome |= {"backoff": asked, "deferred": True}
+        if journal and (causes := journal.raised.causes(error)):
+            outcome["causes"] = causes
+        budgets = (getattr(it, "budget", None) for it in raised.chain(error) if isinstance(it, BudgetExceeded))
+        if budget := next(filter(None, budgets), None):
+            outcome["overspent"] = budget
         return outcome

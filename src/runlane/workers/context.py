@@ -1,14 +1,15 @@
 """What an async handler is given: the facts of its run, and its durable operations.
 
-Each method takes its key when it is called, not when it is awaited, so calls gathered in one place keep their order.
+Each method finds its entry when it is called, not when it is awaited, so calls gathered in one place keep their order.
 """
 
+import copy
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
 
 from runlane.decisions.decision import Ask, Decision, Guard
 from runlane.decisions.judge import Criterion, Judgement
@@ -16,15 +17,19 @@ from runlane.decisions.questions import Noul, Question
 from runlane.routing.request import Call, Options, checked
 from runlane.schemas import checks, values
 from runlane.schemas.checks import Duration
+from runlane.schemas.children import ChildOutcome
 from runlane.schemas.decisions import Risk
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.ids import new_id
-from runlane.schemas.options import Arguments, NewTask, TaskRef, task_row
+from runlane.schemas.options import Arguments, CallOptions, NewTask, Retry, TaskRef, call_options, task_row
+from runlane.schemas.packing import pack_arguments
 from runlane.telemetry import tracing
-from runlane.workers import deciding, naming, records, spans, steps, waits
+from runlane.workers import deciding, records, spans, steps, waits
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
 from runlane.workers.records import Child
+from runlane.workers.replay import draws
+from runlane.workers.replay.arguments import Given
+from runlane.workers.replay.operations import Operation, enclosing, on_loop
 from runlane.workers.waits import Need, Verdict
 
 P = ParamSpec("P")
@@ -32,8 +37,14 @@ T = TypeVar("T")
 Pending = Coroutine[Any, Any, T]
 
 
+class Restart(BaseException):
+    """Unwinds a handler that has called `restart`."""
+
+
 class RunFacts:
-    """What both kinds of context know without asking the ledger."""
+    """What both kinds of context do without waiting for the ledger."""
+
+    _options = CallOptions()
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -52,12 +63,51 @@ class RunFacts:
     @property
     def stopping(self) -> bool:
         """True once the run was cancelled, timed out or lost. Long loops in threads should ask this."""
-        return self._journal.closed
+        return self._journal.closed or self._journal.is_cancel_due
 
     def idempotency_key(self, name: str) -> str:
         """A key for outside systems, for the step or effect of that name that is running, or else the next one."""
-        _, path, occurrence = self._journal.names.current_or_next(checks.name(name, "name"), self._journal.is_running)
-        return str(uuid.uuid5(uuid.UUID(self.task_id), f"{path}#{occurrence}"))
+        return self._journal.idempotency_key(checks.name(name, "name"))
+
+    def now(self) -> datetime:
+        """The time, in UTC, at which the task first got here."""
+        return draws.now(self._journal)
+
+    def uuid(self) -> uuid.UUID:
+        """A new random id, which is the same in every replay."""
+        return draws.uuid(self._journal)
+
+    def random(self) -> float:
+        """A number from 0 up to 1, which is the same in every replay."""
+        return draws.random(self._journal)
+
+    def patched(self, name: str) -> bool:
+        """False in a task that passed this place before the code asked here, and else true. The answer stays."""
+        return draws.patched(self._journal, checks.name(name, "name"))
+
+    def options(
+        self,
+        *,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        undo: Callable[..., object] | None = None,
+        identity: object = None,
+    ) -> Self:
+        """This context with a policy for one call, as in `ctx.options(timeout=30).step(...)`.
+
+        `undo` gets the result, and the call's arguments too if it takes them. `identity` stands for the arguments when
+        a replay looks for the call.
+        """
+        context = copy.copy(self)
+        context._options = call_options(retry, timeout, undo, identity)
+        return context
+
+    def restart(self, args: Arguments | None = None) -> NoReturn:
+        """Ends this run, and begins the task again with `args` and an empty journal. `finally` blocks run first."""
+        if enclosing():
+            raise InvalidInput("restart cannot be called inside a step.")
+        self._journal.restart = pack_arguments({} if args is None else args, values.MAX_BYTES)
+        raise Restart
 
 
 class Context(RunFacts):
@@ -67,7 +117,7 @@ class Context(RunFacts):
     def step(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
     def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Pending[Any]:
         """Calls `fn` and stores its result, which later attempts replay. A crash before that calls it again."""
-        return self._begin("step", checks.name(name, "name"), steps.step, _bound(fn, args, kwargs))
+        return self._call(steps.step, name, fn, args, kwargs)
 
     @overload
     def effect(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
@@ -75,7 +125,7 @@ class Context(RunFacts):
     def effect(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
     def effect(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Pending[Any]:
         """As `step`, but any end other than a return or `NotPerformed` sends the task to a person for review."""
-        return self._begin("step", checks.name(name, "name"), steps.effect, _bound(fn, args, kwargs))
+        return self._call(steps.effect, name, fn, args, kwargs)
 
     def approval(
         self,
@@ -90,15 +140,23 @@ class Context(RunFacts):
         """Waits for people to approve exactly these `details`."""
         barred = None if checks.flag(allow_creator, "allow_creator") else self.created_by
         request = waits.approval_request(checks.name(name, "name"), details, approvers, quorum, barred)
-        return self._begin("approval", name, waits.approval, request, _seconds(expires, "expires"))
+        given = self._journal.arguments.of_value(waits.covered_by(request))
+        return self._begin("approval", name, waits.approval, request, _seconds(expires, "expires"), given=given)
 
     def sleep(self, duration: Duration, *, name: str | None = None) -> Pending[None]:
         """A durable timer."""
         return self._begin("sleep", _optional(name), waits.sleep, checks.seconds(duration, "duration"))
 
-    def wait_for(self, name: str, *, timeout: Duration | None = None) -> Pending[Any]:
-        """The value of the next signal of that name, even one sent earlier. Raises `TimeoutError`."""
-        return self._begin("signal", checks.name(name, "name"), waits.signal, name, _seconds(timeout, "timeout"))
+    @overload
+    def wait_for(self, name: str, *, type: type[T], timeout: Duration | None = None) -> Pending[T]: ...
+    @overload
+    def wait_for(self, name: str, *, type: object = Any, timeout: Duration | None = None) -> Pending[Any]: ...
+    def wait_for(self, name: str, *, type: object = Any, timeout: Duration | None = None) -> Pending[Any]:
+        """The value of the next signal of that name, even one sent earlier. Raises `TimeoutError`.
+
+        A signal that does not fit `type` is set aside, and the wait goes on.
+        """
+        return self._begin("signal", checks.name(name, "name"), waits.signal, name, _seconds(timeout, "timeout"), type)
 
     def spawn(
         self, /, task: TaskRef, args: Arguments | None = None, *, name: str | None = None, **options: Any
@@ -107,17 +165,21 @@ class Context(RunFacts):
         if options.setdefault("tenant", self.tenant) != self.tenant:
             raise InvalidInput("tenant must be the parent's own: a child never crosses tenants.")
         child = task_row(NewTask(task, args, **options), new_id(), self._journal.link.payloads.limit)
-        return self._begin("spawn", _optional(name) or child["name"], records.spawn, child)
+        given = self._given({"(task)": child["name"], **dict(args or {})})
+        return self._begin("spawn", _optional(name) or child["name"], records.spawn, child, given=given, is_act=True)
 
-    def join(self, children: Iterable[str], *, need: Need = "all") -> Pending[list[Any]]:
-        """The results of the children that succeeded, in the order given. Raises `ChildFailed` if too few can."""
-        if isinstance(children, str):
-            raise InvalidInput("children must be a list of what `spawn` gave.")
-        ids = [checks.identifier(child, "child") for child in children]
-        if len(set(ids)) < len(ids):
-            raise InvalidInput("children names the same child twice.")
-        count = waits.needed(need, len(ids))
-        return self._begin("join", waits.digest_of([sorted(ids), count])[:16], waits.join, ids, count, exclusive=False)
+    def join(
+        self, children: Iterable[str], *, need: Need = "all", timeout: Duration | None = None
+    ) -> Pending[list[Any]]:
+        """The results of the children that succeeded, in the order given. Raises `ChildFailed` or `TimeoutError`."""
+        count = waits.needed(need, len(ids := _ids(children)))
+        name = waits.digest_of([sorted(ids), count])[:16]
+        return self._begin("join", name, waits.join, ids, count, _seconds(timeout, "timeout"))
+
+    def outcomes(self, children: Iterable[str], *, timeout: Duration | None = None) -> Pending[list[ChildOutcome]]:
+        """Waits until every child has ended, and gives how, in the order given. Raises `TimeoutError`."""
+        name = waits.digest_of([sorted(ids := _ids(children)), None])[:16]
+        return self._begin("join", name, waits.outcomes, ids, _seconds(timeout, "timeout"))
 
     def spend(
         self, *, tokens: int = 0, tool_calls: int = 0, cost: float | Decimal = 0, name: str | None = None
@@ -125,18 +187,18 @@ class Context(RunFacts):
         """Charges the task's budgets, once. Raises `BudgetExceeded`, and then charges nothing."""
         amounts = {"tokens": tokens, "tool_calls": tool_calls, "cost": cost}
         charge = {measure: f"{checks.amount(amount, measure):f}" for measure, amount in amounts.items()}
-        return self._begin("spend", _optional(name), records.spend, charge, exclusive=False)
+        return self._begin("spend", _optional(name), records.spend, charge)
 
     def emit(self, event: object, *, name: str | None = None) -> Pending[None]:
         """Appends to the task's progress stream, once."""
-        return self._begin("emit", _optional(name), records.emit, values.encode(event, "event"), exclusive=False)
+        return self._begin("emit", _optional(name), records.emit, values.encode(event, "event"))
 
     def artifact(self, name: str, data: bytes | str) -> Pending[None]:
         """Stores a file under the task. The same name again replaces it."""
         content = values.file_content(data, "data", limit=self._journal.link.payloads.limit)
         textual = isinstance(data, str)
         return self._begin(
-            "artifact", "", records.artifact, checks.name(name, "name"), content, textual, exclusive=False
+            "artifact", "", records.artifact, checks.name(name, "name"), content, textual, recorded=False
         )
 
     def decide(
@@ -152,13 +214,31 @@ class Context(RunFacts):
     ) -> Pending[Decision]:
         """Answers a question about `state` by the point's policy, which may leave it at `baseline`. It is a step."""
         ask = Ask(question, baseline, guard)
-        return self._begin(deciding.KIND, _step_at(point, name), deciding.decide, point, ask, state, risk)
+        return self._begin(
+            deciding.KIND,
+            _step_at(point, name),
+            deciding.decide,
+            point,
+            ask,
+            state,
+            risk,
+            given=self._given({"state": state}),
+        )
 
     def decide_many(
         self, point: str, asks: Mapping[str, Ask], state: object, *, risk: Risk | None = None, name: str | None = None
     ) -> Pending[dict[str, Decision]]:
         """Several questions on one state, in one request."""
-        return self._begin("decide_many", _step_at(point, name), deciding.decide_many, point, asks, state, risk)
+        return self._begin(
+            "decide_many",
+            _step_at(point, name),
+            deciding.decide_many,
+            point,
+            asks,
+            state,
+            risk,
+            given=self._given({"state": state}),
+        )
 
     def judge(
         self,
@@ -171,7 +251,17 @@ class Context(RunFacts):
         name: str | None = None,
     ) -> Pending[Judgement]:
         """Whether `state` meets every criterion."""
-        return self._begin("judge", _step_at(point, name), deciding.judge, point, criteria, state, baseline, risk)
+        return self._begin(
+            "judge",
+            _step_at(point, name),
+            deciding.judge,
+            point,
+            criteria,
+            state,
+            baseline,
+            risk,
+            given=self._given({"state": state}),
+        )
 
     def route(
         self,
@@ -186,32 +276,73 @@ class Context(RunFacts):
         from runlane.workers import routes
 
         asked = checked(route, messages, call, options)
-        return self._begin("route", _optional(name) or route, routes.route, asked)
+        given = self._given({"messages": messages})
+        return self._begin("route", _optional(name) or route, routes.route, asked, self._options, given=given)
+
+    def _call(
+        self,
+        body: Callable[..., Awaitable[Any]],
+        name: str,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Pending[Any]:
+        if not callable(fn):
+            raise InvalidInput(
+                f"fn is a {type(fn).__name__}. Pass the function and then its arguments, without calling it."
+            )
+        options, arguments = self._options, self._journal.arguments
+        if options.undo and enclosing():
+            raise InvalidInput(
+                "A call inside a step cannot have an undo, since no replay gets to it. Give the outer step one."
+            )
+        given = arguments.of(fn, args, kwargs) if options.identity is None else arguments.of_value(options.identity)
+        work, is_act = partial(fn, *args, **kwargs), body is steps.effect
+        return self._begin("step", checks.name(name, "name"), body, work, options, given=given, is_act=is_act)
+
+    def _given(self, parts: Mapping[str, object]) -> Given | None:
+        if self._journal.branches.current().library:
+            return None
+        return self._journal.arguments.of_value(parts if self._options.identity is None else self._options.identity)
 
     def _begin(
-        self, kind: str, name: str, body: Callable[..., Awaitable[T]], *details: object, exclusive: bool = True
+        self,
+        kind: str,
+        name: str,
+        body: Callable[..., Awaitable[T]],
+        *details: object,
+        given: Given | None = None,
+        is_act: bool = False,
+        recorded: bool = True,
     ) -> Pending[T]:
-        # Off the loop, this is a lambda that a step called in a thread. Its key is taken when it is awaited.
-        take_key = partial(self._journal.names.next, kind, name, exclusive=exclusive)
-        return self._perform(take_key() if naming.on_loop() else take_key, body, details)
+        journal = self._journal
+        if not on_loop():  # a lambda that a step called in a thread. Its entry is found when it is awaited
 
-    async def _perform(
-        self, key: Operation | Callable[[], Operation], body: Callable[..., Awaitable[T]], details: tuple[object, ...]
-    ) -> T:
-        operation = key if isinstance(key, Operation) else key()
-        with self._journal.working(operation):
-            if self._journal.claim.traceparent and tracing.is_on():
-                work = partial(body, self._journal, operation, *details)
-                return await spans.step(self._journal, operation, work, effect=body is steps.effect)
-            return await body(self._journal, operation, *details)
+            async def later() -> T:
+                return await self._begin(kind, name, body, *details, given=given, is_act=is_act, recorded=recorded)
+
+            return later()
+        operation = journal.begin(kind, name, given, recorded=recorded)
+        if is_act:
+            operation.is_act = True
+        if journal.claim.traceparent and tracing.is_on():
+            return journal.perform(operation, partial(_traced, body), details)
+        return journal.perform(operation, body, details)
 
 
-def _bound(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> partial[Any]:
-    if not callable(fn):
-        raise InvalidInput(
-            f"fn is a {type(fn).__name__}. Pass the function and then its arguments, without calling it."
-        )
-    return partial(fn, *args, **kwargs)
+def _traced(
+    body: Callable[..., Awaitable[T]], journal: Journal, operation: Operation, *details: object
+) -> Awaitable[T]:
+    return spans.step(journal, operation, partial(body, journal, operation, *details), effect=body is steps.effect)
+
+
+def _ids(children: Iterable[str]) -> list[str]:
+    if isinstance(children, str):
+        raise InvalidInput("children must be a list of what `spawn` gave.")
+    ids = [checks.identifier(child, "child") for child in children]
+    if len(set(ids)) < len(ids):
+        raise InvalidInput("children names the same child twice.")
+    return ids
 
 
 def _optional(name: str | None) -> str:

@@ -5,7 +5,6 @@ A decision's outcome travels with the step that stores it. One that a person mus
 
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from runlane.decisions.decider import Decider
@@ -18,7 +17,8 @@ from runlane.schemas.runs import Claim, Decided
 from runlane.telemetry import tracing
 from runlane.workers import waits
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay import retries
+from runlane.workers.replay.operations import Operation
 
 KIND = "decide"
 _LONGEST_PATH = 500  # so that the key fits its index
@@ -112,8 +112,7 @@ def part_of(operation: Operation, kind: str, label: str) -> Operation:
     """An operation that runlane adds to one of the handler's. Its key derives from that one's, and takes no number."""
     whole, name, occurrence = operation.key
     path = f"{name}#{occurrence} {label}"
-    key = kind, f"{whole} {path if len(path) <= _LONGEST_PATH else waits.digest_of(path)}", 1
-    return replace(operation, key=key, parent=operation, effect=False, blocked=0)
+    return operation.part(kind, f"{whole} {path if len(path) <= _LONGEST_PATH else waits.digest_of(path)}")
 
 
 async def store(journal: Journal, operation: Operation, value: object, decided: list[Decided]) -> str:
@@ -124,7 +123,7 @@ async def store(journal: Journal, operation: Operation, value: object, decided: 
         entry["decided"] = decided
     if link.decisions.sink.holds_enforced:  # nothing is acted on, or shown to a person, before it is on record
         await link.decisions.sink.flush()
-    await journal.write(operation, entry)
+    await journal.write(entry)
     return text
 
 
@@ -134,11 +133,12 @@ async def _once(
     stored = await journal.replay(operation)
     if stored and stored.value is not None:
         return json.loads(stored.value)
+    await journal.admit(operation)
     try:
         value, decided = await make(await journal.link.decider(journal.claim), scope_of(journal.claim))
         return json.loads(await store(journal, operation, value, decided))
     except Exception as error:  # a guard's, or a policy that does not fit the question
-        await journal.failed(operation, error)
+        await retries.failed(journal, operation, error, journal.retry)
         raise
 
 

@@ -16,7 +16,7 @@ from runlane.workers.journal import Journal
 Declared = Callable[[], Op[Mapping[str, "Handler"]]]
 """Reads the handlers that are declared in the ledger, and so may come and go while a worker runs."""
 
-Call = Callable[[dict[str, Any]], Awaitable[Any]]
+Call = Callable[[str], Awaitable[Any]]
 
 
 @dataclass(frozen=True)

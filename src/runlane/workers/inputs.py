@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from runlane.ledger import journal, pointers
-from runlane.ledger.journal import Key
 from runlane.ledger.ops import Op
 from runlane.relay.payloads import Payloads
-from runlane.schemas.runs import Claim, Stored
+from runlane.schemas.packing import Packed
+from runlane.schemas.runs import Claim, Key, Stored
 
 
 def arguments(claim: Claim, payloads: Payloads) -> Op[str]:
@@ -22,8 +22,8 @@ def stored_entries(claim: Claim, payloads: Payloads) -> Op[dict[Key, Stored]]:
     return entries
 
 
-def results(task_ids: Sequence[str], payloads: Payloads) -> Op[dict[str, str]]:
-    texts = yield from journal.results(task_ids)
-    for task_id, text in texts.items():
-        texts[task_id] = yield from payloads.fetch(text)
-    return texts
+def results(task_ids: Sequence[str], payloads: Payloads) -> Op[dict[str, Packed]]:
+    found = yield from journal.results(task_ids)
+    for task_id, (text, types) in found.items():
+        found[task_id] = Packed((yield from payloads.fetch(text)), types)
+    return found

@@ -76,9 +76,10 @@ class Link:
             self._pending.set()
         batch = self._batches[-1]
         for entry in entries:
-            batch.entries[entry["fence"], entry["kind"], entry["name"], entry["occurrence"]] = entry
+            key = entry["fence"], entry["kind"], entry["name"], entry["occurrence"]
+            batch.entries[key] = entry if "status" in entry or key not in batch.entries else batch.entries[key] | entry
             batch.fences.add(entry["fence"])
-            batch.size += len(entry.get("value", "")) + (2**16 if "failure" in entry else 0)
+            batch.size += len(entry.get("value", "")) + len(entry.get("types", "")) + 2**16 * ("failure" in entry)
         return batch
 
     async def write_steps(self) -> None:

@@ -15,7 +15,8 @@ from runlane.schemas.errors import BudgetExceeded
 from runlane.schemas.runs import Stored
 from runlane.workers import deciding, records
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay import retries
+from runlane.workers.replay.operations import Operation
 
 NO_CALL = "No model was called."
 
@@ -37,7 +38,7 @@ async def top_up(journal: Journal, operation: Operation, place: str, bar: Row, c
     may_ask = bar["asks"] and not operation.inside_effect()
     verdict = may_ask and await records.ask_for_top_up(journal, operation, place, bar, _NOTHING)
     if not verdict:
-        raise BudgetExceeded(f"{bar['message']} {consequence}")
+        raise BudgetExceeded(f"{bar['message']} {consequence}", budget=bar["budget"])
     await journal.ask(partial(ledger.top_up, journal.claim, verdict.id, bar["budget"]))
 
 
@@ -56,7 +57,7 @@ async def refuse_overdraft(journal: Journal, call: Operation) -> None:
     if await journal.replay(check):
         return
     if bar := await journal.ask(partial(ledger.budget_bar, journal.claim, past=True)):
-        error = BudgetExceeded(f"{bar['message']} The model call that overdrew it is recorded and charged.")
-        await journal.failed(check, error)
+        message = f"{bar['message']} The model call that overdrew it is recorded and charged."
+        await retries.failed(journal, check, error := BudgetExceeded(message, budget=bar["budget"]))
         raise error
-    await journal.write(check, journal.entry(check, "done", value="null"))
+    await journal.write(journal.entry(check, "done", value="null"))

@@ -8,9 +8,10 @@ from runlane.ledger import journal as ledger
 from runlane.ledger.ops import Row
 from runlane.schemas.errors import BudgetExceeded, Conflict
 from runlane.telemetry import conventions
-from runlane.workers import naming, waits
+from runlane.workers import waits
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay import retries
+from runlane.workers.replay.operations import Operation
 
 _TOP_UP = "top up budget"
 
@@ -29,15 +30,20 @@ async def spawn(journal: Journal, operation: Operation, child: Row) -> Child:
     stored = await journal.replay(operation)
     if stored and stored.value:
         return Child(json.loads(stored.value))
-    await journal.write(operation)
+    operation.describe(child["name"])
+    await journal.admit(operation)
+    await journal.write()
+    operation.must_finish = True
     child["args"] = await journal.ask(
         partial(journal.link.payloads.stow, child["id"], child["args"], comparable="key" in child)
     )
     try:
         with conventions.enqueuing([child], "spawn"):
-            return Child(await journal.ask(partial(ledger.spawn, journal.claim, operation.key, child)))
+            return Child(
+                await journal.ask(partial(ledger.spawn, journal.claim, operation.key, child, operation.identity()))
+            )
     except Conflict as error:
-        await journal.failed(operation, error)
+        await retries.failed(journal, operation, error)
         raise
 
 
@@ -46,8 +52,8 @@ async def spend(journal: Journal, operation: Operation, charge: dict[str, str]) 
     if await journal.replay(operation):
         return
     if operation.parent:  # a step that runs again has spent again; one that is replayed never gets here
-        operation.key = kind, f"{name}@{journal.claim.attempt}", occurrence
-    await journal.write(operation)
+        operation.key, operation.ordered = (kind, f"{name}@{journal.claim.attempt}", occurrence), False
+    await journal.write()
     charging = partial(ledger.spend, journal.claim, operation.key, charge)
     refusal = await journal.ask(charging)
     while refusal and refusal["asks"] and not operation.inside_effect():
@@ -56,14 +62,14 @@ async def spend(journal: Journal, operation: Operation, charge: dict[str, str]) 
             break
         refusal = await journal.ask(partial(charging, verdict.id, refusal["budget"]))
     if refusal:
-        error = BudgetExceeded(refusal["message"])
-        await journal.failed(operation, error)
+        error = BudgetExceeded(refusal["message"], budget=refusal.get("budget"))
+        await retries.failed(journal, operation, error)
         raise error
 
 
 async def emit(journal: Journal, operation: Operation, event: str) -> None:
     if not await journal.replay(operation):
-        await journal.write(operation, journal.entry(operation, "done", value=event))
+        await journal.conclude(operation, "done", value=event)
 
 
 async def artifact(journal: Journal, operation: Operation, name: str, content: bytes, textual: bool) -> None:
@@ -80,12 +86,9 @@ async def ask_for_top_up(
     journal: Journal, spending: Operation, place: str, refusal: dict[str, Any], charge: dict[str, str]
 ) -> waits.Verdict:
     details = {"budget_of_task": refusal["budget"], "granted": refusal["granted"], "charge": charge}
-    token = naming.enclosing.set(None)  # `place` already holds the enclosing steps' names
-    try:
-        asking = journal.names.next("approval", f"{place} {_TOP_UP}", exclusive=False)
-    finally:
-        naming.enclosing.reset(token)
-    asking.parent = spending
+    asking = spending.part("approval", name := f"{place} {_TOP_UP}")
+    journal.top_ups[name] += 1
+    asking.key = "approval", name, journal.top_ups[name]
     with journal.working(asking):
         return await waits.approval(
             journal, asking, waits.approval_request(_TOP_UP, details, None, 1, journal.claim.created_by), None

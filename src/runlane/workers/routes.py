@@ -13,33 +13,31 @@ from runlane.ledger.journal import counting_refusal
 from runlane.ledger.ops import Op, Row, T
 from runlane.routing import router
 from runlane.routing.request import Request
-from runlane.schemas import values
-from runlane.workers import deciding, hints, model_charges, naming, threads
+from runlane.schemas.options import CallOptions
+from runlane.workers import deciding, hints, model_charges, steps, threads
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay import retries
+from runlane.workers.replay.operations import Operation, current_branch
 
 _LAST_WRITE_SECONDS = 5
 
 
-async def route(journal: Journal, operation: Operation, request: Request) -> Any:
-    stored = await journal.replay(operation)
-    if stored and stored.value is not None:
-        charge = journal.stored.get(("spend", _charge_name(operation), operation.key[2]))
-        text, overdrew = stored.value, model_charges.overdrew(charge)
+async def route(journal: Journal, operation: Operation, request: Request, options: CallOptions) -> Any:
+    if stored := await journal.replay(operation):
+        result = await steps.restored(journal, operation, stored, request.call)
+        overdrew = model_charges.overdrew(journal.stored.get(("spend", _charge_name(operation), operation.key[2])))
     else:
-        await journal.write(operation)
+        await journal.admit(operation)
+        await journal.write()
         try:
-            routed = await router.route(_Run(journal, operation), request)
+            overdrew = (await router.route(run := _Run(journal, operation, request), request)).overdrew
         except Exception as error:
-            await journal.failed(operation, error)
+            await retries.failed(journal, operation, error, options.retry or journal.retry)
             raise
-        except asyncio.CancelledError:
-            journal.given_up(operation)
-            raise
-        text, overdrew = routed.text or "null", routed.overdrew
+        result = run.result
     if overdrew:
         await model_charges.refuse_overdraft(journal, operation)
-    return hints.step_value(text, request.call)
+    return result
 
 
 def _charge_name(operation: Operation) -> str:
@@ -49,7 +47,10 @@ def _charge_name(operation: Operation) -> str:
 class _Run:
     """The router's host in a task."""
 
-    def __init__(self, journal: Journal, operation: Operation) -> None:
+    def __init__(self, journal: Journal, operation: Operation, request: Request) -> None:
+        self.result: Any = None
+        self._types: str | None = None
+        self._call = request.call
         self._journal = journal
         self._operation = operation
         self.scope = deciding.scope_of(journal.claim)
@@ -69,11 +70,11 @@ class _Run:
 
     @contextmanager
     def _inside(self) -> Iterator[None]:
-        token = naming.enclosing.set(self._operation)
+        token = current_branch.set(self._journal.branches.inside(self._operation))
         try:
             yield
         finally:
-            naming.enclosing.reset(token)
+            current_branch.reset(token)
 
     async def afford(self, bar: Row) -> None:
         await model_charges.top_up(self._journal, self._operation, f"route {self.step}", bar, model_charges.NO_CALL)
@@ -84,8 +85,11 @@ class _Run:
                 await count()
 
     def encode(self, value: object) -> str:
-        limit = self._journal.link.payloads.limit
-        return values.encode(value, f"The result of route {self._operation.key[1]!r}", limit=limit)
+        field = f"The result of route {self._operation.key[1]!r}"
+        (text, self._types), self.result = hints.step_result(
+            value, self._call, field, self._journal.link.payloads.limit
+        )
+        return text
 
     async def store(self, entry: Row, amounts: Row | None, result: str | None) -> Row:
         journal = self._journal
@@ -103,7 +107,7 @@ class _Run:
                     writing.cancel()
                 raise
         if why := reply.get("fenced") or (reply["cancelled"] and "cancelled"):
-            await journal.stop(why)
+            await journal.refused(why)
         return reply
 
     async def _charge(self, entry: Row, amounts: Row, result: str | None) -> Row:
@@ -112,7 +116,8 @@ class _Run:
         if result is None:  # the step may run again, and be charged again
             name += f"@{self.attempt}.{entry['revision']}"
         else:
-            step = journal.entry(operation, "done", value=await journal.link.stow(journal.claim.task_id, result))
+            stowed = await journal.link.stow(journal.claim.task_id, result)
+            step = journal.entry(operation, "done", value=stowed, types=self._types)
         entry["charge"] = {"name": name, "occurrence": operation.key[2], "amounts": amounts}
         try:
             store = partial(ledger.store, journal.claim, entry, step)

@@ -11,15 +11,15 @@ from functools import partial
 from typing import Any
 
 from runlane.decisions.judge import Judgement
-from runlane.decisions.redaction import redact
 from runlane.decisions.seams import SEAMS, Moment, Seam
 from runlane.schemas import values
 from runlane.schemas.decisions import Source, Status
 from runlane.schemas.errors import InvalidInput, Permanent
+from runlane.schemas.redaction import redact
 from runlane.schemas.runs import Decided
 from runlane.workers import deciding, waits
 from runlane.workers.journal import SEAM, Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay.operations import Operation
 
 Subject = Callable[[], dict[str, Any]]
 
@@ -57,7 +57,7 @@ async def before_start(journal: Journal, seams: list[Seam], arguments: str, deci
     if any(kind != SEAM and not name.startswith(f"{SEAM} ") for kind, name, _ in journal.stored):
         return
     for seam in seams:
-        operation = journal.names.next(SEAM, seam.point)
+        operation = journal.part(SEAM, seam.point)
         with journal.working(operation):
             finding = await _stored(journal, operation)
             if finding is None and (made := await _judge(journal, seam, arguments, dict)) is not None:
@@ -119,7 +119,7 @@ async def before_settle(
     journal: Journal, seams: list[Seam], arguments: str, result: str, decided: list[Decided]
 ) -> str:
     """The result to settle with: the one that a person was shown, if any, whatever the replay has returned."""
-    operations = {seam.point: journal.names.next(SEAM, seam.point) for seam in seams}
+    operations = {seam.point: journal.part(SEAM, seam.point) for seam in seams}
     findings = {point: await _stored(journal, operation) for point, operation in operations.items()}
     result = next((finding["result"] for finding in findings.values() if finding), result)
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from runlane.schemas.runs import Claim, Outcome
 from runlane.telemetry import conventions, logs, tracing
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay.operations import Operation
 
 T = TypeVar("T")
 

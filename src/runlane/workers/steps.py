@@ -1,18 +1,23 @@
 """Steps, which may run again until their result is stored, and effects, which never run again unasked."""
 
 import asyncio
+import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial, wraps
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar, cast
 
-from runlane.schemas import values
-from runlane.schemas.errors import NotPerformed
-from runlane.workers import failures, hints, seams
+from runlane.schemas.errors import InvalidInput, NotPerformed
+from runlane.schemas.options import CallOptions
+from runlane.schemas.packing import Packed, Stale
+from runlane.schemas.runs import Stored
+from runlane.workers import hints, seams
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay import failures, retries, stops
+from runlane.workers.replay.arguments import function_name
+from runlane.workers.replay.operations import Operation
 
 log = logging.getLogger("runlane.worker")
 
@@ -55,63 +60,84 @@ def reconciled_like(model: object, function: F) -> F:
     return reconcile(check)(function) if check else function
 
 
-async def step(journal: Journal, operation: Operation, work: partial[Any]) -> Any:
-    stored = await journal.replay(operation)
-    if stored and stored.value is not None:
-        return hints.step_value(stored.value, work)
-    if stored:  # an earlier deploy ran it as an effect, with an unknown outcome
-        await journal.halt(operation)
+async def step(journal: Journal, operation: Operation, work: partial[Any], options: CallOptions) -> Any:
+    if (operation.stored or journal.halted) and (
+        stored := await journal.replay(operation, partial(hints.classes_near, work))
+    ):
+        if stored.status == "unknown":  # an earlier deploy ran it as an effect
+            await journal.halt(operation)
+        return _undoable(journal, operation, work, options, await restored(journal, operation, stored, work))
+    if operation.call or options.undo or journal.history.entries or journal.has_unsent:
+        await _begin(journal, operation, work, options)
     try:
-        try:
-            text = _encoded(journal, operation, await journal.invoke(operation, work))
-        except Exception as error:
-            await journal.failed(operation, error)
-            raise
-        await _store(journal, operation, text)
-    except asyncio.CancelledError:
-        journal.given_up(operation)
+        packed, result = _packed(journal, operation, work, await journal.invoke(operation, work, options.seconds))
+    except Exception as error:
+        await retries.failed(journal, operation, error, options.retry or journal.retry)
         raise
-    return hints.step_value(text, work)
+    _undoable(journal, operation, work, options, result)
+    await _store(journal, operation, packed)
+    return result
 
 
-async def effect(journal: Journal, operation: Operation, work: partial[Any], guarded: bool = True) -> Any:
+async def _begin(journal: Journal, operation: Operation, work: partial[Any], options: CallOptions) -> None:
+    """A step's start is stored if it acts outside: if it holds an idempotency key, or has an undo."""
+    await journal.admit(operation)
+    if options.undo:
+        operation.call["undo"], operation.must_finish = True, True
+    if options.undo or operation.key_number:
+        operation.has_begun = True
+        _describe(journal, operation, work)
+        await journal.write(journal.entry(operation, "unfinished"))
+
+
+async def effect(
+    journal: Journal, operation: Operation, work: partial[Any], options: CallOptions, guarded: bool = True
+) -> Any:
     """`guarded` is false if the caller has consulted the seams itself."""
-    stored = await journal.replay(operation)
-    if stored and stored.value is not None:
-        return hints.step_value(stored.value, work)
-    try:
-        if stored is None and guarded and not journal.doubts and (guards := seams.at("effect", journal)):
+    stored = await journal.replay(operation, partial(hints.classes_near, work))
+    if stored and stored.status == "done":
+        return _undoable(journal, operation, work, options, await restored(journal, operation, stored, work))
+    _describe(journal, operation, work)
+    if options.undo:
+        operation.call["undo"] = True
+    if operation.key[0] != "undo" and (schema := hints.result_schema(work)):
+        operation.call["schema"] = schema
+    if stored is None:
+        await journal.admit(operation)
+        if guarded and (guards := seams.at("effect", journal)):
             await seams.before_effect(journal, guards, operation, work)
             await journal.replay(operation)  # another branch may have halted the run meanwhile
-            if journal.returned and not operation.inside_effect():
+            if journal.returned and not operation.inside_effect() and operation.key[0] != "undo":
                 raise asyncio.CancelledError
-        operation.effect = True
-        if stored is None:
-            if journal.doubts:
-                await journal.halt(operation)
-            await _record_intent(journal, operation, work)
-    except asyncio.CancelledError:
-        journal.given_up(operation)
-        raise
+        await _record_intent(journal, operation, work)
+    operation.effect = operation.must_finish = True
     try:
-        text = await (_reconciled(journal, operation, work) if stored else _performed(journal, operation, work))
-        if text is not None:
-            await _store(journal, operation, text)
-    except NotPerformed:
+        happened = await (
+            _reconciled(journal, operation, work) if stored else _performed(journal, operation, work, options)
+        )
+    except NotPerformed as error:
+        operation.call.pop("schema", None)
+        await retries.failed(journal, operation, error, options.retry or journal.retry)
         raise
     except BaseException:
         # The handler may catch this, as `asyncio.timeout` does, and try some other way to the same end.
         journal.halted = True
         raise
-    if text is None:
+    if happened is None:
         await journal.halt(operation)
     journal.doubts.discard(operation.key)
-    return hints.step_value(text, work)
+    return await _keep(journal, operation, work, options, happened.result)
+
+
+def _describe(journal: Journal, operation: Operation, work: partial[Any]) -> None:
+    operation.describe(function_name(work))
+    operation.call["key"] = journal.keys.of(*operation.key[1:])
 
 
 async def _record_intent(journal: Journal, operation: Operation, work: partial[Any]) -> None:
+    operation.effect = operation.must_finish = True
     try:
-        await journal.write(operation, journal.entry(operation, "unknown", reconcilable=hasattr(work.func, _RECONCILE)))
+        await journal.write(journal.entry(operation, "unknown", reconcilable=hasattr(work.func, _RECONCILE)))
         if journal.closed:
             raise asyncio.CancelledError
     except asyncio.CancelledError:
@@ -119,37 +145,103 @@ async def _record_intent(journal: Journal, operation: Operation, work: partial[A
         raise
 
 
-async def _performed(journal: Journal, operation: Operation, work: partial[Any]) -> str | None:
-    """The result's text, or None if nobody can tell what happened."""
+async def _performed(
+    journal: Journal, operation: Operation, work: partial[Any], options: CallOptions
+) -> Happened | None:
+    """None if nobody can tell what happened."""
     try:
-        return _encoded(journal, operation, await journal.invoke(operation, work))
-    except NotPerformed as error:
-        await journal.write(operation, journal.entry(operation, "not_performed", failure=failures.record(error)))
-        await journal.failed(operation, error)
+        return Happened(await journal.invoke(operation, work, options.seconds))
+    except NotPerformed:
         raise
     except Exception as error:
-        text = await _reconciled(journal, operation, work)
-        if text is None:
+        happened = await _reconciled(journal, operation, work)
+        if happened is None:
             journal.halted = True
-            await journal.write(operation, journal.entry(operation, "unknown", failure=failures.record(error)))
-        return text
+            await journal.write(journal.entry(operation, "unknown", failure=failures.record(error)))
+        return happened
 
 
-async def _reconciled(journal: Journal, operation: Operation, work: partial[Any]) -> str | None:
+async def _reconciled(journal: Journal, operation: Operation, work: partial[Any]) -> Happened | None:
     if (check := getattr(work.func, _RECONCILE, None)) is None:
         return None
     try:
         answer = await journal.invoke(operation, partial(check, *work.args, **work.keywords))
-        return _encoded(journal, operation, answer.result) if isinstance(answer, Happened) else None
     except Exception as error:
         log.warning("A reconcile check of task %s failed: %r", journal.claim.task_id, failures.summary(error))
         return None
+    return answer if isinstance(answer, Happened) else None
 
 
-def _encoded(journal: Journal, operation: Operation, result: object) -> str:
-    return values.encode(result, f"The result of step {operation.key[1]!r}", limit=journal.link.payloads.limit)
+async def _keep(
+    journal: Journal, operation: Operation, work: partial[Any], options: CallOptions, returned: object
+) -> Any:
+    """The effect is done, even if its result cannot be stored."""
+    operation.call.pop("schema", None)
+    try:
+        packed, result = _packed(journal, operation, work, returned)
+    except InvalidInput as error:
+        failure = failures.record(error) | {"is_permanent": True}
+        journal.raised.note(operation, error, failure)
+        await journal.conclude(operation, "done", failure=None if options.undo else failure)
+        if options.undo:  # which needs the result
+            await journal.stop(operation, stops.stale(operation.key, error, hints.result_schema(work)))
+        raise
+    _undoable(journal, operation, work, options, result)
+    try:
+        await _store(journal, operation, packed)
+    except BaseException:
+        journal.halted |= not operation.is_written
+        raise
+    return result
 
 
-async def _store(journal: Journal, operation: Operation, text: str) -> None:
-    stored = await journal.link.stow(journal.claim.task_id, text)
-    await journal.write(operation, journal.entry(operation, "done", value=stored))
+async def restored(journal: Journal, operation: Operation, stored: Stored, function: Callable[..., object]) -> Any:
+    """A stored result, as it went in. If the code no longer allows that, the task stops."""
+    try:
+        if operation.key[0] == "undo":
+            return None
+        if stored.value is None:
+            raise Stale("It happened, but its result could not be stored.")
+        if "reviewed" in stored.call:
+            return hints.given_result(stored.value, stored.types, function)
+        if stored.digest is None:
+            return hints.legacy_result(stored.value, function)
+        return hints.stored_result(stored.value, stored.types, function)
+    except (Stale, InvalidInput) as error:
+        await journal.stop(operation, stops.stale(operation.key, error, hints.result_schema(function)))
+
+
+def _packed(journal: Journal, operation: Operation, work: partial[Any], result: object) -> tuple[Packed, Any]:
+    if operation.key[0] == "undo":
+        result = None
+    field = f"The result of {'effect' if operation.effect else 'step'} {operation.key[1]!r}"
+    return hints.step_result(result, work, field, journal.link.payloads.limit)
+
+
+async def _store(journal: Journal, operation: Operation, packed: Packed) -> None:
+    text, types = packed
+    if journal.link.payloads.takes(text):
+        text = await journal.link.stow(journal.claim.task_id, text)
+    await journal.conclude(operation, "done", value=text, **{"types": types} if types else {})
+
+
+def _undoable(journal: Journal, operation: Operation, work: partial[Any], options: CallOptions, result: Any) -> Any:
+    if options.undo and journal.claim.ending:
+        journal.undos.append((operation, partial(_undo, journal, operation, work, options, result)))
+    return result
+
+
+def _undo(
+    journal: Journal, done: Operation, work: partial[Any], options: CallOptions, result: object
+) -> Awaitable[Any]:
+    """An effect's undo is an effect, and a step's a step."""
+    assert options.undo
+    arguments: tuple[tuple[object, ...], dict[str, object]] = (result, *work.args), work.keywords
+    try:
+        inspect.signature(options.undo).bind(*arguments[0], **arguments[1])
+    except (TypeError, ValueError):
+        arguments = (result,), {}
+    undo = journal.begin("undo", f"{done.key[1]}#{done.key[2]}")
+    undo.given, undo.is_act = journal.arguments.of(options.undo, *arguments), done.is_act
+    details = partial(options.undo, *arguments[0], **arguments[1]), CallOptions(options.retry, options.seconds)
+    return journal.perform(undo, effect if done.is_act else step, details)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import sys
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial, wraps
@@ -10,10 +9,11 @@ from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
 from runlane.routing.request import Call, Options
+from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
-from runlane.workers import naming
 from runlane.workers.context import Context, Pending, RunFacts
 from runlane.workers.journal import Journal
+from runlane.workers.replay.operations import Caller, caller
 from runlane.workers.threads import Job
 
 P = ParamSpec("P")
@@ -29,11 +29,19 @@ def _blocking(method: Callable[Concatenate[Context, P], Pending[T]]) -> Callable
 
 
 class SyncContext(RunFacts):
+    is_awaited = False
+    """Its handler only wraps an async function, and has returned that one's coroutine. So calls give awaitables."""
+
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal)
-        self._context = Context(journal)
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.current_thread()
+
+    @property
+    def _context(self) -> Context:
+        context = Context(self._journal)
+        context._options = self._options
+        return context
 
     @overload
     def step(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
@@ -63,11 +71,19 @@ class SyncContext(RunFacts):
         """See `Context.route`. `call` runs in another thread, so that a model that hangs can be left behind."""
         return self._call(lambda: self._context.route(route, messages, call, name=name, **options))
 
+    @overload
+    def wait_for(self, name: str, *, type: type[T], timeout: Duration | None = None) -> T: ...
+    @overload
+    def wait_for(self, name: str, *, type: object = Any, timeout: Duration | None = None) -> Any: ...
+    def wait_for(self, name: str, *, type: object = Any, timeout: Duration | None = None) -> Any:
+        """See `Context.wait_for`."""
+        return self._call(lambda: self._context.wait_for(name, type=type, timeout=timeout))
+
     approval = _blocking(Context.approval)
     sleep = _blocking(Context.sleep)
-    wait_for = _blocking(Context.wait_for)
     spawn = _blocking(Context.spawn)
     join = _blocking(Context.join)
+    outcomes = _blocking(Context.outcomes)
     spend = _blocking(Context.spend)
     emit = _blocking(Context.emit)
     artifact = _blocking(Context.artifact)
@@ -77,10 +93,16 @@ class SyncContext(RunFacts):
 
     def _call(self, begin: Callable[[], Pending[T]]) -> T:
         if threading.current_thread() is self._loop_thread:
+            if self.is_awaited:
+                return begin()  # type: ignore[return-value]
             raise InvalidInput(
                 "A plain handler's context cannot be used from an async function. Make the handler async."
             )
-        if self._journal.closed:
+        journal = self._journal
+        if journal.closed:
+            journal.note_late_call(journal.branches.current())
+        if journal.closed or journal.is_cancel_due:
+            journal.is_cancel_due = False
             raise asyncio.CancelledError
         inbox: SimpleQueue[Job | asyncio.Task[T]] = SimpleQueue()
 
@@ -88,10 +110,10 @@ class SyncContext(RunFacts):
             return await begin()
 
         def launch() -> None:
-            self._loop.create_task(perform()).add_done_callback(inbox.put)
+            asyncio.Task(perform()).add_done_callback(inbox.put)
 
         context = contextvars.copy_context()
-        context.run(naming.caller.set, naming.Caller(threading.current_thread(), inbox.put, sys.exception()))
+        context.run(caller.set, Caller(threading.current_thread(), inbox.put))
         self._loop.call_soon_threadsafe(launch, context=context)
         while not isinstance(message := inbox.get(), asyncio.Task):
             message()

@@ -5,15 +5,21 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from runlane.schemas import checks, values
-from runlane.schemas.errors import ChildFailed, InvalidInput
+from runlane.ledger import journal as ledger
+from runlane.schemas import checks, packing, values
+from runlane.schemas.children import ChildOutcome
+from runlane.schemas.errors import ChildFailed, ChildOverspent, InvalidInput
 from runlane.schemas.ids import new_id
-from runlane.schemas.runs import Wait
+from runlane.schemas.runs import Stored, Wait
+from runlane.schemas.states import State
 from runlane.workers import inputs
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay import stops
+from runlane.workers.replay.operations import Operation
+
+_MOST_CHANGES = 1  # of an approval's details, running
 
 Need = Literal["all", "first"] | int
 
@@ -46,28 +52,59 @@ def approval_request(
     return {"name": name, "details": text, "approvers": people, "quorum": quorum, "allow_creator": barred is None}
 
 
+def covered_by(request: dict[str, Any]) -> dict[str, object]:
+    """What an answer is an answer to. Who may give it is part of that, so an older one meets no stricter rule."""
+    details = json.loads(request["details"])
+    parts = (
+        {f"details.{name}": part for name, part in details.items()}
+        if isinstance(details, dict)
+        else {"details": details}
+    )
+    return parts | {rule: request[rule] for rule in ("approvers", "quorum", "allow_creator")}
+
+
 async def approval(journal: Journal, operation: Operation, request: dict[str, Any], expires: float | None) -> Verdict:
-    # Who may answer is part of what was asked, so a stricter rule is not met by an older answer.
-    digest = digest_of([json.loads(request["details"]), request["approvers"], request["quorum"]])
+    asked = [json.loads(request["details"]), request["approvers"], request["quorum"]]
     stored = await journal.replay(operation)
     answer = json.loads(stored.value) if stored and stored.value else None
-    if answer is None or answer["digest"] != digest:
-        wait = _wait(operation, expires, {"approval": new_id(), "digest": digest})
+    by_barred = answer and answer["status"] == "approved" and answer["by"] == journal.claim.created_by
+    digests = [digest_of([*asked, request["allow_creator"]])]
+    earlier = journal.history.entries.get(operation.key)
+    if earlier and earlier.digest is None and not (by_barred and not request["allow_creator"]):
+        digests.append(digest_of(asked))  # as revision 0010 made it
+    if answer is None or answer["digest"] not in digests:
+        if changing := next((it for it in operation.outwards() if it.call.get("changes", 0) > _MOST_CHANGES), None):
+            await journal.stop(operation, stops.unstable(changing))
+        wait = _wait(operation, expires, {"approval": new_id(), "digest": digests[0], "accepts": digests})
         wait["request"] = request
-        answer = json.loads(await journal.wait(operation, wait, look_first=False))
+        if operation.displaced_key:
+            wait["replaces"] = operation.displaced_key[2]
+        answer = _value(await journal.wait(operation, wait, look_first=False))
+        if answer["digest"] != digests[0] and answer["by"] == journal.claim.created_by:
+            await journal.halt(operation)  # the replay judges that
     status = answer["status"]
     return Verdict(answer["id"], status == "approved", status == "expired", answer["by"], answer["note"])
 
 
 async def sleep(journal: Journal, operation: Operation, seconds: float) -> None:
-    await _ended(journal, operation, seconds, {}, look_first=seconds == 0)
+    await _ended(journal, operation, _wait(operation, seconds, {}), look_first=seconds == 0)
 
 
-async def signal(journal: Journal, operation: Operation, name: str, timeout: float | None) -> Any:
-    ending = await _ended(journal, operation, timeout, {"signal": name}, look_first=True)
-    if "value" not in ending:
-        raise TimeoutError(f"No signal {name!r} came in time.")
-    return ending["value"]
+async def signal(journal: Journal, operation: Operation, name: str, timeout: float | None, hint: object) -> Any:
+    wait = _wait(operation, timeout, {"signal": name})
+    ended = await _ended(journal, operation, wait, look_first=True)
+    while "value" in (ending := _value(ended)):
+        try:
+            return packing.conform(values.to_json(ending["value"]), ended.types, hint, "value")
+        except InvalidInput as error:
+            if ended.arrival is not None or "signal" not in ended.call:  # the handler has acted on it before
+                await journal.stop(operation, stops.stale(operation.key, error))
+            reason = values.printable(str(error), 2000)
+        await journal.ask(partial(ledger.refuse_signal, journal.claim, operation.key, ended.call["signal"], reason))
+        journal.forgo_turn(operation)
+        operation.arrival = None
+        ended = await journal.wait(operation, wait, look_first=True)
+    raise TimeoutError(f"No signal {name!r} came in time.")
 
 
 def needed(need: Need, children: int) -> int:
@@ -80,30 +117,76 @@ def needed(need: Need, children: int) -> int:
     raise InvalidInput(f"need must be 'all', 'first' or a positive whole number, not {need!r:.80}.")
 
 
-async def join(journal: Journal, operation: Operation, children: Sequence[str], need: int) -> list[Any]:
-    ending = await _ended(journal, operation, None, {"children": children, "need": need}, look_first=True)
+async def join(
+    journal: Journal, operation: Operation, children: Sequence[str], need: int, timeout: float | None
+) -> list[Any]:
+    ending = await _children_ended(journal, operation, children, need, timeout)
     if "failed" in ending:
-        raise ChildFailed(f"{need} of {len(children)} children had to succeed, but {' '.join(ending['failed'])}")
-    results = await journal.ask(partial(inputs.results, ending["succeeded"], journal.link.payloads))
-    return [json.loads(results[child]) for child in children if child in results]
+        raise _too_few(f"{need} of {len(children)} children had to succeed, but", ending["failed"])
+    results = await _results(journal, operation, ending["succeeded"])
+    return [results[child] for child in children if child in results]
+
+
+async def outcomes(
+    journal: Journal, operation: Operation, children: Sequence[str], timeout: float | None
+) -> list[ChildOutcome]:
+    ending = await _children_ended(journal, operation, children, None, timeout)
+    results = await _results(journal, operation, ending["succeeded"])
+    ended = {id: ChildOutcome(id, State.SUCCEEDED, result) for id, result in results.items()}
+    ended |= {child["id"]: _outcome(child) for child in ending["unsuccessful"]}
+    return [ended[child] for child in children]
+
+
+async def _children_ended(
+    journal: Journal, operation: Operation, children: Sequence[str], need: int | None, timeout: float | None
+) -> Any:
+    wait = _wait(operation, timeout, {"children": children, "need": need})
+    if not (ending := _value(await _ended(journal, operation, wait, look_first=True))):
+        raise TimeoutError("The children did not end in time. They go on, and can be joined again.")
+    return ending
+
+
+async def _results(journal: Journal, operation: Operation, children: Sequence[str]) -> dict[str, Any]:
+    results = await journal.ask(partial(inputs.results, children, journal.link.payloads))
+    try:
+        return {child: packing.unpack(*result) for child, result in results.items()}
+    except packing.Stale as error:
+        await journal.stop(operation, stops.stale(operation.key, f"It is a child's result. {error}"))
+
+
+def _outcome(child: dict[str, Any]) -> ChildOutcome:
+    return ChildOutcome(child["id"], State(child["state"]), error=child["error"])
+
+
+def _too_few(opening: str, failed: list[Any]) -> ChildFailed:
+    children = [child for child in failed if isinstance(child, dict)]  # revision 0010 stored sentences
+    told = [f"{it['name']} ({it['id']}) is {it['state']}: {it['error'] or '':.200}" for it in children[:5]] or failed
+    budget = next(filter(None, (child["overspent"] for child in children)), None)
+    error = (
+        ChildOverspent(f"{opening} {' '.join(told)}", budget=budget)
+        if budget
+        else ChildFailed(f"{opening} {' '.join(told)}")
+    )
+    error.failed = list(map(_outcome, children))
+    return error
 
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-async def _ended(
-    journal: Journal, operation: Operation, seconds: float | None, awaits: dict[str, object], *, look_first: bool
-) -> Any:
-    """The value that ends the wait. `look_first` is for one that may be over already, and so needs no suspension."""
-    stored = await journal.replay(operation)
-    if stored and stored.value is not None:
-        return json.loads(stored.value)
-    return json.loads(await journal.wait(operation, _wait(operation, seconds, awaits), look_first=look_first))
+async def _ended(journal: Journal, operation: Operation, wait: Wait, *, look_first: bool) -> Stored:
+    """`look_first` is for a wait that may be over already, and so needs no suspension."""
+    return await journal.replay(operation) or await journal.wait(operation, wait, look_first=look_first)
+
+
+def _value(ended: Stored) -> Any:
+    return json.loads(ended.value or "null")
 
 
 def _wait(operation: Operation, seconds: float | None, awaits: dict[str, object]) -> Wait:
     if operation.inside_effect():
         raise InvalidInput("An effect cannot wait: suspending would leave its outcome unknown. Wait before it.")
     kind, name, occurrence = operation.key
-    return {"kind": kind, "name": name, "occurrence": occurrence, "seconds": seconds, "awaits": awaits}
+    wait: Wait = {"kind": kind, "name": name, "occurrence": occurrence, "seconds": seconds, "awaits": awaits}
+    return cast(Wait, wait | operation.identity())

@@ -204,7 +204,7 @@ class Worker:
         for outcome in self._outcomes[: max(_LEAST_BATCH, (len(self._runs) + 2) // 3)]:
             if size > BATCH_CHARACTERS:
                 break
-            size += len(outcome.get("result", ""))
+            size += len(outcome.get("result") or outcome.get("args", "")) + len(outcome.get("types", ""))
             if "waits" in outcome:
                 size += sum(len(str(wait.get("request", {}).get("details"))) for wait in outcome["waits"])
             taken += 1

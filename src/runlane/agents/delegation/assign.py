@@ -27,7 +27,7 @@ async def assign(
         described = candidates if isinstance(candidates, Mapping) else await _declared(ctx, candidates)
         return list(await choose(ctx, prompt, described, agent))
 
-    chosen = Chosen(*await ctx.step("agent", fix_agent))
+    chosen = Chosen(*await ctx.options(identity=()).step("agent", fix_agent))
     [result] = await ctx.join([await ctx.spawn(chosen.agent, {"prompt": prompt})])
     answer = result if isinstance(result, dict) else {"answer": result}
     if answer.get("complete") is False:  # a plan would take this task's success for the work being done

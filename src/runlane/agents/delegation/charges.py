@@ -5,18 +5,18 @@ from decimal import Decimal
 from runlane.workers import model_charges
 from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay.operations import Operation
 
 
 def afford(ctx: Context) -> Pending[None]:
     """Raises `BudgetExceeded`. A prompt that has been sent is past this, so its stored result is never held back."""
-    return ctx._begin("budget", "", _afford)
+    return ctx._begin("budget", "", _afford, recorded=False)
 
 
 def charge(ctx: Context, *, tokens: int = 0, cost: Decimal = Decimal(0)) -> Pending[str | None]:
     """Says which budget is now overdrawn, if any."""
     used = model_charges.amounts(tokens, cost)
-    return ctx._begin("spend", f"use@{ctx.attempt}", model_charges.charge, used, exclusive=False)
+    return ctx._begin("spend", f"use@{ctx.attempt}", model_charges.charge, used, recorded=False)
 
 
 async def _afford(journal: Journal, operation: Operation) -> None:

@@ -3,16 +3,14 @@
 import asyncio
 import json
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from runlane.ledger import journal as ledger
 from runlane.schemas.ids import new_id
 from runlane.schemas.runs import Wait
 from runlane.workers import waits
 from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
-from runlane.workers.naming import Operation
+from runlane.workers.replay.operations import Operation
 
 NAME = "coding agent permission"
 _LOOK_SECONDS = 0.25
@@ -31,7 +29,7 @@ class Permissions:
     def ask(self, ctx: Context, details: object) -> Pending[str]:
         """Gives the approval's last status. The answer is for this process alone, so no other attempt replays it."""
         request = self.request(ctx, details)
-        return ctx._begin("approval", f"permission@{ctx.attempt}", _hold, request, self.seconds, exclusive=False)
+        return ctx._begin("approval", f"permission@{ctx.attempt}", _hold, request, self.seconds, recorded=False)
 
 
 async def _hold(journal: Journal, operation: Operation, request: dict[str, Any], seconds: float) -> str:
@@ -47,7 +45,7 @@ async def _hold(journal: Journal, operation: Operation, request: dict[str, Any],
     except asyncio.CancelledError:
         if not journal.closed:  # the agent took its request back, or ended; otherwise the run's end withdraws it
             await opening
-            await journal.ask(partial(ledger.abandon_wait, journal.claim, operation.key))
+            await journal.abandon(operation.key)
         raise
     finally:
         opening.cancel()
@@ -55,4 +53,4 @@ async def _hold(journal: Journal, operation: Operation, request: dict[str, Any],
 
 
 async def _look(journal: Journal, wait: Wait) -> str | None:
-    return await journal.ask(partial(ledger.look_at_wait, journal.claim, wait))
+    return next((ended.value for ended in (await journal.look([wait])).values()), None)

@@ -11,9 +11,9 @@ from typing import Self
 
 from runlane.agents.delegation import keeper
 from runlane.agents.delegation.agent import CodingAgent
-from runlane.decisions.redaction import MASK, redact
 from runlane.schemas import values
 from runlane.schemas.errors import NotPerformed
+from runlane.schemas.redaction import MASK, redact
 
 DELEGATED = "RUNLANE_DELEGATED_TASK"
 """Set for the agent, and so for any worker that it starts."""

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue
+
 from runlane.agents.delegation import charges
 from runlane.agents.delegation.agent import CodingAgent
 from runlane.agents.delegation.choice import Chosen, choose
@@ -71,16 +73,16 @@ def coding_task(
         if delegated := os.environ.get(DELEGATED):
             raise Infeasible(f"The coding agent of task {delegated} started this worker, and may not delegate onward.")
         permissions.request(ctx, None)  # refuses approvers of whom none may answer
-        place = await ctx.step("directory", _directory, root, directory)
-        chosen = Chosen(*await ctx.step("agent", _fix_agent, ctx, objective, by_name, agent))
+        place = await ctx.options(identity=()).step("directory", _directory, root, directory)
+        chosen = Chosen(*await ctx.options(identity=()).step("agent", _fix_agent, ctx, objective, by_name, agent))
         await charges.afford(ctx)
 
-        async def prompt(agent: str, directory: str, objective: str, deliverable: str) -> Report:
+        async def prompt(agent: str, directory: str, objective: str, deliverable: str) -> Report | JsonValue:
             text = _PROMPT.format(objective=objective, directory=directory, deliverable=deliverable)
             return await _converse(ctx, by_name, agent, permissions, directory, text)
 
         # By keyword, as the action guard is to see them.
-        report = await ctx.effect(
+        report = await ctx.options(identity={"objective": objective, "directory": place}).effect(
             "prompt", prompt, agent=chosen.agent, directory=place, objective=objective, deliverable=deliverable
         )
         return await _result(ctx, chosen, report)

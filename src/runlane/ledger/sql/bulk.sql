@@ -41,5 +41,5 @@ BEGIN
     RETURN (
         SELECT coalesce(json_object_agg(c.id, coalesce('It is now ' || t.state || '.', 'Retention has deleted it.')), '{}')
         FROM unnest(ids) AS c (id) LEFT JOIN runlane.task t ON t.id = ANY (ARRAY[c.id])
-        WHERE t.state IS DISTINCT FROM 'cancelled');
+        WHERE ('cancelled' IN (t.state, t.ending ->> 'state')) IS NOT TRUE);
 END $$;

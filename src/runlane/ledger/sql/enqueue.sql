@@ -16,19 +16,19 @@ BEGIN
             run_at timestamptz, run_at_seconds float8, deadline timestamptz, deadline_seconds float8,
             budget jsonb, budget_asks boolean, hold_on_failure boolean,
             created_by text, parent_id uuid, budgets uuid[], charged_session text,
-            schedule_id text, scheduled_fire_time timestamptz, traceparent text, goal_id uuid)
+            schedule_id text, scheduled_fire_time timestamptz, traceparent text, goal_id uuid, arg_types text)
     ), written AS (
         INSERT INTO runlane.task (
             id, tenant, session, name, queue, key, state, priority, ticket, place, hold_on_failure, in_backlog,
             due_at, deadline, created_at, joined_at, created_by, parent_id, budgets, charged_session,
-            schedule_id, scheduled_fire_time, traceparent, goal_id, args)
+            schedule_id, scheduled_fire_time, traceparent, goal_id, args, arg_types)
         SELECT n.id, n.tenant, n.session, n.name, n.queue, n.key,
             CASE WHEN n.due_at IS NULL THEN 'queued' ELSE 'scheduled' END, coalesce(n.priority, 0), n.ticket,
             CASE WHEN n.session IS NOT NULL AND n.due_at IS NULL THEN n.ticket END,
             coalesce(n.hold_on_failure, false), n.tenant = ANY (counted),
             n.due_at, least(n.deadline, moment + n.deadline_seconds * interval '1 s'), moment, now(), n.created_by, n.parent_id,
             CASE WHEN n.budget IS NULL THEN n.budgets ELSE n.budgets || n.id END, n.charged_session,
-            n.schedule_id, n.scheduled_fire_time, n.traceparent, n.goal_id, n.args::json
+            n.schedule_id, n.scheduled_fire_time, n.traceparent, n.goal_id, n.args::json, n.arg_types
         FROM incoming n
         ON CONFLICT DO NOTHING
         RETURNING id, tenant, session, name, queue, priority, state
@@ -60,11 +60,12 @@ DECLARE
 BEGIN
     SELECT json_object_agg(n.id, first.id),
         min(format('The key %L already names task %s, which has another name or other args.', n.key, first.id))
-            FILTER (WHERE first.name <> n.name OR runlane.comparable(first.args) <> runlane.comparable(n.args::json))
+            FILTER (WHERE first.name <> n.name
+                OR first.restarts IS NULL AND runlane.comparable(first.args) <> runlane.comparable(n.args::json))
     INTO winners, clash
     FROM json_to_recordset(tasks) AS n (id uuid, name text, args text, tenant text, key text)
     CROSS JOIN LATERAL (
-        SELECT t.id, t.name, t.args FROM runlane.task t WHERE t.tenant = n.tenant AND t.key = n.key LIMIT 1
+        SELECT t.id, t.name, t.args, t.restarts FROM runlane.task t WHERE t.tenant = n.tenant AND t.key = n.key LIMIT 1
     ) first
     WHERE first.id <> n.id;
     IF clash IS NOT NULL THEN
@@ -126,7 +127,7 @@ END $$;
 CREATE PROCEDURE runlane.enqueue_plain(
     id uuid, name text, tenant text, args json, session text DEFAULT NULL, key text DEFAULT NULL,
     queue text DEFAULT NULL, priority integer DEFAULT 0, created_by text DEFAULT NULL, traceparent text DEFAULT NULL,
-    INOUT reply text DEFAULT NULL
+    arg_types text DEFAULT NULL, INOUT reply text DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -136,9 +137,9 @@ BEGIN
     WITH written AS (
         INSERT INTO runlane.task (
             id, tenant, session, name, queue, key, state, priority, ticket, place, created_at, joined_at, created_by,
-            traceparent, args)
+            traceparent, args, arg_types)
         SELECT id, tenant, session, name, queue, key, 'queued', priority, ticket,
-            CASE WHEN session IS NOT NULL THEN ticket END, moment, now(), created_by, traceparent, args
+            CASE WHEN session IS NOT NULL THEN ticket END, moment, now(), created_by, traceparent, args, arg_types
         WHERE NOT EXISTS (
             SELECT FROM runlane.tenant_policy p WHERE p.tenant = tenant
             AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0)

@@ -82,6 +82,7 @@ DECLARE
     failure text := format('%s %s ended as %s: %s',
         CASE WHEN is_turn THEN 'Turn' ELSE 'The evaluation of turn' END, w.turn, t.state, left(t.error, 500));
     followed text;
+    overspending text;
 BEGIN
     SELECT * INTO g FROM runlane.goal WHERE id = t.goal_id FOR NO KEY UPDATE;
     IF g.current_task = t.id THEN  -- else the goal has ended, and this task with it
@@ -99,14 +100,20 @@ BEGIN
             recheck = CASE WHEN is_turn THEN '{}' ELSE recheck END || CASE WHEN NOT succeeded THEN ARRAY[failure] END
         WHERE id = g.id RETURNING * INTO g;
 
-        IF succeeded AND w.concession IS NOT NULL THEN
+        IF NOT g.asked AND g.budgets IS NOT NULL AND t.state <> 'cancelled' THEN
+            overspending := (
+                SELECT format('Task %s ran out of the goal''s budget. %s', x.id, left(x.error, 500))
+                FROM runlane.family_of(ARRAY[t.id]) f JOIN runlane.task x ON x.id = ANY (ARRAY[f.id])
+                WHERE x.overspent = g.id LIMIT 1);
+        END IF;
+        IF overspending IS NOT NULL THEN
+            PERFORM runlane.end_goal(g, 'exhausted', overspending);
+        ELSIF succeeded AND w.concession IS NOT NULL THEN
             PERFORM runlane.end_goal(g, 'conceded', w.concession);
         ELSIF t.state = 'expired' THEN
             PERFORM runlane.end_goal(g, 'exhausted', 'Its deadline passed.');
         ELSIF t.state = 'cancelled' THEN
             PERFORM runlane.hold_goal(g, format('Its task %s was cancelled.', t.id));
-        ELSIF starts_with(t.error, format('BudgetExceeded: The budget of task %s ', g.id)) THEN
-            PERFORM runlane.end_goal(g, 'exhausted', failure);
         ELSIF is_turn AND g.evaluator IS NOT NULL THEN
             PERFORM runlane.start_for_goal(g, 'evaluation', 0);
         ELSIF advice = 'review' THEN
@@ -142,7 +149,7 @@ DECLARE
 BEGIN
     SELECT * INTO w FROM runlane.goal_task WHERE task_id = NEW.id;
     IF NEW.ended_at IS NULL THEN
-        IF FOUND OR NOT runlane.goal_is_live(NEW.goal_id) THEN
+        IF NEW.ending IS NULL AND (FOUND OR NOT runlane.goal_is_live(NEW.goal_id)) THEN  -- a clean-up is no retry
             PERFORM runlane.refuse('conflict', format(
                 'Task %s served goal %s, which has moved on, so it cannot be retried. See `runlane goals show %s`.',
                 NEW.id, NEW.goal_id, NEW.goal_id));

@@ -1,9 +1,10 @@
--- What a person does to a task: cancel, expedite, retry, review.
+-- What a person does to a task: cancel, expedite, retry.
 -- A `request` is an id that makes a repeat after a lost reply harmless. The task remembers its latest.
 
 -- Cancels the unfinished among these tasks and all their descendants. A cancelled run keeps its lease and its session
--- until it settles or the lease ends.
-CREATE FUNCTION runlane.cancel_tasks(roots uuid[], reason text) RETURNS void LANGUAGE plpgsql AS $$
+-- until it settles or the lease ends. One that has cleaning up to do ends only after that, unless `clean_up` is false.
+CREATE FUNCTION runlane.cancel_tasks(roots uuid[], reason text, clean_up boolean DEFAULT true) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
     family uuid[];
     locked uuid[] := '{}';
@@ -15,25 +16,36 @@ BEGIN
         PERFORM runlane.lock_tasks(family);
         locked := family;
     END LOOP;
+    family := ARRAY(
+        SELECT t.id FROM runlane.task t
+        WHERE t.id = ANY (family) AND (t.ended_at IS NULL AND (t.ending IS NULL OR NOT clean_up)) IS TRUE);
+    PERFORM runlane.drop_stops(family);
+    PERFORM runlane.begin_cleanup(
+        t.id, 'cancelled', CASE WHEN t.id = ANY (roots) THEN reason ELSE 'Its parent was cancelled.' END)
+    FROM runlane.task t WHERE t.id = ANY (family) AND (clean_up AND t.state <> 'running' AND runlane.owes_cleanup(t)) IS TRUE;
     WITH cancelled AS (
         UPDATE runlane.task t SET
             state = 'cancelled', due_at = NULL, ended_at = clock_timestamp(),
             place = CASE WHEN t.state = 'running' THEN t.place END,
-            error = CASE WHEN t.id = ANY (roots) THEN reason ELSE 'Its parent was cancelled.' END
-        WHERE t.id = ANY (family) AND t.ended_at IS NULL RETURNING t.id
+            error = CASE WHEN t.id = ANY (roots) THEN reason ELSE 'Its parent was cancelled.' END,
+            ending = CASE WHEN NOT clean_up THEN coalesce(t.ending, '{}') END
+        WHERE t.id = ANY (family) AND (t.ending IS NULL OR NOT clean_up) RETURNING t.id
     )
     SELECT array_agg(cancelled.id) INTO ended FROM cancelled;
     PERFORM runlane.withdraw(ended);
 END $$;
 
-CREATE FUNCTION runlane.cancel(wanted uuid) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.cancel(wanted uuid, clean_up boolean DEFAULT true) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     t runlane.task;
 BEGIN
-    PERFORM runlane.cancel_tasks(ARRAY[wanted], 'It was cancelled.');
+    PERFORM runlane.cancel_tasks(ARRAY[wanted], 'It was cancelled.', clean_up);
     t := runlane.locked_task(wanted);
-    IF t.state <> 'cancelled' THEN
+    IF t.state <> 'cancelled' AND t.ended_at IS NOT NULL THEN
         PERFORM runlane.refuse('conflict', format('Task %s has already ended (%s).', t.id, t.state));
+    ELSIF t.state <> 'cancelled' AND t.ending ->> 'state' <> 'cancelled' THEN
+        PERFORM runlane.refuse('conflict', format(
+            'Task %s is cleaning up, and will then be %s.', t.id, t.ending ->> 'state'));
     END IF;
 END $$;
 
@@ -57,14 +69,16 @@ BEGIN
         WHERE s.task_id = of_task AND s.voided = 0 AND starts_with(s.name, first.name || '#' || first.occurrence || '/')));
     SELECT string_agg(quote_literal(s.name), ', ' ORDER BY s.position) INTO effects FROM runlane.step s
     WHERE s.task_id = of_task AND s.voided = 0 AND s.position >= first.position
-      AND (s.effect OR s.kind = 'spawn') AND s.status = 'done';
+      AND (s.effect OR s.kind = 'spawn') AND s.status = 'done' AND s.excused IS NULL;
     IF effects IS NOT NULL AND NOT repeat_effects THEN
         PERFORM runlane.refuse('conflict', format(
             'Retrying from %L would repeat effects or children that have already happened: %s.', from_step, effects),
             'effects');
     END IF;
+    -- A call that was undone or excused keeps its number, so that its idempotency key goes out with no other.
     UPDATE runlane.step s SET voided = s.position
-    WHERE s.task_id = of_task AND s.voided = 0 AND s.position >= first.position;
+    WHERE s.task_id = of_task AND s.voided = 0 AND s.position >= first.position AND s.status <> 'undone'
+      AND s.excused IS NULL;
 END $$;
 
 -- Ends a backoff, or brings `run_at` forward. The next sweep then queues the task, as it does any that is due.
@@ -78,10 +92,47 @@ BEGIN
         PERFORM runlane.refuse('conflict', format(
             'Task %s is %s, and is not waiting out a backoff or a start time. Run `runlane why %s`.', t.id, t.state, t.id));
     END IF;
+    PERFORM runlane.end_backoffs(t.id, 'infinity');
     UPDATE runlane.task SET due_at = least(due_at, clock_timestamp()), retry_request = request WHERE id = t.id;
 END $$;
 
--- Sends a task that ended badly to the tail of its line, with its steps kept and its retries renewed.
+-- Notes the stored failures that ended a task, so that a retry by hand can tell them from those that it went on from.
+CREATE FUNCTION runlane.note_causes(of_task uuid, causes json) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE runlane.step s SET call = coalesce(s.call, '{}') || '{"fatal": true}'
+    WHERE s.task_id = of_task AND s.voided = 0 AND (s.kind, s.name, s.occurrence) IN (SELECT * FROM runlane.keys_in(causes));
+END $$;
+
+CREATE FUNCTION runlane.keys_in(keys json) RETURNS TABLE (kind text, name text, occurrence integer)
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT k ->> 0, k ->> 1, (k ->> 2)::integer FROM json_array_elements(keys) k
+$$;
+
+-- Readies a journal for a retry by hand. Open waits begin again, and every step gets new attempts. So does a failure
+-- that ended the task, or that nothing was stored after; that may be a join, since its children can be retried too.
+CREATE FUNCTION runlane.renew_journal(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    went_on_until bigint;
+BEGIN
+    PERFORM runlane.forget_cleanup(of_task);
+    PERFORM runlane.drop_open_waits(of_task);
+    SELECT coalesce(max(s.position), 0) INTO went_on_until FROM runlane.step s
+    WHERE s.task_id = of_task AND s.voided = 0 AND s.status <> 'failed'
+      AND (s.kind <> 'join' OR s.value -> 'failed' IS NULL);
+    UPDATE runlane.step s SET voided = s.position
+    WHERE s.task_id = of_task AND s.voided = 0 AND (s.call ? 'fatal' OR s.position > went_on_until)
+      AND s.kind NOT IN ('step', 'route');
+    -- An effect whose result could not be stored is done. With its failure gone, the replay asks for the result.
+    UPDATE runlane.step s SET
+        status = CASE WHEN s.status <> 'failed' THEN s.status WHEN s.effect THEN 'not_performed' ELSE 'unfinished' END,
+        failure = CASE WHEN s.status <> 'done' THEN s.failure END, arrival = NULL,
+        call = s.call - '{fatal,tries,deferrals}'::text[]
+    WHERE s.task_id = of_task AND s.voided = 0
+      AND (s.call ? 'fatal' OR s.position > went_on_until OR s.status IN ('unfinished', 'not_performed'));
+END $$;
+
+-- Sends a task that ended badly to the tail of its line, with its steps kept and its retries renewed. One whose replay
+-- stopped is replayed again where it stands.
 CREATE FUNCTION runlane.retry(
     wanted uuid, request uuid, from_step text DEFAULT NULL, repeat_effects boolean DEFAULT false
 ) RETURNS void LANGUAGE plpgsql AS $$
@@ -90,6 +141,11 @@ DECLARE
     new_ticket bigint := nextval('runlane.ticket');
 BEGIN
     IF t.retry_request = request THEN  -- the task may even have ended again since
+        RETURN;
+    ELSIF t.state = 'needs_review' AND from_step IS NULL AND NOT runlane.has_doubt(t.id) THEN
+        UPDATE runlane.task SET retry_request = request WHERE id = t.id;
+        PERFORM runlane.drop_stops(ARRAY[t.id]);
+        PERFORM runlane.resume_reviewed(t.id);
         RETURN;
     ELSIF t.state NOT IN ('failed', 'dead_letter', 'cancelled', 'expired') THEN
         PERFORM runlane.refuse('conflict', format(
@@ -100,71 +156,17 @@ BEGIN
         PERFORM runlane.refuse('conflict', format(
             'An effect of task %s may or may not have happened. Run `runlane tasks review %s` first.', t.id, t.id));
     END IF;
-    -- Open waits begin again, and so does a failed join that ended the task, since its children can be retried too.
-    PERFORM runlane.drop_wait(t.id, s.kind, s.name, s.occurrence) FROM runlane.step s
-    WHERE s.task_id = t.id AND s.voided = 0 AND (
-        s.status = 'waiting' OR s.kind = 'join' AND s.value -> 'failed' IS NOT NULL
-        AND s.position = (SELECT max(x.position) FROM runlane.step x WHERE x.task_id = t.id));
+    PERFORM runlane.renew_journal(t.id);
     IF from_step IS NOT NULL THEN
         PERFORM runlane.void_steps_from(t.id, from_step, repeat_effects);
     END IF;
     UPDATE runlane.task SET
         state = 'queued', failures = 0, error = NULL, ended_at = NULL, ticket = new_ticket, joined_at = now(),
-        retry_request = request,
+        retry_request = request, ending = NULL, deferrals = NULL, overspent = NULL, has_cleanup = NULL,
         place = CASE WHEN session IS NOT NULL THEN new_ticket END,
         deadline = CASE WHEN deadline > clock_timestamp() THEN deadline END,
         in_backlog = EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.max_backlog IS NOT NULL)
     WHERE id = t.id;
     PERFORM runlane.offer(ARRAY[t.id]);
     PERFORM runlane.ring();
-END $$;
-
--- The worker that ran an effect, if it might still be making the call. An effect that stored its exception has stopped.
-CREATE FUNCTION runlane.possible_caller(effect runlane.step) RETURNS text LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT r.worker FROM runlane.task_run r
-        WHERE r.task_id = effect.task_id AND r.attempt = effect.attempt AND effect.failure IS NULL
-          AND NOT EXISTS (SELECT FROM runlane.worker w WHERE w.id = r.worker AND w.stopped_at IS NOT NULL));
-END $$;
-
--- Records what became of an effect, and gives its `possible_caller`.
-CREATE FUNCTION runlane.review_effect(
-    review_id uuid, wanted uuid, of_effect text, did_happen boolean, returned json, person text, remark text
-) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-    t runlane.task := runlane.locked_task(wanted);
-    doubts runlane.step[] := ARRAY(
-        SELECT s FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown'
-        AND coalesce(of_effect, s.name) IN (s.name, s.name || '#' || s.occurrence));
-    doubt runlane.step := doubts[1];
-    earlier runlane.review;
-BEGIN
-    SELECT * INTO earlier FROM runlane.review r WHERE r.task_id = t.id AND r.id = review_id;
-    IF FOUND THEN  -- its reply was lost
-        RETURN (
-            SELECT runlane.possible_caller(s) FROM runlane.step s
-            WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (t.id, 'step', earlier.effect, earlier.occurrence, 0)
-              AND s.started_at < earlier.reviewed_at);  -- else it has run again since
-    ELSIF cardinality(doubts) = 0 OR t.state NOT IN ('needs_review', 'cancelled') THEN
-        PERFORM runlane.refuse('conflict', format('Task %s is %s, with no effect %sto review.',
-            t.id, t.state, quote_literal(of_effect) || ' '));
-    ELSIF t.fence IS NOT NULL THEN
-        PERFORM runlane.refuse('conflict', format('Task %s is still stopping. Try again shortly.', t.id), 'stopping');
-    ELSIF cardinality(doubts) > 1 THEN
-        PERFORM runlane.refuse('invalid', format('Task %s has several effects to review. Name one of: %s.', t.id,
-            (SELECT string_agg(d.name || '#' || d.occurrence, ', ') FROM unnest(doubts) d)));
-    END IF;
-    INSERT INTO runlane.review (task_id, id, tenant, effect, occurrence, happened, by, note, reviewed_at)
-    VALUES (t.id, review_id, t.tenant, doubt.name, doubt.occurrence, did_happen, person, remark, clock_timestamp());
-    UPDATE runlane.step s SET
-        status = CASE WHEN did_happen THEN 'done' ELSE 'not_performed' END,
-        value = CASE WHEN did_happen THEN returned END, ended_at = clock_timestamp()
-    WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (t.id, doubt.kind, doubt.name, doubt.occurrence, 0);
-    IF t.state = 'needs_review' AND NOT runlane.has_unknown_effect(t.id) THEN
-        UPDATE runlane.task SET state = 'queued', error = NULL WHERE id = t.id;
-        PERFORM runlane.offer(ARRAY[t.id]);
-        PERFORM runlane.ring();
-    END IF;
-    RETURN runlane.possible_caller(doubt);
 END $$;

@@ -27,6 +27,7 @@ BEGIN
     SELECT h.key, h.value ->> 'queue', h.value FROM jsonb_each(serves) h ORDER BY h.key
     ON CONFLICT (name) DO UPDATE SET queue = excluded.queue, policy = excluded.policy;
     PERFORM runlane.rehome(serves, former);
+    PERFORM runlane.resume_mended(serves);
 END $$;
 
 -- Extends every lease that the worker holds, and gives their fences. Going by the worker, not by a list, also covers
@@ -56,7 +57,7 @@ DECLARE
     strays uuid[] := ARRAY(SELECT t.id FROM runlane.task t WHERE t.worker = claimant AND t.fence <> ALL (known));
 BEGIN
     PERFORM runlane.lock_tasks(strays);
-    PERFORM runlane.end_run(t.id, 'released') FROM runlane.task t
+    PERFORM runlane.end_run(t.id, '{"how": "released"}') FROM runlane.task t
     WHERE t.id = ANY (strays) AND (t.worker = claimant AND clock_timestamp() < t.lease_until) IS TRUE;  -- else it is lost
     PERFORM runlane.advance(array_agg(t.tenant), array_agg(t.session)) FROM runlane.task t WHERE t.id = ANY (strays);
 END $$;

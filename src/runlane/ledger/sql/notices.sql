@@ -86,7 +86,8 @@ END $$;
 
 CREATE TRIGGER notify_task AFTER UPDATE OF state ON runlane.task FOR EACH ROW
 WHEN (NEW.state = ANY ('{needs_review,dead_letter,failed,cancelled,expired}')
-    AND OLD.state <> NEW.state AND NEW.name <> 'runlane.notify')
+    AND OLD.state <> NEW.state AND NEW.name <> 'runlane.notify'
+    AND (NEW.ending -> 'announced' IS NULL OR NEW.state = 'needs_review'))
 EXECUTE FUNCTION runlane.notify_task();
 
 -- An approval with no task is a missed slot's, and its details name the schedule and the task.

@@ -38,62 +38,103 @@ BEGIN
     WHERE family.parent_id IS NOT NULL;
 END $$;
 
--- Ends a task's current run in any way, and gives the task's new state.
-CREATE FUNCTION runlane.end_run(
-    of_task uuid, how text, message text DEFAULT NULL, trace text DEFAULT NULL, returned json DEFAULT NULL,
-    backoff float8 DEFAULT NULL, permanent boolean DEFAULT false, waits json DEFAULT NULL
-) RETURNS text LANGUAGE plpgsql AS $$
+-- Ends a task's current run in any way, and gives the task's new state. `outcome` is an `Outcome` of schemas/runs.py.
+CREATE FUNCTION runlane.end_run(of_task uuid, outcome json) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
+    most_deferrals constant integer := 100;
+    least_cleanups constant integer := 3;
     t runlane.task;
+    o record;
+    how text;
+    message text;
     next_state text;
     due timestamptz;
     unknown record;
     final boolean;
+    cleans_up boolean;
 BEGIN
     SELECT * INTO t FROM runlane.task WHERE id = of_task;
+    SELECT * INTO o FROM json_to_record(outcome) AS x (
+        how text, result text, types text, error text, traceback text, backoff float8, permanent boolean, spent boolean,
+        deferred boolean, waits json, cut text, has_cleanup boolean, causes json, overspent uuid, args text);
+    how := o.how;
+    message := o.error;
     PERFORM runlane.drop_live_waits(t.id);
     t.losses := t.losses + (how = 'lost')::integer;
-    SELECT string_agg(quote_literal(s.name), ', ') AS names, bool_and(s.reconcilable) AS reconcilable,
-        min(s.failure ->> 'summary') AS cause
+    t.has_cleanup := CASE WHEN how = 'lost' THEN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id)
+                          ELSE coalesce(o.has_cleanup, t.has_cleanup) END;
+    SELECT string_agg(quote_literal(s.name), ', ') FILTER (WHERE s.kind <> 'stop') AS effects, count(*) > 0 AS found,
+        bool_and(s.reconcilable) AS reconcilable, min(s.failure ->> 'summary') FILTER (WHERE s.kind <> 'stop') AS cause,
+        min(s.failure ->> 'summary') FILTER (WHERE s.kind = 'stop') AS stop
     INTO unknown FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown';
 
     IF t.state = 'cancelled' THEN
         next_state := 'cancelled';
         how := 'cancelled';
-    ELSIF unknown.names IS NOT NULL THEN
+    ELSIF unknown.found THEN
         -- Promise 9. One further attempt may run the effects' reconcile checks; it never repeats the effects.
         next_state := CASE WHEN unknown.reconcilable AND how <> 'expired' THEN 'queued' ELSE 'needs_review' END;
         UPDATE runlane.step s SET reconcilable = false WHERE s.task_id = t.id AND s.status = 'unknown';
-        message := format('The effect %s may or may not have happened. %s',
-            unknown.names, coalesce(unknown.cause, message, 'It was interrupted.'));
-        how := CASE WHEN how = 'succeeded' THEN 'suspended' ELSE how END;
+        message := CASE WHEN unknown.effects IS NULL THEN unknown.stop ELSE format(
+            'The effect %s may or may not have happened. %s',
+            unknown.effects, coalesce(unknown.cause, message, 'It was interrupted.')) END;
+        how := CASE WHEN how IN ('succeeded', 'restarted', 'cleaned_up') THEN 'suspended' ELSE how END;
     ELSIF how IN ('succeeded', 'expired') THEN
         next_state := how;
+    ELSIF how = 'cleaned_up' THEN
+        next_state := t.ending ->> 'state';
     ELSIF how = 'released' THEN
         next_state := 'queued';
-    ELSIF how = 'suspended' THEN
-        SELECT w.next_state, w.due INTO next_state, due FROM runlane.suspend(t, waits) w;
-    ELSIF permanent THEN
+    ELSIF how = 'restarted' THEN
+        PERFORM runlane.restart(t.id, o.args::json, o.types);
+        SELECT 'queued', 0, 0, NULL, NULL INTO next_state, t.failures, t.losses, t.deferrals, t.has_cleanup;
+    ELSIF o.waits IS NOT NULL THEN
+        SELECT w.next_state, w.due INTO next_state, due FROM runlane.suspend(t, o.waits) w;
+    ELSIF o.permanent THEN
         next_state := 'failed';
     ELSE
-        t.failures := t.failures + 1;
-        next_state := CASE WHEN t.failures >= t.max_attempts THEN 'dead_letter'
-                           WHEN backoff > 0 THEN 'retrying' ELSE 'queued' END;
-        due := CASE WHEN next_state = 'retrying' THEN runlane.from_now(backoff) END;
+        IF o.deferred AND coalesce(t.deferrals, 0) < most_deferrals THEN
+            t.deferrals := coalesce(t.deferrals, 0) + 1;
+        ELSE
+            t.failures := t.failures + 1;
+        END IF;
+        next_state := CASE
+            WHEN o.spent OR t.failures >= greatest(t.max_attempts, CASE WHEN t.ending IS NOT NULL THEN least_cleanups END)
+                THEN 'dead_letter'
+            WHEN o.backoff > 0 THEN 'retrying' ELSE 'queued' END;
+        due := CASE WHEN next_state = 'retrying' THEN runlane.from_now(o.backoff) END;
     END IF;
+    UPDATE runlane.task_run r
+    SET ended_at = clock_timestamp(), outcome = how, error = message, traceback = o.traceback, cut = o.cut
+    WHERE r.task_id = t.id AND r.attempt = t.attempt;
+
     final := next_state IN ('succeeded', 'failed', 'dead_letter', 'cancelled', 'expired');
+    IF final AND o.causes IS NOT NULL THEN
+        PERFORM runlane.note_causes(t.id, o.causes);
+    END IF;
+    cleans_up := final AND next_state <> 'succeeded' AND runlane.owes_cleanup(t);
+    IF t.state = 'cancelled' THEN
+        message := t.error;
+    ELSIF final AND t.ending IS NOT NULL THEN
+        next_state := t.ending ->> 'state';
+        message := runlane.report_on_cleanup(t, message);
+        t.deadline := t.ending ->> 'deadline';
+    END IF;
+    IF cleans_up THEN
+        PERFORM runlane.begin_cleanup(t.id, next_state, message);
+        SELECT 'queued', false, 0, NULL INTO next_state, final, t.failures, t.deadline;
+    END IF;
 
     UPDATE runlane.task SET
-        state = next_state, failures = t.failures, losses = t.losses, due_at = due,
+        state = next_state, failures = t.failures, losses = t.losses, deferrals = t.deferrals, due_at = due,
         solo = t.losses >= 2 OR t.losses = 1 AND t.max_attempts - t.failures <= 1,
-        fence = NULL, worker = NULL, lease_until = NULL, timeout_at = NULL,
+        fence = NULL, worker = NULL, lease_until = NULL, timeout_at = NULL, deadline = t.deadline,
         place = CASE WHEN NOT final THEN place END,
         ended_at = CASE WHEN final THEN coalesce(ended_at, clock_timestamp()) END,
-        result = CASE WHEN next_state = 'succeeded' THEN returned END,
-        error = CASE WHEN next_state = 'cancelled' THEN error ELSE message END
+        result = CASE WHEN next_state = 'succeeded' THEN o.result::json END,
+        result_types = CASE WHEN next_state = 'succeeded' THEN o.types END,
+        error = message, has_cleanup = t.has_cleanup, overspent = coalesce(o.overspent, overspent)
     WHERE id = t.id;
-    UPDATE runlane.task_run r SET ended_at = clock_timestamp(), outcome = how, error = message, traceback = trace
-    WHERE r.task_id = t.id AND r.attempt = t.attempt;
 
     IF next_state = 'queued' THEN
         PERFORM runlane.offer(ARRAY[t.id]);
@@ -103,10 +144,23 @@ BEGIN
     RETURN next_state;
 END $$;
 
+-- Empties the journal. What the task did outside, spent or told its readers stays on record, voided.
+CREATE FUNCTION runlane.restart(of_task uuid, new_args json, types text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.drop_open_waits(of_task);
+    PERFORM runlane.drop_wait(of_task, s.kind, s.name, s.occurrence) FROM runlane.step s
+    WHERE s.task_id = of_task AND s.kind = 'signal' AND s.voided = 0 AND s.arrival IS NULL;
+    DELETE FROM runlane.step s
+    WHERE s.task_id = of_task AND s.voided = 0 AND NOT s.effect AND s.kind NOT IN ('spawn', 'spend', 'emit');
+    UPDATE runlane.step s SET voided = s.position WHERE s.task_id = of_task AND s.voided = 0;
+    UPDATE runlane.task t SET args = new_args, arg_types = types, restarts = coalesce(t.restarts, 0) + 1
+    WHERE t.id = of_task;
+END $$;
+
 -- Gives the fences that were refused, and whether anything but plain successes happened.
 -- The arrays are columns of `outcomes`, which the caller has read once already. Only successes have a result.
 CREATE FUNCTION runlane.settle(
-    outcomes json, ids uuid[], fences bigint[], results text[], OUT refused bigint[], OUT eventful boolean
+    outcomes json, ids uuid[], fences bigint[], results text[], types text[], OUT refused bigint[], OUT eventful boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
@@ -118,9 +172,9 @@ BEGIN
     -- Plain successes are nearly all outcomes, so they go together.
     WITH plain AS (
         UPDATE runlane.task t SET
-            state = 'succeeded', result = o.result::json, error = NULL, ended_at = moment, place = NULL,
-            fence = NULL, worker = NULL, lease_until = NULL, timeout_at = NULL
-        FROM unnest(ids, fences, results) AS o (id, fence, result)
+            state = 'succeeded', result = o.result::json, result_types = o.types, error = NULL, ended_at = moment,
+            place = NULL, fence = NULL, worker = NULL, lease_until = NULL, timeout_at = NULL
+        FROM unnest(ids, fences, results, types) AS o (id, fence, result, types)
         WHERE t.id = ANY (ARRAY[o.id]) AND o.result IS NOT NULL AND t.state = 'running'
           AND runlane.owns(t.fence, t.lease_until, o.fence)
           AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = o.id AND s.status = 'unknown' OFFSET 0)
@@ -145,17 +199,16 @@ BEGIN
 
     eventful := true;
     FOR other IN
-        SELECT * FROM json_to_recordset(outcomes) AS o (
-            id uuid, fence bigint, how text, result text, error text, traceback text, backoff float8,
-            permanent boolean, waits json, traceparent text)
+        SELECT o.*, whole.outcome
+        FROM json_array_elements(outcomes) AS whole (outcome),
+            json_to_record(whole.outcome) AS o (id uuid, fence bigint, traceparent text)
         WHERE (o.fence IN (SELECT unnest(settled))) IS NOT TRUE
     LOOP
         IF (SELECT runlane.owns(t.fence, t.lease_until, other.fence) FROM runlane.task t WHERE t.id = other.id) THEN
             IF other.traceparent IS NOT NULL THEN
                 UPDATE runlane.task t SET traceparent = other.traceparent WHERE t.id = other.id;
             END IF;
-            PERFORM runlane.end_run(other.id, other.how, other.error, other.traceback, other.result::json,
-                other.backoff, coalesce(other.permanent, false), other.waits);
+            PERFORM runlane.end_run(other.id, other.outcome);
         ELSE
             refused := refused || other.fence;
             PERFORM runlane.count_fenced(other.id, 'outcome');
@@ -174,6 +227,10 @@ BEGIN
     PERFORM runlane.ring();
 END $$;
 
+CREATE FUNCTION runlane.expiry_error(state text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT format('Its deadline passed while it was %s.', replace(state, '_', ' for '))
+$$;
+
 -- A running task is ended by its worker, and one in review outlives its deadline.
 CREATE FUNCTION runlane.expire(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -186,11 +243,13 @@ BEGIN
         RETURN;
     END IF;
     UPDATE runlane.task t SET state = 'needs_review' WHERE t.id = ANY (late) AND runlane.has_unknown_effect(t.id);
+    PERFORM runlane.begin_cleanup(t.id, 'expired', runlane.expiry_error(t.state))
+    FROM runlane.task t WHERE t.id = ANY (late) AND runlane.owes_cleanup(t);
     WITH expired AS (
         UPDATE runlane.task t SET
             state = 'expired', place = NULL, due_at = NULL, ended_at = clock_timestamp(),
-            error = format('Its deadline passed while it was %s.', replace(t.state, '_', ' for '))
-        WHERE t.id = ANY (late) AND t.state <> 'needs_review' RETURNING t.id
+            error = runlane.expiry_error(t.state)
+        WHERE t.id = ANY (late) AND t.state <> 'needs_review' AND t.ending IS NULL RETURNING t.id
     )
     SELECT array_agg(expired.id) INTO ended FROM expired;
     PERFORM runlane.withdraw(ended);

@@ -7,6 +7,7 @@ DECLARE
     moment timestamptz := clock_timestamp();
     stopped json;
     fenced uuid[];
+    has_marks boolean;
 BEGIN
     -- The locks, taken in order of id, keep recovery from starting the next attempt before these rows can be seen.
     WITH judged AS MATERIALIZED (
@@ -14,7 +15,8 @@ BEGIN
         FROM (
             SELECT * FROM json_to_recordset(entries) AS e (
                 id uuid, fence bigint, kind text, name text, occurrence integer, status text, effect boolean,
-                reconcilable boolean, seconds float8, value text, failure json)
+                reconcilable boolean, seconds float8, backoff float8, value text, failure json, digest text,
+                origin text, arrival float8, types text, call jsonb)
             ORDER BY e.id) e
         LEFT JOIN LATERAL (
             SELECT t.tenant, t.attempt, t.state, t.fence, t.lease_until FROM runlane.task t WHERE t.id = e.id
@@ -22,25 +24,51 @@ BEGIN
     ), written AS (
         INSERT INTO runlane.step AS s (
             task_id, kind, name, occurrence, tenant, attempt, status, effect, reconcilable, started_at, ended_at,
-            value, failure)
+            due_at, value, failure, digest, origin, arrival, types, call)
         SELECT j.id, j.kind, j.name, j.occurrence, j.tenant, j.attempt, j.status, coalesce(j.effect, false),
             coalesce(j.reconcilable, false), moment - make_interval(secs => coalesce(j.seconds, 0)),
-            CASE WHEN j.status <> 'unknown' THEN moment END, j.value::json, j.failure
-        FROM judged j WHERE j.owned AND (j.state = 'running' OR j.status <> 'unknown')
+            CASE WHEN j.status <> 'unknown' AND j.status <> 'unfinished' THEN moment END,
+            moment + make_interval(secs => j.backoff), j.value::json, j.failure, j.digest, j.origin, j.arrival, j.types,
+            j.call
+        FROM judged j WHERE j.owned AND j.status IS NOT NULL AND (j.state = 'running' OR j.status <> 'unknown')
         ON CONFLICT (task_id, kind, name, occurrence, voided) DO UPDATE SET
             status = excluded.status, attempt = excluded.attempt, effect = excluded.effect,
             reconcilable = excluded.reconcilable, started_at = excluded.started_at, ended_at = excluded.ended_at,
-            value = excluded.value, failure = excluded.failure
-        -- A result that the handler had stopped waiting for was never seen, so a replay may not see it either.
-        WHERE s.status <> 'done' OR s.attempt = excluded.attempt AND excluded.failure ->> 'given_up_after' IS NOT NULL
+            due_at = excluded.due_at, value = excluded.value, failure = excluded.failure, digest = excluded.digest,
+            origin = excluded.origin, arrival = excluded.arrival, types = excluded.types, call = excluded.call,
+            excused = NULL
+        WHERE s.status <> 'done'
     )
-    SELECT json_object_agg(j.fence, CASE WHEN j.owned THEN 'cancelled' ELSE 'lost' END),
-        array_agg(j.id) FILTER (WHERE NOT j.owned)
-    INTO stopped, fenced FROM judged j WHERE NOT j.owned OR j.state <> 'running';
+    SELECT json_object_agg(j.fence, CASE WHEN j.owned THEN 'cancelled' ELSE 'lost' END)
+            FILTER (WHERE NOT j.owned OR j.state <> 'running'),
+        array_agg(j.id) FILTER (WHERE NOT j.owned), bool_or(j.status IS NULL)
+    INTO stopped, fenced, has_marks FROM judged j WHERE NOT j.owned OR j.state <> 'running' OR j.status IS NULL;
+    IF has_marks THEN
+        PERFORM runlane.store_marks(entries, fenced);
+    END IF;
     IF fenced IS NOT NULL THEN
         PERFORM runlane.count_fenced(f, 'step') FROM unnest(fenced) f;
     END IF;
     RETURN coalesce(stopped, '{}');
+END $$;
+
+-- An entry with no status is a mark: it says of a row that is there already how its call was made, and when it arrived.
+CREATE FUNCTION runlane.store_marks(entries json, fenced uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    m record;
+BEGIN
+    FOR m IN
+        SELECT * FROM json_to_recordset(entries) AS e (
+            id uuid, fence bigint, kind text, name text, occurrence integer, status text, digest text, origin text,
+            arrival float8, call jsonb)
+        WHERE e.status IS NULL
+          AND (fenced IS NULL OR (SELECT runlane.owns(t.fence, t.lease_until, e.fence) FROM runlane.task t WHERE t.id = e.id))
+    LOOP
+        UPDATE runlane.step s SET
+            digest = coalesce(m.digest, s.digest), origin = coalesce(m.origin, s.origin),
+            arrival = coalesce(m.arrival, s.arrival), call = coalesce(s.call || m.call, s.call, m.call)
+        WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (m.id, m.kind, m.name, m.occurrence, 0);
+    END LOOP;
 END $$;
 
 CREATE FUNCTION runlane.stored_value(of_task uuid, of_kind text, of_name text, number integer) RETURNS json
@@ -51,17 +79,21 @@ BEGIN
         WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, of_kind, of_name, number, 0));
 END $$;
 
-CREATE FUNCTION runlane.note_done(t runlane.task, of_kind text, of_name text, number integer, stored json)
-RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.note_done(
+    t runlane.task, of_kind text, of_name text, number integer, stored json, identity jsonb DEFAULT NULL
+) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, started_at, ended_at, value)
-    VALUES (t.id, of_kind, of_name, number, t.tenant, t.attempt, 'done', clock_timestamp(), clock_timestamp(), stored);
+    INSERT INTO runlane.step (
+        task_id, kind, name, occurrence, tenant, attempt, status, started_at, ended_at, value, digest, origin, call)
+    VALUES (
+        t.id, of_kind, of_name, number, t.tenant, t.attempt, 'done', clock_timestamp(), clock_timestamp(), stored,
+        identity ->> 'digest', identity ->> 'origin', identity -> 'call');
     RETURN stored;
 END $$;
 
 -- Makes a child and records it in one transaction, so a replay finds the same child. Gives its id.
-CREATE FUNCTION runlane.spawn(of_task uuid, run bigint, of_name text, number integer, child jsonb) RETURNS json
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.spawn(of_task uuid, run bigint, of_name text, number integer, child jsonb, identity jsonb)
+RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     parent runlane.task := runlane.fenced_task(of_task, run);
     earlier json := runlane.stored_value(of_task, 'spawn', of_name, number);
@@ -77,7 +109,7 @@ BEGIN
         earlier := runlane.key_winners(batch) -> (child ->> 'id');
     END IF;
     PERFORM runlane.ring();
-    RETURN runlane.note_done(parent, 'spawn', of_name, number, coalesce(earlier, (child -> 'id')::json));
+    RETURN runlane.note_done(parent, 'spawn', of_name, number, coalesce(earlier, (child -> 'id')::json), identity);
 END $$;
 
 CREATE FUNCTION runlane.store_artifact(

@@ -33,8 +33,8 @@ BEGIN
                  AND t.state NOT IN ('running', 'needs_review') ORDER BY t.deadline LIMIT batch);
     IF found_ids <> '{}' THEN
         found_ids := runlane.lock_for_sweep(found_ids);
-        PERFORM runlane.end_run(t.id, 'lost', format('Worker %s was lost: %s.', t.worker,
-            CASE WHEN t.lease_until <= moment THEN 'its lease ran out' ELSE 'its connection closed' END))
+        PERFORM runlane.end_run(t.id, json_build_object('how', 'lost', 'error', format('Worker %s was lost: %s.', t.worker,
+            CASE WHEN t.lease_until <= moment THEN 'its lease ran out' ELSE 'its connection closed' END)))
         FROM runlane.task t
         WHERE t.id = ANY (found_ids) AND (t.lease_until <= moment OR t.worker = ANY (departed)) IS TRUE;
         PERFORM runlane.expire(found_ids);
@@ -47,6 +47,7 @@ BEGIN
                     place = CASE WHEN t.session IS NOT NULL THEN drawn.ticket END
                 FROM nextval('runlane.ticket') AS drawn (ticket) WHERE t.id = due.id;
             ELSIF due.state = 'retrying' THEN
+                PERFORM runlane.end_waits(due.id);
                 UPDATE runlane.task t SET state = 'queued', due_at = NULL WHERE t.id = due.id;
             ELSE
                 PERFORM runlane.wake(due.id);

@@ -20,7 +20,7 @@ BEGIN
             hold_on_failure = t.hold_on_failure OR serves -> t.name ? 'hold'
         WHERE t.id = ANY (ids) AND t.state = 'queued' AND (t.deadline > moment) IS NOT FALSE
         RETURNING t.id, t.fence, t.attempt, t.failures, t.name, t.tenant, t.session, t.solo, t.deadline, t.priority,
-            t.ticket, t.scheduled_fire_time, t.created_by, t.traceparent, t.goal_id,
+            t.ticket, t.scheduled_fire_time, t.created_by, t.traceparent, t.goal_id, t.arg_types, t.restarts, t.ending,
             CASE WHEN pg_column_size(t.args) < 8192 THEN t.args::text END AS args
     ), recorded AS (
         INSERT INTO runlane.task_run (task_id, attempt, id, tenant, ticket, worker, started_at)
@@ -32,7 +32,8 @@ BEGIN
         json_agg(s.tenant), json_agg(s.session), json_agg(s.args), json_agg(s.solo),
         json_agg(extract(epoch FROM s.deadline - moment)), json_agg(s.scheduled_fire_time), json_agg(s.created_by),
         json_agg(s.traceparent), json_agg(policies), json_agg(s.goal_id),
-        json_agg(CASE WHEN s.created_by IS NOT NULL THEN runlane.account_bar(s.tenant, s.created_by) END)),
+        json_agg(CASE WHEN s.created_by IS NOT NULL THEN runlane.account_bar(s.tenant, s.created_by) END),
+        json_agg(s.arg_types), json_agg(s.restarts), json_agg(s.ending ->> 'state')),
         CASE WHEN count(*) < cardinality(ids) THEN ids END, count(*)
     INTO claims, late, won FROM (SELECT * FROM started ORDER BY priority DESC, ticket) s;
 
@@ -56,6 +57,7 @@ DECLARE
     reported uuid[];
     fences bigint[];
     results text[];  -- null for any outcome but a success
+    types text[];
     leaving uuid[];  -- those whose outcome comes from their present run, and so frees a place under a limit
     tenants text[];
     sessions text[];
@@ -73,13 +75,13 @@ DECLARE
 BEGIN
     IF outcomes::text <> '[]' THEN
         SELECT array_agg(o.id), array_agg(o.fence),
-            array_agg(CASE WHEN o.how = 'succeeded' THEN coalesce(o.result, 'null') END),
+            array_agg(CASE WHEN o.how = 'succeeded' THEN coalesce(o.result, 'null') END), array_agg(o.types),
             array_agg(t.id) FILTER (WHERE runlane.owns(t.fence, t.lease_until, o.fence)),
             array_agg(t.tenant) FILTER (WHERE t.session IS NOT NULL),
             array_agg(t.session) FILTER (WHERE t.session IS NOT NULL),
             array_agg(t.parent_id) FILTER (WHERE t.parent_id IS NOT NULL)
-        INTO reported, fences, results, leaving, tenants, sessions, parents
-        FROM json_to_recordset(outcomes) AS o (id uuid, fence bigint, how text, result text)
+        INTO reported, fences, results, types, leaving, tenants, sessions, parents
+        FROM json_to_recordset(outcomes) AS o (id uuid, fence bigint, how text, result text, types text)
         LEFT JOIN LATERAL (
             SELECT t.id, t.fence, t.lease_until, t.tenant, t.session, t.parent_id FROM runlane.task t
             WHERE t.id = o.id OFFSET 0) t ON true;
@@ -114,7 +116,7 @@ BEGIN
     wrote_envelopes := false;
     IF reported IS NOT NULL THEN
         SELECT s.refused, s.eventful INTO refused, wrote_envelopes
-        FROM runlane.settle(outcomes, reported, fences, results) s;
+        FROM runlane.settle(outcomes, reported, fences, results, types) s;
         IF strpos(outcomes::text, '"decided":') > 0 THEN  -- far cheaper than parsing them again
             PERFORM runlane.conclude_decisions(outcomes, refused);
         END IF;

@@ -1,8 +1,21 @@
 """What a task's runs have recorded, and what people and other tasks have told it."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Identity, Index, Integer, LargeBinary, Table, Text, Uuid
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    Uuid,
+)
 from sqlalchemy import text as sql
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from runlane.ledger.tables.base import Moment, Name, metadata, required
 
@@ -13,12 +26,12 @@ step = Table(
     required("kind", Name, primary_key=True),
     required("name", Name, primary_key=True),
     required("occurrence", Integer, primary_key=True, autoincrement=False),
-    # Not 0 once a retry from an earlier step has set it aside. It stays as evidence and is never replayed.
+    # Not 0 once a retry from an earlier step, or a restart, has voided it. It stays as evidence and is never replayed.
     required("voided", BigInteger, primary_key=True, default="0", autoincrement=False),
     required("position", BigInteger, Identity()),
     required("tenant", Name),
     required("attempt", Integer),
-    required("status", Name),  # done, failed, waiting, or for an effect: unknown, not_performed
+    required("status", Name),  # see `Status` in schemas/runs.py
     required("effect", Boolean, default="false"),
     required("reconcilable", Boolean, default="false"),
     required("started_at", Moment),
@@ -27,6 +40,12 @@ step = Table(
     Column("awaits", JSON),  # what would end a wait
     Column("value", JSON),
     Column("failure", JSON),
+    Column("digest", Text),  # of its arguments. One with none is matched by its number
+    Column("origin", Text),  # the call that came before it in its branch
+    Column("arrival", Double),  # its place in the order in which the handler was given results
+    Column("types", Text),  # what restores the Python value, if it is not plain JSON
+    Column("call", JSONB),  # see `Details` in schemas/runs.py
+    Column("excused", Boolean),  # a reviewer let the task go on without meeting it
     Index("step_unknown", "task_id", postgresql_where=sql("status = 'unknown'")),
     Index("step_waiting", "task_id", "position", postgresql_where=sql("status = 'waiting'")),
     Index("step_events", "task_id", "position", postgresql_where=sql("kind = 'emit'")),
@@ -77,6 +96,8 @@ review = Table(
     required("by", Text),
     Column("note", Text),
     required("reviewed_at", Moment),
+    Column("call", Text),  # the id that it answered
+    Column("answer", Name),  # happened, not_happened, same or go_on
 )
 
 signal = Table(
@@ -90,6 +111,8 @@ signal = Table(
     required("value", JSON),
     required("sent_at", Moment),
     Column("consumed_at", Moment),
+    Column("types", Text),
+    Column("refusal", Text),  # why a wait set it aside
     Index("signal_unread", "task_id", "name", "position", postgresql_where=sql("consumed_at IS NULL")),
 )
 

@@ -5,7 +5,7 @@ The hot tables have no foreign keys: each would cost a lookup and a row lock for
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Identity, Index, Integer, Numeric, Sequence, Table, Text, Uuid
 from sqlalchemy import text as sql
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from runlane.ledger.tables.base import Moment, Name, metadata, required
 
@@ -55,6 +55,13 @@ task = Table(
     required("args", JSON),  # json, not jsonb, keeps key order and the spelling of numbers
     Column("result", JSON),
     Column("error", Text),
+    Column("arg_types", Text),  # what restores the Python values, if they are not plain JSON
+    Column("result_types", Text),
+    Column("restarts", Integer),  # how often it has begun again with an empty journal
+    Column("deferrals", Integer),  # failures that said when to come back, and so used up no retry
+    Column("has_cleanup", Boolean),  # its handler used the context as it was last unwound, or may have
+    Column("ending", JSONB),  # from the start of its clean-up: the state, error and deadline that it ends with
+    Column("overspent", Uuid),  # the budget that it failed for want of
     # Unique, so the database itself refuses a second holder (promise 4).
     Index("task_line", "tenant", "session", "place", unique=True, postgresql_where=sql("place IS NOT NULL")),
     Index("task_key", "tenant", "key", unique=True, postgresql_where=sql("key IS NOT NULL")),
@@ -92,6 +99,7 @@ task_run = Table(
     Column("outcome", Name),
     Column("error", Text),
     Column("traceback", Text),
+    Column("cut", Text),  # the branches that were still busy outside any step when it was suspended
 )
 
 session = Table(

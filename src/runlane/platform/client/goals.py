@@ -83,7 +83,7 @@ def create_goal(
         deadline=deadline,
         created_by=None if owner is None else checks.name(owner, "owner"),
     )
-    row = task_row(first, id) | {"args": plans.small_arguments(args)}
+    row = task_row(first, id) | {"args": plans.small_arguments(args), "arg_types": None}
     with conventions.enqueuing([row]):
         id = yield from ledger.create(row, terms)
     return (yield from ledger.goal(id))

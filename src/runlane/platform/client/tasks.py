@@ -14,7 +14,7 @@ from runlane.ledger.ops import Op, Pause, Row
 from runlane.platform.client.scope import Scope
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectLost
-from runlane.schemas import checks, values
+from runlane.schemas import checks, packing, values
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, Unavailable, suggestion
 from runlane.schemas.ids import new_id
@@ -170,7 +170,8 @@ def expedite(self: Scope, /, id: str) -> Op[Task]:
 def signal(self: Scope, /, id: str, name: str, value: object = None, *, key: str | None = None) -> Op[None]:
     """Sends a value to a task's `wait_for`. It is kept until that takes it. A task gets each `key` once."""
     key = None if key is None else checks.name(key, "key")
-    return interventions.signal(task_id(id), checks.name(name, "name"), values.encode(value, "value"), key)
+    text, types = packing.pack(value, "value")
+    return interventions.signal(task_id(id), checks.name(name, "name"), text, key, types)
 
 
 def review(

@@ -1,0 +1,200 @@
+"""What earlier attempts stored, and which entry belongs to which call.
+
+A call is its name and its arguments. Calls that agree in both are twins, told apart by their origins, or else by their
+order. A call that matches nothing gets a number that no entry has, so one call never gets another's result.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from runlane.schemas.runs import Key, Stored
+from runlane.workers.replay.operations import SETTLED, WAITS, Operation, path_of
+
+ANY_ARGUMENTS = "?"
+"""The digest of an entry that a reviewer has said is the call that is now made at its origin."""
+
+_PATH_END = re.compile(r"#\d+/")
+_BRANCH_TIMER = re.compile(r"branch [\d.]+")
+_FOUND_BY_KEY = frozenset({"timer", "ending", "patch", "stop"})
+_HANDLERS_OWN = frozenset({"step", "spawn", "sleep", "signal", "join", "route", "emit", "approval"})
+_INHERITED = ("tries", "deferrals", "replays")
+
+
+class History:
+    def __init__(self, entries: Mapping[Key, Stored]) -> None:
+        self.entries = entries
+        self.taken: set[Key] = set()
+        self.reserved: set[Key] = set()
+        """Numbers whose idempotency keys the handler holds for calls that it has yet to make."""
+        self.unmet: dict[Key, list[Key]] = {}
+        """Effects and children that this replay has not met, under the entry that would meet them."""
+        self.keyed: dict[tuple[str, str], set[Key]] = {}
+        """By kind and name, the entries not met whose idempotency key may have gone out."""
+        self.arrivals: dict[Key, float] = {}
+        self._ahead: set[Key] = set()
+        self._lowest: dict[tuple[object, ...], int] = {}
+        self._unused: dict[tuple[str, str], int] = {}
+        self._twins: set[tuple[object, ...]] = set()
+        self._by_twin: dict[tuple[object, ...], Key] = {}
+        self._by_origin: dict[tuple[str, str, str | None], list[Key]] = {}
+        self._by_draw: dict[tuple[str, str], list[Key]] = {}
+        self._branch_timers: list[Key] = []
+        if entries:
+            self._index()
+
+    def _index(self) -> None:
+        finished = {path_of(key): key for key, entry in self.entries.items() if _is_finished(key, entry)}
+        by_origin, unseen = defaultdict(list), []
+        for key, entry in sorted(self.entries.items()):
+            kind, name, _ = key
+            outer = next(filter(None, map(finished.get, _paths_in(name))), None) if "/" in name else None
+            if entry.status == "undone" or (outer and self.entries[outer].status == "undone"):
+                continue
+            if _must_be_met(key, entry) and not (outer and self.entries[outer].excused):
+                self.unmet.setdefault(outer or key, []).append(key)
+            if outer:  # replaying that stands for all that is inside it
+                continue
+            if entry.arrival is not None:
+                self.arrivals[key] = entry.arrival
+            elif entry.status == "done" and entry.origin is not None and (kind in WAITS or entry.effect):
+                unseen.append(key)
+            if kind in _FOUND_BY_KEY:
+                continue
+            if "drawn_at" in entry.call and not entry.excused:
+                self.keyed.setdefault((kind, name), set()).add(key)
+                if kind == "step":
+                    self._by_draw.setdefault((name, entry.call["drawn_at"]), []).append(key)
+            if entry.digest is not None:
+                self._by_twin[kind, name, entry.digest, entry.call.get("twin", 1)] = key
+                by_origin[kind, name, entry.origin].append(key)
+            elif kind == "sleep" and _BRANCH_TIMER.fullmatch(name):
+                self._branch_timers.append(key)
+            is_own = entry.digest is not None or (kind in _HANDLERS_OWN and "#" not in name)
+            if is_own and not entry.excused and kind != "undo":
+                self._ahead.add(key)
+        self._by_origin = dict(by_origin)
+        # What ended while the task waited comes after all that the handler has seen.
+        last = int(max(self.arrivals.values(), default=0))
+        for number, key in enumerate(sorted(unseen, key=lambda key: self.entries[key].ended or 0), last + 1):
+            self.arrivals[key] = number
+
+    @property
+    def is_ahead(self) -> bool:
+        """An earlier attempt got further than this one has."""
+        return bool(self._ahead)
+
+    def match(self, operation: Operation) -> None:
+        """Gives the operation its occurrence, and whatever is stored for it."""
+        kind, name, _ = operation.key
+        found = self._find(operation) if self.entries else None
+        earlier = self.entries[found] if found else None
+        twin = earlier.call.get("twin", 1) if earlier and earlier.digest == operation.digest else 0
+        if not twin or (kind, name, operation.digest, twin) in self._twins:
+            twin = self._next_twin(kind, name, operation.digest)
+        self._twins.add((kind, name, operation.digest, twin))
+        if twin > 1:
+            operation.call["twin"] = twin
+        operation.key = key = found or (kind, name, self._new_number(operation))
+        operation.stored = earlier
+        self.taken.add(key)
+        operation.token = f"{kind} {name}#{key[2]}"
+        if self.entries:
+            self._meet(operation)
+
+    def next_number(self, name: str, origin: str) -> int:
+        """The occurrence that the next step or effect of that name is likeliest to have."""
+        drawn_here = [
+            it for it in self._by_draw.get((name, origin), ()) if it not in self.taken and it not in self.reserved
+        ]
+        if drawn_here:  # one that has yet to be made needs its key the most
+            return min(drawn_here, key=lambda key: (self.entries[key].status in SETTLED, key))[2]
+        return self._lowest_open("step", name)
+
+    def _find(self, operation: Operation) -> Key | None:
+        kind, name, _ = operation.key
+        here = [key for key in self._by_origin.get((kind, name, operation.origin), ()) if key not in self.taken]
+        for key in here:  # a call with no name has no arguments either, and its digest is only its lineage
+            if not operation.is_named or self.entries[key].digest in (operation.digest, ANY_ARGUMENTS):
+                return key
+        twin = self._by_twin.get((kind, name, operation.digest, self._next_twin(kind, name, operation.digest)))
+        if twin and twin not in self.taken:
+            return twin
+        numbered = kind, name, operation.key_number or self._lowest_open(kind, name)
+        if (entry := self.entries.get(numbered)) and entry.digest is None and numbered not in self.taken:
+            return numbered
+        if kind == "sleep" and not name and operation.branch.lineage:  # revision 0010 named these after their branches
+            return next((key for key in self._branch_timers if key not in self.taken), None)
+        # One that never ended gives the new call its number, unless its key may have gone out with other arguments.
+        for key in here:
+            entry = self.entries[key]
+            if entry.status not in SETTLED and kind not in WAITS and "drawn_at" not in entry.call and not entry.excused:
+                return key
+        return None
+
+    def _meet(self, operation: Operation) -> None:
+        key = kind, name, _ = operation.key
+        self._ahead.discard(key)
+        self.unmet.pop(key, None)
+        self.keyed.get((kind, name), set()).discard(key)
+        earlier = operation.stored
+        here = self._by_origin.get((kind, name, earlier.origin if earlier else operation.origin), ())
+        others = [it for it in here if self.entries[it].digest != operation.digest and not self.entries[it].excused]
+        if operation.is_named and others:  # calls that took each other's place leave their branch at the same origin
+            operation.token = f"{kind} {name}#{min(others[0][2], key[2])}"
+            self._ahead.difference_update(it for it in others if it not in self.unmet)
+            if earlier is None and (left := [it for it in others if it not in self.taken]):
+                operation.displaced_key = left[-1]
+                earlier = operation.displaced = self.entries[left[-1]]
+                operation.call["changes"] = earlier.call.get("changes", 0) + 1
+        if operation.is_settled or operation.displaced:
+            operation.arrival = self.arrivals.get(operation.displaced_key or key)
+        if earlier and not operation.is_settled:
+            operation.call.update({it: earlier.call[it] for it in _INHERITED if it in earlier.call})  # type: ignore[typeddict-item, literal-required]
+            if operation.given and earlier.digest not in (None, ANY_ARGUMENTS, operation.digest):
+                operation.call["changed"] = operation.given.changed_from(earlier.digest or "")
+
+    def _next_twin(self, kind: str, name: str, digest: str | None) -> int:
+        twin = self._lowest.get((kind, name, digest), 1)
+        while (kind, name, digest, twin) in self._twins:
+            twin = self._lowest[kind, name, digest] = twin + 1
+        return twin
+
+    def _lowest_open(self, kind: str, name: str) -> int:
+        """The lowest number that this attempt has not used, and that has not been retired."""
+        number = self._lowest.get((kind, name), 1)
+        while (key := (kind, name, number)) in self.taken or self._is_retired(key):
+            number = self._lowest[kind, name] = number + 1
+        while (key := (kind, name, number)) in self.reserved or key in self.taken or self._is_retired(key):
+            number += 1
+        return number
+
+    def _new_number(self, operation: Operation) -> int:
+        kind, name, _ = operation.key
+        if (number := operation.key_number) and not self._is_used((kind, name, number)):
+            return number
+        number = self._unused.get((kind, name), 1)
+        while self._is_used((kind, name, number)):
+            number = self._unused[kind, name] = number + 1
+        while (key := (kind, name, number)) in self.reserved or self._is_used(key):
+            number += 1
+        return number
+
+    def _is_used(self, key: Key) -> bool:
+        return key in self.taken or key in self.entries
+
+    def _is_retired(self, key: Key) -> bool:
+        return (entry := self.entries.get(key)) is not None and (entry.excused or entry.status == "undone")
+
+
+def _is_finished(key: Key, entry: Stored) -> bool:
+    return key[0] in ("step", "route", "undo") and entry.status in ("done", "failed", "undone")
+
+
+def _must_be_met(key: Key, entry: Stored) -> bool:
+    is_act = key[0] == "spawn" or (entry.effect and key[0] != "undo")
+    return is_act and entry.status in ("done", "unknown") and not entry.excused
+
+
+def _paths_in(name: str) -> Iterator[str]:
+    return (name[: found.end()] for found in _PATH_END.finditer(name))

@@ -1,0 +1,159 @@
+"""Operations, which are the handler's calls on its context, and the branches that make them.
+
+A branch is an asyncio task of the handler's, a thread of a plain handler, or a step's function. Its origin says how far
+it has got: the operation that it made last. That tells apart calls which are alike in name and arguments.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from runlane.schemas.runs import Details, Key, Stored
+from runlane.schemas.values import to_json
+
+if TYPE_CHECKING:
+    from runlane.workers.replay.arguments import Given
+    from runlane.workers.replay.branches import Branches, Timer
+
+Owner = asyncio.Task[Any] | threading.Thread | None
+
+WAITS = frozenset({"approval", "sleep", "signal", "join", "timer"})
+SETTLED = frozenset({"done", "failed", "unknown"})
+"""The statuses of the entries that are replayed. A call with any other is made again."""
+
+
+class Caller(NamedTuple):
+    """A plain handler's thread. It waits for its call on the loop, and meanwhile runs the jobs posted to it."""
+
+    thread: threading.Thread
+    post: Callable[[Callable[[], None]], None]
+
+
+caller: ContextVar[Caller | None] = ContextVar("runlane_caller", default=None)
+current_branch: "ContextVar[Branch | None]" = ContextVar("runlane_branch", default=None)
+
+
+class Branch:
+    parent: "Branch | None" = None
+    lineage = ""
+    """Such as `>2>1`: its place among the branches that were started together, under those that started them."""
+    origin = ""
+    forks = 0
+    live_forks = 0
+    calling = 0
+    """It is inside runlane's own code, whose tasks and timers are not the handler's."""
+    library: "Branch | None" = None
+    """Set within runlane's own use of a framework, whose calls have names of their own and so need no order."""
+    timers: "tuple[Timer, ...]" = ()
+    """Those that it has set since its last call, and not cancelled."""
+
+    def __init__(self, family: "Branches", owner: Owner, within: "Operation | None") -> None:
+        self.family = family
+        self.owner = owner
+        self.within = within
+
+
+class Operation:
+    """One call of a method of `Context`. Most of its attributes keep their defaults."""
+
+    stored: Stored | None = None
+    """What an earlier attempt stored under its key, whatever the status."""
+    displaced: Stored | None = None
+    """The entry of a call that was made here before, with other arguments."""
+    displaced_key: Key | None = None
+    given: "Given | None" = None
+    digest: str | None = None
+    origin: str | None = None
+    token = ""
+    """What it makes of its branch's origin."""
+    arrival: float | None = None
+    in_order = False
+    """Its arrival holds a place in the order, which it must take or give up."""
+    is_named = True
+    ordered = True
+    recorded = True
+    """False for one that stores nothing, and so is made afresh in every attempt."""
+    is_opened = False
+    """It is a wait that the ledger knows of, and whose end the handler has not seen."""
+    is_written = False
+    """Its entry has all that is known of it."""
+    has_begun = False
+    effect = False
+    """Its intent is stored, and it may be under way."""
+    is_act = False
+    """It is an effect or a child, which no replay may make twice or pass by."""
+    must_finish = False
+    """It is at work outside, where leaving off would leave a doubt or something that cannot be undone."""
+    key_number: int | None = None
+    """The occurrence whose idempotency key the handler took for it."""
+    blocked = 0
+    """How many waits, its own or those inside it, it is held up by."""
+    open_inside = 0
+    started_at = 0.0
+
+    def __init__(self, key: Key, branch: Branch, parent: "Operation | None") -> None:
+        self.key = key
+        self.branch = branch
+        self.parent = parent
+        self.call: Details = {}
+
+    @property
+    def path(self) -> str:
+        """What the names of the calls inside it start with."""
+        return path_of(self.key)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.stored is not None and self.stored.status in SETTLED
+
+    def part(self, kind: str, name: str) -> "Operation":
+        """An operation that runlane adds to this one. It is found by its name alone."""
+        part = Operation((kind, name, 1), self.branch, self)
+        part.started_at, part.ordered = self.started_at, False
+        return part
+
+    def identity(self) -> dict[str, Any]:
+        """The fields of its entry by which a replay finds it."""
+        if self.digest is None:
+            return {}
+        fields: dict[str, Any] = {"digest": self.digest, "origin": self.origin}
+        if self.call:
+            fields["call"] = self.call
+        return fields
+
+    def describe(self, function: str) -> None:
+        """Adds to its entry what a reviewer is shown of it."""
+        self.call["function"] = function
+        if self.given:
+            self.call["arguments"] = to_json(self.given.shown())
+            if self.given.drawn:
+                self.call["uuids"] = sorted(self.given.drawn)
+
+    def outwards(self) -> "list[Operation]":
+        """Itself, and those that it is inside."""
+        return [self, *self.parent.outwards()] if self.parent else [self]
+
+    def inside_effect(self) -> bool:
+        return self.parent is not None and (self.parent.effect or self.parent.inside_effect())
+
+
+def path_of(key: Key) -> str:
+    return f"{key[1]}#{key[2]}/"
+
+
+def enclosing() -> Operation | None:
+    """The step that the calling code is inside."""
+    branch = current_branch.get()
+    return branch.within if branch else None
+
+
+def on_loop() -> bool:
+    return asyncio._get_running_loop() is not None
+
+
+def owner() -> Owner:
+    if plain := caller.get():
+        return plain.thread
+    return asyncio.current_task() if on_loop() else threading.current_thread()

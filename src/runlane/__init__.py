@@ -24,6 +24,7 @@ from runlane.schemas.options import Budget, NewTask, Retry
 from runlane.schemas.plans import Plan, Step
 from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Approval, Run, Task
+from runlane.schemas.reviews import Question
 from runlane.schemas.states import State
 from runlane.workers.context import Context
 from runlane.workers.declared import effect, step
@@ -49,6 +50,7 @@ __all__ = [
     "NotPerformed",
     "Permanent",
     "Plan",
+    "Question",
     "RateLimited",
     "Receipt",
     "Retry",

@@ -17,30 +17,13 @@ def cancel(task_id: str, *, clean_up: bool = True) -> Op[None]:
 
 
 def retry(task_id: str, from_step: str | None = None, *, repeat_effects: bool = False) -> Op[None]:
-    yield from _once_stopped(
+    yield from once_stopped(
         "retry", wanted=task_id, request=new_id(), from_step=from_step, repeat_effects=repeat_effects
     )
 
 
 def expedite(task_id: str) -> Op[None]:
     yield from call("expedite", wanted=task_id, request=new_id())
-
-
-def review(
-    task_id: str, effect: str | None, *, happened: bool, result: str, by: str, note: str | None
-) -> Op[str | None]:
-    """Gives the worker that ran the effect, if it might still be making the call."""
-    worker: str | None = yield from _once_stopped(
-        "review_effect",
-        review_id=new_id(),
-        wanted=task_id,
-        of_effect=effect,
-        did_happen=happened,
-        returned=result,
-        person=by,
-        remark=note,
-    )
-    return worker
 
 
 def signal(task_id: str, name: str, value: str, key: str | None = None, types: str | None = None) -> Op[None]:
@@ -70,7 +53,7 @@ def set_tenant_policies(policies: Mapping[str, Mapping[str, object]], *, prune: 
     return invocation("set_tenant_policies", policies=to_json(rows), prune=prune)
 
 
-def _once_stopped(routine: str, **arguments: object) -> Op[Any]:
+def once_stopped(routine: str, **arguments: object) -> Op[Any]:
     """A cancelled run settles within about a second, so waiting spares the caller a loop."""
     for _ in range(_STOPPING_POLLS):
         try:

@@ -6,6 +6,30 @@ CREATE FUNCTION runlane.call_id(s runlane.step) RETURNS text LANGUAGE sql IMMUTA
     SELECT s.position || '-' || s.attempt
 $$;
 
+-- `name` is that of the call in doubt, the new call or the stale one. `subject` falls back on the first unmet call's.
+CREATE FUNCTION runlane.question_in(s runlane.step)
+RETURNS TABLE (id text, kind text, name text, occurrence integer, subject text) LANGUAGE sql STABLE AS $$
+    SELECT runlane.call_id(s), CASE WHEN s.kind = 'stop' THEN s.name ELSE 'doubt' END, called.name,
+        CASE WHEN s.kind = 'stop' THEN (s.call #>> '{about,2}')::integer ELSE s.occurrence END,
+        coalesce(called.name, s.call #>> '{unmet,0,1}')
+    FROM (SELECT CASE WHEN s.kind = 'stop' THEN coalesce(s.call #>> '{new,name}', s.call #>> '{about,1}') ELSE s.name END)
+        AS called (name)
+$$;
+
+CREATE FUNCTION runlane.stored_call(of_task uuid, of_kind text, of_name text, number integer)
+RETURNS SETOF runlane.step LANGUAGE sql STABLE AS $$
+    SELECT * FROM runlane.step s
+    WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, of_kind, of_name, number, 0) OFFSET 0
+$$;
+
+-- An answer about a value stands open until the task's next attempt begins.
+CREATE FUNCTION runlane.can_correct(s runlane.step, latest_attempt integer) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN s.kind = 'stop' THEN s.name = 'stale' AND s.attempt = latest_attempt
+                ELSE s.voided = 0 AND (s.call ->> 'reviewed')::integer = latest_attempt AND NOT EXISTS (
+                    SELECT FROM runlane.step x WHERE (x.task_id, x.kind, x.attempt) = (s.task_id, 'stop', latest_attempt))
+           END AND EXISTS (SELECT FROM runlane.review r WHERE r.task_id = s.task_id AND r.call = runlane.call_id(s))
+$$;
+
 CREATE FUNCTION runlane.has_doubt(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = of_task AND s.status = 'unknown' AND s.kind <> 'stop');
@@ -16,7 +40,7 @@ CREATE FUNCTION runlane.possible_caller(effect runlane.step) RETURNS text LANGUA
 BEGIN
     RETURN (
         SELECT r.worker FROM runlane.task_run r
-        WHERE r.task_id = effect.task_id AND r.attempt = effect.attempt AND effect.failure IS NULL
+        WHERE r.task_id = effect.task_id AND r.attempt = effect.attempt AND effect.failure IS NULL AND effect.kind <> 'stop'
           AND NOT EXISTS (SELECT FROM runlane.worker w WHERE w.id = r.worker AND w.stopped_at IS NOT NULL));
 END $$;
 
@@ -133,7 +157,7 @@ BEGIN
         UPDATE runlane.task t SET args = returned, arg_types = returned_types WHERE t.id = stop.task_id;
     ELSIF key IS NULL THEN
         PERFORM runlane.refuse('invalid', 'The stale value is the task''s args. Give new ones as the result, or mend the code.');
-    ELSIF stale.kind NOT IN ('step', 'route', 'undo', 'signal') THEN
+    ELSIF (stale.kind IN ('step', 'route', 'undo', 'signal')) IS NOT TRUE THEN
         PERFORM runlane.refuse('invalid', 'This value cannot be replaced. Mend the code, or cancel the task.');
     ELSIF NOT did_happen AND stale.effect AND stale.status = 'done' AND (stale.call ? 'reviewed') IS NOT TRUE THEN
         PERFORM runlane.refuse('invalid', format('The effect %L did happen. Give its result, or mend the code.', stale.name));
@@ -145,7 +169,7 @@ BEGIN
 END $$;
 
 -- Answers the question whose id is `of_call`, and gives its `possible_caller`. `answer` is happened, not_happened, same
--- or go_on. With `corrects`, it replaces an answer about an effect, until the task's next attempt begins.
+-- or go_on. With `corrects`, it replaces an answer about a value, until the task's next attempt begins.
 CREATE FUNCTION runlane.answer_review(
     review_id uuid, wanted uuid, of_call text, answer text, returned json, returned_types text, same_as text,
     corrects boolean, person text, remark text
@@ -160,7 +184,7 @@ DECLARE
 BEGIN
     IF EXISTS (SELECT FROM runlane.review r WHERE r.task_id = t.id AND r.id = review_id) THEN  -- its reply was lost
         RETURN runlane.possible_caller(asked);
-    ELSIF corrects AND (asked.kind <> 'stop' AND (asked.call ->> 'reviewed')::integer = t.attempt) IS NOT TRUE THEN
+    ELSIF corrects AND runlane.can_correct(asked, t.attempt) IS NOT TRUE THEN
         PERFORM runlane.refuse('conflict', format(
             'Call %s of task %s has no answer that can still be corrected: that ends when the task goes on.', of_call, t.id));
     ELSIF NOT corrects AND (asked.status = 'unknown' AND t.state IN ('needs_review', 'cancelled')) IS NOT TRUE THEN
@@ -177,7 +201,7 @@ BEGIN
     INSERT INTO runlane.review (task_id, id, tenant, effect, occurrence, happened, by, note, reviewed_at, call, answer)
     VALUES (
         t.id, review_id, t.tenant,
-        coalesce(asked.call #>> '{new,name}', asked.call #>> '{about,1}', asked.call #>> '{unmet,0,1}', asked.name),
+        coalesce((SELECT q.subject FROM runlane.question_in(asked) q), 'args'),
         CASE WHEN asked.kind = 'stop' THEN 1 ELSE asked.occurrence END, answer IN ('happened', 'same'), person, remark,
         clock_timestamp(), of_call, answer);
     CASE
@@ -191,4 +215,24 @@ BEGIN
     END IF;
     PERFORM runlane.resume_reviewed(t.id);
     RETURN runlane.possible_caller(asked);
+END $$;
+
+-- Gives the reasons for the questions that it left, by id.
+CREATE FUNCTION runlane.answer_batch(
+    review_id uuid, ids uuid[], calls text[], answer text, returned json, returned_types text, person text, remark text
+) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    refused jsonb := '{}';
+BEGIN
+    PERFORM runlane.lock_tasks(ids);
+    FOR i IN 1 .. cardinality(ids) LOOP
+        BEGIN
+            PERFORM runlane.answer_review(
+                encode(substr(sha256(convert_to(review_id || calls[i], 'UTF8')), 1, 16), 'hex')::uuid,
+                ids[i], calls[i], answer, returned, returned_types, NULL, false, person, remark);
+        EXCEPTION WHEN SQLSTATE 'RL400' OR SQLSTATE 'RL404' OR SQLSTATE 'RL409' THEN
+            refused := refused || jsonb_build_object(calls[i], SQLERRM);
+        END;
+    END LOOP;
+    RETURN refused;
 END $$;

@@ -13,6 +13,7 @@ from runlane.platform.client import bulk, outputs
 from runlane.platform.client import decisions as decision_ops
 from runlane.platform.client import goals as goal_ops
 from runlane.platform.client import receipts as receipt_ops
+from runlane.platform.client import reviews as review_ops
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
@@ -80,7 +81,9 @@ class Client(Routing):
     retry_many = _blocking(bulk.retry_many)
     why = _blocking(why_ops.why)
     signal = _blocking(task_ops.signal)
-    review = _blocking(task_ops.review)
+    questions = _blocking(review_ops.questions)
+    review = _blocking(review_ops.review)
+    review_many = _blocking(review_ops.review_many)
     audit = _blocking(task_ops.audit)
     approvals = _blocking(approval_ops.approvals)
     approval = _blocking(approval_ops.approval)
@@ -169,7 +172,9 @@ class AsyncClient(AsyncRouting):
     retry_many = _awaited(bulk.retry_many)
     why = _awaited(why_ops.why)
     signal = _awaited(task_ops.signal)
-    review = _awaited(task_ops.review)
+    questions = _awaited(review_ops.questions)
+    review = _awaited(review_ops.review)
+    review_many = _awaited(review_ops.review_many)
     audit = _awaited(task_ops.audit)
     approvals = _awaited(approval_ops.approvals)
     approval = _awaited(approval_ops.approval)

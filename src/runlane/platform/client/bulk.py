@@ -39,7 +39,7 @@ def retry_many(
     """
     equal = task_filter(state=state, tenant=tenant, session=session, name=name)
     chosen = yield from _choose(equal, "retried", _RETRIABLE, _FAILED)
-    if not (yield from _goes_ahead(len(chosen), at_most, confirm, dry_run)):
+    if not (yield from goes_ahead(len(chosen), at_most, confirm, dry_run)):
         return BulkResult(matched=len(chosen))
     return BulkResult.of(len(chosen), (yield from bulk.retry(chosen)))
 
@@ -59,7 +59,7 @@ def cancel_many(
     """Cancels the unfinished tasks that match, and their descendants. The options are those of `retry_many`."""
     equal = task_filter(state=state, tenant=tenant, session=session, name=name)
     chosen = yield from _choose(equal, "cancelled", _UNFINISHED, _UNFINISHED)
-    if not (yield from _goes_ahead(len(chosen), at_most, confirm, dry_run)):
+    if not (yield from goes_ahead(len(chosen), at_most, confirm, dry_run)):
         return BulkResult(matched=len(chosen))
     return BulkResult.of(len(chosen), (yield from bulk.cancel(chosen, equal.get("state"))))
 
@@ -74,11 +74,13 @@ def _choose(
     return bulk.choose([equal["state"]] if "state" in equal else usual, equal)
 
 
-def _goes_ahead(count: int, at_most: int | None, confirm: Confirm | None, dry_run: bool) -> Op[bool]:
+def goes_ahead(
+    count: int, at_most: int | None, confirm: Confirm | None, dry_run: bool, what: str = "tasks"
+) -> Op[bool]:
     if confirm is not None and not callable(confirm):
         raise InvalidInput("confirm must be a function that takes the count. To set a limit, use at_most.")
     if at_most is not None and count > checks.integer(at_most, "at_most", least=0):
-        raise Conflict(f"{count:,} tasks match, which is more than {at_most:,}. Nothing was changed.")
+        raise Conflict(f"{count:,} {what} match, which is more than {at_most:,}. Nothing was changed.")
     if checks.flag(dry_run, "dry_run") or not count:
         return False
     return confirm is None or checks.flag((yield Blocking(partial(confirm, count))), "What confirm gives")

@@ -2,7 +2,6 @@
 
 import json
 import time
-import warnings
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -14,7 +13,7 @@ from runlane.ledger.ops import Op, Pause, Row
 from runlane.platform.client.scope import Scope
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectLost
-from runlane.schemas import checks, packing, values
+from runlane.schemas import checks, packing
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, Unavailable, suggestion
 from runlane.schemas.ids import new_id
@@ -172,44 +171,6 @@ def signal(self: Scope, /, id: str, name: str, value: object = None, *, key: str
     key = None if key is None else checks.name(key, "key")
     text, types = packing.pack(value, "value")
     return interventions.signal(task_id(id), checks.name(name, "name"), text, key, types)
-
-
-def review(
-    self: Scope,
-    /,
-    id: str,
-    *,
-    happened: bool,
-    result: object = None,
-    by: str,
-    note: str | None = None,
-    effect: str | None = None,
-) -> Op[Task]:
-    """Says what became of an effect: keep `result` for it, or run it again. `effect` picks one among several."""
-    if warning := (yield from record_review(id, happened, result, by, note, effect)):
-        warnings.warn(warning, RuntimeWarning, stacklevel=4)
-    return (yield from get(self, id))
-
-
-def record_review(
-    id: str, happened: bool, result: object, by: str, note: str | None, effect: str | None
-) -> Op[str | None]:
-    """Gives a warning, if the effect is to run again while its first call may still go through."""
-    if not checks.flag(happened, "happened") and result is not None:
-        raise InvalidInput("result is only for an effect that happened.")
-    worker = yield from interventions.review(
-        task_id(id),
-        None if effect is None else checks.text(effect, "effect", limit=1000),
-        happened=happened,
-        result=values.encode(result, "result"),
-        by=checks.name(by, "by"),
-        note=checks.note(note),
-    )
-    if worker and not happened:
-        return (
-            f"Worker {worker} is not known to be dead. If it is only frozen or cut off, its call may still go through."
-        )
-    return None
 
 
 def audit(self: Scope, /) -> Op[list[Finding]]:

@@ -19,6 +19,7 @@ from runlane.platform.client import bulk, outputs
 from runlane.platform.client import decisions as decision_ops
 from runlane.platform.client import goals as goal_ops
 from runlane.platform.client import receipts as receipt_ops
+from runlane.platform.client import reviews as review_ops
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
@@ -31,10 +32,12 @@ from runlane.schemas.accounts import Account, Role
 from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.errors import NotFound
 from runlane.schemas.goals import Goal, Version
+from runlane.schemas.operations import BulkResult
 from runlane.schemas.options import Arguments, NewTask
 from runlane.schemas.plans import Plan
 from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Approval, Session, Task
+from runlane.schemas.reviews import Question
 from runlane.schemas.schedules import Schedule
 from runlane.schemas.slots import StoredSchedule
 
@@ -166,15 +169,39 @@ class TenantClient:
         self.needs(Role.ADMIN if repeat_effects else Role.SERVICE)
         return await self.run(task_ops.retry(self.scope, id, from_step=from_step, repeat_effects=repeat_effects))
 
+    async def questions(self, task_id: str | None = None, **filters: Any) -> list[Question]:
+        if task_id is not None:
+            await self.require("task", task_id)
+        found = await self.run(review_ops.questions(self.scope, task_id, **filters, tenant=self.account.tenant))
+        return found if self.account.role.covers(Role.APPROVER) else [it.without_calls() for it in found]
+
     async def review(
-        self, id: str, *, happened: bool, result: object = None, note: str | None = None, effect: str | None = None
+        self,
+        id: str,
+        *,
+        call: str | None = None,
+        effect: str | None = None,
+        same_as: str | None = None,
+        correct: bool = False,
+        **answer: Any,
     ) -> tuple[Task, str | None]:
         """Also gives a warning, if the effect's call may still go through."""
         await self.require("task", id, Role.APPROVER)
-        if not happened and self.account.role is not Role.ADMIN and await self._created(id):
-            raise Problem(403, f"{self.account.id!r} created this task, so someone else must let its effect run again.")
-        warning = await self.run(task_ops.record_review(id, happened, result, self.account.id, note, effect))
+        reply = review_ops.Reply(**answer, by=self.account.id)
+        question = await self.run(review_ops.find(id, call, effect, correct))
+        if self.account.role is not Role.ADMIN and (objection := reply.needs_another(question)):
+            raise Problem(403, objection)
+        warning = await self.run(reply.to_one(question, same_as, correct))
         return await self.get(id), warning
+
+    async def review_many(
+        self, filters: Mapping[str, str | None], *, at_most: int | None = None, dry_run: bool = False, **answer: Any
+    ) -> tuple[BulkResult, str | None]:
+        """`filters` are `session`, `name`, `effect` and `kind`."""
+        self.needs(Role.APPROVER)
+        equal = review_ops.question_filter(**filters, tenant=self.account.tenant)
+        reply = review_ops.Reply(**answer, by=self.account.id)
+        return await self.run(reply.to_many(equal, at_most, None, dry_run, own=self.account.role is Role.ADMIN))
 
     async def sessions(self, *, after: str | None = None, limit: int = 100) -> list[Session]:
         after = None if after is None else checks.name(after, "after")

@@ -1,0 +1,231 @@
+"""The clients' operations on the questions that tasks have for people."""
+
+import json
+import re
+import warnings
+from collections.abc import Iterable
+from typing import get_args
+
+from runlane.ledger import reads
+from runlane.ledger import reviews as ledger
+from runlane.ledger.ops import Op
+from runlane.platform.client import tasks
+from runlane.platform.client.bulk import Confirm, goes_ahead
+from runlane.platform.client.scope import Scope
+from runlane.schemas import checks, classes, packing
+from runlane.schemas.errors import Conflict, InvalidInput
+from runlane.schemas.operations import BulkResult, Refusal
+from runlane.schemas.records import Task
+from runlane.schemas.reviews import Kind, Question, check_result
+from runlane.schemas.spec import listing
+
+_KINDS: tuple[str, ...] = get_args(Kind)
+_KEEPS = ("happened", "same")
+_CALL_ID = re.compile(r"[0-9]{1,18}-[0-9]{1,10}")
+
+
+def questions(
+    self: Scope,
+    /,
+    task_id: str | None = None,
+    *,
+    tenant: str | None = None,
+    session: str | None = None,
+    name: str | None = None,
+    effect: str | None = None,
+    kind: str | None = None,
+    limit: int = 100,
+    after: str | None = None,
+) -> Op[list[Question]]:
+    """What waits for a review, oldest first. For the next page, pass the last one's id as `after`."""
+    equal = question_filter(effect, kind, tenant=tenant, session=session, name=name)
+    if task_id is not None:
+        equal["task_id"] = tasks.task_id(task_id)
+    if after is not None:
+        equal["after"] = _call_id(after, "after")
+    found = yield from ledger.questions(equal, checks.integer(limit, "limit", least=0))
+    if not found and task_id is not None:
+        yield from reads.state(equal["task_id"])  # tells a task with none from no task
+    return found
+
+
+def review(
+    self: Scope,
+    /,
+    id: str,
+    *,
+    happened: bool | None = None,
+    same: bool | None = None,
+    result: object = None,
+    by: str,
+    note: str | None = None,
+    call: str | None = None,
+    effect: str | None = None,
+    same_as: str | None = None,
+    correct: bool = False,
+) -> Op[Task]:
+    """Answers one of a task's questions: the one whose id is `call`, or that `effect` names, or its only one.
+
+    `happened` is for an effect in doubt or a stale value: keep `result` for the call, or make it again. `same` is for
+    a replay that diverged: the new call is the stored one (or the one that `same_as` names), or the task is to go on.
+    With `correct`, it replaces an earlier `happened`, until the task goes on.
+    """
+    reply = Reply(happened=happened, same=same, result=result, by=by, note=note)
+    question = yield from find(id, call, effect, correct)
+    _warn((yield from reply.to_one(question, same_as, correct)))
+    return (yield from tasks.get(self, id))
+
+
+def review_many(
+    self: Scope,
+    /,
+    *,
+    happened: bool | None = None,
+    same: bool | None = None,
+    result: object = None,
+    by: str,
+    note: str | None = None,
+    tenant: str | None = None,
+    session: str | None = None,
+    name: str | None = None,
+    effect: str | None = None,
+    kind: str | None = None,
+    at_most: int | None = None,
+    confirm: Confirm | None = None,
+    dry_run: bool = False,
+) -> Op[BulkResult]:
+    """Gives one answer to all the questions that match. The options are those of `retry_many`.
+
+    Without `kind`, `happened` answers the doubts, and `same` the replays that diverged.
+    """
+    equal = question_filter(effect, kind, tenant=tenant, session=session, name=name)
+    done, warning = yield from Reply(happened=happened, same=same, result=result, by=by, note=note).to_many(
+        equal, at_most, confirm, dry_run
+    )
+    _warn(warning)
+    return done
+
+
+def question_filter(effect: str | None = None, kind: str | None = None, **names: str | None) -> dict[str, str]:
+    equal = tasks.task_filter(**names)
+    if effect is not None:
+        equal["effect"] = checks.text(effect, "effect", limit=1000)
+    if kind is not None:
+        if kind not in _KINDS:
+            raise InvalidInput(f"kind must be {listing(_KINDS, 'or')}.")
+        equal["kind"] = kind
+    return equal
+
+
+def find(id: str, call: str | None, effect: str | None, correct: bool) -> Op[Question]:
+    id = tasks.task_id(id)
+    equal = question_filter(effect) | {"task_id": id}
+    if call is not None:
+        equal["id"] = _call_id(call, "call")
+    found = yield from ledger.answerable(equal, again=checks.flag(correct, "correct"))
+    if len(found) > 1:
+        names = ", ".join(f"{it.name}#{it.occurrence}" for it in found)
+        ids = ", ".join(it.id for it in found)
+        raise InvalidInput(f"Task {id} has several effects to review. Name one of: {names}. Their calls are {ids}.")
+    if found:
+        return found[0]
+    state = yield from reads.state(id)
+    if correct:
+        raise Conflict(
+            f"Task {id} has no such answer that can still be corrected. "
+            "Only one about whether a call happened can be, and only until the task goes on."
+        )
+    if call is not None and (reviewer := (yield from ledger.reviewer(id, call))):
+        raise Conflict(f"Call {call} was already reviewed by {reviewer}.")
+    what = f"call {call}" if call else f"effect {effect!r}" if effect else "effect"
+    raise Conflict(f"Task {id} is {state}, with no {what} to review.")
+
+
+class Reply:
+    """An answer, to be given to one question or to many. Either way gives a warning, if a call may still go through."""
+
+    def __init__(
+        self,
+        *,
+        happened: bool | None = None,
+        same: bool | None = None,
+        result: object = None,
+        by: str,
+        note: str | None = None,
+    ) -> None:
+        if (happened is None) == (same is None):
+            raise InvalidInput("Give either happened or same.")
+        self.is_about_a_value = same is None
+        if same is None:
+            word = "happened" if checks.flag(happened, "happened") else "not_happened"
+        else:
+            word = "same" if checks.flag(same, "same") else "go_on"
+        if word != "happened" and result is not None:
+            raise InvalidInput("result is only for an effect that happened.")
+        self.answer = ledger.Answer(word, packing.pack(result, "result"), checks.name(by, "by"), checks.note(note))
+        self._is_instance = classes.is_record(type(result))
+
+    def needs_another(self, question: Question) -> str | None:
+        """Why the task's creator may not give this answer, where accounts are told apart."""
+        if question.created_by != self.answer.by or (self.answer.word in _KEEPS and question.kind != "unstable"):
+            return None
+        what = "answer for its approval" if question.kind == "unstable" else "let its effect run again"
+        return f"{self.answer.by!r} created this task, so someone else must {what}."
+
+    def to_one(self, question: Question, same_as: str | None, correct: bool) -> Op[str | None]:
+        if same_as is not None and self.answer.word != "same":
+            raise InvalidInput("same_as is only for a call that is the same.")
+        same_as = None if same_as is None else _call_id(same_as, "same_as")
+        self._check(question)
+        worker = yield from ledger.answer(question.task_id, question.id, self.answer, same_as, corrects=correct)
+        return self._warning([worker])
+
+    def to_many(
+        self, equal: dict[str, str], at_most: int | None, confirm: Confirm | None, dry_run: bool, own: bool = True
+    ) -> Op[tuple[BulkResult, str | None]]:
+        """Without `own`, it leaves the questions that need another person."""
+        if not equal:
+            raise InvalidInput("Give at least one of tenant, session, name, effect and kind.")
+        kinds = ("doubt", "stale") if self.is_about_a_value else ("diverged", "unstable")
+        if (kind := equal.get("kind", kinds[0])) not in kinds:
+            raise InvalidInput(f"That answer is for a question whose kind is {listing(kinds, 'or')}.")
+        chosen = yield from ledger.questions(equal | {"kind": kind})
+        if not (yield from goes_ahead(len(chosen), at_most, confirm, dry_run, "questions")):
+            return BulkResult(matched=len(chosen)), None
+        refused: dict[str, str] = {}
+        fitting = []  # the schemas that the result is known to fit, of which there are few
+        for question in chosen:
+            if not own and (objection := self.needs_another(question)):
+                refused[question.id] = objection
+            elif question.result_schema not in fitting:
+                try:
+                    self._check(question)
+                    fitting.append(question.result_schema)
+                except InvalidInput as error:
+                    refused[question.id] = str(error)
+        refused |= yield from ledger.answer_all([it for it in chosen if it.id not in refused], self.answer)
+        left = [Refusal(task_id=it.task_id, reason=refused[it.id]) for it in chosen if it.id in refused]
+        done = BulkResult(matched=len(chosen), changed=len(chosen) - len(left), refused=left)
+        return done, self._warning(it.possible_caller for it in chosen if it.id not in refused)
+
+    def _check(self, question: Question) -> None:
+        if self.answer.word == "happened" and not self._is_instance:
+            check_result(json.loads(self.answer.result.text), question.result_schema)
+
+    def _warning(self, callers: Iterable[str | None]) -> str | None:
+        workers = sorted({worker for worker in callers if worker})
+        if not workers or self.answer.word != "not_happened":
+            return None
+        who = workers[0] if len(workers) == 1 else f"{workers[0]}, like {len(workers) - 1:,} more,"
+        return f"Worker {who} is not known to be dead. If it is only frozen or cut off, its call may still go through."
+
+
+def _warn(warning: str | None) -> None:
+    if warning:
+        warnings.warn(warning, RuntimeWarning, stacklevel=5)
+
+
+def _call_id(value: object, field: str) -> str:
+    if not isinstance(value, str) or not _CALL_ID.fullmatch(value):
+        raise InvalidInput(f"{field} must be the id of a call, such as 412-1. `runlane tasks reviews` lists them.")
+    return value

@@ -175,7 +175,7 @@ class Attempt(Supervised):
             error_told = failures.summary(returned) if trouble and isinstance(returned, Exception) else None
             await cleanup.undo(journal)
         elif journal.history.unmet:
-            journal.raise_question(stops.diverged(journal, None, journal.unmet()))
+            journal.raise_question(stops.diverged(journal, None, journal.history.acts_not_met()))
         journal.close()
         if journal.halted:  # the handler went on without an effect's result, so its own result cannot stand
             return self._outcome("suspended", waits=[])

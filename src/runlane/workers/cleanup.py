@@ -14,7 +14,7 @@ async def undo(journal: Journal) -> None:
     journal.returned, journal.is_before_ending = True, False
     if left_behind := journal.cancel_open():
         await asyncio.wait(left_behind, timeout=1)
-    if unmet := journal.undos_not_met():  # only the replay of a call gives its undo
+    if unmet := journal.history.undos_not_met():  # only the replay of a call gives its undo
         journal.raise_question(stops.diverged(journal, None, unmet))
     for done, run in sorted(journal.undos, key=lambda it: it[0].arrival or 0, reverse=True):
         try:

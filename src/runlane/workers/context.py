@@ -27,7 +27,7 @@ from runlane.telemetry import tracing
 from runlane.workers import deciding, records, spans, steps, waits
 from runlane.workers.journal import Journal
 from runlane.workers.records import Child
-from runlane.workers.replay import draws
+from runlane.workers.replay import draws, keys
 from runlane.workers.replay.arguments import Given
 from runlane.workers.replay.operations import Operation, enclosing, on_loop
 from runlane.workers.waits import Need, Verdict
@@ -67,7 +67,7 @@ class RunFacts:
 
     def idempotency_key(self, name: str) -> str:
         """A key for outside systems, for the step or effect of that name that is running, or else the next one."""
-        return self._journal.idempotency_key(checks.name(name, "name"))
+        return keys.idempotency_key(self._journal, checks.name(name, "name"))
 
     def now(self) -> datetime:
         """The time, in UTC, at which the task first got here."""

@@ -16,7 +16,7 @@ from runlane.schemas.runs import Stored, Wait
 from runlane.schemas.states import State
 from runlane.workers import inputs
 from runlane.workers.journal import Journal
-from runlane.workers.replay import stops
+from runlane.workers.replay import stops, turns, waiting
 from runlane.workers.replay.operations import Operation
 
 _MOST_CHANGES = 1  # of an approval's details, running
@@ -79,7 +79,7 @@ async def approval(journal: Journal, operation: Operation, request: dict[str, An
         wait["request"] = request
         if operation.displaced_key:
             wait["replaces"] = operation.displaced_key[2]
-        answer = _value(await journal.wait(operation, wait, look_first=False))
+        answer = _value(await waiting.wait(journal, operation, wait, look_first=False))
         if answer["digest"] != digests[0] and answer["by"] == journal.claim.created_by:
             await journal.halt(operation)  # the replay judges that
     status = answer["status"]
@@ -101,9 +101,9 @@ async def signal(journal: Journal, operation: Operation, name: str, timeout: flo
                 await journal.stop(operation, stops.stale(operation.key, error))
             reason = values.printable(str(error), 2000)
         await journal.ask(partial(ledger.refuse_signal, journal.claim, operation.key, ended.call["signal"], reason))
-        journal.forgo_turn(operation)
+        turns.forgo(journal, operation)
         operation.arrival = None
-        ended = await journal.wait(operation, wait, look_first=True)
+        ended = await waiting.wait(journal, operation, wait, look_first=True)
     raise TimeoutError(f"No signal {name!r} came in time.")
 
 
@@ -177,7 +177,7 @@ def digest_of(value: object) -> str:
 
 async def _ended(journal: Journal, operation: Operation, wait: Wait, *, look_first: bool) -> Stored:
     """`look_first` is for a wait that may be over already, and so needs no suspension."""
-    return await journal.replay(operation) or await journal.wait(operation, wait, look_first=look_first)
+    return await journal.replay(operation) or await waiting.wait(journal, operation, wait, look_first=look_first)
 
 
 def _value(ended: Stored) -> Any:

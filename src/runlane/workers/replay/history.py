@@ -84,6 +84,20 @@ class History:
         """An earlier attempt got further than this one has."""
         return bool(self._ahead)
 
+    def acts_not_met(self) -> list[Key]:
+        return [key for keys in self.unmet.values() for key in keys]
+
+    def undos_not_met(self) -> list[Key]:
+        return [
+            key
+            for key, entry in self.entries.items()
+            if "undo" in entry.call and entry.status == "done" and key not in self.taken and not entry.excused
+        ]
+
+    def obstacles(self, operation: Operation) -> list[Key]:
+        """The stored calls that the operation may be mistaken for, or may be passing by."""
+        return list({*(self.acts_not_met() if operation.is_act else ()), *self.keyed.get(operation.key[:2], ())})
+
     def match(self, operation: Operation) -> None:
         """Gives the operation its occurrence, and whatever is stored for it."""
         kind, name, _ = operation.key

@@ -5,11 +5,17 @@ turned out to be another than its key's.
 """
 
 import uuid
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
+from runlane.schemas.errors import InvalidInput
 from runlane.schemas.runs import Claim
 from runlane.workers.replay.history import History
 from runlane.workers.replay.operations import Branch, Operation, Owner, owner
+
+if TYPE_CHECKING:
+    from runlane.workers.replay.journal import Journal
+
+_MOST_REPLAYS = 10
 
 
 class _Reserved(NamedTuple):
@@ -53,3 +59,36 @@ class Keys:
             operation.key_number, operation.call["drawn_at"], key = self._reserved.pop(holder)
             self._history.reserved.remove(("step", name, operation.key_number))
             del self._holders[key]
+
+
+def idempotency_key(journal: "Journal", name: str) -> str:
+    """The key of the step or effect of that name that is running, or else of the next one."""
+    branch = journal.branches.current()
+    parent = branch.within
+    around = parent.outwards() if parent else []
+    if branch.owner in journal.branches.threads:  # it may be helping with a step, though it does not know which
+        around = [it for it in list(journal.open) if it.branch.owner not in journal.branches.threads]
+    running = next((it for it in around if it.key[1] == (it.parent.path if it.parent else "") + name), None)
+    with journal.lock:
+        if running is None:
+            key = journal.keys.reserve(parent.path + name if parent else name, branch)
+        else:
+            key = journal.keys.of(*running.key[1:])
+            if "drawn_at" not in running.call and running.key[0] == "step" and running in journal.open:
+                running.call["drawn_at"] = running.origin or ""
+                journal.send_soon(journal.entry(running, None if running.effect else "unfinished"))
+        journal.arguments.keys.add(key)
+    return key
+
+
+async def replay_for_key(journal: "Journal", operation: Operation) -> NoReturn:
+    """The handler holds another call's key. The entry tells the next replay which key to give out at that place."""
+    replays = operation.call["replays"] = operation.call.get("replays", 0) + 1
+    if replays > _MOST_REPLAYS:
+        raise InvalidInput(
+            f"The calls named {operation.key[1]!r} come in another order in every attempt, so their idempotency "
+            "keys cannot be taken beforehand. Sort them, or take each key inside its step."
+        )
+    journal.halted = True
+    await journal.write(journal.entry(operation, "unfinished"))
+    await journal.halt(operation)

@@ -1,7 +1,7 @@
 """What follows a call's failure: another try after a back-off, or the error, stored for every replay."""
 
 from runlane.schemas.options import Retry
-from runlane.workers.replay import failures
+from runlane.workers.replay import failures, waiting
 from runlane.workers.replay.journal import Journal
 from runlane.workers.replay.operations import Operation
 
@@ -31,7 +31,7 @@ async def failed(journal: Journal, operation: Operation, error: Exception, retry
         operation.is_written = True
         await journal.write(journal.entry(operation, "waiting", failure=failure, backoff=backoff))
         journal.raised.retried = failure
-        await journal.back_off(operation)
+        await waiting.back_off(journal, operation)
     journal.raised.note(operation, error, failure)
     await journal.conclude(operation, "failed", failure=failure)
 

@@ -11,9 +11,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from runlane.schemas.runs import Wait
-from runlane.workers.replay import stops
-from runlane.workers.replay.branches import Parked, Timer, whereabouts
+from runlane.workers.replay import ending, stops
+from runlane.workers.replay.branches import Parked, whereabouts
 from runlane.workers.replay.operations import Branch, Operation, current_branch
+from runlane.workers.replay.timers import Timers
 
 if TYPE_CHECKING:
     from runlane.workers.replay.journal import Journal
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 5.0
 """How long a branch that is busy outside any step holds up a suspension, a stored result or a verdict."""
 
+_LONGEST_STALL = GRACE_SECONDS  # of the stored order, even while steps are at work
 _LIBRARY_SECONDS = 0.25
 _LONGEST_NAP = 60.0  # that a verdict on a replay waits out
 _LOOK_SECONDS = 0.25
@@ -49,8 +51,7 @@ class Watcher:
         """How many open operations are held up, themselves or by one inside them."""
         self.active_at = time.monotonic()
         self.cut: str | None = None
-        self._timer_at = {at: key for key, at in journal.history.arrivals.items() if key[0] == "timer"}
-        self._stored_timers: set[Timer] = set()
+        self.timers = Timers(journal, self.wake)
         self._stuck_since = math.inf
         self._stalls = 0
         self._looked_at = math.inf
@@ -76,7 +77,7 @@ class Watcher:
     def _hold_up(self, operation: Operation, change: int) -> None:
         self.active_at = time.monotonic()
         for held in operation.outwards():
-            if self._journal.is_running(held) and held.blocked == (change < 0):
+            if held in self._journal.open and held.blocked == (change < 0):
                 self.blocked += change
             held.blocked += change
 
@@ -94,55 +95,6 @@ class Watcher:
             self._order.passed(math.inf)
             self._order.release()
 
-    # Timers
-
-    def follow(self, timer: Timer) -> None:
-        if timer.key in self._journal.history.entries:
-            self._stored_timers.add(timer)
-            self.wake()
-
-    def take_turn(self, timer: Timer) -> None:
-        """A timer that fires while calls are outstanding may win a race with them, so it takes a place in the order."""
-        journal, within = self._journal, timer.branch.within
-        self._stored_timers.discard(timer)
-        arrival = journal.history.arrivals.get(timer.key)
-        races = within.open_inside if within else journal.is_busy
-        if not races or not timer.is_storable or (timer.is_sleep and arrival is None and self._order.is_replaying):
-            return timer.fire()
-        if arrival is None:
-            arrival = self._order.number()
-        self._order.put(arrival, partial(self._fire, timer, arrival))
-        return self.wake()
-
-    def _fire(self, timer: Timer, arrival: float) -> None:
-        if timer.is_pending:
-            self._journal.note_timer(timer.key, arrival)
-            timer.fire()
-
-    def _is_awaited(self, timer: Timer) -> bool:
-        """A timeout around a socket is no concern of the journal's, even if it is set where a stored one was."""
-        return timer.is_sleep or bool(timer.branch.calling) or self._branches.standing(timer.branch) != "busy"
-
-    def timer_waits(self) -> list[Wait]:
-        now, entries = asyncio.get_running_loop().time(), self._journal.history.entries
-        return [
-            {
-                "kind": "timer",
-                "name": key[1],
-                "occurrence": key[2],
-                "seconds": max(timer.due - now, 0),
-                "awaits": {},
-                "origin": "",
-            }
-            for key, timer in self._branches.timers.items()
-            if timer.is_storable
-            and self._is_awaited(timer)
-            and (key not in entries or entries[key].status == "waiting")
-            if timer.branch.within is None or timer.branch.within.open_inside
-        ]
-
-    # The loop
-
     async def _watch(self) -> None:
         journal, loop = self._journal, asyncio.get_running_loop()
         while not journal.closed:
@@ -151,7 +103,7 @@ class Watcher:
                 break
             if self._advance():
                 self._stuck_since = math.inf
-            elif not (self._is_holding() or self._order.has_ready or self._stored_timers or journal.is_before_ending):
+            elif not (self._is_holding() or self._order.has_ready or self.timers.stored or journal.is_before_ending):
                 break
             elif not self._judge():
                 self._look_at_times()
@@ -174,12 +126,7 @@ class Watcher:
     def _advance(self) -> bool:
         """Lets the next thing go on, if there is one."""
         journal, order = self._journal, self._order
-        if order.release():
-            return True
-        timer = self._branches.timers.get(self._timer_at.get(head := order.head or 0))  # type: ignore[arg-type]
-        if timer and self._is_awaited(timer):
-            order.passed(head)
-            self._fire(timer, head)
+        if order.release() or self.timers.fire_next():
             return True
         if self.stood and not journal.is_before_ending:
             return any([parked.cancel() for parked in _taken(self.stood)])  # noqa: C419 - every one is cancelled
@@ -189,25 +136,21 @@ class Watcher:
         for parked in free:
             self.gated.pop(parked, None)
             _let_go(parked)
-        self._stored_timers = {timer for timer in self._stored_timers if timer.is_pending}
-        overdue = [timer for timer in self._stored_timers if journal.is_due(timer.key) and self._is_awaited(timer)]
-        for timer in overdue:
-            self.take_turn(timer)
-        return bool(free or overdue)
+        return self.timers.queue_overdue() or bool(free)
 
     def _judge(self) -> bool:
         """Nothing can go on as things stand. Says whether that has been acted on."""
         journal, order, now = self._journal, self._order, time.monotonic()
-        is_idle = journal.open_count == self.blocked and not journal.is_draining
+        is_idle = len(journal.open) == self.blocked and not journal.is_draining
         if journal.halted and self.waiting and is_idle:
             return self._suspend()
         if order.has_ready or self.new_work:
             self._stuck_since = min(self._stuck_since, now)
-            if now - self._stuck_since > GRACE_SECONDS:
+            if now - self._stuck_since > _LONGEST_STALL:
                 self._stalls += 1
                 if self._stalls > _MOST_STALLS:
                     order.abandon()
-            elif journal.open_count != self.blocked or self._holdouts(now):
+            elif len(journal.open) != self.blocked or self._holdouts(now):
                 return False
             self._stuck_since = math.inf
             order.stall(for_new_work=bool(self.new_work))
@@ -215,14 +158,13 @@ class Watcher:
         if not is_idle:
             return False
         if journal.is_before_ending:
-            return (
-                (self._is_holding() or journal.has_caught_up) and not self._holdouts(now) and journal.deliver_ending()
-            )
+            has_arrived = self._is_holding() or ending.has_caught_up(journal)
+            return has_arrived and not self._holdouts(now) and ending.deliver(journal)
         if self.gated and not any("tries" in it.call for it in self.waiting.values()):
             if self._holdouts(now, judging=True):
                 return False
             operation = next(iter(self.gated.values()))
-            journal.raise_question(stops.diverged(journal, operation, journal.obstacles(operation)))
+            journal.raise_question(stops.diverged(journal, operation, journal.history.obstacles(operation)))
             return self._suspend()
         return bool(self.waiting) and not self._holdouts(now) and self._suspend()
 

@@ -1,0 +1,41 @@
+"""A clean-up attempt replays up to where the task stood, and there gives the handler the task's end."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from runlane.workers.replay.operations import WAITS, Operation
+
+if TYPE_CHECKING:
+    from runlane.workers.replay.journal import Journal
+
+_ENDING = ("ending", "", 1)
+
+
+def needs(journal: "Journal", operation: Operation, goes_on: bool) -> bool:
+    """Whether a clean-up attempt has to make this call to get to where the task stood, or to learn what to undo."""
+    if operation.is_act or operation.key[0] in WAITS:
+        return False
+    if stored := operation.stored:
+        inside = (name.startswith(operation.path) for _, name, _ in journal.history.entries)
+        return goes_on and ("undo" in stored.call or any(inside))
+    if operation.parent and operation.parent.stored is None:
+        return True
+    return goes_on or (operation.key[0] == "step" and bool(journal.history.unmet or journal.history.undos_not_met()))
+
+
+def has_caught_up(journal: "Journal") -> bool:
+    return not journal.history.is_ahead or journal.order.head == journal.history.arrivals.get(_ENDING, -1)
+
+
+def deliver(journal: "Journal") -> bool:
+    """Gives a clean-up attempt's handler the task's end, where it stands."""
+    journal.is_before_ending = False
+    if (arrival := journal.history.arrivals.get(_ENDING)) is None:
+        arrival = journal.order.number()
+        journal.send_now(journal.entry_at(_ENDING, status="done", value="null", arrival=arrival))
+    journal.order.passed(arrival)
+    if isinstance(root := journal.branches.root.owner, asyncio.Task):
+        root.cancel()
+    else:
+        journal.is_cancel_due = not journal.watcher.stood
+    return True

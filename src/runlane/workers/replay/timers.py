@@ -1,0 +1,100 @@
+"""Makes asyncio's own timers durable. One that races with calls has a place in the order, as a result has.
+
+One that is pending when the run is suspended is stored as a deadline.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from runlane.schemas.runs import Key, Wait
+from runlane.workers.replay.branches import Timer
+
+if TYPE_CHECKING:
+    from runlane.workers.replay.journal import Journal
+
+
+class Timers:
+    def __init__(self, journal: "Journal", wake: Callable[[], None]) -> None:
+        self._journal, self._wake = journal, wake
+        self._branches, self._order = journal.branches, journal.order
+        self._key_at = {at: key for key, at in journal.history.arrivals.items() if key[0] == "timer"}
+        self.stored: set[Timer] = set()
+        """Those that have an entry, and so may be due sooner than the loop thinks."""
+
+    def follow(self, timer: Timer) -> None:
+        if timer.key in self._journal.history.entries:
+            self.stored.add(timer)
+            self._wake()
+
+    def take_turn(self, timer: Timer) -> None:
+        """A timer that fires while calls are outstanding may win a race with them, so it takes a place in the order."""
+        journal, within = self._journal, timer.branch.within
+        self.stored.discard(timer)
+        arrival = journal.history.arrivals.get(timer.key)
+        races = within.open_inside if within else journal.open
+        if not races or not timer.is_storable or (timer.is_sleep and arrival is None and self._order.is_replaying):
+            return timer.fire()
+        if arrival is None:
+            arrival = self._order.number()
+        self._order.put(arrival, partial(self._fire, timer, arrival))
+        return self._wake()
+
+    def fire_next(self) -> bool:
+        """Fires the timer that comes next in the stored order, if it has been set."""
+        head = self._order.head or 0
+        timer = self._branches.timers.get(self._key_at[head]) if head in self._key_at else None
+        if timer is None or not self._is_awaited(timer):
+            return False
+        self._order.passed(head)
+        self._fire(timer, head)
+        return True
+
+    def queue_overdue(self) -> bool:
+        """Gives a turn to each timer whose stored deadline has passed."""
+        self.stored = {timer for timer in self.stored if timer.is_pending}
+        overdue = [timer for timer in self.stored if self._is_due(timer) and self._is_awaited(timer)]
+        for timer in overdue:
+            self.take_turn(timer)
+        return bool(overdue)
+
+    def _fire(self, timer: Timer, arrival: float) -> None:
+        if timer.is_pending:
+            self._note(timer.key, arrival)
+            timer.fire()
+
+    def _note(self, key: Key, arrival: float) -> None:
+        """It is stored with the next entry. So if the handler fails on a timeout, its retry has its time again."""
+        journal = self._journal
+        if (stored := journal.stored.get(key)) is None:
+            journal.defer(journal.entry_at(key, status="done", value="null", arrival=arrival))
+        elif stored.arrival is None:
+            journal.defer(journal.entry_at(key, arrival=arrival))
+
+    def _is_due(self, timer: Timer) -> bool:
+        entry, since = self._journal.history.entries.get(timer.key), time.monotonic() - self._journal.began_at
+        return entry is not None and entry.due_in is not None and entry.due_in <= since
+
+    def _is_awaited(self, timer: Timer) -> bool:
+        """A timeout around a socket is no concern of the journal's, even if it is set where a stored one was."""
+        return timer.is_sleep or bool(timer.branch.calling) or self._branches.standing(timer.branch) != "busy"
+
+    def waits(self) -> list[Wait]:
+        now, entries = asyncio.get_running_loop().time(), self._journal.history.entries
+        return [
+            {
+                "kind": "timer",
+                "name": key[1],
+                "occurrence": key[2],
+                "seconds": max(timer.due - now, 0),
+                "awaits": {},
+                "origin": "",
+            }
+            for key, timer in self._branches.timers.items()
+            if timer.is_storable
+            and self._is_awaited(timer)
+            and (key not in entries or entries[key].status == "waiting")
+            if timer.branch.within is None or timer.branch.within.open_inside
+        ]

@@ -6,8 +6,10 @@ With pytest, the `runlane_sandbox` fixture makes a `Sandbox` and closes it after
 import asyncio
 import atexit
 import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from contextvars import Context
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
@@ -24,6 +26,8 @@ from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.options import Arguments, TaskRef
 from runlane.schemas.records import Task
+from runlane.schemas.runs import Outcome
+from runlane.workers.dry_run import DryLink, Finding, dry_run
 from runlane.workers.worker import Worker
 
 __all__ = ["Sandbox"]
@@ -32,10 +36,15 @@ _MOST_TIMERS = 1000
 
 
 class Sandbox:
-    """An empty ledger of its own for `app`. It never touches `RUNLANE_DATABASE_URL` or `RUNLANE_HOME`."""
+    """An empty ledger of its own for `app`. It never touches `RUNLANE_DATABASE_URL` or `RUNLANE_HOME`.
 
-    def __init__(self, app: App) -> None:
+    With `replay`, each attempt is replayed as it ends, as it would be after a crash. A replay that would stop for
+    review fails the test, and one that differs in any other way warns.
+    """
+
+    def __init__(self, app: App, *, replay: bool = True) -> None:
         self._app = app
+        self._worker_type = _ReplayingWorker if replay else Worker
         self._resources = ExitStack()
         self.url: str = self._resources.enter_context(scratch.database(_server().start()))
         self.client: Client = self._resources.enter_context(Client(self.url))
@@ -54,7 +63,12 @@ class Sandbox:
     def drain(self) -> None:
         """Runs whatever can run now, and returns."""
         with ThreadPoolExecutor(1) as elsewhere:  # an async test has a loop in this thread already
-            elsewhere.submit(asyncio.run, self._work_until_idle()).result()
+            findings = elsewhere.submit(asyncio.run, self._work_until_idle()).result()
+        for name, (verdict, reason) in sorted(findings, key=lambda it: it[1].verdict == "stops"):
+            message = f"After a crash, task {name!r} would not replay as it ran. {reason}"
+            if verdict == "stops":
+                raise AssertionError(f"{message} Read what may change in a step.")
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def advance(self, seconds: float = 0, **span: float) -> None:
         """Lets time pass for timers, backoffs, deadlines and expiries. `span` is as for `timedelta`."""
@@ -78,14 +92,37 @@ class Sandbox:
             self.advance(max(seconds, 0))
         raise TimeoutError(f"Task {id} is still {task.state} after {_MOST_TIMERS:,} timers.")
 
-    async def _work_until_idle(self) -> None:
+    async def _work_until_idle(self) -> list[tuple[str, Finding]]:
         def locate() -> str:
             return self.url
 
-        worker = Worker(
+        worker = self._worker_type(
             served_by(self._app), locate, PostgresTransport(locate), lease=600, declared=DeclaredAgents().handlers
         )
         await worker.run(until_idle=True)
+        return list(dict.fromkeys(worker.findings)) if isinstance(worker, _ReplayingWorker) else []
+
+
+class _ReplayingWorker(Worker):
+    async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
+        self.findings: list[tuple[str, Finding]] = []
+        with closing(DryLink(self._link.locate)) as self._dry_link:
+            async with asyncio.TaskGroup() as self._replays:
+                await super().run(until_idle=until_idle, exiting=exiting)
+
+    def _finished(self, outcome: Outcome) -> None:
+        # With no waits, a suspension is a stop of its own, which the task's state shows.
+        if outcome["how"] in ("succeeded", "failed", "restarted", "cleaned_up") or outcome.get("waits"):
+            self._replays.create_task(self._replay(outcome), context=Context())
+        else:
+            super()._finished(outcome)
+
+    async def _replay(self, outcome: Outcome) -> None:
+        run = self._runs[outcome["fence"]]
+        found = await dry_run(run.claim, run.handler, self._dry_link)
+        is_news = {"unknown": False, "fails": outcome["how"] != "failed"}
+        self.findings += [(run.claim.name, it) for it in found if is_news.get(it.verdict, True)]
+        super()._finished(outcome)
 
 
 @cache

@@ -68,8 +68,8 @@ def app():
 
 @pytest.fixture
 def box(app, runlane_sandbox):
-    """The users' own test helper, on `app`."""
-    box = runlane_sandbox(app)
+    """The users' own test helper, on `app`. These tests watch what each real attempt does, so it adds no replay."""
+    box = runlane_sandbox(app, replay=False)
     yield box
     assert_clean_audit(box.url)
 

@@ -7,7 +7,7 @@ from runlane.ledger.ops import Op, Query, Row, call
 from runlane.schemas.errors import NotFound
 from runlane.schemas.goals import Event, Goal, Requirement, Snapshot, Version
 from runlane.schemas.ids import new_id
-from runlane.schemas.runs import Claim
+from runlane.schemas.runs import NO_FENCE, Claim
 from runlane.schemas.values import to_json
 
 _GOAL = "SELECT * FROM runlane.goal WHERE id = %(id)s"
@@ -118,6 +118,8 @@ def check(goal_id: str, caller: str, key: str) -> Op[Requirement]:
 
 
 def enter(claim: Claim) -> Op[Row]:
+    if claim.fence == NO_FENCE:
+        return call("briefing", wanted=claim.goal_id, entering=claim.task_id)
     return _for_run("enter_goal", claim)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from runlane.ledger.faults import Fenced
 from runlane.ledger.ops import Op, Query, Row, T, call
 from runlane.schemas.packing import Packed
-from runlane.schemas.runs import Claim, Entry, Key, Stored, Wait
+from runlane.schemas.runs import NO_FENCE, Claim, Entry, Key, Stored, Wait
 from runlane.schemas.values import to_json
 
 _STORED = """
@@ -27,6 +27,20 @@ _SAME_ARTIFACT = """
 SELECT 1 FROM runlane.artifact WHERE (task_id, name, sha256, is_text) = (%(id)s, %(name)s, %(digest)s, %(textual)s)
 """
 _RESULTS = "SELECT id, result::text, result_types FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])"
+_BEGUN = f"""
+SELECT t.id AS task_id, {NO_FENCE} AS fence, t.attempt, t.failures, t.name, t.tenant, t.session, NULL AS args,
+    false AS solo, NULL AS seconds_to_deadline, runlane.iso(t.scheduled_fire_time) AS scheduled_fire_time, t.created_by,
+    NULL AS traceparent, t.goal_id, t.arg_types, t.restarts, t.ending ->> 'state' AS ending
+FROM runlane.task t
+WHERE t.ended_at IS NULL AND t.attempt > 0 AND t.tenant = coalesce(%(tenant)s, t.tenant)
+  AND t.name = coalesce(%(name)s, t.name)
+ORDER BY t.id
+"""
+
+
+def begun(tenant: str | None, name: str | None) -> Op[list[Claim]]:
+    """The latest attempt of each task that has begun and not ended, with no fence."""
+    return [Claim(**row) for row in (yield Query(_BEGUN, {"tenant": tenant, "name": name}))]
 
 
 def load(claim: Claim) -> Op[dict[Key, Stored]]:

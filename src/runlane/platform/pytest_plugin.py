@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from runlane.platform.app import App
-
 if TYPE_CHECKING:
     from runlane.testing import Sandbox
 
 
 @pytest.fixture
-def runlane_sandbox() -> Iterator[Callable[[App], "Sandbox"]]:
-    """Call it with your App for a `runlane.testing.Sandbox`, which is closed after the test."""
+def runlane_sandbox() -> Iterator[Callable[..., "Sandbox"]]:
+    """Call it as you would `runlane.testing.Sandbox`. The sandbox is closed after the test."""
     from runlane.testing import Sandbox  # only suites that use it pay for Alembic's import
 
     with ExitStack() as sandboxes:
-        yield lambda app: sandboxes.enter_context(Sandbox(app))
+        yield lambda app, **options: sandboxes.enter_context(Sandbox(app, **options))

@@ -21,6 +21,9 @@ it backs off. An effect is `unknown` from its intent until its outcome is stored
 Key = tuple[str, str, int]
 """An entry's kind, name and occurrence."""
 
+NO_FENCE = 0
+"""A dry run's. No task has it, so the ledger refuses whatever is written under it."""
+
 
 class Claim(NamedTuple):
     """One attempt that a worker has won. `runlane.start_runs` gives the fields in this order."""

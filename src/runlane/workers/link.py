@@ -97,4 +97,7 @@ class Link:
                 await asyncio.wait([watching])
                 await self.decisions.aclose()
             finally:
-                self._database.close()
+                self.close()
+
+    def close(self) -> None:
+        self._database.close()

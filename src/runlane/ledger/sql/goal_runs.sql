@@ -2,17 +2,12 @@
 
 -- What a run is told as it begins. An evaluation keeps the revision that it first saw, since its steps replay
 -- judgments of those criteria.
-CREATE FUNCTION runlane.enter_goal(wanted uuid, caller jsonb) RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.briefing(wanted uuid, entering uuid) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    g runlane.goal := runlane.locked_goal(wanted, caller);
-    entering uuid := caller ->> 'task';
-    w runlane.goal_task;
+    g runlane.goal := (SELECT x FROM runlane.goal x WHERE x.id = wanted);
+    w runlane.goal_task := (SELECT x FROM runlane.goal_task x WHERE x.task_id = entering);
 BEGIN
-    UPDATE runlane.goal_task SET revision = g.revision WHERE task_id = entering AND revision IS NULL;
-    SELECT * INTO w FROM runlane.goal_task WHERE task_id = entering;
-    IF w.turn > g.turns THEN
-        UPDATE runlane.goal SET turns = w.turn WHERE id = wanted;
-    ELSIF w.role = 'evaluation' AND w.revision <> g.revision THEN
+    IF w.role = 'evaluation' AND w.revision <> g.revision THEN
         SELECT e.revision, e.details -> 'criteria' INTO g.revision, g.criteria FROM runlane.goal_event e
         WHERE e.goal_id = wanted AND e.revision = w.revision AND e.kind IN ('created', 'edited');
     END IF;
@@ -22,6 +17,17 @@ BEGIN
         'inherits_args', coalesce(w.inherits_args, false),
         'recovered', w.role IS NOT DISTINCT FROM 'turn' AND g.interrupted
             OR (SELECT t.losses > 0 FROM runlane.task t WHERE t.id = entering));
+END $$;
+
+CREATE FUNCTION runlane.enter_goal(wanted uuid, caller jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    g runlane.goal := runlane.locked_goal(wanted, caller);
+    entering uuid := caller ->> 'task';
+BEGIN
+    UPDATE runlane.goal_task SET revision = g.revision WHERE task_id = entering AND revision IS NULL;
+    UPDATE runlane.goal x SET turns = w.turn FROM runlane.goal_task w
+    WHERE x.id = wanted AND w.task_id = entering AND w.turn > g.turns;
+    RETURN runlane.briefing(wanted, entering);
 END $$;
 
 -- `notes` may hold `asked`, `concession`, `advice` and `failure_kind`. They take effect when the task ends.

@@ -10,6 +10,7 @@ from runlane.platform.cli import (
     accounts,
     apply,
     approvals,
+    check,
     decisions,
     demo,
     doctor,
@@ -29,7 +30,7 @@ from runlane.platform.settings import settings
 from runlane.schemas.errors import RunlaneError
 from runlane.telemetry import logs, sdk, tracing
 
-_LOAD_AN_APP = ("worker", "dev")  # they set tracing up later, in `load_app`
+_LOAD_AN_APP = ("worker", "dev", "check")  # they set tracing up later, in `load_app`
 _FLUSH_SECONDS = 5.0
 
 cli = typer.Typer(
@@ -44,6 +45,7 @@ for command in (
     ledger.migrate,
     services.worker,
     services.scheduler,
+    check.check,
     transport.relay,
     server.serve,
     tasks.enqueue,

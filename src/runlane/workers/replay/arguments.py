@@ -200,7 +200,10 @@ class _Call(Reader):
 
     @cached_property
     def _enclosing(self) -> _Index:
-        return self._index([("", _cells(function)) for function in self._arguments._functions])
+        scopes = list(map(_cells, self._arguments._functions))
+        # A declared step hands the context the function that it wraps.
+        wrapped = [{name: attributes(it).get("__wrapped__", it) for name, it in scope.items()} for scope in scopes]
+        return self._index([("", scope) for scope in (*scopes, *wrapped)])
 
     @cached_property
     def _globals(self) -> _Index:

@@ -27,14 +27,12 @@ def diverged(journal: "Journal", operation: Operation | None, unmet: Sequence[Ke
     details: Stop = {"unmet": sorted(unmet, key=lambda key: _unlikeness(operation, key, entries[key]))}
     likeliest = details["unmet"][0]
     details["uuids"] = _drawn_only_for(journal, set(unmet))
-    earlier = listing([_title(key, entries[key].effect) for key in details["unmet"][:_MOST_NAMED]], "and")
-    if len(unmet) > _MOST_NAMED:
-        earlier += f" and {len(unmet) - _MOST_NAMED:,} more"
+    earlier = titles(journal, details["unmet"])
     if operation is None:
         message = f"The replay ended without making {earlier}, which an earlier attempt made."
     else:
         details["new"] = _described(operation)
-        new = _title((*operation.key[:2], 1), operation.is_act and operation.key[0] == "step")
+        new = title((*operation.key[:2], 1), operation.is_act and operation.key[0] == "step")
         if likeliest[:2] == operation.key[:2] and operation.given:
             details["changed"] = operation.given.changed_from(entries[likeliest].digest or "")
             new += f" with another {listing(list(map(repr, details['changed'])), 'and')}" if details["changed"] else ""
@@ -46,7 +44,7 @@ def unstable(operation: Operation) -> Question:
     changed = operation.call.get("changed", [])
     what = listing(list(map(repr, changed)), "and") if changed else "an argument"
     message = (
-        f"In {_title((*operation.key[:2], 1), False)}, {what} changes in every attempt, so people would be asked again "
+        f"In {title((*operation.key[:2], 1), False)}, {what} changes in every attempt, so people would be asked again "
         "and again. Compute it in a step, or with `ctx.now()`, `ctx.uuid()` or `ctx.random()`."
     )
     unmet = [operation.displaced_key] if operation.displaced_key else []
@@ -55,7 +53,7 @@ def unstable(operation: Operation) -> Question:
 
 def stale(about: Key | None, cause: object, schema: dict[str, Any] | None = None) -> Question:
     """`about` is None for the task's args."""
-    what = f"What is stored for {_title(about, False).replace('step ', '', 1)}" if about else "What the task was given"
+    what = f"What is stored for {title(about, False).replace('step ', '', 1)}" if about else "What the task was given"
     details: Stop = {"about": about} if about else {}
     if schema:
         details["schema"] = schema
@@ -73,10 +71,15 @@ def _described(operation: Operation) -> NewCall:
     }
 
 
-def _title(key: Key, is_effect: bool) -> str:
+def titles(journal: "Journal", keys: Sequence[Key]) -> str:
+    named = listing([title(key, journal.history.entries[key].effect) for key in keys[:_MOST_NAMED]], "and")
+    return named if len(keys) <= _MOST_NAMED else f"{named} and {len(keys) - _MOST_NAMED:,} more"
+
+
+def title(key: Key, is_effect: bool) -> str:
     kind, name, occurrence = key
     noun = "effect" if is_effect else {"spawn": "child"}.get(kind, kind)
-    return f"{noun} {name if occurrence == 1 else f'{name}#{occurrence}'!r}"
+    return f"{noun} {name if occurrence == 1 else f'{name}#{occurrence}'!r}" if name else f"a {noun} call"
 
 
 def _unlikeness(operation: Operation | None, key: Key, entry: Stored) -> tuple[object, ...]:

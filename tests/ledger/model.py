@@ -39,6 +39,13 @@ class Task:
     signals: list = field(default_factory=list)
     received: dict = field(default_factory=dict)
     doubts: set = field(default_factory=set)
+    has_stored: bool = False
+    has_cleanup: bool = False  # as one may have whose worker died after it had stored something
+    ending: tuple | None = None  # while it cleans up, the state that it is bound for and its deadline
+
+    @property
+    def owes_cleanup(self):
+        return self.has_cleanup and not (self.ending or self.doubts or self.leased)
 
     def lineage(self):
         return [self, *(self.parent.lineage() if self.parent else [])]
@@ -63,6 +70,8 @@ class Model:
         deadlines = [moment for moment in (self.after(deadline), parent and parent.deadline) if moment is not None]
         task = Task(id, session, "scheduled", self.after(run_at), min(deadlines, default=None), parent, **facts)
         self.tasks.append(task)
+        if parent:
+            parent.has_stored = True
         if run_at is None:
             self._join_line(task)
         return task
@@ -93,14 +102,16 @@ class Model:
 
     def end_run(self, task, how, backoff=None, wait=None):
         task.leased = False
+        task.has_cleanup |= how == "lost" and task.has_stored
         if task.state == "cancelled":
-            self._leave_line(task)
+            self._clean_up(task, "cancelled") if task.owes_cleanup else self._leave_line(task)
         elif task.doubts:
             task.state = "needs_review"
         elif how == "released":
             task.state = "queued"
         elif how == "suspended":
             task.waits.append(wait)
+            task.has_stored = True
             asks = any(open.kind == "approval" for open in task.waits)
             task.state = "queued" if self._end_waits(task) else "waiting_approval" if asks else "waiting"
         elif how in ("succeeded", "permanent"):
@@ -118,12 +129,13 @@ class Model:
             return False
         for payer in payers:
             payer.tokens_left -= tokens
+        task.has_stored = True
         return True
 
     # What people do. Each says whether it is accepted.
 
     def cancel(self, task):
-        if task.state in FINAL - {"cancelled"}:
+        if (task.ending[0] if task.ending else task.state) in FINAL - {"cancelled"}:
             return False
         self._cancel([task])
         return True
@@ -131,7 +143,7 @@ class Model:
     def retry(self, task):
         if task.state not in FINAL - {"succeeded"} or task.leased or task.doubts:
             return False
-        task.failures, task.waits = 0, []
+        task.failures, task.waits, task.has_cleanup = 0, [], False
         if self.passed(task.deadline):
             task.deadline = None
         self._join_line(task)
@@ -159,6 +171,8 @@ class Model:
         task.doubts.remove(effect)
         if task.state == "needs_review" and not task.doubts:
             task.state = "queued"
+        elif task.state == "cancelled" and task.owes_cleanup:
+            self._clean_up(task, "cancelled")
 
     # What time does
 
@@ -193,21 +207,36 @@ class Model:
 
     def _cancel(self, roots):
         family = [task for task in self.tasks if set(task.lineage()) & set(roots)]
-        self._finish([task for task in family if task.state not in FINAL], "cancelled")
+        self._finish([task for task in family if task.state not in FINAL and not task.ending], "cancelled")
 
     def _finish(self, tasks, state):
         for task in tasks:
+            if task.owes_cleanup and state != "succeeded":
+                self._clean_up(task, state)
+                continue
             task.state = state
+            if task.ending:
+                (task.state, task.deadline), task.ending, task.has_cleanup = task.ending, None, False
             if not task.leased:
                 self._leave_line(task)
-            if task.holds and task.session and state in ("failed", "dead_letter"):
+            if task.holds and task.session and task.state in ("failed", "dead_letter"):
                 self.paused.add(task.session)
-            for wait in task.waits:
-                if wait.status == "pending":
-                    wait.status = "expired" if self.passed(wait.due) else "withdrawn"
+            self._withdraw(task)
         for task in tasks:
             if task.parent:
                 self._wake(task.parent)
+
+    def _clean_up(self, task, state):
+        self._withdraw(task)
+        task.ending, task.deadline, task.due, task.failures, task.waits = (state, task.deadline), None, None, 0, []
+        task.state = "queued"
+        if task not in self.lines[task.session]:
+            self._join_line(task)
+
+    def _withdraw(self, task):
+        for wait in task.waits:
+            if wait.status == "pending":
+                wait.status = "expired" if self.passed(wait.due) else "withdrawn"
 
     def _join_line(self, task):
         task.state = "queued"

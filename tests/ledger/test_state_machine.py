@@ -173,6 +173,7 @@ class Ledger(RuleBasedStateMachine):
     def effect(self, number, returns):
         task, name = self.some_run(number), next(self.names)
         assert self.lane.intend(self.runs[task], name) == (task.state == "running")
+        task.has_stored |= task.state == "running"
         if task.state == "running" and returns:
             assert self.lane.store(self.runs[task], name, effect=True)
         elif task.state == "running":
@@ -254,7 +255,7 @@ class Ledger(RuleBasedStateMachine):
     def the_ledger_agrees_with_the_model(self):
         stored = self.sql("SELECT id::text, state, attempt, failures, fence IS NOT NULL FROM runlane.task ORDER BY id")
         assert stored == [(t.id, t.state, t.attempt, t.failures, t.leased) for t in self.model.tasks]
-        self.seen.update(task.state for task in self.model.tasks)
+        self.seen.update("cleaning up" if task.ending else task.state for task in self.model.tasks)
 
     @rule()
     def audit(self):
@@ -302,7 +303,7 @@ class Ledger(RuleBasedStateMachine):
 def test_the_ledger_follows_the_model_and_everything_can_still_finish(client, lane, sql):
     worker, seen = lane.another(attempts=ATTEMPTS, timeout=10**6), set()
     verdicts = {f"approval: {status}" for status in ("approved", "rejected", "expired", "withdrawn")}
-    wanted = {*State, *verdicts, "reviewed", "charged: True", "charged: False"}
+    wanted = {*State, *verdicts, "reviewed", "cleaning up", "charged: True", "charged: False"}
     ten_examples = settings(
         max_examples=10,
         stateful_step_count=60,

@@ -121,8 +121,8 @@ def test_a_child_that_ends_badly_fails_a_join_of_all(client, lane, end):
         client.cancel(bad)
     else:
         lane.settle(run, "expired" if end == "expired" else "failed", permanent=end == "failed")
-    [reason] = lane.replayed(*lane.claim())["join"]["failed"]
-    assert f"({bad}) is {end}" in reason
+    [child] = lane.replayed(*lane.claim())["join"]["failed"]
+    assert (child["id"], child["state"]) == (bad, end)
 
 
 def test_a_join_succeeds_at_its_threshold_whatever_else_failed_and_cancels_the_rest(client, lane, family):

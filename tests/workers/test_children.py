@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from runlane import ChildFailed, Permanent, Retry
+from runlane import Budget, BudgetExceeded, ChildFailed, Permanent, Retry
 
 
 @pytest.fixture
@@ -142,3 +142,72 @@ def test_cancel_and_deadline_pass_down_to_grandchildren(app, box, family):
     box.advance(hours=1)
     box.drain()
     assert [task.state for task in box.client.tasks(tenant="late")] == ["expired"] * 3
+
+
+@pytest.fixture
+def brood(app):
+    @app.task
+    async def kid(ctx, fate):
+        if fate == "fails":
+            raise Permanent("No stock.")
+        if fate == "spends":
+            await ctx.spend(tokens=500)
+        return await ctx.wait_for("go") if fate == "waits" else (fate, 1)
+
+    async def spawn(ctx, *fates, **options):
+        return [await ctx.spawn(kid, {"fate": fate}, **options) for fate in fates]
+
+    return spawn
+
+
+def test_outcomes_tells_how_every_child_ended_and_child_failed_says_which_did_not_succeed(app, box, brood):
+    @app.task
+    async def job(ctx):
+        children = await brood(ctx, "fails", "works", "fails")
+        outcomes = await ctx.outcomes(children)
+        assert [it.id for it in outcomes] == children and outcomes[1].result == ("works", 1)
+        with pytest.raises(ChildFailed) as failure:
+            await ctx.join(children)
+        assert sorted(it.id for it in failure.value.failed) == sorted(children[::2])
+        return [[it.state, it.error] for it in outcomes]
+
+    failed = ["failed", "Permanent: No stock."]
+    assert box.run(job).result == [failed, ["succeeded", None], failed]
+
+
+@pytest.mark.parametrize("method", ["join", "outcomes"])
+def test_a_join_times_out_and_its_children_go_on_and_can_be_joined_again(app, box, brood, method):
+    @app.task
+    async def job(ctx):
+        children = await brood(ctx, "waits")
+        with pytest.raises(TimeoutError):
+            await getattr(ctx, method)(children, timeout=3600)
+        await ctx.emit("late")
+        return await ctx.join(children)
+
+    task = box.run(job)
+    assert (task.state, next(box.client.events(task.id))) == ("waiting", "late")
+    box.client.signal(box.client.tasks(parent_id=task.id)[0].id, "go", "at last")
+    assert box.finish(task.id).result == ["at last"]
+
+
+@pytest.mark.parametrize(("own", "seen"), [(None, "BudgetExceeded"), (Budget(tokens=10), "ChildFailed")])
+def test_a_child_that_overspends_its_parents_budget_exhausts_the_parent(app, box, brood, own, seen):
+    @app.task
+    async def job(ctx):
+        try:
+            await ctx.join(await brood(ctx, "spends", budget=own))
+        except (BudgetExceeded, ChildFailed) as error:
+            return "BudgetExceeded" if isinstance(error, BudgetExceeded) else "ChildFailed"
+
+    assert box.run(job, budget=Budget(tokens=1000 if own else 100)).result == seen
+
+
+def test_a_child_that_overspends_exhausts_its_goal(app, box, brood):
+    @app.task
+    async def turn(ctx):
+        await ctx.join(await brood(ctx, "spends"))
+
+    goal = box.client.create_goal("Stock up", turn, budget=Budget(tokens=100))
+    box.drain()
+    assert (box.client.goal(goal.id).status, len(box.client.tasks(name="turn"))) == ("exhausted", 1)

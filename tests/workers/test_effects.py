@@ -22,11 +22,9 @@ class Bank:
 
 
 @pytest.mark.parametrize(
-    "ending",
-    [TimeoutError("read timed out"), Permanent("no"), "hang", object()],
-    ids=["timeout", "permanent", "hang", "not JSON"],
+    "ending", [TimeoutError("read timed out"), Permanent("no"), "hang"], ids=["timeout", "permanent", "hang"]
 )
-def test_any_end_but_a_stored_return_needs_review_even_on_the_last_attempt(app, box, ending):
+def test_any_end_but_a_return_needs_review_even_on_the_last_attempt(app, box, ending):
     bank = Bank(ending)
 
     @app.task(retry=Retry(attempts=1), timeout=1 if ending == "hang" else 60)
@@ -106,7 +104,7 @@ def test_not_performed_is_an_ordinary_failure(app, box):
 def test_a_loop_that_paid_on_its_second_round_pays_nothing_on_replay(app, box):
     bank = Bank(NotPerformed("card declined"), "paid")
 
-    @app.task
+    @app.task(retry=Retry(attempts=1))
     async def job(ctx):
         for card in ("first", "second"):
             with suppress(NotPerformed):
@@ -118,20 +116,22 @@ def test_a_loop_that_paid_on_its_second_round_pays_nothing_on_replay(app, box):
     assert (box.run(job).result, bank.calls) == ("second", 2)
 
 
-def test_an_effect_that_was_given_up_before_it_began_is_not_made_by_a_replay(app, box):
-    card, transfer = Bank("by card"), Bank("by transfer")
+@pytest.mark.parametrize(("later_limit", "state"), [(0, "succeeded"), (600, "needs_review")])
+def test_an_effect_that_was_given_up_before_it_began_is_not_made_by_a_replay(app, box, later_limit, state):
+    card, transfer, limit = Bank("by card"), Bank("by transfer"), 0
 
     @app.task
     async def job(ctx):
         try:
-            async with asyncio.timeout(0 if ctx.attempt == 1 else 600):
-                paid = await ctx.effect("card", card.pay)
+            async with asyncio.timeout(limit):
+                await ctx.effect("card", card.pay)
         except TimeoutError:
-            paid = await ctx.effect("transfer", transfer.pay)
-        await ctx.sleep(60)
-        return paid
+            await ctx.effect("transfer", transfer.pay)
+        await ctx.wait_for("go")
 
-    assert (box.run(job).result, card.calls, transfer.calls) == ("by transfer", 0, 1)
+    task, limit = box.run(job), later_limit
+    box.client.signal(task.id, "go")
+    assert (box.finish(task.id).state, card.calls, transfer.calls) == (state, 0, 1)
 
 
 def test_an_effect_is_let_finish_when_a_sibling_fails(app, box):

@@ -130,7 +130,6 @@ BAD_VALUES = {
     "contains a lone surrogate": {"note": "\ud800"},
     "is NaN": {"note": float("nan")},
     "is Infinity": {"note": float("inf")},
-    "is a naive datetime": {"note": datetime(2026, 1, 1)},  # noqa: DTZ001
     "is not JSON": {"note": object()},
     "is nested more than 64": {"note": nested(64)},
     "is larger than 16 MiB": {"note": "x" * 2**24},
@@ -231,7 +230,7 @@ def test_a_dead_letter_is_retried_by_hand_with_its_steps_kept(app, box):
 
     @app.task(retry=Retry(attempts=2))
     async def job(ctx):
-        await ctx.step("first", calls.append, ctx.attempt)
+        await ctx.step("first", lambda: calls.append(ctx.attempt))
         if broken:
             raise OSError
         return ctx.attempt

@@ -1,7 +1,6 @@
 import asyncio
 import random
 from collections import Counter
-from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -45,7 +44,7 @@ def test_a_step_gives_the_same_value_first_and_on_replay(app, box):
     assert box.run(job).state == "succeeded"
     first, replayed = seen
     assert first == replayed
-    assert (first[0]["1"][0], type(first[1]), first[2]) == (2, Quote, "5")
+    assert (first[0][1][0], type(first[1]), first[2]) == (2, Quote, "5")
 
 
 def test_functions_from_one_factory_each_give_their_own_type(app, box):
@@ -106,10 +105,10 @@ def test_a_caught_failure_is_replayed_with_its_type_and_attributes(app, box):
                 await ctx.step("pay", pay, round)
             except Declined as error:
                 caught.append((str(error), error.code, error.advice))
-        fail_first_attempt(ctx)
+        await ctx.sleep(1)
 
     assert box.run(job).state == "succeeded"
-    assert calls == [0, 1]
+    assert calls == [0, 0, 0, 1]
     assert caught == [("declined with 51", 51, "try the other card")] * 2
 
 
@@ -159,18 +158,8 @@ def test_a_caught_validation_error_is_replayed_as_one(app, box):
     assert seen[0] == seen[1]
 
 
-def test_a_failure_with_nothing_stored_after_it_runs_afresh(app, box):
-    @app.task
-    async def job(ctx):
-        with suppress(OSError):
-            return await ctx.step("flaky", fail_first_attempt, ctx) or "worked"
-        raise RuntimeError("gave up")
-
-    assert box.run(job).result == "worked"
-
-
 @pytest.mark.parametrize("plain", [False, True])
-def test_reporting_a_failure_does_not_stop_its_retry(app, box, plain):
+def test_except_and_finally_run_only_after_a_steps_last_try(app, box, plain):
     async def job(ctx):
         try:
             await ctx.step("flaky", fail_first_attempt, ctx)
@@ -178,8 +167,7 @@ def test_reporting_a_failure_does_not_stop_its_retry(app, box, plain):
             await ctx.emit("failed")
             raise
         finally:
-            await ctx.spend(tool_calls=1)
-        await ctx.emit("worked")
+            await ctx.emit("released")
 
     def plain_job(ctx):
         try:
@@ -188,16 +176,14 @@ def test_reporting_a_failure_does_not_stop_its_retry(app, box, plain):
             ctx.emit("failed")
             raise
         finally:
-            ctx.spend(tool_calls=1)
-        ctx.emit("worked")
+            ctx.emit("released")
 
     task = box.run(app.task(plain_job if plain else job))
-    assert (task.state, list(box.client.events(task.id))) == ("succeeded", ["failed", "worked"])
-    assert [step.kind for step in box.client.timeline(task.id).steps].count("spend") == 2
+    assert (task.state, task.attempt, list(box.client.events(task.id))) == ("succeeded", 2, ["released"])
 
 
 def test_a_report_on_a_failure_that_is_replayed_is_made_once(app, box):
-    @app.task
+    @app.task(retry=Retry(attempts=1))
     async def job(ctx):
         try:
             await ctx.step("flaky", fail_first_attempt, ctx)
@@ -210,23 +196,19 @@ def test_a_report_on_a_failure_that_is_replayed_is_made_once(app, box):
     assert (task.attempt, list(box.client.events(task.id))) == (2, ["failed", "went on"])
 
 
-@pytest.mark.parametrize("moment", ["running", "being stored"])
-@pytest.mark.parametrize("again", [True, False])
-def test_a_step_that_the_handler_gave_up_on_does_not_succeed_on_replay(app, box, moment, again):
+@pytest.mark.parametrize("later_limit", [0.05, 600])
+def test_a_step_that_the_handler_gave_up_on_does_not_succeed_on_replay(app, box, later_limit):
     paid, calls = [], []
+
+    async def quote(ctx):
+        calls.append(ctx.attempt)
+        await asyncio.sleep(600 if ctx.attempt == 1 else 0)
 
     @app.task
     async def job(ctx):
-        async def quote(limit):
-            calls.append(ctx.attempt)
-            if ctx.attempt == 1:
-                limit.reschedule(0)
-                if moment == "running":
-                    await asyncio.Future()
-
         try:
-            async with asyncio.timeout(0.1 if again and ctx.attempt > 1 else None) as limit:
-                await ctx.step("quote", quote, limit)
+            async with asyncio.timeout(0.05 if ctx.attempt == 1 else later_limit):
+                await ctx.step("quote", quote, ctx)
         except TimeoutError:
             await ctx.effect("pay by transfer", paid.append, "transfer")
         else:
@@ -271,7 +253,8 @@ def test_a_gathered_failure_that_the_handler_went_on_from_is_replayed(app, box):
 
     @app.task
     async def job(ctx):
-        results = await asyncio.gather(ctx.step("flaky", fail_first_attempt, ctx), return_exceptions=True)
+        once = ctx.options(retry=Retry(attempts=1))
+        results = await asyncio.gather(once.step("flaky", fail_first_attempt, ctx), return_exceptions=True)
         kinds.append(type(results[0]))
         await ctx.step("after", int)
         fail_first_attempt(ctx)
@@ -290,19 +273,18 @@ def test_steps_gathered_in_one_place_keep_their_results_whatever_order_they_fini
     assert box.run(job).result == [2, 3, 1]
 
 
-@pytest.mark.parametrize("fetch", ["fetch", "fetch-{}"])
-def test_a_name_shared_by_concurrent_branches_is_refused(app, box, fetch):
+def test_concurrent_branches_may_share_a_name(app, box):
     @app.task
     async def job(ctx):
         async def branch(n):
-            await ctx.step(fetch.format(n), asyncio.sleep, n / 10)
+            await ctx.step("fetch", asyncio.sleep, n / 50)
             return await ctx.step("parse", int, n)
 
-        return await asyncio.gather(branch(2), branch(3), branch(1))
+        results = await asyncio.gather(branch(2), branch(3), branch(1))
+        fail_first_attempt(ctx)
+        return results
 
-    task = box.run(job)
-    assert (task.state, task.attempt) == ("failed", 1)
-    assert "Give each branch a name of its own" in task.error
+    assert box.run(job).result == [2, 3, 1]
 
 
 def test_a_name_may_be_used_by_branches_that_follow_each_other(app, box):

@@ -1,10 +1,12 @@
 import asyncio
+import importlib
 from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
 from runlane import Retry
+from runlane.workers.replay import watcher
 from tests.support.waiting import eventually
 
 
@@ -238,3 +240,75 @@ def test_a_step_may_wait_and_an_effect_may_not(app, box):
 
     assert box.run(job, {"kind": "step"}).result == "woke"
     assert "An effect cannot wait" in box.run(job, {"kind": "effect"}).error
+
+
+def test_an_approval_by_the_creator_does_not_cover_a_call_that_bars_the_creator(app, box):
+    allowed = True
+
+    @app.task
+    async def job(ctx):
+        return (await ctx.approval("refund", {"amount": 40}, allow_creator=allowed)).by
+
+    task = box.run(job, created_by="clerk")
+    box.client.approve(box.client.approvals()[0].id, by="clerk")
+    allowed = False
+    assert box.finish(task.id).state == "waiting_approval"
+    box.client.approve(box.client.approvals()[0].id, by="finance-lead")
+    assert box.finish(task.id).result == "finance-lead"
+
+
+def test_an_approval_whose_details_keep_changing_is_asked_twice_and_then_names_the_value(app, box):
+    @app.task
+    async def job(ctx):
+        await ctx.approval("refund", {"amount": 40, "at": ctx.attempt})
+
+    task = box.run(job)
+    for _ in range(2):
+        box.client.approve(box.client.approvals()[0].id, by="finance-lead")
+        task = box.finish(task.id)
+    assert (task.state, "'details.at' changes in every attempt" in task.error) == ("needs_review", True)
+
+
+def test_a_branch_that_is_busy_outside_any_step_is_cut_after_the_grace_and_named(app, box, monkeypatch):
+    monkeypatch.setattr(watcher, "GRACE_SECONDS", 0.1)
+
+    async def listen():
+        await asyncio.Event().wait()
+
+    @app.task
+    async def job(ctx):
+        await asyncio.gather(listen(), ctx.approval("go on"))
+
+    task = box.run(job)
+    assert task.state == "waiting_approval"
+    assert "listen (test_waits.py" in str(box.client.why(task.id).reasons)
+
+
+def test_a_long_asyncio_sleep_beside_a_wait_is_a_durable_timer(app, box):
+    @app.task
+    async def job(ctx):
+        async def remind():
+            await asyncio.sleep(3600)
+            await ctx.emit("reminder")
+
+        await asyncio.gather(remind(), ctx.wait_for("go"))
+
+    task = box.run(job)
+    assert (task.state, task.attempt, next(box.client.events(task.id))) == ("waiting", 2, "reminder")
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_an_asyncio_timeout_over_a_wait_is_durable_on_either_event_loop(app, box, monkeypatch, loop):
+    monkeypatch.setattr(asyncio, "run", importlib.import_module(loop).run)
+    loops = set()
+
+    @app.task
+    async def job(ctx):
+        loops.add(type(asyncio.get_running_loop()).__module__.split(".")[0])
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(86_400):
+                await ctx.wait_for("word")
+        await ctx.sleep(60)
+
+    task = box.run(job)
+    assert (task.state, task.attempt, loops) == ("succeeded", 3, {loop})

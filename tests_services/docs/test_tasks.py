@@ -34,10 +34,39 @@ def test_a_client_enqueues_greetings(load, box):
     assert (refused.state, refused.attempt) == ("failed", 1)
 
 
-def test_steps_run_side_by_side_and_a_lost_answer_is_reconciled(load, box):
-    load(block("steps", "async def lengths"), block("steps", "@reconcile"))
+def test_the_examples_of_steps_run(load, box):
+    page = load(
+        block("steps", "def lengths"),
+        block("steps", "def price_of"),
+        block("steps", "def trip"),
+        block("steps", "def account"),
+        block("steps", "@reconcile"),
+    )
     assert box.run("lengths", {"words": [" a ", "bcd"]}).result == [1, 3]
+    assert box.run("quote", {"sku": "A-1"}).result == "40 EUR"
     assert box.run("settle_invoice").result == "tx-81"
+
+    trip = box.run("trip")
+    assert page.bookings == {"flight", "hotel"}
+    box.client.signal(trip.id, "visa", False)
+    assert (box.finish(trip.id).state, page.bookings) == ("failed", set())
+
+    account = box.run("account")
+    for _ in range(101):
+        box.client.signal(account.id, "deposit", 2)
+    assert box.finish(account.id).args == {"balance": 200}
+
+
+def test_a_patched_deploy_passes_the_check_and_an_unpatched_one_does_not(load, box, terminal):
+    patched = block("steps", "def lengths") + "\n" + block("steps", "ctx.patched")
+    load(patched.replace('ctx.patched("warn first")', "False"))
+    task = box.run("collect", {"customer": "acme"})
+    terminal.env["RUNLANE_DATABASE_URL"] = box.url
+    [check] = commands(block("steps", "runlane check"))
+    terminal.write("jobs.py", patched)
+    assert "Would stop or fail: 0." in terminal.run(check)
+    terminal.write("jobs.py", patched.replace('ctx.patched("warn first")', "True"))
+    assert task.id in terminal.run(check, status=1)
 
 
 def test_a_person_reviews_effects_in_doubt(app, box, terminal):

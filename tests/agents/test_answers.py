@@ -79,7 +79,6 @@ def test_there_are_at_most_two_corrections_and_the_next_turn_knows(bench, models
 @pytest.mark.parametrize(
     ("findings", "words"),
     [
-        ([503, 503], "could not be checked: No model of the route 'chat' answered"),
         (["Looks fine to me."], "not in the form asked for"),
         ([finding(supported="yes")], "not in the form asked for"),
         ([finding(receipts=["r1", "r9"])], "cited the receipt 'r9', which does not exist"),
@@ -92,6 +91,18 @@ def test_a_check_that_cannot_be_trusted_gives_an_incomplete_result(bench, models
     task = bench.ask(call("flaky", key="a"), "It worked.")
     assert (task.state, task.result["complete"], "answer" in task.result) == ("succeeded", False, False)
     assert words in task.result["reason"]
+
+
+def test_a_check_that_meets_an_outage_is_retried_and_only_then_gives_an_incomplete_result(bench, models, lane):
+    bench.declare("flaky")
+    models.findings = [503] * 6
+    task = bench.ask(call("flaky", key="a"), "It worked.")
+    for _ in range(2):
+        assert task.state == "retrying"
+        lane.advance(600)
+        task = bench.finish(task)
+    assert (task.state, task.result["complete"], "answer" in task.result) == ("succeeded", False, False)
+    assert "could not be checked: No model of the route 'chat' answered" in task.result["reason"]
 
 
 @pytest.mark.parametrize(("calls", "words"), [(2, "could not be checked"), (3, "could not be corrected")])

@@ -1,6 +1,7 @@
 """Replay, the fence and budgets."""
 
 import asyncio
+import threading
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -43,21 +44,24 @@ def test_a_replay_makes_no_second_call_decision_or_charge(app, box, boxed, serve
 
 
 def test_a_call_that_the_handler_gave_up_on_is_not_made_by_a_replay(app, box, boxed):
-    calls = []
+    calls, started = [], threading.Event()
 
     @app.task
     async def answer(ctx):
         async def call(model):
             calls.append(ctx.attempt)
-            loop.call_soon_threadsafe(limit.reschedule, 0)
+            started.set()
             await asyncio.Future()
 
-        loop = asyncio.get_running_loop()
-        try:
-            async with asyncio.timeout(None) as limit:
-                await ctx.route("chat", chat(), call)
-        except TimeoutError:
-            await ctx.sleep(10)
+        async def give_up():
+            await ctx.step("begun", started.wait)
+
+        await asyncio.wait(
+            racing := [asyncio.create_task(it) for it in (ctx.route("chat", chat(), call), give_up())],
+            return_when=asyncio.FIRST_COMPLETED,
+        )
+        racing[0].cancel()
+        await ctx.sleep(10)
 
     boxed.declare()
     task = box.run(answer)
@@ -110,7 +114,7 @@ def test_a_route_that_failed_and_was_caught_fails_again_on_replay_with_no_call(a
     boxed.declare(fixed("small"))
     servers.faults["small"] = 500
     assert "small: HTTP 500" in box.run(answer).result
-    assert servers.calls == ["small"]
+    assert servers.calls == ["small"] * Retry().attempts
 
 
 def test_a_call_that_overdraws_is_charged_and_fails_the_task_and_is_not_made_again(app, box, boxed, servers):

@@ -123,6 +123,7 @@ SETTLE = "SELECT runlane.settle_and_claim('nobody', '{}', '{}', 1, %s, 0, 0, fal
 
 
 def outcome(claim, how="succeeded", result=None, **details):
+    how = "cleaned_up" if how == "succeeded" and claim.ending else how
     return {"id": claim.task_id, "fence": claim.fence, "how": how, "result": json.dumps(result), **details}
 
 

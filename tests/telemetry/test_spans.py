@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import dataclass
 
 import pytest
 from opentelemetry import trace
@@ -236,3 +237,22 @@ print([name for name in sys.modules if name.startswith(("opentelemetry", "promet
 """
     done = subprocess.run([sys.executable, "-c", script, url], capture_output=True, text=True)
     assert done.stdout.split() == ["succeeded", "[]"], done.stderr
+
+
+def test_a_frozen_exception_passes_through_its_span(app, box, exported):
+    @dataclass(frozen=True)
+    class Declined(Exception):
+        code: int
+
+    def charge():
+        raise Declined(51)
+
+    @app.task(retry=Retry(attempts=1))
+    async def pay(ctx):
+        try:
+            await ctx.step("charge", charge)
+        except Declined as error:
+            return error.code
+
+    assert box.run(pay).result == 51
+    assert [span.attributes["error.type"] for span in exported("step charge")] == ["Declined"]

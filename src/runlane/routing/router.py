@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from runlane.routing.model import BadReport, MissingKey, Model, reported
 from runlane.routing.request import Request
 from runlane.routing.situation import Cooldown, Situation
 from runlane.routing.strategies import CATALOGUE, ORIGINAL, Seat
+from runlane.schemas.blocks import block
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, Permanent, Unavailable
 from runlane.schemas.receipts import SPENT, Candidate, Status
 from runlane.schemas.redaction import MASK, redact
@@ -227,7 +227,7 @@ class _Trial:
         return error
 
 
-@contextmanager
+@block
 def _span(route: str, model: Model) -> Iterator[None]:
     about = {"runlane.route": route, "runlane.receipt": model.receipt}
     with conventions.model_call(model.provider, model.name, about) as span:

@@ -7,9 +7,10 @@ until someone else has.
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Literal
+
+from runlane.schemas.blocks import block
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -89,7 +90,7 @@ def start(
     return _Started(name, attributes, kind, parent, link) if is_on() else _NO_SPAN
 
 
-@contextmanager
+@block
 def span(
     name: str, attributes: Attributes, kind: Kind = "INTERNAL", *, parent: str | None = None, link: str | None = None
 ) -> Iterator[Span]:
@@ -108,7 +109,7 @@ def span(
         started.end()
 
 
-@contextmanager
+@block
 def within(parent: Span | str | None) -> Iterator[None]:
     """Makes a span current, or the one that a traceparent names."""
     if not parent or parent is _NO_SPAN:

@@ -19,7 +19,6 @@ from runlane.workers.journal import Journal
 from runlane.workers.link import Link
 from runlane.workers.replay import branches, failures, raised, retries, stops
 from runlane.workers.replay.arguments import Arguments
-from runlane.workers.replay.operations import WAITS
 from runlane.workers.sync_context import SyncContext
 
 # A suspended or cancelled handler may take until its timeout to unwind. For any other reason it gets this long,
@@ -116,7 +115,8 @@ class Attempt(Supervised):
         outcome = self._outcome(why, waits=self._waits)
         if cut := self._journal.cut:
             outcome["cut"] = cut
-        if (failure := self._journal.raised.retried) and any(wait["kind"] not in WAITS for wait in self._waits):
+        waiting = {(wait["kind"], wait["name"], wait["occurrence"]) for wait in self._waits}
+        if failure := next((it for key, it in self._journal.raised.retried.items() if key in waiting), None):
             outcome |= {"how": "failed", "error": failure["summary"], "traceback": failure["traceback"]}
         return outcome
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ from runlane.ledger.journal import counting_refusal
 from runlane.ledger.ops import Op, Row, T
 from runlane.routing import router
 from runlane.routing.request import Request
+from runlane.schemas.blocks import block
 from runlane.schemas.options import CallOptions
 from runlane.workers import deciding, hints, model_charges, steps, threads
 from runlane.workers.journal import Journal
@@ -68,7 +68,7 @@ class _Run:
         with self._inside():
             return await threads.apart(work, self._journal.link.threads.start)
 
-    @contextmanager
+    @block
     def _inside(self) -> Iterator[None]:
         token = current_branch.set(self._journal.branches.inside(self._operation))
         try:

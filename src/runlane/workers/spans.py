@@ -61,8 +61,8 @@ class AttemptSpan:
         how = "fenced" if refused else outcome["how"]
         self._span.set({"runlane.outcome": how})
         if refused or how in _FAULTS:
-            raised = outcome.get("error", "").partition(":")[0] if how == "failed" and "traceback" in outcome else ""
-            self._span.fail(raised if raised.isidentifier() else how)
+            was_raised = how == "failed" and "traceback" in outcome
+            self._span.fail(_error_type(outcome.get("error", "") if was_raised else "", how))
         self._span.end()
 
 
@@ -80,6 +80,13 @@ async def step(journal: Journal, operation: Operation, work: Callable[[], Awaita
         finally:
             if operation.effect and journal.halted:
                 span.fail("needs_review")
+            elif failure := journal.raised.retried.get(operation.key):
+                span.fail(_error_type(failure["summary"], "failed"))
+
+
+def _error_type(summary: str, otherwise: str) -> str:
+    raised = summary.partition(":")[0]
+    return raised if raised.isidentifier() else otherwise
 
 
 def _title(kind: str, name: str) -> str:

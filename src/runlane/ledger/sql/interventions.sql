@@ -121,7 +121,7 @@ BEGIN
       AND (s.kind <> 'join' OR s.value -> 'failed' IS NULL);
     UPDATE runlane.step s SET voided = s.position
     WHERE s.task_id = of_task AND s.voided = 0 AND (s.call ? 'fatal' OR s.position > went_on_until)
-      AND s.kind NOT IN ('step', 'route');
+      AND s.kind NOT IN ('step', 'route') AND (s.status <> 'done' OR s.kind IN ('signal', 'join'));
     -- An effect whose result could not be stored is done. With its failure gone, the replay asks for the result.
     UPDATE runlane.step s SET
         status = CASE WHEN s.status <> 'failed' THEN s.status WHEN s.effect THEN 'not_performed' ELSE 'unfinished' END,

@@ -7,11 +7,11 @@ import asyncio
 import hashlib
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
 from contextvars import Context, copy_context
 from types import FrameType
 from typing import Any, Literal
 
+from runlane.schemas.blocks import block
 from runlane.schemas.runs import Key
 from runlane.workers.replay.operations import Branch, Operation, current_branch, owner
 
@@ -120,7 +120,7 @@ class Branches:
         """For `current_branch`, so that calls are named under `operation`."""
         return Branch(self, asyncio.current_task(), operation)
 
-    @contextmanager
+    @block
     def library(self) -> Iterator[None]:
         """For runlane's own use of a framework. Its background tasks, such as an MCP reader, hold no suspension up."""
         branch = self.current()

@@ -18,8 +18,8 @@ class _Source:
 class Raised:
     def __init__(self) -> None:
         self._sources: dict[int, _Source] = {}
-        self.retried: Mapping[str, Any] | None = None
-        """The failure of a step that this attempt is to try again."""
+        self.retried: dict[Key, Mapping[str, Any]] = {}
+        """This attempt's failures of calls that are to be tried again."""
 
     def note(self, operation: Operation, error: BaseException, failure: Mapping[str, Any] | None = None) -> None:
         """With `failure`, it is stored, and so every replay raises it."""

@@ -30,7 +30,7 @@ async def failed(journal: Journal, operation: Operation, error: Exception, retry
     ):
         operation.is_written = True
         await journal.write(journal.entry(operation, "waiting", failure=failure, backoff=backoff))
-        journal.raised.retried = failure
+        journal.raised.retried[operation.key] = failure
         await waiting.back_off(journal, operation)
     journal.raised.note(operation, error, failure)
     await journal.conclude(operation, "failed", failure=failure)

@@ -223,7 +223,7 @@ async def order(ctx, port):
 async def pay_until_accepted(ctx, port):
     for rounds in range(1, 4):  # noqa: B007
         with suppress(NotPerformed):
-            await ctx.effect("pay", call_bank, port, "pay")
+            await ctx.options(retry=ONCE).effect("pay", call_bank, port, "pay")  # so that the loop sees the decline
             break
     diary.note("paid", ctx)
     await diary.pass_gate("go")

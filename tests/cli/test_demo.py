@@ -9,6 +9,9 @@ def test_the_demo_shows_the_whole_chain_from_its_own_ledger(fleet, client, embed
     killed = re.search(r"SIGKILL to process (\d+)", output)[1]
     assert re.search(rf"attempt 1 on \S+:{killed}:\S+: lost", output)
     assert len(re.findall(rf"replayed made by process {killed}\n", output)) == 2
+    payments = re.findall(r"invoice (.): 1 payment, the bank gave receipt-(\d) and the books have receipt-\2\n", output)
+    assert payments == [("A", "1"), ("B", "2"), ("C", "3"), ("D", "4")]
+    assert "paid A and B, then SIGKILL" in output
     assert "while it is waiting_approval another task succeeded" in output
     assert "FAILED" not in output
 

@@ -1,4 +1,4 @@
-"""The demo: real schedulers and workers on the embedded database. What it prints is read back from the ledger."""
+"""The demo: real schedulers and workers on the embedded database. What it prints is read back from records."""
 
 import time
 
@@ -10,6 +10,7 @@ SCENES = [
     ("Two schedulers race for each cron slot, and it fires once", scenes.raced_slots),
     ("Sessions run side by side, each in order", scenes.ordered_sessions),
     ("A worker is killed in mid-task, and its successor replays the stored steps", scenes.killed_worker),
+    ("A payment loop is killed part-way, and pays each invoice once", scenes.payment_loop),
     ("A task waits for approval with its slot free, and resumes as a new attempt", scenes.approval),
     ("A goal is refused by its gate, and then accepted on evidence", scenes.goal),
     ("The audit checks the promises against the stored rows", scenes.audit),

@@ -3,12 +3,15 @@
 import asyncio
 import json
 import os
+from pathlib import Path
 
 from runlane.goals import current_goal
 from runlane.platform.app import App
 from runlane.workers.context import Context
 
 app = App()
+
+INVOICES = ("A", "B", "C", "D")
 
 
 @app.task(name="demo.heartbeat")
@@ -30,6 +33,30 @@ async def report(ctx: Context) -> list[str]:
 
     # The first attempt lingers in its last step, so that it is there to be killed.
     return [await ctx.step(name, work, name == "send" and ctx.attempt == 1) for name in ("fetch", "summarise", "send")]
+
+
+def lines(file: Path) -> list[list[str]]:
+    return [line.split() for line in file.read_text().splitlines()] if file.exists() else []
+
+
+def _append(file: Path, invoice: str, receipt: str) -> str:
+    with file.open("a") as opened:
+        opened.write(f"{invoice} {receipt}\n")
+    return receipt
+
+
+@app.task(name="demo.pay_invoices")
+async def pay_invoices(ctx: Context, bank: Path, books: Path) -> None:
+    """The two files are the outside world. It reads the books outside any step, so a replay finds fewer unpaid."""
+
+    def pay(invoice: str) -> str:
+        return _append(bank, invoice, f"receipt-{len(lines(bank)) + 1}")
+
+    paid = dict(lines(books))
+    for invoice in (invoice for invoice in INVOICES if invoice not in paid):
+        await asyncio.sleep(60 if invoice == "C" and ctx.attempt == 1 else 0)  # so that it is there to be killed
+        receipt = await ctx.effect("pay", pay, invoice)
+        await ctx.step("book", _append, books, invoice, receipt)
 
 
 @app.task(name="demo.refund")

@@ -1,4 +1,4 @@
-"""The demo's scenes. Each makes something happen, and then prints what the ledger says of it."""
+"""The demo's scenes. Each makes something happen, and then prints what was recorded of it."""
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -57,9 +57,7 @@ def ordered_sessions(stage: Stage) -> None:
 def killed_worker(stage: Stage) -> None:
     task = stage.enqueue(jobs.report)
     stage.until(lambda: len(stage.client.timeline(task.id).steps) >= 2, "two stored steps")
-    stage.worker.kill()
-    say(f"  SIGKILL to process {stage.worker.process.pid}, whose lease lasts {LEASE_SECONDS} s")
-    stage.worker = stage.start_worker(slots=1)
+    say(f"  SIGKILL to process {stage.replace_worker()}, whose lease lasts {LEASE_SECONDS} s")
     stage.reach(task.id)
 
     timeline = stage.client.timeline(task.id)
@@ -68,6 +66,27 @@ def killed_worker(stage: Stage) -> None:
         for step in timeline.steps:
             if step.attempt <= run.attempt:
                 say(f"    step {step.name:10}", "ran     " if step.attempt == run.attempt else "replayed", step.value)
+
+
+def payment_loop(stage: Stage) -> None:
+    client, bank, books = stage.client, stage.folder / "bank", stage.folder / "books"
+    task = stage.enqueue(jobs.pay_invoices, {"bank": bank, "books": books})
+    say('  the handler is: for invoice in unpaid(): await ctx.effect("pay", pay, invoice)')
+    stage.until(lambda: sum(step.name == "book" for step in client.timeline(task.id).steps) >= 2, "two payments")
+    paid = " and ".join(dict(jobs.lines(bank)))
+    say(f"  attempt 1 paid {paid}, then SIGKILL to process {stage.replace_worker()}")
+
+    stopped = stage.reach(task.id, "needs_review")
+    [question] = client.questions(task.id)
+    say(f"  in attempt {stopped.attempt} unpaid() gives other invoices, so it stops to ask:", state(stopped.state))
+    for call in question.unmet:
+        say(f"    stored    {call.name} {brief(call.arguments)}")
+    say(f"    new call  {question.name} {brief(question.arguments)}")
+    client.review(task.id, same=False, by="finance-lead")
+    say("  finance-lead answers that the new call is another payment:", state(stage.reach(task.id).state))
+    for invoice in jobs.INVOICES:
+        given, booked = ([receipt for of, receipt in jobs.lines(file) if of == invoice] for file in (bank, books))
+        say(f"    invoice {invoice}: {len(given)} payment, the bank gave", *given, "and the books have", *booked)
 
 
 def approval(stage: Stage) -> None:

@@ -68,7 +68,7 @@ class Stage:
         self._url = embedded(self.home.absolute())()
         self._services: list[Service] = []
         self._cleanup = ExitStack()
-        self._logs = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="runlane-demo-")))
+        self.folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="runlane-demo-")))
         self.client = self._cleanup.enter_context(Client(self._url))
 
     def __enter__(self) -> Self:
@@ -81,13 +81,20 @@ class Stage:
         self._cleanup.close()
 
     def start(self, *arguments: str) -> Service:
-        service = Service(arguments, self._url, self._logs / f"{len(self._services)}.log")
+        service = Service(arguments, self._url, self.folder / f"{len(self._services)}.log")
         self._services.append(service)
         self._cleanup.callback(service.stop)
         return service
 
     def start_worker(self, *, slots: int) -> Service:
         return self.start("worker", f"{jobs.__name__}:app", "--concurrency", str(slots), "--grace", "0")
+
+    def replace_worker(self) -> int:
+        """Kills it, starts one with a single slot, and gives the dead one's process id."""
+        dead = self.worker
+        dead.kill()
+        self.worker = self.start_worker(slots=1)
+        return dead.process.pid
 
     def enqueue(self, task: TaskRef, args: Arguments | None = None, **options: Any) -> Task:
         return self.client.enqueue(task, args, tenant=self.tenant, **options)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 PROMISES = "tests/processes/test_promises.py::"
+REPLAY = "tests/transport/test_replay.py::"
 SLOTS = "tests/schedules/test_processes.py::test_each_slot_fires_once_while_schedulers_race_freeze_and_die"
 # On a real broker, since the postgres transport has nothing to acknowledge. It needs what `make test-rocketmq` needs.
 OFFSET = (
@@ -126,7 +127,7 @@ GUARDS = [
         "a run that waits is suspended",
         PROMISES + "test_waiting_is_free",
         "Gave up waiting for it to give up its slot",
-        [("workers/journal.py", 'self._interrupt("suspended")', "pass")],
+        [("workers/replay/journal.py", 'self._interrupt("suspended")', "pass")],
     ),
     Guard(
         7,
@@ -136,8 +137,8 @@ GUARDS = [
         [
             (
                 "ledger/sql/settle.sql",
-                "ELSIF how = 'suspended' THEN",
-                "ELSIF how = 'suspended' THEN t.failures := t.failures + 1;",
+                "ELSIF o.waits IS NOT NULL THEN",
+                "ELSIF o.waits IS NOT NULL THEN t.failures := t.failures + 1;",
             )
         ],
     ),
@@ -153,6 +154,34 @@ GUARDS = [
                 "CASE WHEN NOT final AND how <> 'suspended' THEN place END",
             )
         ],
+    ),
+    Guard(
+        11,
+        "a stored call is found by the digest of its arguments",
+        REPLAY + "test_each_item_of_a_loop_gets_its_own_result_in_whatever_order_it_comes",
+        "an item got another's result",
+        [("workers/replay/journal.py", '"" if branch.library else given.digest', '""')],
+    ),
+    Guard(
+        11,
+        "no new effect starts while a stored one has not been met",
+        REPLAY + "test_a_changed_path_stops_before_its_effect_unless_it_was_patched",
+        "it acted on a new path",
+        [("workers/replay/journal.py", '!= "undo" and self.history.unmet:', '!= "undo" and False:')],
+    ),
+    Guard(
+        11,
+        "stored results are given out in the order in which they first came",
+        REPLAY + "test_a_race_has_the_same_winner_when_both_have_ended_by_the_replay",
+        "the replay had another winner",
+        [("workers/replay/history.py", "if entry.arrival is not None:", "if False:")],
+    ),
+    Guard(
+        11,
+        "a task that ends as it waits is replayed once more",
+        REPLAY + "test_finally_runs_once_at_the_real_end_of_a_task_that_waits",
+        "it did not clean up once, before its successor",
+        [("ledger/sql/cleanup.sql", "t.has_cleanup IS TRUE OR ", "")],
     ),
 ]
 

@@ -152,8 +152,9 @@ def test_a_race_has_the_same_winner_when_both_have_ended_by_the_replay(client, w
     workers.replace(stalled=tasks)
 
     for task, form in zip(tasks, forms, strict=True):
-        reach(client, task, "succeeded")
-        assert (seen(task), acts(task)) == ([form["winner"]] * 2, [form["winner"]])
+        state = reach(client, task, "succeeded", "needs_review").state
+        assert seen(task) == [form["winner"]] * 2, "the replay had another winner"
+        assert (state, acts(task)) == ("succeeded", [form["winner"]])
 
 
 def test_branches_share_their_steps_names(rig, client, workers, acts, seen):
@@ -204,7 +205,9 @@ def test_finally_runs_once_at_the_real_end_of_a_task_that_waits(client, lane, wo
     workers.deploy()
     for task in followers:
         reach(client, task, "succeeded")
-    assert acts(cancelled) == acts(expiring) == ["clean", "next in line"]
+    assert acts(cancelled) == acts(expiring) == ["clean", "next in line"], (
+        "it did not clean up once, before its successor"
+    )
     assert [client.get(task.id).state for task in (cancelled, expiring)] == ["cancelled", "expired"]
 
 

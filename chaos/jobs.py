@@ -33,8 +33,14 @@ class Planned(Exception):
 
 
 class Run:
+    """Steps close over it. A field for the attempt would count among their arguments, and have them run again."""
+
     def __init__(self, ctx: Context | SyncContext) -> None:
-        self.task, self.attempt = ctx.task_id, ctx.attempt
+        self.task, self._ctx = ctx.task_id, ctx
+
+    @property
+    def attempt(self) -> int:
+        return self._ctx.attempt
 
     def note(self, event: str, **facts: Any) -> None:
         log.note(event, task=self.task, attempt=self.attempt, **facts)
@@ -114,18 +120,57 @@ async def stepped(ctx: Context, ref: str, pause: float) -> dict:
         return run.result()
 
 
+async def pay(ctx: Context, call: str, pause: float, **facts: Any) -> int:
+    await asyncio.sleep(pause)
+    Run(ctx).note("paid", call=call, **facts)
+    await asyncio.sleep(pause)
+    return ctx.attempt
+
+
 @job
 async def paying(ctx: Context, ref: str, pause: float) -> dict:
     with running(ctx, ref) as run:
+        run.note("receipt", call="pay", by=await ctx.effect("pay", pay, ctx, "pay", pause))
+        await asyncio.sleep(pause)
+        return run.result()
 
-        async def pay() -> int:
-            await asyncio.sleep(pause)
-            run.note("paid")
-            await asyncio.sleep(pause)
+
+@job
+async def saga(ctx: Context, ref: str, pause: float, fate: str, cancelled: bool) -> dict:
+    """If `cancelled`, a client cancels it soon after it has started, wherever it is by then."""
+    with running(ctx, ref) as run:
+
+        async def refund(receipt: int, ctx: Context, call: str, pause: float) -> None:
+            await pay(ctx, f"undo {call}", pause, receipt=receipt)
+
+        async def release() -> int:
+            run.note("computed", step="release")
             return run.attempt
 
-        run.note("receipt", by=await ctx.effect("pay", pay))
-        await asyncio.sleep(pause)
+        run.note("saga", cancelled=cancelled)
+        try:
+            for leg in ("flight", "hotel", "car"):
+                run.note("receipt", call=leg, by=await ctx.options(undo=refund).effect(leg, pay, ctx, leg, pause))
+            if fate == "waits":
+                await ctx.wait_for("nothing")
+        finally:
+            run.note("stored", step="release", by=await ctx.step("release", release))
+        if fate == "fails":
+            run.note("end", state="failed", value=None)
+            raise Permanent(f"attempt {run.attempt}")
+        return run.result()
+
+
+@job
+async def listener(ctx: Context, ref: str, pause: float, signals: int, first: int = 0) -> dict:
+    """It restarts half-way, perhaps with signals unread."""
+    with running(ctx, ref) as run:
+        run.note("listening", signals=signals)
+        for number in range(first, signals):
+            if number == signals // 2 > first:
+                ctx.restart({"ref": ref, "pause": pause, "signals": signals, "first": number})
+            await asyncio.sleep(pause)
+            run.note("heard", number=number, value=await ctx.wait_for("word", type=int))
         return run.result()
 
 

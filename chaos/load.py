@@ -12,13 +12,19 @@ from runlane import Budget, NewTask
 
 _Job = tuple[float, str, dict[str, Any]]  # its weight, its name and its further arguments
 _JOBS: list[_Job] = [
-    (76, "plain", {}),
+    (72, "plain", {}),
     (4, "threaded", {}),
     (3, "flaky", {}),
     (1, "doomed", {}),
     (5, "stepped", {}),
     (6, "paying", {}),
     (2, "approved", {}),
+    (1, "listener", {"signals": 4}),
+    (0.5, "saga", {"fate": "succeeds", "cancelled": False}),
+    (1, "saga", {"fate": "fails", "cancelled": False}),
+    (0.5, "saga", {"fate": "succeeds", "cancelled": True}),
+    (0.5, "saga", {"fate": "fails", "cancelled": True}),
+    (0.5, "saga", {"fate": "waits", "cancelled": True}),
     (1.5, "parent", {"child": "spending", "count": 5, "limit": 30}),
     (0.5, "parent", {"child": "asking", "count": 3, "limit": 40}),
 ]
@@ -70,15 +76,15 @@ class Load:
         return sum(1 + task.args.get("count", 0) for task in tasks) * clients.enqueue(self._rig, tasks, manner)
 
     def _task(self, job: _Job, ref: str, keyed: bool, dice: random.Random) -> NewTask:
-        _, name, family = job
+        _, name, arguments = job
         session = f"{self.acknowledged // _TASKS_PER_SET_OF_SESSIONS}-{dice.randrange(_SESSIONS_AT_ONCE)}"
         return NewTask(
             name,
-            {"ref": ref, "pause": _pause(dice), **family},
+            {"ref": ref, "pause": _pause(dice), **arguments},
             session=session if dice.random() < 0.4 else None,
             key=ref if keyed else None,
             priority=dice.choice([0, 0, 0, 1]),
-            budget=Budget(tokens=family["limit"]) if family else None,
+            budget=Budget(tokens=arguments["limit"]) if "limit" in arguments else None,
         )
 
 

@@ -9,7 +9,7 @@ from chaos import clients
 from chaos.log import Tail
 from chaos.rig import Rig
 from chaos.timetable import Timetable
-from runlane import Conflict, Unavailable
+from runlane import Conflict, Question, Task, Unavailable
 
 _ROUNDS_PER_LOOK = 5
 
@@ -23,7 +23,7 @@ class People:
         self._rig, self._timetable, self._dice = rig, timetable, dice
         self._answers: dict[str, bool] = {}
         self._bank = Tail(rig.log, "paid", "inquiry")
-        self._paid: dict[str, int] = {}
+        self._paid: dict[tuple[str, str], int] = {}
         self._closed: dict[str, int] = {}
 
     def attend(self) -> None:
@@ -45,17 +45,30 @@ class People:
                     answer(approval.id, by="approver-1")
 
     def _review(self) -> None:
-        """The log is the bank. After an inquiry it honours no call by the attempts so far, which may be only frozen."""
-        for task in self._rig.client.tasks(state="needs_review"):
-            self._rig.log.note("inquiry", task=task.id, attempt=task.attempt)
-            for event in self._bank.more():
-                if event["event"] == "inquiry":
-                    self._closed[event["task"]] = event["attempt"]
-                elif event["attempt"] > self._closed.get(event["task"], 0):
-                    self._paid[event["task"]] = event["attempt"]
+        client = self._rig.client
+        for question in client.questions():
+            task = client.get(question.task_id)
+            if task.state not in ("needs_review", "cancelled") or not client.runs(task.id)[-1].ended_at:
+                continue  # it has gone on, or was cancelled and has yet to stop
             with suppress(Conflict):  # an earlier review, which had seemed lost, came first
-                paid = self._paid.get(task.id)
-                self._rig.client.review(task.id, happened=bool(paid), result=paid, by="reviewer-1")
+                if question.kind == "doubt":
+                    paid = self._inquire(task, question)
+                    client.review(task.id, call=question.id, happened=bool(paid), result=paid, by="reviewer-1")
+                else:  # the load's code and arguments never change, so no replay has cause to stop
+                    self._rig.log.note("error", who=f"task {task.id}", what=question.message)
+                    client.review(task.id, call=question.id, same=False, by="reviewer-1")
+
+    def _inquire(self, task: Task, question: Question) -> int | None:
+        """The log is the bank. After an inquiry it honours no call by the attempts so far, which may be only frozen."""
+        name, is_undo, _ = (question.name or "").partition("#")
+        call = f"undo {name}" if is_undo else name
+        self._rig.log.note("inquiry", task=task.id, attempt=task.attempt, call=call)
+        for event in self._bank.more():
+            if event["event"] == "inquiry":
+                self._closed[event["task"]] = event["attempt"]
+            elif event["attempt"] > self._closed.get(event["task"], 0):
+                self._paid[event["task"], event["call"]] = event["attempt"]
+        return self._paid.get((task.id, call))
 
     def _look(self) -> None:
         self._rig.client.resume("never paused")  # so that there is always a reply to lose

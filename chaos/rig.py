@@ -21,6 +21,10 @@ from runlane import Client
 from runlane.ledger.migrate import migrate
 from runlane.platform.embedded import EmbeddedPostgres
 
+# A cancelled task may yet clean up, once it has stopped and its effect has been reviewed.
+_UNFINISHED = """SELECT count(*) FROM runlane.task
+    WHERE ended_at IS NULL OR fence IS NOT NULL OR id IN (SELECT task_id FROM runlane.step WHERE status = 'unknown')"""
+
 
 class Rig:
     def __init__(self, folder: Path, transport: str, lease: float) -> None:
@@ -78,7 +82,7 @@ class Rig:
     def drain(self, patience: float = PATIENCE) -> None:
         """Returns when every task has ended, or none has for a long time. The checker says which are left."""
         fewest, give_up = None, 0.0
-        while left := self.sql("SELECT count(*) FROM runlane.task WHERE ended_at IS NULL")[0][0]:
+        while left := self.sql(_UNFINISHED)[0][0]:
             if fewest is None or left < fewest:
                 fewest, give_up = left, time.monotonic() + patience
             elif time.monotonic() > give_up:

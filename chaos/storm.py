@@ -29,9 +29,14 @@ class Storm:
     ) -> None:
         self._rig, self._load, self._timetable, self._pool, self._report = rig, load, timetable, pool, report
         self._free = faults.parts(rig)
-        self._news = Tail(rig.log, "start", "end", "fired")
-        self._ended = 0
+        self._news = Tail(rig.log, "start", "end", "cancelling", "fired")
+        self._over: set[str] = set()
+        self._fired: set[str] = set()
+
+    @property
+    def _ended(self) -> int:
         """Of the load's tasks, which those of schedules are not."""
+        return len(self._over) - len(self._fired)
 
     def blow(self, tasks: int, count: int, minutes: float, dice: random.Random) -> None:
         time_is_up = time.monotonic() + 60 * minutes
@@ -88,7 +93,8 @@ class Storm:
 
     def _new_starts(self) -> list[dict[str, Any]]:
         events = self._news.more()
-        self._ended += sum({"start": 0, "end": 1, "fired": -1}[event["event"]] for event in events)
+        self._over.update(event["task"] for event in events if event["event"] in ("end", "cancelling"))
+        self._fired.update(event["task"] for event in events if event["event"] == "fired")
         return [event for event in events if event["event"] == "start"]
 
     def _strike(self, fault: Fault, part: Any, dice: random.Random) -> None:

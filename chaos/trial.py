@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from chaos import clients
+from chaos.customer import Customer
 from chaos.load import Load
 from chaos.people import People
 from chaos.rig import Rig
@@ -41,6 +42,7 @@ def carry_out(
         try:
             producers = [pool.submit(as_client, load.produce, random.Random(f"{seed} {name}")) for name in "ab"]
             pool.submit(as_client, people.attend)
+            pool.submit(as_client, Customer(rig).attend, people.stopping)
             Storm(rig, load, timetable, pool, report).blow(tasks, fault_count, minutes, random.Random(f"{seed} faults"))
             load.stopping.set()
             for producer in producers:

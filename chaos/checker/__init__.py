@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaos.checker import money, schedules, tasks, workflows
+from chaos.checker import endings, money, schedules, tasks, workflows
 from chaos.checker.history import History
 
 RULES = {
@@ -19,6 +19,10 @@ RULES = {
     "effects": money.no_effect_repeats,
     "budgets": money.no_budget_is_overdrawn,
     "approvals": workflows.verdicts_are_the_answers_given,
+    "signals": workflows.signals_are_read_once_and_in_order,
+    "cancels": endings.cancels_hold,
+    "sagas": endings.what_happened_is_undone_in_reverse,
+    "clean-up": endings.cleanup_keeps_its_session,
     "children": workflows.joins_give_the_childrens_results,
     "goals": workflows.goals_take_each_turn_once,
     "errors": tasks.nothing_else_went_wrong,
@@ -60,9 +64,13 @@ def _exercised(history: History) -> dict[str, int]:
         "attempts": len(history["start"]),
         "sessions": len({start["session"] for start in history["start"]} - {None}),
         "steps": distinct("stored", "task", "step"),
-        "effects": distinct("receipt", "task"),
-        "effects reviewed": distinct("inquiry", "task"),
+        "effects": distinct("receipt", "task", "call"),
+        "effects reviewed": distinct("inquiry", "task", "call"),
         "approvals": distinct("verdict", "task"),
+        "signals": distinct("heard", "task", "number"),
+        "cancels": distinct("cancelled", "task"),
+        "sagas": len(history.sagas),
+        "undos": sum(endings.is_undo(call) for calls in history.payments.values() for call in calls),
         "joins": distinct("joined", "task"),
         "charges": distinct("charged", "task"),
         "model calls": len(history["called"]),

@@ -18,6 +18,10 @@ class History:
         self._by_kind = grouped(events, "event")
         self.starts = grouped(self["start"], "task")
         self.finals = grouped((seen for seen in self["seen"] if seen["state"] in FINAL), "task")
+        self.inquiries = grouped(self["inquiry"], "task")
+        self.cancels = grouped(self["cancelling"], "task")
+        self.sagas = {event["task"] for event in self["saga"]}
+        self.payments = grouped(filter(self._is_honoured, self["paid"]), "task")
         ends = {(end["task"], end["attempt"]): end for end in self["end"]}
         self.winners: dict[str, Event] = {}
         """For each task, the `end` of the attempt whose outcome clients were given."""
@@ -38,6 +42,11 @@ class History:
     def __getitem__(self, kind: str) -> list[Event]:
         return self._by_kind.get(kind, [])
 
+    def _is_honoured(self, call: Event) -> bool:
+        """The log stands for a bank, which honours no call by an attempt that a reviewer has already asked about."""
+        inquiries = self.inquiries.get(call["task"], [])
+        return not any(it["line"] < call["line"] and it["attempt"] >= call["attempt"] for it in inquiries)
+
     def is_superseded(self, event: Event) -> bool:
         """Whether a later attempt had already started, so that whatever this one went on to write was stale."""
         starts = self.starts.get(event["task"], [])
@@ -55,5 +64,5 @@ def _signature(seen: Event) -> tuple[int | None, object]:
     """Handlers put their attempt's number in what they return or raise."""
     if isinstance(result := seen["result"], dict):
         return result.get("attempt"), result.get("value")
-    named = re.search(r"attempt (\d+)$", seen["error"] or "")
+    named = re.search(r"attempt (\d+)$", seen["error"] or "", re.MULTILINE)
     return named and int(named[1]), None

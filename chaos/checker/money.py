@@ -1,23 +1,19 @@
 """The rules for effects and budgets."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from chaos.checker.history import History, grouped
 
 
 def no_effect_repeats(history: History) -> Iterator[str]:
-    """The log stands for a bank, which honours no call by an attempt that a reviewer has already asked about."""
-    inquiries, receipts = grouped(history["inquiry"], "task"), grouped(history["receipt"], "task")
-    payments = grouped(history["paid"], "task")
-    for task in sorted(payments.keys() | receipts.keys()):
-        honoured = [
-            call["attempt"]
-            for call in payments.get(task, [])
-            if not any(it["line"] < call["line"] and it["attempt"] >= call["attempt"] for it in inquiries.get(task, []))
-        ]
+    receipts = grouped(history["receipt"], "task", "call")
+    payments = grouped(chain.from_iterable(history.payments.values()), "task", "call")
+    for task, call in sorted(payments.keys() | receipts.keys()):
+        honoured = [payment["attempt"] for payment in payments.get((task, call), [])]
         if len(honoured) > 1:
-            yield f"The effect of task {task} happened {len(honoured)} times, in attempts {honoured}."
-        elif any([receipt["by"]] != honoured for receipt in receipts.get(task, [])):
+            yield f"The effect {call!r} of task {task} happened {len(honoured)} times, in attempts {honoured}."
+        elif any([receipt["by"]] != honoured for receipt in receipts.get((task, call), [])):
             yield f"Task {task} was given the result of an effect that did not happen."
 
 

@@ -39,17 +39,20 @@ def each_ends_once(history: History) -> Iterator[str]:
 
 def _ending(history: History, task: str, last_state: str) -> Iterator[str]:
     first, *others = history.finals[task]
-    if last_state != first["state"] or any(
-        (seen["state"], seen["result"], seen["error"]) != (first["state"], first["result"], first["error"])
-        for seen in others
-    ):
+    is_cancelled = first["state"] == "cancelled"
+    lasting = ("state", "result") if is_cancelled else ("state", "result", "error")  # its clean-up may come later
+    if last_state != first["state"] or any(seen[fact] != first[fact] for seen in others for fact in lasting):
         yield f"Task {task} changed after a client saw it end on line {first['line']}."
     attempts = Counter(start["attempt"] for start in history.starts.get(task, []))
     yield from (
         f"Attempt {number} of task {task} ran {count} times." for number, count in attempts.items() if count > 1
     )
+    if is_cancelled:
+        return
     if task not in history.winners:
         yield f"Task {task} is {first['state']} with {first['result'] or first['error']!r}, which no attempt gave."
+    elif task in history.sagas and first["state"] == "failed":
+        return  # further attempts undo it
     elif max(attempts, default=0) > (winner := history.winners[task]["attempt"]):
         yield f"Task {task} ended with attempt {winner}, and yet attempt {max(attempts)} ran."
 

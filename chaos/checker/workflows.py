@@ -1,4 +1,4 @@
-"""The rules for approvals, children and goals."""
+"""The rules for approvals, signals, children and goals."""
 
 from collections.abc import Iterator
 
@@ -14,6 +14,21 @@ def verdicts_are_the_answers_given(history: History) -> Iterator[str]:
         given = answers.get(verdict["task"], [])
         if not any(it["line"] < verdict["line"] and it["approved"] == verdict["approved"] for it in given):
             yield f"Task {verdict['task']} went on with a verdict that nobody had given."
+
+
+def signals_are_read_once_and_in_order(history: History) -> Iterator[str]:
+    """A task's signals carry the numbers from 0, and each is sent only once the one before it is acknowledged."""
+    sent, heard = grouped(history["signalling"], "task", "value"), grouped(history["heard"], "task")
+    for each in history["heard"]:
+        task, number, value = each["task"], each["number"], each["value"]
+        if value != number:
+            yield f"Wait {number} of task {task} was given signal {value}."
+        elif not any(it["line"] < each["line"] for it in sent.get((task, value), [])):
+            yield f"Task {task} read signal {value} before it was sent."
+    for task, (listening, *_) in grouped(history["listening"], "task").items():
+        unread = set(range(listening["signals"])) - {each["value"] for each in heard.get(task, [])}
+        if unread and task in history.finals:
+            yield f"Task {task} ended without reading signals {sorted(unread)}."
 
 
 def joins_give_the_childrens_results(history: History) -> Iterator[str]:

@@ -104,7 +104,33 @@ def goal(*tasks, status="completed", versions=1):
     return event("goal sent", goal="g", turns=1) + event("goal acknowledged", goal="g") + turns + ended
 
 
-PAID, RECEIPT = (lambda n: by("a", n, "paid")), (lambda n: by("a", n, "receipt", by=n))
+def paid(call, attempt=1):
+    return by("a", attempt, "paid", call=call)
+
+
+def undone(*calls, attempt=2, receipt=1):
+    return [by("a", attempt, "paid", call=f"undo {call}", receipt=receipt)[0] for call in calls]
+
+
+def inquiry(call="pay", attempt=1):
+    return by("a", attempt, "inquiry", call=call)
+
+
+def released(attempt=1):
+    return by("a", attempt, "computed", step="release") + by("a", attempt, "stored", step="release", by=attempt)
+
+
+def listener(*values, sends=(0, 1)):
+    signals = [event("signalling", task="a", value=value) for value in sends]
+    heard = [by("a", 1, "heard", number=number, value=value) for number, value in enumerate(values)]
+    return runs("a", by("a", 1, "listening", signals=2), *signals, *heard)
+
+
+PAID, RECEIPT = (lambda n: paid("pay", n)), (lambda n: by("a", n, "receipt", call="pay", by=n))
+SAGA = start("a", session="s") + by("a", 1, "saga") + paid("x") + paid("y")
+CLEANS_UP = start("a", 2, "s")
+FAILS, FAILED = released() + end("a", state="failed") + CLEANS_UP, seen("a", 1, "failed", "attempt 1\nUndone: 2 of 2.")
+CANCEL, CANCELLED = event("cancelling", task="a") + by("a", 1, "cancelled"), seen("a", state="cancelled")
 TWO_ATTEMPTS = start("a") + start("a", 2)
 ONE_TURN = (("a", "work"), ("b", "evaluation"))
 
@@ -139,7 +165,7 @@ VIOLATIONS = [
     ("slots", "does not name that task", schedule(100) + fires("a", 100) + slot(100, "missed")),
     ("slots", "not one of its slots", schedule(99) + fires("a", 100.5) + slot(100.5, task="a")),
     ("effects", "happened 2 times", PAID(1) + PAID(2)),
-    ("effects", "happened 2 times", PAID(1) + by("a", 1, "inquiry") + PAID(2)),
+    ("effects", "happened 2 times", PAID(1) + inquiry() + PAID(2)),
     ("effects", "did not happen", RECEIPT(1)),
     ("budgets", "allowed 30, of 20", charge("a") + charge("b") + charge("c")),
     ("budgets", "only 10 of 20", charge("a") + charge("b", "refused")),
@@ -147,6 +173,29 @@ VIOLATIONS = [
     ("approvals", "nobody had given", by("a", 1, "verdict", approved=True) + answering()),
     ("approvals", "nobody had given", answering(approved=False) + by("a", 1, "verdict", approved=True)),
     ("approvals", "2 times", answering("p") + answering("q")),
+    ("signals", "Wait 0 of task a was given signal 1", listener(1, 0)),
+    ("signals", "Wait 1 of task a was given signal 0", listener(0, 0)),
+    ("signals", "before it was sent", listener(0, 1, sends=[0])),
+    ("signals", "without reading signals [1]", listener(0)),
+    ("cancels", "nobody had asked", start("a") + CANCELLED),
+    ("cancels", "its cancel was acknowledged", runs("a", CANCEL)),
+    ("cancels", "began after its cancel", SAGA + CANCEL + CLEANS_UP + paid("z", 2) + CANCELLED),
+    ("ends once", "changed after", start("a") + CANCEL + CANCELLED + seen("a", state="queued")),
+    ("ends once", "and yet attempt 2 ran", SAGA + released() + ends("a") + CLEANS_UP),
+    ("sagas", "should be", SAGA + FAILS + FAILED),
+    ("sagas", "should be", SAGA + FAILS + undone("y") + FAILED),
+    ("sagas", "should be", SAGA + FAILS + undone("x", "y") + FAILED),
+    ("sagas", "should be", SAGA + FAILS + undone("y", "y", "x") + FAILED),
+    ("sagas", "should be", SAGA + FAILS + undone("z", "y", "x") + FAILED),
+    ("sagas", "should be", SAGA + FAILS + undone("y", "x", receipt=2) + FAILED),
+    ("sagas", "should be", SAGA + FAILS + undone("y", "x") + paid("z", 2) + FAILED),
+    ("sagas", "is cancelled, so", SAGA + CANCEL + CLEANS_UP + released(2) + CANCELLED),
+    ("sagas", "is succeeded, so", SAGA + released() + undone("y", "x", attempt=1) + ends("a")),
+    ("sagas", "never ran its `finally`", SAGA + CANCEL + CLEANS_UP + undone("y", "x") + CANCELLED),
+    ("clean-up", "had to clean up", SAGA + FAILS + undone("y") + in_line("b") + undone("x") + FAILED),
+    ("clean-up", "had to clean up", SAGA + CANCEL + in_line("b") + CLEANS_UP + released(2)),
+    ("clean-up", "had to clean up", SAGA + CANCEL + inquiry("undo y") + in_line("b") + undone("y")),
+    ("clean-up", "had to clean up", SAGA + CANCEL + inquiry("y") + runs("b", undone("y"), session="s")),
     ("children", "had not ended with", joined() + runs("b")),
     ("children", "had not ended with", runs("b") + joined(attempt=2)),
     ("goals", "needed 1 turns", goal(("c", "work"), *ONE_TURN)),
@@ -175,11 +224,25 @@ ALLOWED = {
     "a slot's task with two attempts": (
         schedule(100) + by("a", 2, "fired", schedule="s", slot=100) + fires("a", 100) + slot(100, task="a")
     ),
-    "an effect that a review ran again": by("a", 1, "inquiry") + PAID(2) + RECEIPT(2),
-    "a frozen call that goes out after its review": by("a", 1, "inquiry") + PAID(2) + PAID(1) + RECEIPT(2),
+    "an effect that a review ran again": inquiry() + PAID(2) + RECEIPT(2),
+    "a frozen call that goes out after its review": inquiry() + PAID(2) + PAID(1) + RECEIPT(2),
     "a replayed charge": charge("a") + charge("a") + charge("b") + charge("c", "refused"),
     "model calls in flight": asking("a") + asking("b") + answered("a") + answered("b") + asking("c"),
     "an answer sent twice": answering() + answering() + by("a", 1, "verdict", approved=True),
+    "signals in order": listener(0, 1),
+    "a signal sent twice": listener(0, 1, sends=[0, 0, 1]),
+    "a cancel that came too late": runs("a", event("cancelling", task="a")),
+    "a saga that succeeded": SAGA + released() + ends("a"),
+    "a saga that failed and was undone": SAGA + FAILS + undone("y", "x") + FAILED + in_line("b"),
+    "an undo that a review ran again": (
+        SAGA + FAILS + inquiry("undo y", 2) + undone("y") + undone("y", "x", attempt=3) + FAILED
+    ),
+    "a task that is seen cancelled before it cleans up": (
+        SAGA + CANCEL + CANCELLED + CLEANS_UP + released(2) + undone("y", "x") + seen("a", 2, "cancelled", "Undone.")
+    ),
+    "a clean-up that waited for a review behind the next in line": (
+        SAGA + CANCEL + in_line("b") + inquiry("y") + CLEANS_UP + released(2) + undone("y", "x") + CANCELLED
+    ),
     "a join": runs("b") + joined(),
     "a turn with two attempts": goal(*ONE_TURN, ("a", "work")),
     "a goal without an answer that was lost": event("goal sent", goal="g", turns=1),

@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.api.support import http, running
+from tests.operations.shop import shop  # noqa: F401
 from tests.support.reused import reused_url, url  # noqa: F401
 
 

@@ -17,6 +17,7 @@ SECRET = "confidential"
 BODIES = {
     "/api/v1/schedules/{schedule_id}": {"task": "job", "every": "1h"},
     "/api/v1/tasks/cancel": {"name": "job"},
+    "/api/v1/tasks/review": {"kind": "doubt", "happened": True},
     "/api/v1/tasks/retry": {"state": "cancelled"},
     "/api/v1/sessions/{session}/messages": {"name": "agent", "prompt": "Hello"},
 }
@@ -27,7 +28,7 @@ LEAST_ROLE = {
         "enqueue enqueue_many chat signal cancel retry expedite create_goal edit_goal pause_goal resume_goal "
         "cancel_goal complete_goal set_requirement publish_version check_requirement"
     ),
-    Role.APPROVER: "approve reject review clear_flag",
+    Role.APPROVER: "approve reject review review_many clear_flag",
 }
 
 
@@ -118,7 +119,7 @@ def test_no_route_shows_or_changes_what_is_another_tenants(routes, visit, theirs
             echoed = theirs["task_id"] if query is asking else None
             assert not [text for text in telltales if text in response.shown and text != echoed], (method, path)
     assert rows_of(sql, "theirs") == before
-    for name in ("tasks", "sessions", "approvals", "schedules", "decisions", "receipts", "goals"):
+    for name in ("tasks", "sessions", "approvals", "reviews", "schedules", "decisions", "receipts", "goals"):
         assert SECRET in owner("GET", f"/api/v1/{name}", {}).shown
 
 

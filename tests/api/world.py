@@ -47,6 +47,9 @@ def populate(client, lane, tenant, mark):
     lane.store(claim, "event", mark, kind="emit")
     lane.run(journal.store_artifact(claim, "file", mark.encode(), textual=True))
     lane.suspend(claim, asked := approval(f"{mark}-refund", {"note": mark}))
+    client.enqueue("job", tenant=tenant)
+    lane.intend(doubtful := lane.claim()[0], f"{mark}-pay")
+    lane.fail(doubtful)
     client.cancel(client.enqueue(f"{mark}-job", tenant=tenant).id)
     client.pause(f"{mark}-paused", tenant=tenant)
 

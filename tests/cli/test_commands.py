@@ -1,13 +1,15 @@
 """The commands, called in this process for speed. The demo's and the example's tests start real ones."""
 
 import json
+import shlex
 import sys
 import warnings
 
 import pytest
 
-from runlane import Permanent
+from runlane import Permanent, Retry
 from runlane.platform import cli
+from tests.operations.shop import Shop
 
 
 @pytest.fixture
@@ -29,6 +31,11 @@ def runlane(box, monkeypatch, capsys):
 
 
 @pytest.fixture
+def shop(box):
+    return Shop(box.client, box.url)
+
+
+@pytest.fixture
 def job(app):
     def check(amount):
         raise ValueError("over the limit")
@@ -37,7 +44,7 @@ def job(app):
     async def job(ctx, amount: int = 0):
         await ctx.step("load", dict, total=amount)
         try:
-            await ctx.step("check", check, amount)
+            await ctx.options(retry=Retry(attempts=1)).step("check", check, amount)
         except ValueError:
             if not await ctx.approval("refund", {"amount": amount}):
                 raise Permanent("refused") from None
@@ -76,6 +83,56 @@ def test_an_effect_is_reviewed_and_a_retry_asks_before_repeating_it(runlane, box
     assert "Pass --yes" in runlane("tasks", "retry", task.id, "--from", "load", status=1)
     runlane("tasks", "retry", task.id)
     assert box.finish(task.id).result == 7
+
+
+def test_questions_are_listed_with_their_calls_and_answered_by_the_commands_shown(runlane, shop):
+    doubt, diverged = shop.in_doubt(), shop.diverged()
+    listed = runlane("tasks", "reviews")
+    for part in (doubt.key, '"invoice": "inv-C"', f"call {diverged.unmet[0].id}", "a JSON object with id"):
+        assert part in listed
+    assert [it["id"] for it in runlane("tasks", "reviews", "--kind", "diverged", "--json")] == [diverged.id]
+    assert f"--after {doubt.id}" in runlane("tasks", "reviews", "--limit", "1")
+
+    happened, _, _, go_on, _ = (shlex.split(it)[1:] for it in listed.splitlines() if it.startswith("    runlane"))
+    assert "does not fit" in runlane(*happened[:-1], "7", status=1)
+    runlane(*happened[:-1], '{"id": "typo"}')
+    runlane("tasks", "review", doubt.task_id, "--not-happened", "--correct")
+    runlane(*go_on)
+    assert shop.result(diverged.task_id) == ["tx-inv-C"]
+    assert "Set aside by a review." in runlane("tasks", "show", diverged.task_id)
+    assert "did not happen" in runlane("tasks", "show", doubt.task_id)
+    assert "Nothing waits" in runlane("tasks", "reviews")
+
+
+def test_questions_are_answered_by_filter(runlane, shop):
+    first, _ = shop.in_doubt(), shop.in_doubt()
+    answer = ("tasks", "review", "--not-happened")
+    for wrong in ((), (first.task_id, "--name", "bill"), ("--name", "bill", "--call", first.id), ("--same",)):
+        runlane(*answer, *wrong, status=2)
+    assert "2 questions would be answered" in runlane(*answer, "--effect", "pay", status=1)
+    assert "Answered 2 of 2 questions" in runlane(*answer, "--effect", "pay", "--at-most", "2")
+
+
+def test_a_cancel_says_that_it_cleans_up_and_the_task_shows_how_far_it_got(runlane, shop):
+    tidy, untidy = shop.start("trip"), shop.start("trip")
+    assert "cleaning up, and then cancelled" in runlane("tasks", "cancel", tidy)
+    assert "is cancelled" in runlane("tasks", "cancel", untidy, "--no-cleanup")
+    shop.drain()
+    shown = runlane("tasks", "show", tidy)
+    assert all(part in shown for part in ("Undone: 2 of 2", "undo hotel", "cleaned up")) and " ending" not in shown
+    assert "Undone: 0 of 2" in runlane("tasks", "show", untidy)
+
+
+def test_a_timeout_is_shown_as_one_and_so_is_a_signal_that_nobody_read(runlane, box, shop):
+    task = shop.start("varied")
+    box.advance(61)
+    runlane("tasks", "signal", task, "late"), runlane("tasks", "signal", task, "amount", "--value", '"lots"')
+    shop.drain()
+    shown = " ".join(runlane("tasks", "show", task).split())
+    for part in ("signal late timed out", "Signal late unread", "Signal amount set aside", "since 'at' changed"):
+        assert part in shown
+    assert "{}" not in shown.replace("args {}", "")
+    assert "integer" in runlane("tasks", "show", task, "--json")["signals"][1]["reason"]
 
 
 def test_waiting_for_a_task_that_fails_exits_with_1(runlane, box, job):

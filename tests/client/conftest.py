@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from runlane import AsyncClient, Client
+from tests.operations.shop import shop  # noqa: F401
 from tests.support.reused import reused_url, url  # noqa: F401
 
 

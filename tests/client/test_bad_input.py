@@ -28,9 +28,7 @@ BAD_VALUES = [
     ({"a": "\ud800"}, "['a'] contains a lone surrogate"),
     ({"a": float("nan")}, "['a'] is NaN"),
     ({"a": float("-inf")}, "['a'] is -Infinity"),
-    ({"a": NAIVE}, "['a'] is a naive datetime"),
-    ({"a": {1, 2}}, "['a'] is of type set"),
-    ({"a": b"bytes"}, "['a'] is of type bytes"),
+    ({"a": object()}, "['a'] is of type object"),
     ({"a": "x" * 2**24}, "is larger than 16 MiB"),
     ({"a": "€" * 6_000_000}, "is larger than 16 MiB"),
     (nested(65), "is nested more than 64 deep"),
@@ -80,6 +78,11 @@ def test_bad_input_to_any_other_method_names_the_field_and_changes_nothing(eithe
     for method, given, bad in [
         ("signal", {"id": task, "name": "go"}, {"name": BAD_NAMES, "value": values, "id": [None, 7]}),
         ("review", reviewed, {"by": BAD_NAMES, "result": values, "happened": ["no"], "effect": ["\x00"]}),
+        ("review", reviewed, {"call": ["", "1", 7, "9" * 30 + "-1"], "correct": ["no"]}),
+        ("review_many", {"name": "job", "happened": True, "by": "auditor"}, {"kind": ["odd"], "at_most": [-1]}),
+        ("questions", {}, {"tenant": BAD_NAMES, "kind": [7], "after": ["x"], "limit": [-1]}),
+        ("cancel", {"id": task}, {"clean_up": ["no"]}),
+        ("cancel_many", {"name": "job"}, {"clean_up": ["no"]}),
         ("approve", answered, {"by": BAD_NAMES, "note": ["\x00", "\ud800", 7, "x" * 10_001]}),
         ("reject", answered, {"by": BAD_NAMES, "note": ["\x00"]}),
         ("retry", {"id": task}, {"from_step": ["\x00", 7], "repeat_effects": ["no"]}),
@@ -124,6 +127,12 @@ def test_big_integers_key_order_and_the_spelling_of_numbers_survive(either, lane
     again, stored = either.enqueue("job", value, key="k"), either.get(task.id)
     for found in (task.args, json.loads(run.args), stored.args, stored.result, again.result, either.tasks()[0].args):
         assert json.dumps(found) == json.dumps(value)
+
+
+def test_bytes_sets_and_naive_datetimes_are_taken_and_shown_as_plain_json(either):
+    task = either.enqueue("job", {"at": NAIVE, "ids": {1}, "raw": b"bytes"})
+    assert json.loads(json.dumps(task.args)) == either.get(task.id).args
+    assert (task.args["at"], task.args["ids"]) == ("2100-01-01T00:00:00", [1])
 
 
 def test_args_of_exactly_the_limit_are_taken(client):

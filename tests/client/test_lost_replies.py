@@ -6,7 +6,6 @@ import psycopg
 import pytest
 
 from runlane import Client, NewTask, RateLimited
-from runlane.ledger import interventions
 from runlane.ledger.database import Database
 from tests.support.lane import approval, approval_id, signal
 
@@ -108,8 +107,8 @@ def test_a_review_still_names_the_worker_that_may_be_making_the_call(unlucky, cl
     task = client.enqueue("job")
     assert lane.intend(*lane.claim(), "pay")
     lane.advance(601)
-    review = interventions.review(task.id, None, happened=False, result="null", by="ana", note=None)
-    assert unlucky._database.run(review) == lane.claimant.id
+    with pytest.warns(RuntimeWarning, match=lane.claimant.id):
+        unlucky.review(task.id, happened=False, by="ana")
     assert len(client.timeline(task.id).reviews) == 1
 
 

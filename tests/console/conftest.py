@@ -5,6 +5,7 @@ import pytest
 from tests.api.conftest import served  # noqa: F401
 from tests.api.support import http
 from tests.console.support import Visitor
+from tests.operations.shop import shop  # noqa: F401
 from tests.support.reused import reused_url, url  # noqa: F401
 
 

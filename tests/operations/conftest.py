@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.operations.receiver import SECRET, Receiver
+from tests.operations.shop import shop  # noqa: F401
 
 
 @pytest.fixture

@@ -127,6 +127,26 @@ def test_a_backoff_or_a_start_time_is_ended_by_the_command_shown(client, lane, u
             client.expedite(claim.task_id)
 
 
+def test_a_step_that_backs_off_is_named_with_its_try_and_its_error(client, shop):
+    task = shop.start("flaky")
+    for attempt in (2, 3):
+        reason = only(client, task, "backoff")
+        assert f"step 'fetch' is backing off, and gets try {attempt} at" in reason.text
+        assert "ZeroDivisionError" in reason.text and reason.commands == [f"runlane tasks expedite {task}"]
+        client.expedite(task)
+        shop.drain()
+
+
+def test_an_asyncio_timer_a_cut_branch_and_a_join_for_outcomes_are_told(client, lane):
+    claim = running(client, lane)
+    children = [lane.spawn(claim, queue="elsewhere")]
+    outcomes = join(children) | {"seconds": 600, "awaits": {"children": children, "need": None}}
+    lane.settle(claim, "suspended", waits=[outcomes, sleep(3600) | {"kind": "timer"}], cut="jobs.py:12")
+    joined, timer, cut = client.why(claim.task_id).reasons
+    assert "to end, in any way" in joined.text and "times out at" in joined.text
+    assert (timer.cause, cut.cause) == ("timer", "cut") and "asyncio" in timer.text and "jobs.py:12" in cut.text
+
+
 def test_a_run_is_followed_from_its_lease_to_running_alone(client, lane):
     task = running(client, lane).task_id
     assert "on worker worker-1" in only(client, task, "running").text
@@ -203,7 +223,8 @@ def test_an_unknown_effect_asks_for_a_review_also_after_a_cancel(client, lane):
     lane.intend(claim, "pay")
     lane.settle(claim, "failed", error="TimeoutError")
     reason = only(client, claim.task_id, "review")
-    assert reason.commands == [f"runlane tasks review {claim.task_id} --{what}happened" for what in ("", "not-")]
+    start = f"runlane tasks review {claim.task_id} --call {client.questions()[0].id}"
+    assert reason.commands == [f"{start} --happened", f"{start} --not-happened"]
 
     client.cancel(claim.task_id)
     ending, review = client.why(claim.task_id).reasons

@@ -10,6 +10,15 @@ async def refund(ctx: Context, amount: int, reason: str = "damaged") -> dict:
     return {"paid": amount, "by": verdict.by}
 
 
+def charge(amount: int) -> int:
+    raise ConnectionError("The bank hung up.")
+
+
+@app.task
+async def bill(ctx: Context, amount: int) -> int:
+    return await ctx.effect("charge", charge, amount)
+
+
 @app.task
 async def broken(ctx: Context) -> None:
     raise Permanent("It broke.")

@@ -43,6 +43,22 @@ def test_a_request_never_moves_under_a_finger_and_enter_in_a_note_answers_nothin
     expect(page.locator(".exact")).to_contain_text("9000")
 
 
+def test_a_reviewer_mends_a_result_that_does_not_fit(new_page, sign_in_link, client):
+    task = reach(client, client.enqueue("bill", {"amount": 40}), "needs_review")
+    page = new_page(phone=True)
+    page.goto(f"{sign_in_link}&back=/inbox")
+    expect(page.locator(".exact")).to_have_text(re.compile(r"amount\s*40"))
+    page.get_by_label("Its result").fill('"81"')
+    page.get_by_role("button", name="It happened").tap()
+    expect(page.get_by_role("alert")).to_contain_text("does not fit")
+    expect(page.get_by_label("Its result")).to_have_value('"81"')
+
+    page.get_by_label("Its result").fill("81")
+    page.get_by_role("button", name="It happened").tap()
+    expect(page.get_by_text("Nothing to answer")).to_be_visible()
+    assert reach(client, task, "succeeded").result == 81
+
+
 def test_an_operator_works_the_live_list_by_keyboard(new_page, sign_in_link, client):
     page = new_page()
     page.goto(sign_in_link)

@@ -51,10 +51,11 @@ def retry(chosen: Sequence[Chosen]) -> Op[dict[str, str]]:
     return refused
 
 
-def cancel(chosen: Sequence[Chosen], state: str | None) -> Op[dict[str, str]]:
+def cancel(chosen: Sequence[Chosen], state: str | None, *, clean_up: bool = True) -> Op[dict[str, str]]:
     """In reverse, so that no cancellation starts the next task in a line or wakes a parent that is to go too."""
     ids = [task.id for task in reversed(chosen)]
     refused: dict[str, str] = {}
     for start in range(0, len(ids), CANCEL_BATCH):
-        refused |= yield from call("cancel_batch", ids=ids[start : start + CANCEL_BATCH], of_state=state)
+        batch = ids[start : start + CANCEL_BATCH]
+        refused |= yield from call("cancel_batch", ids=batch, of_state=state, clean_up=clean_up)
     return refused

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from sqlalchemy import Select, func, select, true, union
+from sqlalchemy import Select, func, select, text, true, union
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
 from runlane.ledger.ops import Op, Query
+from runlane.ledger.reads import TASK_COLUMNS
 from runlane.ledger.tables.tasks import session, task
 from runlane.schemas.records import Session, Task
 
@@ -19,7 +20,7 @@ def _compiled(statement: Select[Any]) -> Query:
 
 def tasks(equal: dict[str, str], *, before: str | None, limit: int) -> Op[list[Task]]:
     """The newest tasks whose columns equal `equal`, older than the task `before`."""
-    statement = select(*(task.c[name] for name in Task.model_fields)).filter_by(**equal)
+    statement = select(text(", ".join(TASK_COLUMNS.values()))).select_from(task).filter_by(**equal)
     if before is not None:
         statement = statement.where(task.c.id < before)
     rows = yield _compiled(statement.order_by(task.c.id.desc()).limit(limit))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from runlane.ledger.ops import Op, Query, call
+from runlane.ledger.reads import TASK_COLUMNS
 from runlane.schemas.records import Session, Task
 from runlane.schemas.states import State
 
@@ -23,7 +24,7 @@ CROSS JOIN LATERAL (SELECT {columns} FROM runlane.task WHERE id = page.id OFFSET
 
 def tasks(equal: Mapping[str, str], *, before: str | None, limit: int, values: bool = True) -> Op[list[Task]]:
     """The newest tasks of `equal["tenant"]`. Without `values`, args and results are left unread, and empty."""
-    columns = ", ".join(name if values else _WITHOUT_VALUES.get(name, name) for name in Task.model_fields)
+    columns = ", ".join((TASK_COLUMNS if values else TASK_COLUMNS | _WITHOUT_VALUES).values())
     filters = {name: equal.get(name) for name in ("tenant", "name", "session", "parent_id")}
     states = [equal["state"]] if "state" in equal else [state.value for state in State]
     rows = yield Query(

@@ -7,30 +7,56 @@ from typing import Any
 from runlane.ledger import decision_reads
 from runlane.ledger.ops import Op, Query, Row
 from runlane.schemas.errors import NotFound, suggestion
-from runlane.schemas.records import Approval, Artifact, Review, Run, StepRecord, Task, Timeline, Usage
+from runlane.schemas.records import Approval, Artifact, Review, Run, Signal, StepRecord, Task, Timeline, Undo, Usage
 from runlane.schemas.states import State
 
-_TASK = f"SELECT {', '.join(Task.model_fields)} FROM runlane.task WHERE id = %(id)s"
-_STATE = "SELECT state FROM runlane.task WHERE id = %(id)s"
+_ENDING = "CASE WHEN state = 'cancelled' OR ending IS NOT NULL THEN runlane.bound_for(id) END"
+_IS_OVER = f"(ended_at IS NOT NULL AND {_ENDING} IS NULL)"
+TASK_COLUMNS = {name: name for name in Task.model_fields} | {
+    "ending": f"{_ENDING} AS ending",
+    "restarts": "coalesce(restarts, 0) AS restarts",
+}
+"""What to select for each field of a `Task`."""
+
+_TASK = f"SELECT {', '.join(TASK_COLUMNS.values())} FROM runlane.task WHERE id = %(id)s"
+_STATE = f"SELECT state, {_IS_OVER} AS is_over FROM runlane.task WHERE id = %(id)s"
 _KEYED = "SELECT id::text, schedule_id FROM runlane.task WHERE tenant = %(tenant)s AND key = %(key)s"
 _CREATOR = "SELECT created_by FROM runlane.task WHERE id = %(id)s"
-_PROGRESS = """
+_PROGRESS = f"""
 SELECT t.id, (
     SELECT coalesce(max(s.position), 0) FROM runlane.step s WHERE s.task_id = t.id AND s.kind = 'emit') AS last
 FROM unnest(%(ids)b::text[]::uuid[]) AS wanted (id)
-CROSS JOIN LATERAL (SELECT x.id, x.ended_at FROM runlane.task x WHERE x.id = wanted.id OFFSET 0) t
-WHERE t.ended_at IS NULL
+CROSS JOIN LATERAL (SELECT id, {_IS_OVER} AS is_over FROM runlane.task WHERE id = wanted.id OFFSET 0) t
+WHERE NOT t.is_over
 """
 _RUNS = """
-SELECT id::text, attempt, outcome, worker, started_at, ended_at, error, traceback
+SELECT id::text, attempt, outcome, worker, started_at, ended_at, error, traceback, cut
 FROM runlane.task_run WHERE task_id = %(id)s ORDER BY attempt
 """
+# The marker of a clean-up's start, and timers that only hold a place in the order, are the replay's own business.
 _STEPS = """
-SELECT CASE WHEN effect THEN 'effect' ELSE kind END AS kind, name, occurrence, attempt, status, voided <> 0 AS voided,
-    started_at, ended_at, due_at, value, failure ->> 'summary' AS error, failure ->> 'traceback' AS traceback
-FROM runlane.step WHERE task_id = %(id)s ORDER BY position
+SELECT runlane.call_id(s) AS id, CASE WHEN effect AND kind <> 'undo' THEN 'effect' ELSE kind END AS kind, name,
+    occurrence, attempt, CASE WHEN timed_out THEN 'timed_out' ELSE status END AS status, voided <> 0 AS voided,
+    excused IS TRUE AS excused, coalesce(call -> 'changed', '[]') AS changed, started_at, ended_at, due_at,
+    CASE WHEN timed_out IS NOT TRUE THEN value END AS value,
+    failure ->> 'summary' AS error, failure ->> 'traceback' AS traceback
+FROM runlane.step s, LATERAL (SELECT kind IN ('signal', 'join') AND value::text = '{}' AS timed_out) wait
+WHERE task_id = %(id)s AND kind <> 'ending' AND (kind <> 'timer' OR due_at IS NOT NULL) ORDER BY position
 """
-_REVIEWS = "SELECT * FROM runlane.review WHERE task_id = %(id)s ORDER BY reviewed_at"
+_SIGNALS = """
+SELECT name, value, sent_at, CASE WHEN refusal IS NULL THEN 'unread' ELSE 'set_aside' END AS status, refusal AS reason
+FROM runlane.signal WHERE task_id = %(id)s AND (consumed_at IS NULL OR refusal IS NOT NULL) ORDER BY position
+"""
+_UNDOS = """
+SELECT u.name, u.occurrence, coalesce(u.status, 'pending') AS status
+FROM runlane.task t, runlane.undos(t.id) u, runlane.stored_call(t.id, u.kind, u.name, u.occurrence) done
+WHERE t.id = %(id)s AND (t.ending IS NOT NULL OR t.state = 'cancelled') ORDER BY done.arrival DESC, done.position DESC
+"""
+_REVIEWS = """
+SELECT effect, occurrence, happened, by, note, reviewed_at, call,
+    coalesce(answer, CASE WHEN happened THEN 'happened' ELSE 'not_happened' END) AS answer
+FROM runlane.review WHERE task_id = %(id)s ORDER BY reviewed_at
+"""
 _USAGE = """
 WITH family AS (SELECT id FROM runlane.family_of(ARRAY[%(id)s::uuid]))
 SELECT coalesce(sum((s.value ->> 'tokens')::numeric), 0) AS tokens,
@@ -75,7 +101,13 @@ def task(task_id: str) -> Op[Task]:
 
 
 def state(task_id: str) -> Op[State]:
-    return State((yield from _of_task(_STATE, task_id))["state"])
+    return (yield from standing(task_id))[0]
+
+
+def standing(task_id: str) -> Op[tuple[State, bool]]:
+    """Its state, and `Task.is_over`."""
+    row = yield from _of_task(_STATE, task_id)
+    return State(row["state"]), row["is_over"]
 
 
 def keyed(tenant: str, key: str) -> Op[Row | None]:
@@ -90,7 +122,7 @@ def creator(task_id: str) -> Op[str | None]:
 
 
 def progress(task_ids: Collection[str]) -> Op[dict[str, int]]:
-    """The position of the last event of each of these tasks that is not final."""
+    """The position of the last event of each of these tasks that is not over."""
     return {row["id"]: row["last"] for row in (yield Query(_PROGRESS, {"ids": list(task_ids)}))}
 
 
@@ -107,7 +139,13 @@ def timeline(task_id: str) -> Op[Timeline]:
         reviews=[Review.model_validate(row) for row in (yield Query(_REVIEWS, of_task))],
         decisions=(yield from decision_reads.of_task(task_id)),
         usage=Usage.model_validate((yield Query(_USAGE, of_task))[0]),
+        signals=[Signal.model_validate(row) for row in (yield Query(_SIGNALS, of_task))],
+        undos=(yield from undos(task_id)),
     )
+
+
+def undos(task_id: str) -> Op[list[Undo]]:
+    return [Undo.model_validate(row) for row in (yield Query(_UNDOS, {"id": task_id}))]
 
 
 def pending_approvals(tenant: str | None) -> Op[list[Approval]]:

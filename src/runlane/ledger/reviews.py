@@ -27,8 +27,9 @@ WITH chosen AS MATERIALIZED (
 SELECT c.id, (s).task_id, c.task_name, c.task_state, (s).tenant, c.session, c.created_by, c.kind, c.name, c.occurrence,
     (s).started_at AS asked_at, told.call ->> 'function' AS function, told.call ->> 'key' AS key,
     (told.call ->> 'arguments')::json AS arguments, (s).call -> 'schema' AS result_schema,
-    CASE WHEN c.kind = 'doubt' THEN format('The effect %%L may or may not have happened.', c.name)
-         ELSE (s).failure ->> 'summary' END AS message,
+    CASE WHEN c.kind <> 'doubt' THEN (s).failure ->> 'summary' ELSE format(
+        'The effect %%s%%L may or may not have happened.', CASE WHEN (s).kind = 'undo' THEN 'that undoes ' END, c.name)
+    END AS message, (s).kind = 'undo' AS is_undo, runlane.answers_to(s) AS answers,
     CASE WHEN c.kind = 'doubt' THEN coalesce((s).failure ->> 'summary', (
         SELECT r.error FROM runlane.task_run r WHERE (r.task_id, r.attempt) = ((s).task_id, (s).attempt))) END AS error,
     CASE WHEN c.kind <> 'doubt' THEN coalesce((s).call -> 'changed', '[]') ELSE '[]' END AS changed,
@@ -46,6 +47,7 @@ FROM chosen c CROSS JOIN LATERAL (
 ORDER BY (s).position
 """
 _OPEN = "s.status = 'unknown' AND t.state IN ('needs_review', 'cancelled')"
+LISTED = f"{_OPEN} AND t.fence IS NULL"  # the effect of a cancelled run that is still stopping may yet end
 _OF_TASK = " AND s.task_id = %(task_id)s"
 _REVIEWER = "SELECT by FROM runlane.review WHERE task_id = %(id)s AND call = %(call)s ORDER BY reviewed_at DESC LIMIT 1"
 
@@ -58,8 +60,8 @@ class Answer(NamedTuple):
 
 
 def questions(equal: Mapping[str, str], limit: int | None = None) -> Op[list[Question]]:
-    """Oldest first. The effect of a cancelled run that is still stopping may yet end, so that is left out."""
-    return _questions(f"{_OPEN} AND t.fence IS NULL{_OF_TASK if 'task_id' in equal else ''}", equal, limit)
+    """Oldest first."""
+    return _questions(LISTED + (_OF_TASK if "task_id" in equal else ""), equal, limit)
 
 
 def answerable(equal: Mapping[str, str], *, again: bool) -> Op[list[Question]]:

@@ -1,7 +1,23 @@
 """Phrases that the command line, the console and `why` share."""
 
+from collections.abc import Sequence
+
 from runlane.schemas.decisions import StoredDecision
+from runlane.schemas.records import Review, Signal, StepRecord, Undo
+from runlane.schemas.reviews import Question
+from runlane.schemas.shell import command
 from runlane.schemas.slots import StoredSchedule
+from runlane.schemas.spec import listing
+
+_FINDINGS = {
+    "happened": "happened",
+    "not_happened": "did not happen",
+    "same": "is the same as a stored call",
+    "go_on": "is not the same as a stored call, and the task may go on",
+}
+_STATUSES = {"unknown": "in doubt", "abandoned": "given up", "unfinished": "not finished", "pending": "not begun"}
+_SUBJECTS = {"join": "children", "timer": "of asyncio", "now": "the time", "uuid": "an id", "random": "a number"}
+_MOST_NAMED = 5
 
 
 def counted(count: int, noun: str) -> str:
@@ -17,3 +33,56 @@ def trigger_of(schedule: StoredSchedule) -> str:
 def question_of(decision: StoredDecision) -> str:
     """Its point, and the question's name too if the point asks several."""
     return decision.point if decision.question == decision.point else f"{decision.point}/{decision.question}"
+
+
+def call_name(name: str, occurrence: int) -> str:
+    return name if occurrence == 1 else f"{name}#{occurrence}"
+
+
+def title_of(step: StepRecord) -> tuple[str, str]:
+    """What kind of thing it is, and which."""
+    name = _SUBJECTS.get(step.kind) or (step.name.removesuffix("#1") if step.kind == "undo" else step.name)
+    return "drew" if step.kind in ("now", "uuid", "random") else step.kind, call_name(name, step.occurrence)
+
+
+def status_of(call: StepRecord | Undo) -> str:
+    if isinstance(call, StepRecord) and call.kind == "stop":
+        return "needs review" if call.status == "unknown" else "cleared"
+    if call.status == "waiting" and (isinstance(call, Undo) or call.error):
+        return "backing off"
+    return _STATUSES.get(call.status, call.status.replace("_", " "))
+
+
+def remarks_on(step: StepRecord) -> str:
+    remarks = []
+    if step.changed and step.kind != "stop":
+        remarks.append(f"Made again, since {listing(list(map(repr, step.changed)), 'and')} changed.")
+    if step.excused:
+        remarks.append("Set aside by a review.")
+    elif step.voided and step.status != "abandoned":
+        remarks.append("Set aside.")
+    return " ".join(remarks)
+
+
+def fate_of(signal: Signal) -> str:
+    return f"Set aside: {signal.reason}" if signal.reason else "No wait has read it."
+
+
+def finding_of(review: Review) -> str:
+    return _FINDINGS[review.answer]
+
+
+def progress_of(undos: Sequence[Undo]) -> str:
+    left = [f"{call_name(it.name, it.occurrence)!r} ({status_of(it)})" for it in undos if it.status != "done"]
+    told = f"Undone: {len(undos) - len(left):,} of {len(undos):,}."
+    if len(left) > _MOST_NAMED:
+        left[_MOST_NAMED:] = [f"{len(left) - _MOST_NAMED:,} more"]
+    return f"{told} Left: {listing(left, 'and')}." if left else told
+
+
+def commands_for(question: Question) -> list[str]:
+    """One for each way to answer it. JSON is the reader's to fill in."""
+    start = command("tasks review", question.task_id, call=question.id)
+    result = " --result JSON" if question.needs_result else ""
+    answers = [f"{start} --{it.replace('_', '-')}{result if it == 'happened' else ''}" for it in question.answers]
+    return answers if question.kind == "doubt" else [*answers, command("tasks retry", question.task_id)]

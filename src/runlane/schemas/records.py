@@ -11,6 +11,7 @@ from runlane.schemas.runs import Ending
 from runlane.schemas.states import State
 
 Utc = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
+ReviewAnswer = Literal["happened", "not_happened", "same", "go_on"]
 
 
 class Record(BaseModel):
@@ -39,6 +40,14 @@ class Task(Record):
     parent_id: str | None = None
     schedule_id: str | None = None
     scheduled_fire_time: Utc | None = None
+    ending: State | None = None
+    """The final state that it is bound for, while it cleans up or may still have to."""
+    restarts: int = 0
+
+    @property
+    def is_over(self) -> bool:
+        """A task is `cancelled` at once, and may still go back in line to clean up."""
+        return self.state.final and self.ending is None
 
 
 class Run(Record):
@@ -52,24 +61,52 @@ class Run(Record):
     ended_at: Utc | None
     error: str | None
     traceback: str | None
+    cut: str | None
+    """Where branches were still busy outside any step when it suspended."""
 
 
 class StepRecord(Record):
     """One thing that a run recorded: a step, an effect, a wait, a child, a charge or an event."""
 
+    id: str
+    """What a review names it by."""
     kind: str
     name: str
     occurrence: int
     attempt: int
     status: str
     voided: bool
-    """Set aside by a retry from an earlier step, or by a request with other details."""
+    """Set aside by a retry from an earlier step, a restart, or a request with other details."""
+    excused: bool
+    """Set aside by a reviewer, so that no replay has to make it."""
+    changed: list[str]
+    """The arguments that differ from those of the call that was made here before."""
     started_at: Utc
     ended_at: Utc | None
     due_at: Utc | None
     value: Any
     error: str | None
     traceback: str | None
+
+
+class Undo(Record):
+    """A call that has to be undone."""
+
+    name: str
+    occurrence: int
+    status: str
+    """That of its undo, or `pending`."""
+
+
+class Signal(Record):
+    """One that no wait has given to the handler."""
+
+    name: str
+    value: Any
+    sent_at: Utc
+    status: Literal["unread", "set_aside"]
+    reason: str | None
+    """Why it did not fit the wait that set it aside."""
 
 
 class Answer(Record):
@@ -102,6 +139,8 @@ class Review(Record):
     by: str
     note: str | None
     reviewed_at: Utc
+    call: str | None
+    answer: ReviewAnswer
 
 
 class Artifact(Record):
@@ -130,6 +169,9 @@ class Timeline(Record):
     reviews: list[Review]
     decisions: list[StoredDecision]
     usage: Usage
+    signals: list[Signal]
+    undos: list[Undo]
+    """In the order in which they run. Empty unless the task is ending badly, or has."""
 
 
 class Session(Record):

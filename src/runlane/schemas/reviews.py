@@ -6,11 +6,13 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.records import Record, Utc
+from runlane.schemas.records import Record, ReviewAnswer, Utc
 from runlane.schemas.states import State
 from runlane.schemas.values import printable
 
 Kind = Literal["doubt", "diverged", "unstable", "stale"]
+
+_CALL_ID = re.compile(r"[0-9]{1,18}-[0-9]{1,10}")
 
 
 class UnmetCall(Record):
@@ -36,10 +38,14 @@ class Question(Record):
     created_by: str | None
     kind: Kind
     message: str
+    answers: list[ReviewAnswer]
+    """Those that it takes. With none, only mending the code helps."""
     asked_at: Utc
     name: str | None
     """None if the task's args are stale, or the replay ended without making a new call."""
     occurrence: int | None
+    is_undo: bool
+    """The call in doubt is the undo of the one that `name` names."""
     function: str | None = None
     key: str | None = None
     arguments: dict[str, Any] | None = None
@@ -54,11 +60,6 @@ class Question(Record):
     """The worker that may still be making the call."""
 
     @property
-    def is_about_a_value(self) -> bool:
-        """Whether `happened` answers it, and not `same`."""
-        return self.kind in ("doubt", "stale")
-
-    @property
     def needs_result(self) -> bool:
         are_args = self.kind == "stale" and self.name is None
         return are_args or _misfit(None, self.result_schema) is not None
@@ -68,6 +69,12 @@ class Question(Record):
         hidden = {"function": None, "arguments": None}
         unmet = [call.model_copy(update=hidden) for call in self.unmet]
         return self.model_copy(update={**hidden, "key": None, "unmet": unmet})
+
+
+def call_id(value: object, field: str) -> str:
+    if not isinstance(value, str) or not _CALL_ID.fullmatch(value):
+        raise InvalidInput(f"{field} must be the id of a call, such as 412-1. `runlane tasks reviews` lists them.")
+    return value
 
 
 def check_result(result: Any, schema: dict[str, Any] | None) -> None:

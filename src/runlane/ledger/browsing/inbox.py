@@ -1,4 +1,4 @@
-"""Approvals and effects to review, each with what a person needs to answer it."""
+"""Approvals, and the tasks behind reviews, each with what a person needs to answer."""
 
 from runlane.ledger.browsing.search import ARGS_ARE_SMALL
 from runlane.ledger.circumstances import MOST_COUNTED
@@ -32,17 +32,9 @@ _PENDING = """status = 'pending' AND (expires_at > now()) IS NOT FALSE
 AND (%(after)s::uuid IS NULL OR (requested_at, id) > (
     (SELECT requested_at FROM runlane.approval WHERE id = %(after)s AND tenant = %(tenant)s), %(after)s))
 ORDER BY requested_at, id LIMIT %(limit)s"""
-_DOUBTS = f"""
-SELECT t.id AS task_id, s.name, s.occurrence, s.started_at, coalesce(s.failure ->> 'summary', r.error) AS error,
-    CASE WHEN s.failure IS NULL AND NOT EXISTS (
-        SELECT FROM runlane.worker w WHERE w.id = r.worker AND w.stopped_at IS NOT NULL
-    ) THEN r.worker END AS unsure_worker,
-    {_ASKER}
-FROM runlane.task t, LATERAL (
-    SELECT * FROM runlane.step WHERE task_id = t.id AND status = 'unknown' ORDER BY position LIMIT 20) s
-LEFT JOIN LATERAL (SELECT * FROM runlane.task_run WHERE task_id = s.task_id AND attempt = s.attempt OFFSET 0) r ON true
-WHERE t.id = ANY (%(ids)s::uuid[]) AND (t.tenant = %(tenant)s AND t.state IN ('needs_review', 'cancelled')) IS TRUE
-ORDER BY s.started_at
+_ASKERS = f"""
+SELECT t.id AS task_id, {_ASKER}
+FROM runlane.task t WHERE t.id = ANY (%(ids)s::uuid[]) AND (t.tenant = %(tenant)s) IS TRUE
 """
 
 
@@ -62,10 +54,8 @@ def approval(tenant: str, approval_id: str) -> Op[Row]:
     raise NotFound(f"There is no approval {approval_id}.")
 
 
-def doubts(tenant: str, task_ids: list[str]) -> Op[list[Row]]:
-    """These tasks' effects of unknown outcome. `unsure_worker` may still be making the call."""
-    rows: list[Row] = yield Query(_DOUBTS, {"tenant": tenant, "ids": task_ids})
-    return rows
+def askers(tenant: str, task_ids: list[str]) -> Op[dict[str, Row]]:
+    return {row["task_id"]: row for row in (yield Query(_ASKERS, {"tenant": tenant, "ids": task_ids}))}
 
 
 def _approvals(condition: str, params: Row) -> Op[list[Row]]:

@@ -1,6 +1,7 @@
 """What stands in the ledger now: what needs a person, what is at work, and which channels are in trouble."""
 
 from runlane.ledger.ops import Op, Query, Row
+from runlane.ledger.reviews import LISTED
 from runlane.schemas.channels import Channel
 
 MOST_COUNTED = 1000
@@ -19,7 +20,9 @@ def _in_state(state: str) -> str:
 
 
 _PENDING = "runlane.approval WHERE tenant = %(tenant)s AND status = 'pending' AND (expires_at > now()) IS NOT FALSE"
-_INBOX = f"SELECT {_count(_PENDING)} AS approvals, {_count(_in_state('needs_review'))} AS reviews, now() AS now"
+_QUESTIONS = f"""runlane.step s, LATERAL (SELECT state, fence FROM runlane.task WHERE id = s.task_id OFFSET 0) t
+WHERE s.tenant = %(tenant)s AND {LISTED}"""
+_INBOX = f"SELECT {_count(_PENDING)} AS approvals, {_count(_QUESTIONS)} AS reviews, now() AS now"
 _FLAGGED = f"""(
     SELECT decision_id FROM runlane.decision_outcome WHERE flagged AND cleared_at IS NULL
     ORDER BY at DESC LIMIT {_RECENT}

@@ -31,15 +31,17 @@ BEGIN
 END $$;
 
 -- With `of_state`, a task that has left that state is spared. One that is cancelled already counts as done.
-CREATE FUNCTION runlane.cancel_batch(ids uuid[], of_state text) RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.cancel_batch(ids uuid[], of_state text, clean_up boolean) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM runlane.lock_tasks(ARRAY(SELECT f.id FROM runlane.family_of(ids) f));
     PERFORM runlane.cancel_tasks(ARRAY(
         SELECT t.id FROM runlane.task t
         WHERE t.id = ANY (ids) AND (t.ended_at IS NULL AND t.state = coalesce(of_state, t.state)) IS TRUE
-    ), 'It was cancelled.');
+    ), 'It was cancelled.', clean_up);
     RETURN (
-        SELECT coalesce(json_object_agg(c.id, coalesce('It is now ' || t.state || '.', 'Retention has deleted it.')), '{}')
+        SELECT coalesce(json_object_agg(c.id, coalesce(
+            'It is cleaning up, and will then be ' || runlane.bound_for(t.id) || '.',
+            'It is now ' || t.state || '.', 'Retention has deleted it.')), '{}')
         FROM unnest(ids) AS c (id) LEFT JOIN runlane.task t ON t.id = ANY (ARRAY[c.id])
         WHERE ('cancelled' IN (t.state, t.ending ->> 'state')) IS NOT TRUE);
 END $$;

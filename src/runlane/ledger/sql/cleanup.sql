@@ -19,6 +19,20 @@ BEGIN
         AND (t.has_cleanup IS TRUE OR EXISTS (SELECT FROM runlane.undos(t.id)));
 END $$;
 
+-- The end that a task is bound for, while it cleans up or may yet have to: once its run has stopped, or its effects in
+-- doubt have been reviewed.
+CREATE FUNCTION runlane.bound_for(of_task uuid) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT CASE
+            WHEN t.ended_at IS NULL THEN t.ending ->> 'state'
+            WHEN t.state = 'cancelled' AND t.ending IS NULL AND (t.fence IS NOT NULL OR runlane.has_doubt(t.id) AND (
+                t.has_cleanup OR EXISTS (
+                    SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.voided = 0 AND s.call ? 'undo')))
+            THEN t.state END
+        FROM runlane.task t WHERE t.id = of_task);
+END $$;
+
 -- A running task is cancelled at once, and what it owes is known only when it has stopped. So that one is final
 -- already, and its end has been announced.
 CREATE FUNCTION runlane.begin_cleanup(of_task uuid, end_state text, message text) RETURNS void LANGUAGE plpgsql AS $$

@@ -102,7 +102,8 @@ BEGIN
         only_id := coalesce((winners ->> only_id::text)::uuid, only_id);
         SELECT to_json(t) INTO described FROM (
             SELECT id, name, tenant, session, state, attempt, result, error, key, queue, priority, created_at,
-                created_by, due_at, deadline, ended_at, parent_id, schedule_id, scheduled_fire_time
+                created_by, due_at, deadline, ended_at, parent_id, schedule_id, scheduled_fire_time,
+                coalesce(restarts, 0) AS restarts, CASE WHEN attempt > 0 THEN runlane.bound_for(id) END AS ending
             FROM runlane.task WHERE id = only_id) t;
     END IF;
     RETURN json_build_object('winners', winners, 'task', described);

@@ -16,6 +16,10 @@ BEGIN
         PERFORM runlane.lock_tasks(family);
         locked := family;
     END LOOP;
+    IF NOT clean_up THEN  -- also for those that were cancelled before, and have yet to begin theirs
+        UPDATE runlane.task t SET ending = '{}'
+        WHERE t.id = ANY (family) AND (t.state = 'cancelled' AND runlane.bound_for(t.id) IS NOT NULL) IS TRUE;
+    END IF;
     family := ARRAY(
         SELECT t.id FROM runlane.task t
         WHERE t.id = ANY (family) AND (t.ended_at IS NULL AND (t.ending IS NULL OR NOT clean_up)) IS TRUE);

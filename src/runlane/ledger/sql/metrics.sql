@@ -82,7 +82,13 @@ BEGIN
             'running', (SELECT count(*) FROM running),
             'in_review', (SELECT count(*) FROM (
                 SELECT FROM runlane.task t
-                WHERE t.state = 'needs_review' AND t.tenant = coalesce(of_tenant, t.tenant) LIMIT most) t),
+                WHERE t.state = 'needs_review' AND t.tenant = coalesce(of_tenant, t.tenant)
+                UNION ALL
+                SELECT FROM (
+                    SELECT DISTINCT s.task_id FROM runlane.step s
+                    WHERE s.status = 'unknown' AND s.tenant = coalesce(of_tenant, s.tenant)) doubtful
+                WHERE (SELECT t.state = 'cancelled' AND t.fence IS NULL FROM runlane.task t WHERE t.id = doubtful.task_id)
+                LIMIT most) t),
             'approvals', (SELECT count(*) FROM (
                 SELECT FROM runlane.approval a
                 WHERE a.status = 'pending' AND a.tenant = coalesce(of_tenant, a.tenant) LIMIT most) a),

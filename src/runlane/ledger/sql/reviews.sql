@@ -22,6 +22,22 @@ RETURNS SETOF runlane.step LANGUAGE sql STABLE AS $$
     WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, of_kind, of_name, number, 0) OFFSET 0
 $$;
 
+-- Those that `answer_review` would take.
+CREATE FUNCTION runlane.answers_to(s runlane.step) RETURNS text[] LANGUAGE sql STABLE AS $$
+    SELECT CASE
+        WHEN s.kind <> 'stop' THEN '{happened,not_happened}'::text[]
+        WHEN s.name <> 'stale' THEN CASE
+            WHEN s.call #>> '{new,kind}' IN (SELECT k.kind FROM runlane.keys_in((s.call -> 'unmet')::json) k)
+            THEN '{same,go_on}'::text[] ELSE '{go_on}' END
+        WHEN s.call -> 'about' IS NULL THEN '{happened}'
+        WHEN s.call #>> '{about,0}' NOT IN ('step', 'route', 'undo', 'signal') THEN '{}'
+        WHEN EXISTS (
+            SELECT FROM runlane.stored_call(
+                s.task_id, s.call #>> '{about,0}', s.call #>> '{about,1}', (s.call #>> '{about,2}')::integer) stale
+            WHERE stale.effect AND stale.status = 'done' AND (stale.call ? 'reviewed') IS NOT TRUE) THEN '{happened}'
+        ELSE '{happened,not_happened}' END
+$$;
+
 -- An answer about a value stands open until the task's next attempt begins.
 CREATE FUNCTION runlane.can_correct(s runlane.step, latest_attempt integer) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN s.kind = 'stop' THEN s.name = 'stale' AND s.attempt = latest_attempt

@@ -63,7 +63,8 @@ BEGIN
     t.losses := t.losses + (how = 'lost')::integer;
     t.has_cleanup := CASE WHEN how = 'lost' THEN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id)
                           ELSE coalesce(o.has_cleanup, t.has_cleanup) END;
-    SELECT string_agg(quote_literal(s.name), ', ') FILTER (WHERE s.kind <> 'stop') AS effects, count(*) > 0 AS found,
+    SELECT string_agg(CASE WHEN s.kind = 'undo' THEN 'that undoes ' ELSE '' END || quote_literal(s.name), ', ')
+            FILTER (WHERE s.kind <> 'stop') AS effects, count(*) > 0 AS found,
         bool_and(s.reconcilable) AS reconcilable, min(s.failure ->> 'summary') FILTER (WHERE s.kind <> 'stop') AS cause,
         min(s.failure ->> 'summary') FILTER (WHERE s.kind = 'stop') AS stop
     INTO unknown FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown';

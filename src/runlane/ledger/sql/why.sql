@@ -54,6 +54,8 @@ CREATE FUNCTION runlane.wait_facts(s runlane.step) RETURNS json LANGUAGE plpgsql
 BEGIN
     RETURN json_build_object(
         'kind', s.kind, 'due_at', runlane.iso(s.due_at), 'signal', s.awaits -> 'signal', 'live', s.awaits -> 'live',
+        'name', s.name, 'occurrence', s.occurrence, 'effect', s.effect, 'error', left(s.failure ->> 'summary', 1000),
+        'tries', coalesce(s.call -> 'tries', '0'), 'deferrals', coalesce(s.call -> 'deferrals', '0'),
         'approval', (
             SELECT json_build_object(
                 'id', a.id, 'name', a.name, 'approvers', a.approvers, 'quorum', a.quorum, 'barred', a.barred,
@@ -102,6 +104,8 @@ BEGIN
         'due_at', runlane.iso(t.due_at), 'deadline', runlane.iso(t.deadline), 'ended_at', runlane.iso(t.ended_at),
         'started_at', (
             SELECT runlane.iso(r.started_at) FROM runlane.task_run r WHERE r.task_id = t.id AND r.attempt = t.attempt),
+        'cut', (SELECT r.cut FROM runlane.task_run r WHERE r.task_id = t.id AND r.attempt = t.attempt),
+        'ending', runlane.bound_for(t.id), 'cause_of_ending', left(t.ending ->> 'error', 1000),
         'any_worker', EXISTS (SELECT FROM runlane.worker w WHERE w.alive_until > now()),
         'line', runlane.line_facts(t, most), 'goal', CASE WHEN t.goal_id IS NOT NULL THEN runlane.goal_facts(t) END,
         'delivery', CASE WHEN t.state = 'queued' THEN runlane.delivery_facts(t) END,
@@ -110,10 +114,8 @@ BEGIN
         'waits', ARRAY(
             SELECT runlane.wait_facts(s) FROM runlane.step s
             WHERE s.task_id = t.id AND s.status = 'waiting' AND (
-                t.state IN ('waiting', 'waiting_approval') OR t.lease_until > now() AND s.awaits -> 'live' IS NOT NULL
+                t.state IN ('waiting', 'waiting_approval', 'retrying') OR t.lease_until > now() AND s.awaits -> 'live' IS NOT NULL
                 AND (SELECT a.status FROM runlane.approval a WHERE a.id = (s.awaits ->> 'approval')::uuid) = 'pending')
             ORDER BY s.position LIMIT 20),
-        'unknown_effects', ARRAY(
-            SELECT s.name || '#' || s.occurrence FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown'
-            ORDER BY s.position LIMIT 20));
+        'has_question', runlane.has_unknown_effect(t.id));
 END $$;

@@ -35,8 +35,9 @@ def literal(value: object, *, lines: bool = False) -> str:
     return _CONTROLS.sub(lambda found: "\n" if lines and found[0] == "\n" else ascii(found[0])[1:-1], str(value))
 
 
-def state(word: str | None) -> Text:
-    return Text(literal(word), style=next((colour for colour, words in _COLOURS.items() if word in words), ""))
+def state(word: str | None, label: str | None = None) -> Text:
+    colour = next((colour for colour, words in _COLOURS.items() if word in words), "")
+    return Text(literal(label or word), style=colour)
 
 
 def brief(value: object, limit: int = 120) -> str:

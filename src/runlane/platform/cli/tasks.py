@@ -1,29 +1,26 @@
 """`runlane enqueue` and `runlane tasks`."""
 
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from runlane.ledger.faults import WouldRepeatEffects
-from runlane.platform.cli import bulk
+from runlane.platform.cli import bulk, reviews
 from runlane.platform.cli.options import (
     AsJson,
-    By,
     Limit,
-    Note,
     TaskId,
     TenantFilter,
     moment_or_duration,
     parsed_json,
-    person,
 )
 from runlane.platform.cli.output import brief, print_json, print_table, say
 from runlane.platform.cli.output import state as coloured
-from runlane.platform.cli.timeline import print_timeline
+from runlane.platform.cli.timeline import print_standing, print_timeline
 from runlane.platform.client import Client
 from runlane.schemas.errors import Conflict
-from runlane.schemas.records import Task
 
 commands = typer.Typer(help="List, inspect, cancel, retry and review tasks.", no_args_is_help=True)
 
@@ -108,16 +105,19 @@ def cancel(
     name: bulk.NameFilter = None,
     at_most: bulk.AtMost = None,
     dry_run: bulk.DryRun = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask to confirm the count.")] = False,
+    yes: bulk.Yes = False,
+    no_cleanup: Annotated[
+        bool, typer.Option("--no-cleanup", help="Run no `finally` block or undo, and end a clean-up that is under way.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Cancel a task, or all that match the filters, with their children. Nothing is undone."""
+    """Cancel a task, or all that match the filters, with their children. Each first cleans up."""
     many = bulk.Request({"state": state, "tenant": tenant, "session": session, "name": name}, at_most, dry_run, yes)
     many.check(task_id)
     with Client() as client:
         if task_id is None:
-            return many.run(client.cancel_many, "Cancel", "cancelled", as_json)
-        return _report(client.cancel(task_id), as_json)
+            return many.run(partial(client.cancel_many, clean_up=not no_cleanup), "Cancel", "cancelled", as_json)
+        return print_standing(client.cancel(task_id, clean_up=not no_cleanup), as_json)
 
 
 @commands.command()
@@ -151,7 +151,7 @@ def retry(
             say(warning)
             typer.confirm("Repeat them?", abort=True)
             task = client.retry(task_id, from_step=from_step, repeat_effects=True)
-    return _report(task, as_json)
+    return print_standing(task, as_json)
 
 
 @commands.command()
@@ -162,21 +162,8 @@ def expedite(task_id: TaskId, as_json: AsJson = False) -> None:
     return print_json(task) if as_json else say("Task", task.id, "is due now.")
 
 
-@commands.command()
-def review(
-    task_id: TaskId,
-    happened: Annotated[bool, typer.Option("--happened/--not-happened", help="If not, the effect runs again.")],
-    result: Annotated[str | None, typer.Option(help="The result to keep for it, as JSON.")] = None,
-    effect: Annotated[str | None, typer.Option(help="Which effect, if there are several.")] = None,
-    by: By = None,
-    note: Note = None,
-    as_json: AsJson = False,
-) -> None:
-    """Say what became of an effect whose outcome is unknown."""
-    value = parsed_json(result, "--result")
-    with Client() as client:
-        task = client.review(task_id, happened=happened, result=value, by=person(by), note=note, effect=effect)
-    _report(task, as_json)
+commands.command()(reviews.reviews)
+commands.command()(reviews.review)
 
 
 @commands.command()
@@ -186,10 +173,3 @@ def signal(
     """Send a signal to a task."""
     with Client() as client:
         client.signal(task_id, name, parsed_json(value, "--value"))
-
-
-def _report(task: Task, as_json: bool) -> None:
-    if as_json:
-        print_json(task)
-    else:
-        say("Task", task.id, "is", coloured(task.state))

@@ -1,10 +1,11 @@
-"""Draws one task for `tasks show`."""
+"""Draws one task: in a line, or whole for `tasks show`."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
+from runlane.platform import words
 from runlane.platform.cli.decision_view import print_decision
-from runlane.platform.cli.output import brief, literal, say, state
+from runlane.platform.cli.output import brief, literal, print_json, say, state
 from runlane.routing import explain
 from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Artifact, StepRecord, Task, Timeline
@@ -23,15 +24,24 @@ _FACTS = (
     "due_at",
     "deadline",
     "ended_at",
+    "restarts",
     "error",
 )
 
 
+def print_standing(task: Task, as_json: bool) -> None:
+    if as_json:
+        print_json(task)
+    else:
+        say("Task", task.id, "is", state(task.state), _ending(task))
+
+
 def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact], receipts: Sequence[Receipt]) -> None:
-    say(task.name, task.id, state(task.state), style="bold")
+    say(task.name, task.id, state(task.state), _ending(task), style="bold")
     facts = {name: getattr(task, name) for name in _FACTS} | {"args": brief(task.args, 2000)}
     if task.state == "succeeded":
         facts["result"] = brief(task.result, 2000)
+    facts["undos"] = timeline.undos and words.progress_of(timeline.undos)
     facts["spent"] = _spending(timeline)
     for name, value in facts.items():
         if value:
@@ -40,14 +50,20 @@ def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact]
     for run in timeline.runs:
         say()
         took = _took(run.started_at, run.ended_at)
-        say(f"Attempt {run.attempt}", state(run.outcome or "running"), run.started_at, took, "on", run.worker)
+        outcome = run.outcome or "running"
+        say(f"Attempt {run.attempt}", state(outcome, outcome.replace("_", " ")), run.started_at, took, "on", run.worker)
         for step in timeline.steps:
             if step.attempt == run.attempt:
                 _print_step(step)
         _print_failure(run.error, run.traceback, "  ")
+        if run.cut:
+            say("  Cut while busy outside a step, at", run.cut)
 
-    if timeline.approvals or timeline.reviews or timeline.decisions or artifacts or receipts:
+    if timeline.approvals or timeline.reviews or timeline.decisions or timeline.signals or artifacts or receipts:
         say()
+    for signal in timeline.signals:
+        status = signal.status.replace("_", " ")
+        say("Signal", signal.name, status, signal.sent_at, brief(signal.value), signal.reason)
     for decision in timeline.decisions:
         print_decision(decision)
     for receipt in receipts:
@@ -59,21 +75,36 @@ def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact]
         for answer in approval.answers:
             say(" ", "approved" if answer.approved else "rejected", "by", answer.by, answer.answered_at, answer.note)
     for review in timeline.reviews:
-        finding = "happened" if review.happened else "did not happen"
-        say("Review:", review.effect, finding, "according to", review.by, review.reviewed_at, review.note)
+        call = review.call and f"(call {review.call})"
+        say(
+            "Review:",
+            review.effect,
+            call,
+            words.finding_of(review),
+            "according to",
+            review.by,
+            review.reviewed_at,
+            review.note,
+        )
     for artifact in artifacts:
         say("Artifact", artifact.name, f"{artifact.size:,} bytes, sha256 {artifact.sha256}")
 
 
+def _ending(task: Task) -> str:
+    if task.ending is None:
+        return ""
+    return "(and may still have to clean up)" if task.state.final else f"(cleaning up, and then {task.ending})"
+
+
 def _print_step(step: StepRecord) -> None:
-    name = "" if step.kind == "join" else step.name
-    label = f"{step.kind} {name}".strip() + (f"#{step.occurrence}" if step.occurrence > 1 else "")
+    label = " ".join(words.title_of(step))
     detail = brief(step.value) if step.value is not None and step.kind != "approval" else ""
     if step.status == "waiting" and step.due_at:
         detail = f"until {literal(step.due_at)}"
-    voided = "(set aside)" if step.voided else ""
-    say(f"  {label:28}", state(step.status), _took(step.started_at, step.ended_at), detail, voided)
-    _print_failure(step.error, step.traceback, "    ")
+    status, took = state(step.status, words.status_of(step)), _took(step.started_at, step.ended_at)
+    say(f"  {step.id:8} {label:28}", status, took, detail, words.remarks_on(step))
+    if step.kind != "stop":  # its attempt says the same
+        _print_failure(step.error, step.traceback, "    ")
 
 
 def _print_failure(error: str | None, traceback: str | None, indent: str) -> None:

@@ -55,13 +55,15 @@ def cancel_many(
     at_most: int | None = None,
     confirm: Confirm | None = None,
     dry_run: bool = False,
+    clean_up: bool = True,
 ) -> Op[BulkResult]:
-    """Cancels the unfinished tasks that match, and their descendants. The options are those of `retry_many`."""
+    """Cancels the unfinished tasks that match, as `cancel` does. The other options are those of `retry_many`."""
+    checks.flag(clean_up, "clean_up")
     equal = task_filter(state=state, tenant=tenant, session=session, name=name)
     chosen = yield from _choose(equal, "cancelled", _UNFINISHED, _UNFINISHED)
     if not (yield from goes_ahead(len(chosen), at_most, confirm, dry_run)):
         return BulkResult(matched=len(chosen))
-    return BulkResult.of(len(chosen), (yield from bulk.cancel(chosen, equal.get("state"))))
+    return BulkResult.of(len(chosen), (yield from bulk.cancel(chosen, equal.get("state"), clean_up=clean_up)))
 
 
 def _choose(

@@ -40,7 +40,7 @@ class EventStream:
         return events
 
     def page(self) -> Op[list[Any]]:
-        final = (yield from reads.state(self._id)).final  # first, so that no event can follow the last page
+        _, final = yield from reads.standing(self._id)  # first, so that no event can follow the last page
         page = yield from reads.events(self._id, after_position=self.position, skip=self._to_skip, limit=_PAGE)
         self.ended = final and len(page) < _PAGE
         if page:

@@ -1,7 +1,6 @@
 """The clients' operations on the questions that tasks have for people."""
 
 import json
-import re
 import warnings
 from collections.abc import Iterable
 from typing import get_args
@@ -16,12 +15,11 @@ from runlane.schemas import checks, classes, packing
 from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.operations import BulkResult, Refusal
 from runlane.schemas.records import Task
-from runlane.schemas.reviews import Kind, Question, check_result
+from runlane.schemas.reviews import Kind, Question, call_id, check_result
 from runlane.schemas.spec import listing
 
 _KINDS: tuple[str, ...] = get_args(Kind)
 _KEEPS = ("happened", "same")
-_CALL_ID = re.compile(r"[0-9]{1,18}-[0-9]{1,10}")
 
 
 def questions(
@@ -42,7 +40,7 @@ def questions(
     if task_id is not None:
         equal["task_id"] = tasks.task_id(task_id)
     if after is not None:
-        equal["after"] = _call_id(after, "after")
+        equal["after"] = call_id(after, "after")
     found = yield from ledger.questions(equal, checks.integer(limit, "limit", least=0))
     if not found and task_id is not None:
         yield from reads.state(equal["task_id"])  # tells a task with none from no task
@@ -121,7 +119,7 @@ def find(id: str, call: str | None, effect: str | None, correct: bool) -> Op[Que
     id = tasks.task_id(id)
     equal = question_filter(effect) | {"task_id": id}
     if call is not None:
-        equal["id"] = _call_id(call, "call")
+        equal["id"] = call_id(call, "call")
     found = yield from ledger.answerable(equal, again=checks.flag(correct, "correct"))
     if len(found) > 1:
         names = ", ".join(f"{it.name}#{it.occurrence}" for it in found)
@@ -175,7 +173,7 @@ class Reply:
     def to_one(self, question: Question, same_as: str | None, correct: bool) -> Op[str | None]:
         if same_as is not None and self.answer.word != "same":
             raise InvalidInput("same_as is only for a call that is the same.")
-        same_as = None if same_as is None else _call_id(same_as, "same_as")
+        same_as = None if same_as is None else call_id(same_as, "same_as")
         self._check(question)
         worker = yield from ledger.answer(question.task_id, question.id, self.answer, same_as, corrects=correct)
         return self._warning([worker])
@@ -223,9 +221,3 @@ class Reply:
 def _warn(warning: str | None) -> None:
     if warning:
         warnings.warn(warning, RuntimeWarning, stacklevel=5)
-
-
-def _call_id(value: object, field: str) -> str:
-    if not isinstance(value, str) or not _CALL_ID.fullmatch(value):
-        raise InvalidInput(f"{field} must be the id of a call, such as 412-1. `runlane tasks reviews` lists them.")
-    return value

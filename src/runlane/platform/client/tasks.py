@@ -92,19 +92,24 @@ def get(self: Scope, /, id: str) -> Op[Task]:
 
 
 def wait(self: Scope, /, id: str, timeout: Duration | None = None) -> Op[Task]:
-    """Gives the task once it is in any final state, or raises `TimeoutError`. It waits through a database restart."""
+    """Gives the task once it is in any final state and has cleaned up, or raises `TimeoutError`.
+
+    It waits through a database restart.
+    """
     id = task_id(id)
     give_up = float("inf") if timeout is None else time.monotonic() + checks.seconds(timeout, "timeout")
     pause, state = _FIRST_POLL, None
     while True:
         try:
-            if (state := (yield from reads.state(id))).final and (task := (yield from get(self, id))).state.final:
+            state, is_over = yield from reads.standing(id)
+            if is_over and (task := (yield from get(self, id))).is_over:
                 return task
         except Unavailable:
             if state is None or time.monotonic() >= give_up:
                 raise
         if (left := give_up - time.monotonic()) <= 0:
-            raise TimeoutError(f"Task {id} is still {state}.")
+            standing = "cancelled, and may still have to clean up" if state == State.CANCELLED else f"still {state}"
+            raise TimeoutError(f"Task {id} is {standing}.")
         yield Pause(min(pause, left))
         pause = min(pause * 1.5, _SLOWEST_POLL)
 
@@ -140,13 +145,16 @@ def runs(self: Scope, /, id: str) -> Op[list[Run]]:
 
 
 def timeline(self: Scope, /, id: str) -> Op[Timeline]:
-    """A task's attempts, steps, approvals, reviews and spending."""
+    """A task's attempts, steps, approvals, reviews, undos, unread signals and spending."""
     return reads.timeline(task_id(id))
 
 
-def cancel(self: Scope, /, id: str) -> Op[Task]:
-    """Cancels a task and its descendants. It undoes nothing. `Conflict` if the task has ended in another way."""
-    yield from interventions.cancel(task_id(id))
+def cancel(self: Scope, /, id: str, *, clean_up: bool = True) -> Op[Task]:
+    """Cancels a task and its descendants. `Conflict` if the task has ended in another way.
+
+    Each first runs its `finally` blocks and undos, unless `clean_up` is false, which also ends a clean-up under way.
+    """
+    yield from interventions.cancel(task_id(id), clean_up=checks.flag(clean_up, "clean_up"))
     return (yield from get(self, id))
 
 

@@ -13,9 +13,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runlane.ledger import circumstances
 from runlane.ledger.browsing import standing
+from runlane.platform import words
 from runlane.platform.console import details, wording
-from runlane.platform.words import counted
 from runlane.schemas.errors import NotFound
+from runlane.schemas.reviews import shape
 from runlane.schemas.shell import visible
 
 router = APIRouter()
@@ -63,11 +64,15 @@ def _templates() -> Environment:
     }
     environment.filters |= wording.FILTERS | {
         "brief": details.brief,
-        "counted": counted,
+        "call_name": words.call_name,
+        "counted": words.counted,
         "exact_fields": details.exact_fields,
+        "finding_of": words.finding_of,
         "moment": datetime.fromisoformat,
         "pretty": details.pretty,
         "segment": partial(quote, safe=""),
+        "shape": shape,
+        "status_of": words.status_of,
         "visible": visible,
     }
     return environment

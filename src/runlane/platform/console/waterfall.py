@@ -8,15 +8,15 @@ from decimal import Decimal
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from runlane.platform import words
 from runlane.platform.console.details import brief
 from runlane.platform.console.wording import amount, answer, percent, tone
-from runlane.platform.words import question_of
 from runlane.routing import explain
 from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Approval, Run, StepRecord, Task, Timeline
 
-_WAITS = ("approval", "sleep", "signal", "join")
+_WAITS = ("approval", "sleep", "signal", "join", "timer")
 _DECIDING = ("decide", "decide_many", "judge")
 _NARROWEST = 0.6
 
@@ -73,7 +73,7 @@ def bars(
     starts = [run.started_at for run in timeline.runs]
     for bar in sorted(recorded, key=lambda it: it.start):
         inner[max(bisect_right(starts, bar.start) - 1, 0)].append(bar)
-    found = [_gap("Waiting to start", task.created_at, starts[0] if starts else until)]
+    found = [_gap("Waiting to start", task.created_at, starts[0] if starts else until), *(() if starts else inner[0])]
     for index, (run, following) in enumerate(zip(timeline.runs, [*starts[1:], until], strict=False)):
         found += [_attempt(run, now), *inner[index]]
         is_over = index == len(starts) - 1 and task.ended_at
@@ -90,6 +90,8 @@ def _attempt(run: Run, now: datetime) -> Bar:
     status = run.outcome or "running"
     shade = "busy" if status == "suspended" else tone(status)
     told, text = f"On worker {run.worker}.", run.traceback or run.error
+    if run.cut:
+        told += f" A branch was cut while busy outside a step, at {run.cut}."
     return Bar("", f"Attempt {run.attempt}", run.started_at, run.ended_at or now, shade, status, told=told, text=text)
 
 
@@ -114,8 +116,11 @@ def _recorded(
     yield from (_approval(approval, until) for approval in timeline.approvals)
     yield from map(_decision, timeline.decisions)
     yield from (_receipt(receipt, ends.get(receipt.attempt or 0, until)) for receipt in receipts)
+    for it in timeline.signals:
+        told, text = words.fate_of(it), brief(it.value, 2000)
+        yield Bar("signal", it.name, it.sent_at, it.sent_at, tone(it.status), it.status, told=told, text=text)
     for review in timeline.reviews:
-        told = f"{review.by} found that it {'happened' if review.happened else 'did not happen'}."
+        told = f"{review.by} found that {f'call {review.call}' if review.call else 'it'} {words.finding_of(review)}."
         yield Bar(
             "review", review.effect, review.reviewed_at, review.reviewed_at, "person", told=told, text=review.note
         )
@@ -123,17 +128,16 @@ def _recorded(
 
 def _step(step: StepRecord, open_until: datetime) -> Bar:
     waits = step.kind in _WAITS
-    name = ("children" if step.kind == "join" else step.name) + (f" #{step.occurrence}" if step.occurrence > 1 else "")
+    status = "set aside" if step.excused else "" if step.status == "done" else words.status_of(step)
     return Bar(
-        step.kind,
-        name,
+        *words.title_of(step),
         step.started_at,
         step.ended_at or open_until,
         "idle" if waits else tone(step.status),
-        "" if step.status == "done" else step.status,
+        status or ("arguments changed" if step.changed else ""),
         idle=waits,
-        voided=step.voided,
-        told="It was set aside." if step.voided else "",
+        voided=step.voided or step.excused,
+        told=f"Call {step.id}. {words.remarks_on(step)}",
         text=step.traceback or step.error or (None if step.value is None else brief(step.value, 2000)),
         address=f"/tasks/{step.value}" if step.kind == "spawn" and step.value else None,
     )
@@ -163,7 +167,7 @@ def _decision(it: StoredDecision) -> Bar:
         f"Suggestion: {answer(it.suggestion)}{sure}. Effective: {answer(it.effective)}, from {it.source}."
     )
     span = it.at, it.at + timedelta(milliseconds=it.latency_ms)
-    return Bar("decision", question_of(it), *span, "model", it.mode, told=told, text=it.detail)
+    return Bar("decision", words.question_of(it), *span, "model", it.mode, told=told, text=it.detail)
 
 
 def _receipt(it: Receipt, open_until: datetime) -> Bar:

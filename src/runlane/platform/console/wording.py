@@ -10,12 +10,12 @@ from runlane.platform.console.details import brief
 
 NOTHING = "\N{EN DASH}"
 _TONES = {
-    "good": "succeeded approved fired completed passed bound answered decided",
+    "good": "succeeded approved fired completed passed bound answered decided cleaned_up restarted",
     "bad": "failed dead_letter expired rejected lost timed_out missed broken overdue error refused exhausted corrupt "
     "incomplete not_performed",
     "busy": "running retrying active enforce unfinished replanning done",
     "person": "waiting_approval needs_review asking paused unknown inconclusive stale conceded unchecked superseded "
-    "requirement_edited goal_edited",
+    "requirement_edited goal_edited unread set_aside",
     "model": "shadow",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}

@@ -44,7 +44,7 @@ _BY_QUEUE = {
 }
 _GAUGES = {
     "running": ("tasks_running", "Attempts that hold a lease."),
-    "in_review": ("tasks_in_review", "Tasks that wait for a person to say whether an effect happened."),
+    "in_review": ("tasks_in_review", "Tasks that have a question for a reviewer, cancelled ones included."),
     "approvals": ("approvals_pending", "Approvals that wait for an answer."),
     "schedule_lag": ("schedule_lag_seconds", "How long the most overdue schedule has waited for a scheduler."),
     "unacknowledged": ("channel_unacknowledged", "Messages that are published and not acknowledged."),

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from runlane.ledger import decision_reads, ownership, pages, reads
 from runlane.ledger import receipts as receipt_reads
+from runlane.ledger import reviews as review_reads
 from runlane.ledger.database import AsyncDatabase
 from runlane.ledger.ops import Op
 from runlane.ledger.ownership import Kind
@@ -174,6 +175,11 @@ class TenantClient:
             await self.require("task", task_id)
         found = await self.run(review_ops.questions(self.scope, task_id, **filters, tenant=self.account.tenant))
         return found if self.account.role.covers(Role.APPROVER) else [it.without_calls() for it in found]
+
+    async def correctable(self, id: str) -> list[Question]:
+        """A task's questions whose answers can still be corrected."""
+        await self.require("task", id, Role.APPROVER)
+        return await self.run(review_reads.answerable({"task_id": task_ops.task_id(id)}, again=True))
 
     async def review(
         self,

@@ -15,9 +15,11 @@ from runlane.schemas.operations import Reason, Why
 EXPLAINERS: list[Callable[[Row], Iterator[Cause]]] = [
     runs.ending,
     runs.review,
+    runs.cleanup,
     runs.lease,
     waits.timers,
     waits.open_waits,
+    waits.cut,
     lines.pause,
     lines.line,
     lines.earlier_slot,

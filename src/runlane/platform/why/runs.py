@@ -1,11 +1,18 @@
-"""A task's run, its effects of unknown outcome, and its end."""
+"""A task's run, its questions for a reviewer, its clean-up and its end."""
 
 from collections.abc import Iterator
 
 from runlane.ledger.ops import Row
 from runlane.platform.why.cause import Cause, seconds_to, sentence, unswept, when
-from runlane.platform.words import counted
+from runlane.platform.words import commands_for, counted, progress_of
 from runlane.schemas.shell import command
+
+_REMEDIES = {
+    "diverged": "A person must say whether the new call is the same as a stored one, or the task is to go on without "
+    "those. Or put the code back, and retry.",
+    "unstable": "Mend the code and retry, or say whether the earlier call stands for the new one.",
+    "stale": "It goes on once a worker starts with code that fits, or the value is mended.",
+}
 
 
 def ending(facts: Row) -> Iterator[Cause]:
@@ -21,24 +28,31 @@ def ending(facts: Row) -> Iterator[Cause]:
     }[state]
     if facts["error"] not in (None, "It was cancelled."):
         told += f" {sentence(facts['error'])}"
-    can_retry = state != "succeeded" and not facts["unknown_effects"] and not facts["worker"]
+    can_retry = state != "succeeded" and not facts["has_question"] and not facts["worker"]
     can_retry = can_retry and not (facts["goal"] and facts["goal"]["moved_on"])
     yield Cause(state, told, [command("tasks retry", facts["id"])] if can_retry else [])
 
 
 def review(facts: Row) -> Iterator[Cause]:
-    if facts["state"] not in ("needs_review", "cancelled") or facts["worker"]:
-        return
-    for effect in facts["unknown_effects"]:
-        which = {"effect": effect} if len(facts["unknown_effects"]) > 1 else {}
-        start = command("tasks review", facts["id"], **which)
-        goal = "it can be retried" if facts["ended_at"] else "it goes on"
-        yield Cause(
-            "review",
-            f"Its effect {effect.removesuffix('#1')!r} may or may not have happened. "
-            f"A person must look at the outside system and say which, before {goal}.",
-            [f"{start} --happened", f"{start} --not-happened"],
-        )
+    for question in facts["questions"]:
+        if question.kind == "doubt":
+            goal = "it cleans up" if facts["ending"] else "it can be retried" if facts["ended_at"] else "it goes on"
+            cause, remedy = "review", f"A person must look at the outside system and say which, before {goal}."
+        else:
+            cause, remedy = question.kind, _REMEDIES[question.kind]
+        yield Cause(cause, f"{sentence(question.message)} {remedy}", commands_for(question))
+
+
+def cleanup(facts: Row) -> Iterator[Cause]:
+    undos = facts["undos"]
+    if facts["ending"] and not facts["ended_at"]:
+        text = f"It is cleaning up, and will then be {facts['ending']}."
+        if facts["cause_of_ending"] not in (None, "It was cancelled."):
+            text += f" {sentence(facts['cause_of_ending'])}"
+        text += f" {progress_of(undos)}" if undos else ""
+        yield Cause("cleanup", text, [f"{command('tasks cancel', facts['id'])} --no-cleanup"])
+    elif any(undo.status != "done" for undo in undos):
+        yield Cause("not_undone", progress_of(undos))
 
 
 def lease(facts: Row) -> Iterator[Cause]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from runlane.ledger.ops import Row
 from runlane.platform.why import goals
 from runlane.platform.why.cause import Cause, seconds_to, sentence, unswept, when
-from runlane.platform.words import counted
+from runlane.platform.words import call_name, counted
 from runlane.schemas.plans import PLAN_TASK
 from runlane.schemas.shell import command
 from runlane.schemas.spec import listing
@@ -18,7 +18,7 @@ def timers(facts: Row) -> Iterator[Cause]:
     sooner = [command("tasks expedite", facts["id"])] if ahead else []
     if facts["state"] == "scheduled":
         yield Cause("scheduled", f"It is scheduled for {when(facts, due)}.", sooner)
-    elif facts["state"] == "retrying":
+    elif _is_between_attempts(facts):
         yield Cause(
             "backoff",
             f"It has used {facts['failures']} of its {facts['max_attempts']} attempts, and is backing off until "
@@ -29,10 +29,17 @@ def timers(facts: Row) -> Iterator[Cause]:
         yield unswept(facts, due, "Its time came")
 
 
+def _is_between_attempts(facts: Row) -> bool:
+    """It is the task that backs off. If a step does, the task is due when the first of its waits is."""
+    return facts["state"] == "retrying" and all(wait["due_at"] != facts["due_at"] for wait in facts["waits"])
+
+
 def open_waits(facts: Row) -> Iterator[Cause]:
-    for wait in facts["waits"]:
+    for wait in () if _is_between_attempts(facts) else facts["waits"]:
         until = wait["due_at"] and when(facts, wait["due_at"])
-        if wait["kind"] == "approval":
+        if wait["error"] is not None:
+            yield _backoff(facts, wait)
+        elif wait["kind"] == "approval":
             yield _approval(facts, wait)
         elif wait["kind"] == "signal" and facts["name"] == PLAN_TASK and facts["goal"]:
             yield goals.waits_for_steps(facts)
@@ -40,14 +47,20 @@ def open_waits(facts: Row) -> Iterator[Cause]:
             text = f"It waits for the signal {wait['signal']!r}{f', until {until}' if until else ''}."
             yield Cause("signal", text, [command("tasks signal", facts["id"], wait["signal"])])
         elif wait["kind"] == "join":
-            children = wait["children"]
-            text = (
-                f"It needs {children['need']:,} of its {children['total']:,} joined children to succeed. "
-                f"So far: {children['succeeded']:,} succeeded, {children['unfinished']:,} unfinished."
-            )
-            yield Cause("children", text, blocker=children["example"])
+            yield _join(wait["children"], until)
+        elif wait["kind"] == "timer":
+            yield Cause("timer", f"An asyncio timeout or sleep in its handler wakes it at {until}.")
         else:
             yield Cause("timer", f"It sleeps until {until}.")
+
+
+def cut(facts: Row) -> Iterator[Cause]:
+    if facts["cut"] and facts["state"] in ("waiting", "waiting_approval", "retrying"):
+        yield Cause(
+            "cut",
+            f"When it suspended, a branch was still busy outside any step, at {facts['cut']}. That branch was cut, and "
+            "starts over when the task resumes. Work inside a step is let finish.",
+        )
 
 
 def deadline(facts: Row) -> Iterator[Cause]:
@@ -57,6 +70,27 @@ def deadline(facts: Row) -> Iterator[Cause]:
         yield unswept(facts, facts["deadline"], "Its deadline passed")
     else:
         yield Cause("deadline", f"It expires unless it has ended by {when(facts, facts['deadline'])}.")
+
+
+def _backoff(facts: Row, wait: Row) -> Cause:
+    kind = "effect" if wait["effect"] and wait["kind"] != "undo" else wait["kind"]
+    told = f" It was told to come back later {counted(wait['deferrals'], 'time')}." if wait["deferrals"] else ""
+    can_hurry = facts["state"] == "retrying" and seconds_to(facts, facts["due_at"]) > 0
+    return Cause(
+        "backoff",
+        f"Its {kind} {call_name(wait['name'], wait['occurrence'])!r} is backing off, and gets try {wait['tries'] + 1} "
+        f"at {when(facts, wait['due_at'])}.{told} The last error: {sentence(wait['error'])}",
+        [command("tasks expedite", facts["id"])] if can_hurry else [],
+    )
+
+
+def _join(children: Row, until: str | None) -> Cause:
+    if children["need"] is None:
+        text = f"It waits for all {children['total']:,} of its joined children to end, in any way."
+    else:
+        text = f"It needs {children['need']:,} of its {children['total']:,} joined children to succeed."
+    text += f" So far: {children['succeeded']:,} succeeded, {children['unfinished']:,} unfinished."
+    return Cause("children", f"{text} The wait times out at {until}." if until else text, blocker=children["example"])
 
 
 def _approval(facts: Row, wait: Row) -> Cause:

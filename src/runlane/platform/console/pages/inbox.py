@@ -1,7 +1,7 @@
-"""Approvals, prompted slots and effects to review."""
+"""Approvals, prompted slots and questions for reviewers."""
 
 import json
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
@@ -15,25 +15,32 @@ from runlane.schemas.errors import InvalidInput
 router = APIRouter()
 
 PAGE = 20
+_ANSWERS: dict[str, tuple[dict[str, Any], str]] = {
+    "happened": ({"happened": True}, "Recorded that it happened."),
+    "not_happened": ({"happened": False}, "Recorded that it is to run again."),
+    "same": ({"same": True}, "Recorded that it is the same call."),
+    "go_on": ({"same": False}, "Recorded that the task may go on."),
+}
 
 
 @router.get("/inbox")
 async def inbox(visit: Visit, only: Literal["approvals", "reviews"] | None = None, after: str = "") -> Response:
-    cursor = checks.identifier(after, "request") if after and only else None
-    approvals, doubtful = [], []
+    cursor = after if after and only else None
+    approvals, questions = [], []
     if only != "reviews":
-        approvals = await visit.read(ledger.pending(visit.tenant, after=cursor, limit=PAGE + 1))
+        last = cursor and checks.identifier(cursor, "request")
+        approvals = await visit.read(ledger.pending(visit.tenant, after=last, limit=PAGE + 1))
     if only != "approvals":
-        tasks = await visit.client.tasks(state="needs_review", before=cursor, limit=PAGE + 1, values=False)
-        doubtful = [task.id for task in tasks]
+        questions = await visit.client.questions(after=cursor, limit=PAGE + 1)
     return visit.page(
         "inbox",
         only=only,
         after=cursor,
         approvals=approvals[:PAGE],
-        doubts=await visit.read(ledger.doubts(visit.tenant, doubtful[:PAGE])),
+        questions=questions[:PAGE],
+        askers=await visit.read(ledger.askers(visit.tenant, [it.task_id for it in questions[:PAGE]])),
         more_approvals=approvals[PAGE:] and link("/inbox", only="approvals", after=approvals[PAGE - 1]["id"]),
-        more_reviews=doubtful[PAGE:] and link("/inbox", only="reviews", after=doubtful[PAGE - 1]),
+        more_reviews=questions[PAGE:] and link("/inbox", only="reviews", after=questions[PAGE - 1].id),
     )
 
 
@@ -59,13 +66,28 @@ async def reject(visit: Visit, approval_id: str) -> Response:
 
 @router.post("/tasks/{task_id}/review")
 async def review(visit: Visit, task_id: str) -> Response:
-    if (happened := visit.form.get("happened")) not in ("yes", "no"):
-        raise InvalidInput("Say whether the effect happened.")
+    """An answer that is refused comes back in its form, with what was typed."""
+    form = visit.form
+    call, correct, same_as = form.get("call", ""), "correct" in form, form.get("same_as")
+    if (word := "same" if same_as else form.get("answer", "")) not in _ANSWERS:
+        raise InvalidInput("Choose an answer.")
+    answer, told = _ANSWERS[word]
     try:
-        result = json.loads(visit.form.get("result", "").strip() or "null")
+        result = _result(form.get("result", ""))
+        _, warning = await visit.client.review(
+            task_id, call=call, same_as=same_as, correct=correct, result=result, note=form.get("note"), **answer
+        )
+    except InvalidInput as refusal:
+        for question in await (visit.client.correctable if correct else visit.client.questions)(task_id):
+            if question.id == call:
+                askers = await visit.read(ledger.askers(visit.tenant, [question.task_id]))
+                return visit.page("review", code=422, question=question, askers=askers, refusal=refusal, typed=form)
+        raise
+    return visit.done(f"{told} {warning or ''}", warning=bool(warning))
+
+
+def _result(text: str) -> Any:
+    try:
+        return json.loads(text.strip() or "null")
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f'The result is not JSON: {error}. Text goes in quotes, as in "paid".') from None
-    effect, note = visit.stored_name("effect") or None, visit.form.get("note")
-    _, warning = await visit.client.review(task_id, happened=happened == "yes", result=result, note=note, effect=effect)
-    told = "Recorded that the effect happened." if happened == "yes" else "Recorded that the effect did not happen."
-    return visit.done(f"{told} {warning or ''}", warning=bool(warning))

@@ -22,6 +22,8 @@ async def task_page(visit: Visit, task_id: str) -> Response:
     children = await client.tasks(parent_id=task.id, limit=_MOST_CHILDREN, values=False)
     bars = waterfall.bars(task, timeline, receipts, children, visit.now)
     left_out = max(len(bars) - MOST_BARS, 0)
+    questions = await client.questions(task.id) if task.state in ("needs_review", "cancelled") else []
+    may_correct = timeline.reviews and visit.caller.may(Role.APPROVER)
     return visit.page(
         "task",
         task=task,
@@ -31,7 +33,11 @@ async def task_page(visit: Visit, task_id: str) -> Response:
         left_out=left_out,
         scale=waterfall.Scale(bars),
         approvals=await visit.read(inbox.pending_of_task(visit.tenant, task.id)),
-        doubts=await visit.read(inbox.doubts(visit.tenant, [task.id])),
+        questions=questions,
+        askers=await visit.read(inbox.askers(visit.tenant, [task.id])) if questions else {},
+        correctable=await client.correctable(task.id) if may_correct else [],
+        findings={review.call: review for review in timeline.reviews},
+        undos=timeline.undos,
         artifacts=await client.artifacts(task.id),
         may_steer=visit.caller.may(Role.SERVICE) and visit.owns(task.created_by),
     )
@@ -56,5 +62,7 @@ async def expedite(visit: Visit, task_id: str) -> Response:
 
 @router.post("/tasks/{task_id}/cancel")
 async def cancel(visit: Visit, task_id: str) -> Response:
-    await visit.client.cancel(task_id)
-    return visit.done("The task was cancelled.")
+    task = await visit.client.cancel(task_id, clean_up="no_cleanup" not in visit.form)
+    return visit.done(
+        "The task was cancelled." if task.state.final else "The task is cancelled once it has cleaned up."
+    )

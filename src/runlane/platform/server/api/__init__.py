@@ -5,7 +5,17 @@ from typing import Any
 from fastapi import FastAPI
 
 from runlane.platform.server.access import Viewer
-from runlane.platform.server.api import approvals, decisions, goals, receipts, schedules, sessions, streams, tasks
+from runlane.platform.server.api import (
+    approvals,
+    decisions,
+    goals,
+    receipts,
+    reviews,
+    schedules,
+    sessions,
+    streams,
+    tasks,
+)
 from runlane.platform.server.paths import PREFIX
 from runlane.platform.server.problems import MEDIA_TYPE, ProblemDetails
 from runlane.schemas.accounts import Account
@@ -19,7 +29,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 
 def mount(app: FastAPI) -> None:
     app.get(f"{PREFIX}/account", tags=["account"], responses=PROBLEMS)(get_account)
-    for module in (tasks, streams, sessions, approvals, schedules, decisions, receipts, goals):
+    for module in (tasks, streams, sessions, approvals, reviews, schedules, decisions, receipts, goals):
         app.include_router(module.router, prefix=PREFIX, responses=PROBLEMS)
 
 

@@ -1,13 +1,13 @@
-"""Routes for what waits on a person: approvals, and reviews of effects."""
+"""Routes for approvals."""
 
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import StrictBool, model_validator
+from pydantic import model_validator
 
 from runlane.platform.server.access import Approver, Viewer
 from runlane.platform.server.api.paging import BY_TIME, Cursor, Limit, Page, page, position
-from runlane.schemas.records import Approval, Task
+from runlane.schemas.records import Approval
 from runlane.schemas.spec import Spec
 
 router = APIRouter(tags=["approvals"])
@@ -22,17 +22,6 @@ class AnswerBody(Spec):
     @classmethod
     def _without_a_name(cls, data: Any) -> Any:
         return {key: value for key, value in data.items() if key != "by"} if isinstance(data, dict) else data
-
-
-class ReviewBody(AnswerBody):
-    happened: StrictBool
-    result: Any = None
-    effect: str | None = None
-
-
-class ReviewedTask(Task):
-    warning: str | None
-    """Set if the effect is to run again while its first call may still go through."""
 
 
 @router.get("/approvals")
@@ -57,10 +46,3 @@ async def approve(caller: Approver, approval_id: str, body: AnswerBody | None = 
 async def reject(caller: Approver, approval_id: str, body: AnswerBody | None = None) -> Approval:
     """One rejection ends it."""
     return await caller.client.reject(approval_id, note=body.note if body else None)
-
-
-@router.post("/tasks/{task_id}/review")
-async def review(caller: Approver, task_id: str, body: ReviewBody) -> ReviewedTask:
-    """Says what became of an effect: keep `result` for it, or run it again."""
-    task, warning = await caller.client.review(task_id, **dict(body))
-    return ReviewedTask(**dict(task), warning=warning)

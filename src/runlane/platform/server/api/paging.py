@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from runlane.schemas import checks, fields
 from runlane.schemas.errors import InvalidInput, RunlaneError
 from runlane.schemas.fields import Name, checked
+from runlane.schemas.reviews import call_id
 
 T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in a page.")]
@@ -20,6 +21,7 @@ Cursor = Annotated[str | None, Query(max_length=4096, description="The `next` of
 Id = Annotated[str, checked(lambda value, field: checks.identifier(value, "id"))]
 BY_ID: TypeAdapter[str] = TypeAdapter(Id)
 BY_NAME: TypeAdapter[str] = TypeAdapter(Name)
+BY_CALL: TypeAdapter[str] = TypeAdapter(Annotated[str, checked(call_id)])
 BY_TIME: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[fields.Moment, Id])
 BY_SLOT: TypeAdapter[tuple[datetime, int]] = TypeAdapter(tuple[fields.Moment, int])
 

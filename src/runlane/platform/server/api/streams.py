@@ -89,7 +89,7 @@ async def chat(
         events = _events(request, caller, task.id, seen, seconds, prefix=f"{task.id}:", first=None if resumed else task)
         return _stream(events, location(task))
     task = await final(request, caller, task, TURN_SECONDS if wait is None else wait)
-    response.status_code = 200 if task.state.final else 202
+    response.status_code = 200 if task.is_over else 202
     response.headers.update(location(task))
     return task
 
@@ -127,7 +127,7 @@ async def _events(
             for event in await caller.client.run(stream.page()):
                 seen += 1
                 yield format_sse_event(id=f"{prefix}{seen}", data_str=to_json(event))
-            if stream.ended and (task := await caller.client.get(task_id)).state.final:
+            if stream.ended and (task := await caller.client.get(task_id)).is_over:
                 yield format_sse_event(event="result", data_str=task.model_dump_json())
                 return
             if (left := give_up - time.monotonic()) <= 0:

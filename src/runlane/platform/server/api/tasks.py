@@ -47,6 +47,10 @@ class RetryBody(Spec):
     repeat_effects: StrictBool = False
 
 
+class CancelBody(Spec):
+    clean_up: StrictBool = Field(default=True, description="If false, no `finally` block or undo runs.")
+
+
 class SignalBody(Spec):
     value: Any = None
 
@@ -64,6 +68,10 @@ class BulkBody(Spec):
         if not (self.state or self.session or self.name):
             raise InvalidInput("Give at least one of state, session and name.")
         return dict(self)
+
+
+class BulkCancelBody(BulkBody, CancelBody):
+    """At least one of `state`, `session` and `name`. If more than `at_most` tasks match, it is 409."""
 
 
 def location(task: Task) -> dict[str, str]:
@@ -116,7 +124,7 @@ async def retry_many(caller: Admin, body: BulkBody) -> BulkResult:
 
 
 @router.post("/cancel")
-async def cancel_many(caller: Admin, body: BulkBody) -> BulkResult:
+async def cancel_many(caller: Admin, body: BulkCancelBody) -> BulkResult:
     """Cancels every unfinished task that matches."""
     return await caller.client.cancel_many(**body.filters())
 
@@ -133,7 +141,7 @@ async def list_runs(caller: Viewer, task_id: str) -> Page[Run]:
 
 @router.get("/{task_id}/timeline")
 async def get_timeline(caller: Viewer, task_id: str) -> Timeline:
-    """A task's attempts, steps, approvals, reviews, decisions and spending."""
+    """A task's attempts, steps, approvals, reviews, undos, unread signals, decisions and spending."""
     return await caller.client.timeline(task_id)
 
 
@@ -160,9 +168,9 @@ async def get_artifact(caller: Viewer, task_id: str, name: str) -> Response:
 
 
 @router.post("/{task_id}/cancel")
-async def cancel(caller: Service, task_id: str) -> Task:
+async def cancel(caller: Service, task_id: str, body: CancelBody | None = None) -> Task:
     """For an admin, or the account that created it."""
-    return await caller.client.cancel(task_id)
+    return await caller.client.cancel(task_id, **dict(body or {}))
 
 
 @router.post("/{task_id}/retry")

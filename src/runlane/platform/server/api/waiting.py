@@ -1,4 +1,4 @@
-"""`?wait=`, which holds an answer until its task is final."""
+"""`?wait=`, which holds an answer until its task is final and has cleaned up."""
 
 import time
 from typing import Annotated
@@ -17,10 +17,10 @@ Wait = Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds to hol
 async def final(request: Request, caller: Caller, task: Task, seconds: float) -> Task:
     """The task once it is final, or as it stands when the time is up or the server stops."""
     watch, give_up = request.app.state.watch, time.monotonic() + seconds
-    if not seconds or task.state.final:
+    if not seconds or task.is_over:
         return task
     watch.hurry()
-    while not task.state.final:
+    while not task.is_over:
         left = give_up - time.monotonic()
         woken = await watch.until(task.id, caller.token_id, min(left, HANG_UP_SECONDS))
         if not woken and (left <= HANG_UP_SECONDS or watch.closed.is_set() or await request.is_disconnected()):

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from runlane import Client, NewTask, RateLimited
+from runlane.ledger import interventions
 from runlane.ledger.database import Database
 from tests.support.lane import approval, approval_id, signal
 

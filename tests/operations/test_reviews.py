@@ -76,6 +76,9 @@ def test_an_unstable_approval_and_stale_args_are_explained(client, shop):
         shop.drain()
     [reason] = client.why(task).reasons
     assert reason.cause == "unstable" and "'details.at' changes" in reason.text
+    assert client.questions(task)[0].answers == ["go_on"]
+    with pytest.raises(InvalidInput, match="covers only its own details"):
+        client.review(task, same=True, by="ops")
 
     asked = shop.stale()
     [reason] = client.why(asked.task_id).reasons

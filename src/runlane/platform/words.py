@@ -41,6 +41,8 @@ def call_name(name: str, occurrence: int) -> str:
 
 def title_of(step: StepRecord) -> tuple[str, str]:
     """What kind of thing it is, and which."""
+    if step.kind == "stop":
+        return step.kind, step.name
     name = _SUBJECTS.get(step.kind) or (step.name.removesuffix("#1") if step.kind == "undo" else step.name)
     return "drew" if step.kind in ("now", "uuid", "random") else step.kind, call_name(name, step.occurrence)
 

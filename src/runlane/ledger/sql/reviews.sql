@@ -27,7 +27,8 @@ CREATE FUNCTION runlane.answers_to(s runlane.step) RETURNS text[] LANGUAGE sql S
     SELECT CASE
         WHEN s.kind <> 'stop' THEN '{happened,not_happened}'::text[]
         WHEN s.name <> 'stale' THEN CASE
-            WHEN s.call #>> '{new,kind}' IN (SELECT k.kind FROM runlane.keys_in((s.call -> 'unmet')::json) k)
+            WHEN s.call #>> '{new,kind}' <> 'approval'
+                AND s.call #>> '{new,kind}' IN (SELECT k.kind FROM runlane.keys_in((s.call -> 'unmet')::json) k)
             THEN '{same,go_on}'::text[] ELSE '{go_on}' END
         WHEN s.call -> 'about' IS NULL THEN '{happened}'
         WHEN s.call #>> '{about,0}' NOT IN ('step', 'route', 'undo', 'signal') THEN '{}'
@@ -109,6 +110,8 @@ BEGIN
         PERFORM runlane.refuse('invalid', CASE
             WHEN new IS NULL THEN 'The replay made no new call, so the only answer is to go on.'
             ELSE 'That names no stored call of the same kind that the replay did not meet.' END);
+    ELSIF old.kind = 'approval' THEN
+        PERFORM runlane.refuse('invalid', 'An approval covers only its own details. Mend the code, or go on to ask anew.');
     ELSIF old.name = new ->> 'name' THEN
         UPDATE runlane.step s SET digest = '?', origin = new ->> 'origin'
         WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (old.task_id, old.kind, old.name, old.occurrence, 0);

@@ -112,7 +112,8 @@ def _recorded(
             or (step.kind in _DECIDING and step.name in points)
             or (step.kind == "route" and f"{step.name}#{step.occurrence}" in routed)
         ):  # those have fuller records of their own
-            yield _step(step, until if step.kind in _WAITS else ends.get(step.attempt, until))
+            is_open = step.kind in _WAITS and step.status == "waiting"
+            yield _step(step, until if is_open else ends.get(step.attempt, until))
     yield from (_approval(approval, until) for approval in timeline.approvals)
     yield from map(_decision, timeline.decisions)
     yield from (_receipt(receipt, ends.get(receipt.attempt or 0, until)) for receipt in receipts)

@@ -10,7 +10,7 @@ from runlane.schemas.shell import command
 _REMEDIES = {
     "diverged": "A person must say whether the new call is the same as a stored one, or the task is to go on without "
     "those. Or put the code back, and retry.",
-    "unstable": "Mend the code and retry, or say whether the earlier call stands for the new one.",
+    "unstable": "Mend the code and retry, or let it go on and ask anew.",
     "stale": "It goes on once a worker starts with code that fits, or the value is mended.",
 }
 
@@ -36,7 +36,7 @@ def ending(facts: Row) -> Iterator[Cause]:
 def review(facts: Row) -> Iterator[Cause]:
     for question in facts["questions"]:
         if question.kind == "doubt":
-            goal = "it cleans up" if facts["ending"] else "it can be retried" if facts["ended_at"] else "it goes on"
+            goal = "it goes on" if not facts["ended_at"] else "it cleans up" if facts["ending"] else "it can be retried"
             cause, remedy = "review", f"A person must look at the outside system and say which, before {goal}."
         else:
             cause, remedy = question.kind, _REMEDIES[question.kind]

@@ -24,7 +24,7 @@ from runlane.schemas.options import Budget, NewTask, Retry
 from runlane.schemas.plans import Plan, Step
 from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Approval, Run, Task
-from runlane.schemas.reviews import Question
+from runlane.schemas.reviews import ReviewQuestion
 from runlane.schemas.states import State
 from runlane.workers.context import Context
 from runlane.workers.declared import effect, step
@@ -50,10 +50,10 @@ __all__ = [
     "NotPerformed",
     "Permanent",
     "Plan",
-    "Question",
     "RateLimited",
     "Receipt",
     "Retry",
+    "ReviewQuestion",
     "Run",
     "RunlaneError",
     "State",

@@ -42,8 +42,8 @@ def test_an_answer_in_bulk_spares_the_callers_own_tasks_and_other_tenants(as_, s
 def test_a_cancel_cleans_up_unless_told_not_to(as_, shop):
     tasks, admin = [shop.start("trip", session=name) for name in "abc"], as_("admin")
     assert ok(admin.post(f"/tasks/{tasks[0]}/cancel"))["ending"] == "cancelled"
-    assert ok(admin.post(f"/tasks/{tasks[1]}/cancel", json={"clean_up": False}))["state"] == "cancelled"
-    assert ok(admin.post("/tasks/cancel", json={"session": "c", "clean_up": False}))["changed"] == 1
+    assert ok(admin.post(f"/tasks/{tasks[1]}/cancel?clean_up=false"))["state"] == "cancelled"
+    assert ok(admin.post("/tasks/cancel?clean_up=false", json={"session": "c"}))["changed"] == 1
     shop.drain()
     undone = [[it["status"] for it in ok(admin.get(f"/tasks/{task}/timeline"))["undos"]] for task in tasks]
     assert undone == [["done"] * 2, ["pending"] * 2, ["pending"] * 2]

@@ -8,6 +8,7 @@ from runlane import Client, Retry
 from runlane.ledger import scratch
 from tests.api.support import http
 from tests.docs.blocks import assert_names_an_extra, block, commands
+from tests.operations.shop import Shop
 from tests.support.waiting import reach, until
 from tests.telemetry.collector import Collector
 
@@ -67,6 +68,15 @@ def test_tasks_are_retried_and_cancelled_in_bulk(app, box, terminal):
     assert [box.client.get(task.id).state for task in (dead, queued)] == ["queued", "queued"]
     terminal.run(cancel)
     assert [box.client.get(task.id).state for task in (dead, queued)] == ["queued", "cancelled"]
+
+
+def test_doubts_are_answered_in_bulk(box, terminal):
+    asked = Shop(box.client, box.url).in_doubt()
+    terminal.env["RUNLANE_DATABASE_URL"] = box.url
+    count, answer = commands(block("operations", "tasks review --effect pay"))
+    assert "1 question would be answered" in terminal.run(count)
+    terminal.run(answer)
+    assert box.client.get(asked.task_id).state == "queued"
 
 
 def test_the_retention_window_is_applied(apply):

@@ -7,7 +7,7 @@ from runlane.ledger.interventions import once_stopped
 from runlane.ledger.ops import Op, Query, call
 from runlane.schemas.ids import new_id
 from runlane.schemas.packing import Packed
-from runlane.schemas.reviews import Question
+from runlane.schemas.reviews import ReviewQuestion
 
 BATCH = 50  # each answer is a subtransaction, and more than 64 in one transaction slow every other
 MOST_UNMET = 100
@@ -59,12 +59,12 @@ class Answer(NamedTuple):
     note: str | None
 
 
-def questions(equal: Mapping[str, str], limit: int | None = None) -> Op[list[Question]]:
+def questions(equal: Mapping[str, str], limit: int | None = None) -> Op[list[ReviewQuestion]]:
     """Oldest first."""
     return _questions(LISTED + (_OF_TASK if "task_id" in equal else ""), equal, limit)
 
 
-def answerable(equal: Mapping[str, str], *, again: bool) -> Op[list[Question]]:
+def answerable(equal: Mapping[str, str], *, again: bool) -> Op[list[ReviewQuestion]]:
     """One task's open questions, or with `again` those whose answers can still be corrected."""
     return _questions(("runlane.can_correct(s, t.attempt)" if again else _OPEN) + _OF_TASK, equal, None)
 
@@ -81,7 +81,7 @@ def answer(task_id: str, call_id: str, given: Answer, same_as: str | None, *, co
     )
 
 
-def answer_all(chosen: Sequence[Question], given: Answer) -> Op[dict[str, str]]:
+def answer_all(chosen: Sequence[ReviewQuestion], given: Answer) -> Op[dict[str, str]]:
     """Gives the reason for each question that it left, by id. Each batch is a transaction of its own."""
     refused: dict[str, str] = {}
     for start in range(0, len(chosen), BATCH):
@@ -102,6 +102,6 @@ def _arguments(given: Answer) -> dict[str, object]:
     }
 
 
-def _questions(condition: str, equal: Mapping[str, str], limit: int | None) -> Op[list[Question]]:
+def _questions(condition: str, equal: Mapping[str, str], limit: int | None) -> Op[list[ReviewQuestion]]:
     rows = yield Query(_QUESTIONS.format(condition), {**dict.fromkeys(_FILTERS), **equal, "limit": limit})
-    return [Question.model_validate(row) for row in rows]
+    return [ReviewQuestion.model_validate(row) for row in rows]

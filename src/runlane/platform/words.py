@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.records import Review, Signal, StepRecord, Undo
-from runlane.schemas.reviews import Question
+from runlane.schemas.reviews import ReviewQuestion
 from runlane.schemas.shell import command
 from runlane.schemas.slots import StoredSchedule
 from runlane.schemas.spec import listing
@@ -82,7 +82,7 @@ def progress_of(undos: Sequence[Undo]) -> str:
     return f"{told} Left: {listing(left, 'and')}." if left else told
 
 
-def commands_for(question: Question) -> list[str]:
+def commands_for(question: ReviewQuestion) -> list[str]:
     """One for each way to answer it. JSON is the reader's to fill in."""
     start = command("tasks review", question.task_id, call=question.id)
     result = " --result JSON" if question.needs_result else ""

@@ -26,7 +26,7 @@ class UnmetCall(Record):
     arguments: dict[str, Any] | None = None
 
 
-class Question(Record):
+class ReviewQuestion(Record):
     """`name`, `function`, `key` and `arguments` are those of the call in doubt, the new call or the stale one."""
 
     id: str

@@ -12,7 +12,7 @@ from runlane.platform.cli.output import print_json, say, state
 from runlane.platform.cli.timeline import print_standing
 from runlane.platform.client import Client
 from runlane.platform.words import call_name, commands_for
-from runlane.schemas.reviews import Question, UnmetCall, shape
+from runlane.schemas.reviews import ReviewQuestion, UnmetCall, shape
 from runlane.schemas.shell import visible
 
 Effect = Annotated[str | None, typer.Option(help="Only about calls of this name: NAME or NAME#N.")]
@@ -96,7 +96,7 @@ def review(
     return print_standing(task, as_json)
 
 
-def _print(question: Question) -> None:
+def _print(question: ReviewQuestion) -> None:
     say(
         "Call",
         question.id,
@@ -126,7 +126,7 @@ def _print(question: Question) -> None:
         say("   ", command, style="bold")
 
 
-def _call(it: Question | UnmetCall) -> str:
+def _call(it: ReviewQuestion | UnmetCall) -> str:
     parts = (
         it.name and call_name(it.name, it.occurrence or 1),
         it.function,

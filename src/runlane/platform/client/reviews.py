@@ -15,7 +15,7 @@ from runlane.schemas import checks, classes, packing
 from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.operations import BulkResult, Refusal
 from runlane.schemas.records import Task
-from runlane.schemas.reviews import Kind, Question, call_id, check_result
+from runlane.schemas.reviews import Kind, ReviewQuestion, call_id, check_result
 from runlane.schemas.spec import listing
 
 _KINDS: tuple[str, ...] = get_args(Kind)
@@ -34,7 +34,7 @@ def questions(
     kind: str | None = None,
     limit: int = 100,
     after: str | None = None,
-) -> Op[list[Question]]:
+) -> Op[list[ReviewQuestion]]:
     """What waits for a review, oldest first. For the next page, pass the last one's id as `after`."""
     equal = question_filter(effect, kind, tenant=tenant, session=session, name=name)
     if task_id is not None:
@@ -115,7 +115,7 @@ def question_filter(effect: str | None = None, kind: str | None = None, **names:
     return equal
 
 
-def find(id: str, call: str | None, effect: str | None, correct: bool) -> Op[Question]:
+def find(id: str, call: str | None, effect: str | None, correct: bool) -> Op[ReviewQuestion]:
     id = tasks.task_id(id)
     equal = question_filter(effect) | {"task_id": id}
     if call is not None:
@@ -163,14 +163,14 @@ class Reply:
         self.answer = ledger.Answer(word, packing.pack(result, "result"), checks.name(by, "by"), checks.note(note))
         self._is_instance = classes.is_record(type(result))
 
-    def needs_another(self, question: Question) -> str | None:
+    def needs_another(self, question: ReviewQuestion) -> str | None:
         """Why the task's creator may not give this answer, where accounts are told apart."""
         if question.created_by != self.answer.by or (self.answer.word in _KEEPS and question.kind != "unstable"):
             return None
         what = "answer for its approval" if question.kind == "unstable" else "let its effect run again"
         return f"{self.answer.by!r} created this task, so someone else must {what}."
 
-    def to_one(self, question: Question, same_as: str | None, correct: bool) -> Op[str | None]:
+    def to_one(self, question: ReviewQuestion, same_as: str | None, correct: bool) -> Op[str | None]:
         if same_as is not None and self.answer.word != "same":
             raise InvalidInput("same_as is only for a call that is the same.")
         same_as = None if same_as is None else call_id(same_as, "same_as")
@@ -206,7 +206,7 @@ class Reply:
         done = BulkResult(matched=len(chosen), changed=len(chosen) - len(left), refused=left)
         return done, self._warning(it.possible_caller for it in chosen if it.id not in refused)
 
-    def _check(self, question: Question) -> None:
+    def _check(self, question: ReviewQuestion) -> None:
         if self.answer.word == "happened" and not self._is_instance:
             check_result(json.loads(self.answer.result.text), question.result_schema)
 

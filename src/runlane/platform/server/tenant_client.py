@@ -38,7 +38,7 @@ from runlane.schemas.options import Arguments, NewTask
 from runlane.schemas.plans import Plan
 from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Approval, Session, Task
-from runlane.schemas.reviews import Question
+from runlane.schemas.reviews import ReviewQuestion
 from runlane.schemas.schedules import Schedule
 from runlane.schemas.slots import StoredSchedule
 
@@ -170,13 +170,13 @@ class TenantClient:
         self.needs(Role.ADMIN if repeat_effects else Role.SERVICE)
         return await self.run(task_ops.retry(self.scope, id, from_step=from_step, repeat_effects=repeat_effects))
 
-    async def questions(self, task_id: str | None = None, **filters: Any) -> list[Question]:
+    async def questions(self, task_id: str | None = None, **filters: Any) -> list[ReviewQuestion]:
         if task_id is not None:
             await self.require("task", task_id)
         found = await self.run(review_ops.questions(self.scope, task_id, **filters, tenant=self.account.tenant))
         return found if self.account.role.covers(Role.APPROVER) else [it.without_calls() for it in found]
 
-    async def correctable(self, id: str) -> list[Question]:
+    async def correctable(self, id: str) -> list[ReviewQuestion]:
         """A task's questions whose answers can still be corrected."""
         await self.require("task", id, Role.APPROVER)
         return await self.run(review_reads.answerable({"task_id": task_ops.task_id(id)}, again=True))

@@ -12,7 +12,7 @@ from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name, Quantity
 from runlane.schemas.operations import BulkResult
 from runlane.schemas.records import Task
-from runlane.schemas.reviews import Kind, Question
+from runlane.schemas.reviews import Kind, ReviewQuestion
 
 router = APIRouter(tags=["reviews"])
 
@@ -63,7 +63,7 @@ async def list_questions(
     kind: Kind | None = None,
     cursor: Cursor = None,
     limit: Limit = 100,
-) -> Page[Question]:
+) -> Page[ReviewQuestion]:
     """What waits for a review, oldest first. Only approvers and admins are given functions, keys and arguments."""
     filters = {"name": name, "session": session, "effect": effect, "kind": kind}
     found = await caller.client.questions(task_id, after=position(cursor, BY_CALL), limit=limit + 1, **filters)

@@ -1,8 +1,8 @@
 """Routes for tasks."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, StrictBool, create_model
 
 from runlane.platform.server.access import Admin, Service, Viewer
@@ -20,6 +20,8 @@ from runlane.schemas.spec import Spec
 from runlane.schemas.states import State
 
 router = APIRouter(prefix="/tasks", tags=["tasks"])
+
+CleanUp = Annotated[bool, Query(description="If false, no `finally` block or undo runs.")]
 
 MAX_BATCH = 1000
 _SUMMARY: dict[str, Any] = {
@@ -47,10 +49,6 @@ class RetryBody(Spec):
     repeat_effects: StrictBool = False
 
 
-class CancelBody(Spec):
-    clean_up: StrictBool = Field(default=True, description="If false, no `finally` block or undo runs.")
-
-
 class SignalBody(Spec):
     value: Any = None
 
@@ -68,10 +66,6 @@ class BulkBody(Spec):
         if not (self.state or self.session or self.name):
             raise InvalidInput("Give at least one of state, session and name.")
         return dict(self)
-
-
-class BulkCancelBody(BulkBody, CancelBody):
-    """At least one of `state`, `session` and `name`. If more than `at_most` tasks match, it is 409."""
 
 
 def location(task: Task) -> dict[str, str]:
@@ -124,9 +118,9 @@ async def retry_many(caller: Admin, body: BulkBody) -> BulkResult:
 
 
 @router.post("/cancel")
-async def cancel_many(caller: Admin, body: BulkCancelBody) -> BulkResult:
+async def cancel_many(caller: Admin, body: BulkBody, clean_up: CleanUp = True) -> BulkResult:
     """Cancels every unfinished task that matches."""
-    return await caller.client.cancel_many(**body.filters())
+    return await caller.client.cancel_many(**body.filters(), clean_up=clean_up)
 
 
 @router.get("/{task_id}")
@@ -168,9 +162,9 @@ async def get_artifact(caller: Viewer, task_id: str, name: str) -> Response:
 
 
 @router.post("/{task_id}/cancel")
-async def cancel(caller: Service, task_id: str, body: CancelBody | None = None) -> Task:
+async def cancel(caller: Service, task_id: str, clean_up: CleanUp = True) -> Task:
     """For an admin, or the account that created it."""
-    return await caller.client.cancel(task_id, **dict(body or {}))
+    return await caller.client.cancel(task_id, clean_up=clean_up)
 
 
 @router.post("/{task_id}/retry")

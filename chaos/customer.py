@@ -14,7 +14,7 @@ from runlane import Conflict, Unavailable
 class Customer:
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
-        self._news = Tail(rig.log, "saga", "listening")
+        self._news = Tail(rig.log, "to be cancelled", "listening")
         self._known: set[str] = set()
         self._owed: deque[Callable[[], None]] = deque()
 
@@ -31,8 +31,9 @@ class Customer:
         for event in self._news.more():
             if (task := event["task"]) not in self._known:
                 self._known.add(task)
-                self._owed.extend(partial(self._signal, task, value) for value in range(event.get("signals", 0)))
-                if event.get("cancelled"):
+                if event["event"] == "listening":
+                    self._owed.extend(partial(self._signal, task, value) for value in range(event["signals"]))
+                else:
                     self._owed.append(partial(self._cancel, task))
 
     def _cancel(self, task: str) -> None:

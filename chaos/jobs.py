@@ -136,8 +136,8 @@ async def paying(ctx: Context, ref: str, pause: float) -> dict:
 
 
 @job
-async def saga(ctx: Context, ref: str, pause: float, fate: str, cancelled: bool) -> dict:
-    """If `cancelled`, a client cancels it soon after it has started, wherever it is by then."""
+async def saga(ctx: Context, ref: str, pause: float, fate: str, cancel_after: str | None = None) -> dict:
+    """A client cancels it soon after the leg `cancel_after`, wherever it is by then."""
     with running(ctx, ref) as run:
 
         async def refund(receipt: int, ctx: Context, call: str, pause: float) -> None:
@@ -147,12 +147,15 @@ async def saga(ctx: Context, ref: str, pause: float, fate: str, cancelled: bool)
             run.note("computed", step="release")
             return run.attempt
 
-        run.note("saga", cancelled=cancelled)
+        run.note("saga")
         try:
             for leg in ("flight", "hotel", "car"):
                 run.note("receipt", call=leg, by=await ctx.options(undo=refund).effect(leg, pay, ctx, leg, pause))
+                if leg == cancel_after:
+                    run.note("to be cancelled")
             if fate == "waits":
                 await ctx.wait_for("nothing")
+            run.note("left its try")
         finally:
             run.note("stored", step="release", by=await ctx.step("release", release))
         if fate == "fails":

@@ -37,6 +37,7 @@ class Workers:
         self.deploy()
 
     def _start(self, **env):
+        """A broker hides what a dead worker had received for a lease, so it is no longer than a busy machine needs."""
         return self._rig.worker(
             "--concurrency", 16, app="tests.transport.replayed:app", RUNLANE_LEASE_SECONDS="20", **env
         )

@@ -250,6 +250,18 @@ def test_coming_back_has_a_ceiling(app, box):
     assert (task.state, task.attempt) == ("dead_letter", 3)
 
 
+def test_an_asyncio_timeout_inside_a_step_has_its_time_again_in_the_next_try(app, box):
+    @app.task
+    async def work(ctx):
+        async def outer():
+            async with asyncio.timeout(0.05 if ctx.attempt == 1 else 3600):
+                return await ctx.step("inner", lambda: asyncio.sleep(3600 if ctx.attempt == 1 else 0.05, "done"))
+
+        return await ctx.step("outer", outer)
+
+    assert box.run(work).result == "done"
+
+
 def test_a_permanent_error_is_not_retried_though_it_names_a_time(app, box):
     error = Permanent("The card is blocked.")
     error.retry_after = 60

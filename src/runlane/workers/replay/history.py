@@ -121,9 +121,16 @@ class History:
         drawn_here = [
             it for it in self._by_draw.get((name, origin), ()) if it not in self.taken and it not in self.reserved
         ]
-        if drawn_here:  # one that has yet to be made needs its key the most
-            return min(drawn_here, key=lambda key: (self.entries[key].status in SETTLED, key))[2]
+        if drawn_here:  # one that has yet to be made needs its key the most, and then the last to be seen here
+            return min(drawn_here, key=lambda key: (self.entries[key].status in SETTLED, -self._replays(key), key))[2]
         return self._lowest_open("step", name)
+
+    def replays_at(self, name: str, origin: str) -> int:
+        """How often a run has been replayed because the key that it took at that place was another call's."""
+        return max(map(self._replays, self._by_draw.get((name, origin), ())), default=0)
+
+    def _replays(self, key: Key) -> int:
+        return self.entries[key].call.get("replays", 0)
 
     def _find(self, operation: Operation) -> Key | None:
         kind, name, _ = operation.key

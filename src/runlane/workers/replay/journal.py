@@ -22,7 +22,7 @@ from typing import Any, NoReturn, TypeVar
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.packing import Stale
 from runlane.schemas.runs import Claim, Ending, Key, Stored, Wait
-from runlane.workers.replay import failures, stops, turns, waiting
+from runlane.workers.replay import failures, stops, timers, turns, waiting
 from runlane.workers.replay.arguments import Arguments, Given
 from runlane.workers.replay.branches import Branches, Timer
 from runlane.workers.replay.history import History
@@ -194,6 +194,7 @@ class Journal(Writer):
         operation.in_order = operation.arrival is not None
         if parent:
             parent.open_inside += 1
+            parent.makes_calls |= operation.ordered
             if parent.stored is None and parent.recorded and operation.ordered and not parent.effect:
                 self._keep_place(parent)
         runner = self.branches.current()
@@ -269,8 +270,7 @@ class Journal(Writer):
             self.watcher.timers.follow(timer)
 
     def _on_timer_due(self, timer: Timer) -> None:
-        within = timer.branch.within
-        if self.closed or not (within.open_inside if within else self.open):
+        if self.closed or not timers.may_race(self, timer):
             timer.fire()
         else:
             self.watcher.timers.take_turn(timer)

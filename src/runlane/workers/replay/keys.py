@@ -83,8 +83,10 @@ def idempotency_key(journal: "Journal", name: str) -> str:
 
 async def replay_for_key(journal: "Journal", operation: Operation) -> NoReturn:
     """The handler holds another call's key. The entry tells the next replay which key to give out at that place."""
-    replays = operation.call["replays"] = operation.call.get("replays", 0) + 1
-    if replays > _MOST_REPLAYS:
+    call = operation.call
+    replays = max(call.get("replays", 0), journal.history.replays_at(operation.key[1], call["drawn_at"]))
+    call["replays"] = replays + 1
+    if replays >= _MOST_REPLAYS:
         raise InvalidInput(
             f"The calls named {operation.key[1]!r} come in another order in every attempt, so their idempotency "
             "keys cannot be taken beforehand. Sort them, or take each key inside its step."

@@ -91,6 +91,7 @@ class Operation:
     blocked = 0
     """How many waits, its own or those inside it, it is held up by."""
     open_inside = 0
+    makes_calls = False
     started_at = 0.0
 
     def __init__(self, key: Key, branch: Branch, parent: "Operation | None") -> None:

@@ -29,6 +29,7 @@ async def failed(journal: Journal, operation: Operation, error: Exception, retry
         and (backoff := _backoff(operation, error, retry)) is not None
     ):
         operation.is_written = True
+        journal.drop_deferred(operation)  # a timeout that ended this try has its time again in the next
         await journal.write(journal.entry(operation, "waiting", failure=failure, backoff=backoff))
         journal.raised.retried[operation.key] = failure
         await waiting.back_off(journal, operation)

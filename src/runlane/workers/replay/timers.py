@@ -16,6 +16,17 @@ if TYPE_CHECKING:
     from runlane.workers.replay.journal import Journal
 
 
+def may_race(journal: "Journal", timer: Timer) -> bool:
+    """Even with no call open: one may be about to start, or its result may be on its way through a `gather`."""
+    if not timer.is_storable:
+        return False
+    if (within := timer.branch.within) and not within.makes_calls:
+        return not timer.is_sleep and timer.branch.live_forks > 0
+    branches = journal.branches
+    has_calls = within.open_inside if within else journal.open
+    return bool(has_calls or not timer.is_sleep or branches.forks or len(branches.timers) > 1)
+
+
 class Timers:
     def __init__(self, journal: "Journal", wake: Callable[[], None]) -> None:
         self._journal, self._wake = journal, wake
@@ -23,6 +34,8 @@ class Timers:
         self._key_at = {at: key for key, at in journal.history.arrivals.items() if key[0] == "timer"}
         self.stored: set[Timer] = set()
         """Those that have an entry, and so may be due sooner than the loop thinks."""
+        self.held: list[Timer] = []
+        """Those that came due for the first time while stored results were being given out."""
 
     def follow(self, timer: Timer) -> None:
         if timer.key in self._journal.history.entries:
@@ -30,17 +43,22 @@ class Timers:
             self._wake()
 
     def take_turn(self, timer: Timer) -> None:
-        """A timer that fires while calls are outstanding may win a race with them, so it takes a place in the order."""
-        journal, within = self._journal, timer.branch.within
+        """For one that is due. One that lost its race in an earlier attempt must not win because a replay is slow."""
         self.stored.discard(timer)
-        arrival = journal.history.arrivals.get(timer.key)
-        races = within.open_inside if within else journal.open
-        if not races or not timer.is_storable or (timer.is_sleep and arrival is None and self._order.is_replaying):
-            return timer.fire()
-        if arrival is None:
-            arrival = self._order.number()
-        self._order.put(arrival, partial(self._fire, timer, arrival))
-        return self._wake()
+        if (arrival := self._journal.history.arrivals.get(timer.key)) is None and self._order.is_replaying:
+            self.held.append(timer)
+        else:
+            self._queue(timer, self._order.number() if arrival is None else arrival)
+        self._wake()
+
+    def queue_held(self, *, is_idle: bool) -> bool:
+        """Lets one go that the replay may need to get any further: a sleep, or a timeout over no calls."""
+        self.held = [timer for timer in self.held if timer.is_pending]
+        for timer in self.held:
+            if not self._is_history(timer) or (timer.is_sleep and is_idle):
+                self._queue(timer, self._order.number())
+                return True
+        return False
 
     def fire_next(self) -> bool:
         """Fires the timer that comes next in the stored order, if it has been set."""
@@ -53,17 +71,31 @@ class Timers:
         return True
 
     def queue_overdue(self) -> bool:
-        """Gives a turn to each timer whose stored deadline has passed."""
+        """The stored results are out. Gives a turn to those that were held, or whose stored deadline has passed."""
         self.stored = {timer for timer in self.stored if timer.is_pending}
-        overdue = [timer for timer in self.stored if self._is_due(timer) and self._is_awaited(timer)]
+        overdue = self.held + [timer for timer in self.stored if self._is_due(timer) and self._is_awaited(timer)]
+        self.held = []
         for timer in overdue:
             self.take_turn(timer)
         return bool(overdue)
 
+    def close(self) -> None:
+        """Their code may outlive the run."""
+        for timer in self.held:
+            timer.fire()
+
+    def _queue(self, timer: Timer, arrival: float) -> None:
+        self._order.put(arrival, partial(self._fire, timer, arrival))
+
     def _fire(self, timer: Timer, arrival: float) -> None:
         if timer.is_pending:
-            self._note(timer.key, arrival)
+            if self._is_history(timer):
+                self._note(timer.key, arrival)
             timer.fire()
+
+    def _is_history(self, timer: Timer) -> bool:
+        within = timer.branch.within
+        return (within is None or within.makes_calls) and self._is_awaited(timer)
 
     def _note(self, key: Key, arrival: float) -> None:
         """It is stored with the next entry. So if the handler fails on a timeout, its retry has its time again."""

@@ -91,6 +91,7 @@ class Watcher:
         for task in (self._task, self._looking):
             if task and task is not asyncio.current_task():
                 task.cancel()
+        self.timers.close()
         while self._order.has_ready:  # a timer that was waiting for its turn belongs to code that may outlive the run
             self._order.passed(math.inf)
             self._order.release()
@@ -103,7 +104,7 @@ class Watcher:
                 break
             if self._advance():
                 self._stuck_since = math.inf
-            elif not (self._is_holding() or self._order.has_ready or self.timers.stored or journal.is_before_ending):
+            elif not (self._is_holding() or self._is_ordering() or self.timers.stored or journal.is_before_ending):
                 break
             elif not self._judge():
                 self._look_at_times()
@@ -123,6 +124,9 @@ class Watcher:
     def _is_holding(self) -> bool:
         return bool(self.new_work or self.gated or self.stood or self.waiting)
 
+    def _is_ordering(self) -> bool:
+        return bool(self._order.has_ready or self.new_work or self.timers.held)
+
     def _advance(self) -> bool:
         """Lets the next thing go on, if there is one."""
         journal, order = self._journal, self._order
@@ -131,7 +135,7 @@ class Watcher:
         if self.stood and not journal.is_before_ending:
             return any([parked.cancel() for parked in _taken(self.stood)])  # noqa: C419 - every one is cancelled
         if order.is_replaying:
-            return False
+            return self.timers.queue_held(is_idle=len(journal.open) == self.blocked)
         free = _taken(self.new_work) + [parked for parked, it in self.gated.items() if not journal.is_obstructed(it)]
         for parked in free:
             self.gated.pop(parked, None)
@@ -144,7 +148,7 @@ class Watcher:
         is_idle = len(journal.open) == self.blocked and not journal.is_draining
         if journal.halted and self.waiting and is_idle:
             return self._suspend()
-        if order.has_ready or self.new_work:
+        if self._is_ordering():
             self._stuck_since = min(self._stuck_since, now)
             if now - self._stuck_since > _LONGEST_STALL:
                 self._stalls += 1
@@ -153,7 +157,7 @@ class Watcher:
             elif len(journal.open) != self.blocked or self._holdouts(now):
                 return False
             self._stuck_since = math.inf
-            order.stall(for_new_work=bool(self.new_work))
+            order.stall(for_new_work=bool(self.new_work or self.timers.held))
             return True
         if not is_idle:
             return False

@@ -54,6 +54,9 @@ class Writer(ABC):
         """It goes with the next write, and is dropped if there is none."""
         self._deferred.append(entry)
 
+    def drop_deferred(self, within: Operation) -> None:
+        self._deferred = [entry for entry in self._deferred if not entry["name"].startswith(within.path)]
+
     def send_now(self, *entries: Entry) -> None:
         if self._deferred:
             entries, self._deferred = (*self._deferred, *entries), []

@@ -6,7 +6,7 @@ PROCESSES := tests/delegation tests/embedded tests/transport tests/cli/test_demo
 	tests/goals/test_crashes.py tests/telemetry/test_processes.py \
 	$(filter-out %/test_promises.py,$(wildcard tests/processes/test_*.py))
 
-.PHONY: test lint check test-processes test-hosted test-docs test-slow test-fuzzing test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench api-snapshot stored-ledger
+.PHONY: test lint check test-processes test-hosted test-docs test-slow test-fuzzing test-replay test-guards test-ledger test-rocketmq test-s3 test-prometheus test-browser test-models test-chat test-installs test-chaos chaos rocketmq rocketmq-stop bench api-snapshot stored-ledger
 
 test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) -n 3 --dist worksteal $(addprefix --ignore=,$(PROCESSES))
@@ -37,6 +37,9 @@ test-slow:  ## Long scenarios. Needs PgBouncer.
 
 test-fuzzing:  ## Schemathesis against a real server. RUNLANE_TEST_SEED and RUNLANE_TEST_EXAMPLES vary it.
 	$(PYTEST) tests_services/api
+
+test-replay:  ## Generated handlers, crashed at every write. RUNLANE_TEST_SEED and RUNLANE_TEST_EXAMPLES vary it.
+	RUNLANE_TEST_EXAMPLES=$${RUNLANE_TEST_EXAMPLES:-300} $(PYTEST) tests/workers/replay/generated
 
 test-guards:  ## Removes each promise's guard in a copy of the source, and expects its test to fail.
 	$(RUN) python -m tests.guards

@@ -9,7 +9,7 @@ from chaos import clients
 from chaos.log import Tail
 from chaos.rig import Rig
 from chaos.timetable import Timetable
-from runlane import Conflict, Question, Task, Unavailable
+from runlane import Conflict, ReviewQuestion, Task, Unavailable
 
 _ROUNDS_PER_LOOK = 5
 
@@ -58,7 +58,7 @@ class People:
                     self._rig.log.note("error", who=f"task {task.id}", what=question.message)
                     client.review(task.id, call=question.id, same=False, by="reviewer-1")
 
-    def _inquire(self, task: Task, question: Question) -> int | None:
+    def _inquire(self, task: Task, question: ReviewQuestion) -> int | None:
         """The log is the bank. After an inquiry it honours no call by the attempts so far, which may be only frozen."""
         name, is_undo, _ = (question.name or "").partition("#")
         call = f"undo {name}" if is_undo else name

@@ -184,3 +184,10 @@ def test_an_id_that_names_nothing_is_not_found(either):
                 getattr(either, method)(unknown, **given)
         with pytest.raises(NotFound):
             list(either.events(unknown))
+
+
+def test_a_task_counts_its_restarts(either, lane):
+    task = either.enqueue("job", key="k")
+    lane.settle(*lane.claim(), "restarted", args="{}")
+    again = either.enqueue("job", key="k")
+    assert (task.restarts, again.restarts, either.get(task.id).restarts, either.tasks()[0].restarts) == (0, 1, 1, 1)

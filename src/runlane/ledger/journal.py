@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pydantic_core
+
 from runlane.ledger.faults import Fenced
 from runlane.ledger.ops import Op, Query, Row, T, call
 from runlane.schemas.packing import Packed
@@ -55,7 +57,7 @@ def results(task_ids: Sequence[str]) -> Op[dict[str, Packed]]:
 def store(entries: Sequence[Entry]) -> Op[dict[int, str]]:
     """Gives each fence that may go no further, with why: `lost` or `cancelled`."""
     routine = "store_decided_steps" if any("decided" in entry for entry in entries) else "store_steps"
-    stopped = yield from call(routine, entries=to_json(entries))
+    stopped = yield from call(routine, entries=pydantic_core.to_json(entries).decode())
     return {int(fence): why for fence, why in stopped.items()}
 
 

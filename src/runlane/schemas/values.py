@@ -44,6 +44,8 @@ def written(value: object, field: str, limit: int) -> tuple[str, bool]:
     """As `encode`, and whether `value` is plain JSON, which reads back as it is."""
     if value is None:
         return "null", True
+    if type(value) is int and abs(value) < _LARGEST_INTEGER:
+        return str(value), True
     walk = Walk(limit)
     try:
         text = to_json(walk.plain(value, 0))

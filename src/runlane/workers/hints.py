@@ -203,7 +203,10 @@ _return_hints: dict[CodeType, tuple[object, Hint]] = {}
 
 
 def _return_hint(function: Function) -> Hint:
-    *_, inner = layers(function)
+    inner = function.func if type(function) is partial else function
+    inner = inner.__func__ if type(inner) is MethodType else inner
+    if type(inner) is not FunctionType or hasattr(inner, "__wrapped__"):
+        *_, inner = layers(inner)
     if not isinstance(inner, FunctionType) or (annotation := inner.__annotations__.get("return")) is None:
         return _ANYTHING
     code = inner.__code__

@@ -87,27 +87,26 @@ class Journal(journal.Journal):
             await asyncio.Future()  # the interruption cancels this
         raise asyncio.CancelledError
 
-    async def invoke(self, operation: Operation, work: partial[Any], timeout: float | None = None) -> Any:
+    def invoke(self, operation: Operation, work: partial[Any], timeout: float | None = None) -> Awaitable[Any]:
         """Calls the user's function, sync or async, as part of `operation`."""
-        if timeout is None:
-            return await self._inside(operation, work, self.in_thread)
+        return self._inside(operation, work) if timeout is None else self._within(timeout, operation, work)
+
+    async def _within(self, timeout: float, operation: Operation, work: partial[Any]) -> Any:
         try:
             async with asyncio.timeout(timeout) as limit:
-                return await self._inside(operation, work, partial(threads.apart, start=self.link.threads.start))
+                return await self._inside(operation, work, apart=True)
         except TimeoutError:
             if limit.expired():
                 raise TimeoutError(f"{operation.key[1]!r} timed out after {timeout:g} s.") from None
             raise
 
-    async def _inside(
-        self, operation: Operation, work: partial[Any], in_thread: Callable[[Any], Awaitable[Any]]
-    ) -> Any:
-        token = current_branch.set(self.branches.inside(operation))
+    async def _inside(self, operation: Operation, work: partial[Any], *, apart: bool = False) -> Any:
+        token = current_branch.set(self.branches.inside(operation, self.open.get(operation)))
         try:
             code = getattr(work.func, "__code__", None)
             if (code and code.co_flags & inspect.CO_COROUTINE) or inspect.iscoroutinefunction(work):
                 return await work()
-            result = await in_thread(work)
+            result = await (threads.apart(work, self.link.threads.start) if apart else self.in_thread(work))
             return await result if inspect.isawaitable(result) else result
         finally:
             current_branch.reset(token)

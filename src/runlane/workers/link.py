@@ -79,7 +79,7 @@ class Link:
             key = entry["fence"], entry["kind"], entry["name"], entry["occurrence"]
             batch.entries[key] = entry if "status" in entry or key not in batch.entries else batch.entries[key] | entry
             batch.fences.add(entry["fence"])
-            batch.size += len(entry.get("value", "")) + len(entry.get("types", "")) + 2**16 * ("failure" in entry)
+            batch.size += len(entry.get("value", "")) + len(entry.get("types") or "") + 2**16 * ("failure" in entry)
         return batch
 
     async def write_steps(self) -> None:

@@ -40,7 +40,7 @@ async def spawn(journal: Journal, operation: Operation, child: Row) -> Child:
     try:
         with conventions.enqueuing([child], "spawn"):
             return Child(
-                await journal.ask(partial(ledger.spawn, journal.claim, operation.key, child, operation.identity()))
+                await journal.ask(partial(ledger.spawn, journal.claim, operation.key, child, operation.identify({})))
             )
     except Conflict as error:
         await retries.failed(journal, operation, error)

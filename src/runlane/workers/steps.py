@@ -74,7 +74,8 @@ async def step(journal: Journal, operation: Operation, work: partial[Any], optio
     except Exception as error:
         await retries.failed(journal, operation, error, options.retry or journal.retry)
         raise
-    _undoable(journal, operation, work, options, result)
+    if options.undo:
+        _undoable(journal, operation, work, options, result)
     await _store(journal, operation, packed)
     return result
 
@@ -218,11 +219,16 @@ def _packed(journal: Journal, operation: Operation, work: partial[Any], result: 
     return hints.step_result(result, work, field, journal.link.payloads.limit)
 
 
-async def _store(journal: Journal, operation: Operation, packed: Packed) -> None:
+def _store(journal: Journal, operation: Operation, packed: Packed) -> Awaitable[None]:
     text, types = packed
-    if journal.link.payloads.takes(text):
-        text = await journal.link.stow(journal.claim.task_id, text)
-    await journal.conclude(operation, "done", value=text, **{"types": types} if types else {})
+    if types is None and not journal.link.payloads.takes(text):
+        return journal.conclude(operation, "done", value=text)
+
+    async def stow_and_conclude() -> None:
+        value = await journal.link.stow(journal.claim.task_id, text)
+        await journal.conclude(operation, "done", value=value, types=types)
+
+    return stow_and_conclude()
 
 
 def _undoable(journal: Journal, operation: Operation, work: partial[Any], options: CallOptions, result: Any) -> Any:

@@ -189,4 +189,4 @@ def _wait(operation: Operation, seconds: float | None, awaits: dict[str, object]
         raise InvalidInput("An effect cannot wait: suspending would leave its outcome unknown. Wait before it.")
     kind, name, occurrence = operation.key
     wait: Wait = {"kind": kind, "name": name, "occurrence": occurrence, "seconds": seconds, "awaits": awaits}
-    return cast(Wait, wait | operation.identity())
+    return cast(Wait, operation.identify(dict(wait)))

@@ -239,12 +239,11 @@ def _find(index: _Index, value: object) -> str | None:
 def _digest(snapshots: Sequence[Any]) -> str:
     if not snapshots:
         return ""
-    whole, checks = blake2b(digest_size=16), 1  # the 1 keeps leading zeros
+    whole, checks = b"", 1  # the 1 keeps leading zeros
     for snapshot in snapshots:
-        piece = marshal.dumps(snapshot, FORMAT)
-        whole.update(piece)
+        whole += (piece := marshal.dumps(snapshot, FORMAT))
         checks = checks << 16 | crc_hqx(piece, 0)
-    return whole.hexdigest() + hex(checks)[3:]
+    return blake2b(whole, digest_size=16).hexdigest() + hex(checks)[3:]
 
 
 @lru_cache(maxsize=1024)

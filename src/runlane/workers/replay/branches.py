@@ -116,9 +116,9 @@ class Branches:
             self.threads[who] = Branch(self, who, None)
         return self.threads[who]
 
-    def inside(self, operation: Operation) -> Branch:
+    def inside(self, operation: Operation, task: asyncio.Task[Any] | None = None) -> Branch:
         """For `current_branch`, so that calls are named under `operation`."""
-        return Branch(self, asyncio.current_task(), operation)
+        return Branch(self, task or asyncio.current_task(), operation)
 
     @block
     def library(self) -> Iterator[None]:

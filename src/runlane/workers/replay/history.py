@@ -101,16 +101,16 @@ class History:
     def match(self, operation: Operation) -> None:
         """Gives the operation its occurrence, and whatever is stored for it."""
         kind, name, _ = operation.key
-        found = self._find(operation) if self.entries else None
-        earlier = self.entries[found] if found else None
-        twin = earlier.call.get("twin", 1) if earlier and earlier.digest == operation.digest else 0
-        if not twin or (kind, name, operation.digest, twin) in self._twins:
-            twin = self._next_twin(kind, name, operation.digest)
-        self._twins.add((kind, name, operation.digest, twin))
+        digest, twin = operation.digest, 0
+        if key := self._find(operation) if self.entries else None:
+            earlier = operation.stored = self.entries[key]
+            twin = earlier.call.get("twin", 1) if earlier.digest == digest else 0
+        if not twin or (kind, name, digest, twin) in self._twins:
+            twin = self._next_twin(kind, name, digest) if (kind, name, digest, 1) in self._twins else 1
+        self._twins.add((kind, name, digest, twin))
         if twin > 1:
             operation.call["twin"] = twin
-        operation.key = key = found or (kind, name, self._new_number(operation))
-        operation.stored = earlier
+        operation.key = key = key or self._new_key(kind, name, operation.key_number)
         self.taken.add(key)
         operation.token = f"{kind} {name}#{key[2]}"
         if self.entries:
@@ -190,19 +190,16 @@ class History:
             number += 1
         return number
 
-    def _new_number(self, operation: Operation) -> int:
-        kind, name, _ = operation.key
-        if (number := operation.key_number) and not self._is_used((kind, name, number)):
-            return number
+    def _new_key(self, kind: str, name: str, reserved: int | None) -> Key:
+        taken, entries = self.taken, self.entries
+        if (key := (kind, name, reserved or 1)) not in taken and key not in entries and (reserved or not self.reserved):
+            return key
         number = self._unused.get((kind, name), 1)
-        while self._is_used((kind, name, number)):
+        while (key := (kind, name, number)) in taken or key in entries:
             number = self._unused[kind, name] = number + 1
-        while (key := (kind, name, number)) in self.reserved or self._is_used(key):
+        while (key := (kind, name, number)) in self.reserved or key in taken or key in entries:
             number += 1
-        return number
-
-    def _is_used(self, key: Key) -> bool:
-        return key in self.taken or key in self.entries
+        return key
 
     def _is_retired(self, key: Key) -> bool:
         return (entry := self.entries.get(key)) is not None and (entry.excused or entry.status == "undone")

@@ -115,13 +115,12 @@ class Operation:
         part.started_at, part.ordered = self.started_at, False
         return part
 
-    def identity(self) -> dict[str, Any]:
-        """The fields of its entry by which a replay finds it."""
-        if self.digest is None:
-            return {}
-        fields: dict[str, Any] = {"digest": self.digest, "origin": self.origin}
-        if self.call:
-            fields["call"] = self.call
+    def identify(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Adds the fields of its entry by which a replay finds it."""
+        if self.digest is not None:
+            fields["digest"], fields["origin"] = self.digest, self.origin
+            if self.call:
+                fields["call"] = self.call
         return fields
 
     def describe(self, function: str) -> None:

@@ -49,8 +49,10 @@ class Order:
         """That result has been given out, and nothing is left to come before it."""
         for queue in (self._new, self._stored):
             while queue and queue[0] <= arrival:
-                self._late.extend(self._ready.pop(queue.popleft(), ()))
-        self._last = max(self._last, arrival)
+                if (number := queue.popleft()) in self._ready:
+                    self._late.extend(self._ready.pop(number))
+        if arrival > self._last:
+            self._last = arrival
 
     def release(self) -> bool:
         """Gives out the next result, if it is there."""

@@ -33,17 +33,19 @@ class Writer(ABC):
     async def flush(self) -> None:
         """Waits for all that has been sent. If the run's fence is refused, the run is stopped."""
 
-    def entry(self, operation: Operation, status: Status | None, **details: Any) -> Entry:
-        entry = self.entry_at(operation.key, **details, **operation.identity())
+    def entry(self, operation: Operation, status: Status | None, **entry: Any) -> Entry:
+        entry["id"], entry["fence"] = self.claim.task_id, self.claim.fence
+        entry["kind"], entry["name"], entry["occurrence"] = operation.key
+        operation.identify(entry)
         if status:
             entry["status"] = status
             if operation.started_at:
-                entry["seconds"] = round(time.monotonic() - operation.started_at, 4)
+                entry["seconds"] = time.monotonic() - operation.started_at
             if operation.effect:
                 entry["effect"] = True
         if operation.arrival is not None and status in ("done", "failed", None):
             entry["arrival"] = operation.arrival
-        return entry
+        return entry  # type: ignore[return-value]
 
     def entry_at(self, key: Key, **details: Any) -> Entry:
         details["id"], details["fence"] = self.claim.task_id, self.claim.fence

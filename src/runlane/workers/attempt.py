@@ -82,7 +82,7 @@ class Supervised:
 
 
 class Attempt(Supervised):
-    journal_type = Journal
+    journal_type: type[Journal] = Journal
 
     def __init__(self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], link: Link) -> None:
         super().__init__(claim, handler, report)

@@ -92,7 +92,7 @@ class _DryJournal(Journal):
     async def perform(self, operation: Operation, body: Callable[..., Awaitable[T]], details: Sequence[object]) -> T:
         """What follows the last stored call has never run, and so it does not run now."""
         try:
-            result = await super().perform(operation, partial(_replay_only, body), details)
+            result: T = await super().perform(operation, partial(_replay_only, body), details)
         except Exception:
             if self.is_through:
                 await self.end()

@@ -24,6 +24,7 @@ from runlane.schemas.errors import InvalidInput
 from runlane.schemas.runs import Claim, Ending, Outcome
 from runlane.workers import spans
 from runlane.workers.attempt import Attempt, Supervised
+from runlane.workers.collector import collecting_less_often
 from runlane.workers.handler import Declared, Handler
 from runlane.workers.leases import LeaseKeeper
 from runlane.workers.link import BATCH_CHARACTERS, Link
@@ -97,7 +98,7 @@ class Worker:
             await self._database.run(turns.register(self.claimant, self._concurrency))
             await self._take_up_declared()
             log.info("Worker %s serves the queues %s.", self.claimant.id, ", ".join(self.claimant.queues))
-            with self._leases:
+            with self._leases, collecting_less_often():
                 if not until_idle:
                     self._leases.attend()
                 await self._serve(until_idle, exiting)

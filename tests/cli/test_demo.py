@@ -12,6 +12,7 @@ def test_the_demo_shows_the_whole_chain_from_its_own_ledger(fleet, client, embed
     payments = re.findall(r"invoice (.): 1 payment, the bank gave receipt-(\d) and the books have receipt-\2\n", output)
     assert payments == [("A", "1"), ("B", "2"), ("C", "3"), ("D", "4")]
     assert "paid A and B, then SIGKILL" in output
+    assert re.findall(r"(stored|new) call +pay invoice (.)", output) == [("stored", "A"), ("stored", "B"), ("new", "C")]
     assert "while it is waiting_approval another task succeeded" in output
     assert "FAILED" not in output
 

@@ -79,8 +79,9 @@ def payment_loop(stage: Stage) -> None:
     stopped = stage.reach(task.id, "needs_review")
     [question] = client.questions(task.id)
     say(f"  in attempt {stopped.attempt} unpaid() gives other invoices, so it stops to ask:", state(stopped.state))
-    for label, call in (*(("stored call", it) for it in question.unmet), ("new call", question)):
-        say(f"    {label:12} {call.name} invoice", (call.arguments or {})["invoice"])
+    for call in question.unmet:
+        say("    stored call ", call.name, "invoice", (call.arguments or {})["invoice"])
+    say("    new call    ", question.name, "invoice", (question.arguments or {})["invoice"])
     client.review(task.id, same=False, by="finance-lead")
     say("  finance-lead answers that the new call is another payment:", state(stage.reach(task.id).state))
     for invoice in jobs.INVOICES:

@@ -155,7 +155,6 @@ async def saga(ctx: Context, ref: str, pause: float, fate: str, cancel_after: st
                     run.note("to be cancelled")
             if fate == "waits":
                 await ctx.wait_for("nothing")
-            run.note("left its try")
         finally:
             run.note("stored", step="release", by=await ctx.step("release", release))
         if fate == "fails":

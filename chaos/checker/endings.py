@@ -25,8 +25,7 @@ def cancels_hold(history: History) -> Iterator[str]:
 
 
 def what_happened_is_undone_in_reverse(history: History) -> Iterator[str]:
-    """As in plain Python, a cancel that is delivered in a `finally` block cuts it short."""
-    released, left = grouped(history["stored"], "task", "step"), grouped(history["left its try"], "task")
+    released = grouped(history["stored"], "task", "step")
     for task in sorted(history.sagas & history.finals.keys()):
         state, calls = history.finals[task][0]["state"], history.payments.get(task, [])
         done = [(call["call"], call["attempt"]) for call in calls if not is_undo(call)]
@@ -34,7 +33,7 @@ def what_happened_is_undone_in_reverse(history: History) -> Iterator[str]:
         made = [(call["call"], call.get("receipt", call["attempt"])) for call in calls]
         if made != done + owed:
             yield f"Task {task} is {state}, so its calls and receipts should be {done + owed}, and are {made}."
-        if done and (task, "release") not in released and not (state == "cancelled" and task in left):
+        if done and (task, "release") not in released:
             yield f"Task {task} is {state}, and never ran its `finally` block."
 
 

@@ -41,6 +41,45 @@ def test_a_patch_is_false_only_for_tasks_that_had_passed_it(app, box):
     assert acts == ["pay past", "warn before", "pay before"]
 
 
+def test_a_step_that_a_deploy_renamed_does_not_make_a_later_patch_false(app, box):
+    name = "load"
+
+    @app.task
+    async def job(ctx):
+        await ctx.step(name, int)
+        await ctx.wait_for("go")
+        return ctx.patched("fraud check")
+
+    task, name = box.run(job), "load order"
+    box.client.signal(task.id, "go")
+    assert box.finish(task.id).result is True
+
+
+@pytest.mark.parametrize("call", ["step with an id", "child in a session", "child with a key"])
+def test_other_items_take_neither_the_ids_nor_the_children_of_earlier_ones(app, box, call):
+    customers, billed = "AB", []
+
+    @app.task
+    async def bill(ctx):
+        billed.append(ctx.task_id)
+
+    @app.task
+    async def job(ctx):
+        for customer in customers:
+            if call == "step with an id":
+                await ctx.step("bill", lambda *given: billed.append(given), customer, ctx.uuid())
+            else:
+                await ctx.spawn(bill, **{call.split()[-1]: customer})
+        await ctx.wait_for("go")
+
+    task, customers = box.run(job), "CD"
+    box.client.signal(task.id, "go")
+    assert (box.finish(task.id).state, len(billed)) == ("needs_review", 2)
+    box.client.review(task.id, same=False, by="on-call")
+    assert box.finish(task.id).state == "succeeded"
+    assert len({it[-1] if call == "step with an id" else it for it in billed}) == 4
+
+
 def test_a_stated_identity_stands_for_the_arguments(app, box):
     asked, prompt = [], "Be brief."
 

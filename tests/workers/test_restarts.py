@@ -2,6 +2,7 @@
 
 import pytest
 
+from runlane import Budget, Permanent
 from runlane.workers.replay import journal
 
 
@@ -76,3 +77,26 @@ def test_a_journal_past_its_limit_points_to_restart_which_empties_it(app, box, m
     too_long = box.run(job, {"left": 30, "at_a_time": 11})
     assert (too_long.state, "ctx.restart" in too_long.error) == ("failed", True)
     assert box.run(job, {"left": 30, "at_a_time": 10}).state == "succeeded"
+
+
+def test_an_error_on_the_way_out_of_a_restart_fails_the_task(app, box):
+    @app.task
+    async def job(ctx, again: bool = True):
+        try:
+            if again:
+                ctx.restart({"again": False})
+        finally:
+            if again:
+                raise Permanent("The books do not balance.")
+
+    assert box.run(job).state == "failed"
+
+
+def test_a_budget_covers_all_of_a_tasks_lives(app, box):
+    @app.task
+    async def job(ctx, life: int = 1):
+        await ctx.spend(tokens=40)
+        ctx.restart({"life": life + 1})
+
+    task = box.run(job, budget=Budget(tokens=100))
+    assert (task.state, task.args, "BudgetExceeded" in task.error) == ("failed", {"life": 3}, True)

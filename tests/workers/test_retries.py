@@ -191,7 +191,13 @@ async def job(ctx: runlane.Context) -> None:
     await fetch(ctx, 1)  # wrong
     await pay(ctx)  # wrong
 
+class Bank:
+    @runlane.effect
+    def pay(self, amount: int) -> str: return ""
+
 def plain(ctx: runlane.SyncContext) -> None:
+    assert_type(Bank().pay(ctx, 1), str)
+    Bank().pay(ctx, "1")  # wrong
     assert_type(pay(ctx, 1), str)
     pay(1)  # wrong
 """)
@@ -272,3 +278,26 @@ def test_a_permanent_error_is_not_retried_though_it_names_a_time(app, box):
 
     task = box.run(job)
     assert (task.state, task.attempt) == ("failed", 1)
+
+
+def test_a_method_is_declared_with_another_as_its_undo(app, box):
+    class Bank:
+        def __init__(self):
+            self.moves = []
+
+        def refund(self, amount):
+            self.moves.append(-amount)
+
+        @runlane.effect(undo=refund, identity=lambda self, amount: amount)
+        def pay(self, amount):
+            self.moves.append(amount)
+            return amount
+
+    bank = Bank()
+
+    @app.task
+    async def job(ctx):
+        await bank.pay(ctx, 5)
+        raise Permanent
+
+    assert (box.run(job).state, bank.moves) == ("failed", [5, -5])

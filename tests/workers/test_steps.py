@@ -2,6 +2,7 @@ import asyncio
 import random
 from collections import Counter
 from datetime import UTC, datetime
+from uuid import UUID, uuid5
 
 import pytest
 from pydantic import BaseModel, ValidationError
@@ -88,6 +89,31 @@ def test_keys_differ_between_tasks_and_between_gathered_calls(app, box):
         return await asyncio.gather(*(ctx.step("pay", str, ctx.idempotency_key("pay")) for _ in range(3)))
 
     assert len({*box.run(job).result, *box.run(job).result}) == 6
+
+
+def test_a_key_is_made_as_revision_0010_made_it(app, box):
+    @app.task
+    async def job(ctx):
+        async def pay():
+            return await ctx.effect("send", str, ctx.idempotency_key("send"))
+
+        return [await ctx.step("pay", pay) for _ in range(2)] + [ctx.idempotency_key("pay")]
+
+    task = box.run(job)
+    assert task.result == [str(uuid5(UUID(task.id), path)) for path in ("pay#1/send#1", "pay#2/send#1", "pay#3")]
+
+
+def test_one_key_is_refused_for_a_second_call(app, box):
+    paid = []
+
+    @app.task
+    async def job(ctx):
+        async def pay(invoice, key):
+            await ctx.effect("pay", lambda *given: paid.append(given), invoice, key)
+
+        await asyncio.gather(*[pay(invoice, ctx.idempotency_key("pay")) for invoice in "ABC"])
+
+    assert ("carries the idempotency key of another" in box.run(job).error, len(paid)) == (True, 1)
 
 
 def test_a_caught_failure_is_replayed_with_its_type_and_attributes(app, box):

@@ -128,8 +128,11 @@ def listener(*values, sends=(0, 1)):
 
 PAID, RECEIPT = (lambda n: paid("pay", n)), (lambda n: by("a", n, "receipt", call="pay", by=n))
 SAGA = start("a", session="s") + by("a", 1, "saga") + paid("x") + paid("y")
-CLEANS_UP, LEAVES_TRY = start("a", 2, "s"), by("a", 1, "left its try")
-FAILS, FAILED = released() + end("a", state="failed") + CLEANS_UP, seen("a", 1, "failed", "attempt 1\nUndone: 2 of 2.")
+CLEANS_UP = start("a", 2, "s")
+FAILS, FAILED = (
+    released() + end("a", state="failed") + CLEANS_UP,
+    seen("a", 1, "failed", "attempt 1\nUndone: 2 of 2."),
+)
 CANCEL, CANCELLED = event("cancelling", task="a") + by("a", 1, "cancelled"), seen("a", state="cancelled")
 TWO_ATTEMPTS = start("a") + start("a", 2)
 ONE_TURN = (("a", "work"), ("b", "evaluation"))
@@ -192,7 +195,7 @@ VIOLATIONS = [
     ("sagas", "is cancelled, so", SAGA + CANCEL + CLEANS_UP + released(2) + CANCELLED),
     ("sagas", "is succeeded, so", SAGA + released() + undone("y", "x", attempt=1) + ends("a")),
     ("sagas", "never ran its `finally`", SAGA + CANCEL + CLEANS_UP + undone("y", "x") + CANCELLED),
-    ("sagas", "never ran its `finally`", SAGA + LEAVES_TRY + ends("a")),
+    ("sagas", "never ran its `finally`", SAGA + ends("a")),
     ("clean-up", "had to clean up", SAGA + FAILS + undone("y") + in_line("b") + undone("x") + FAILED),
     ("clean-up", "had to clean up", SAGA + CANCEL + in_line("b") + CLEANS_UP + released(2)),
     ("clean-up", "had to clean up", SAGA + CANCEL + inquiry("undo y") + in_line("b") + undone("y")),
@@ -235,7 +238,6 @@ ALLOWED = {
     "a cancel that came too late": runs("a", event("cancelling", task="a")),
     "a saga that succeeded": SAGA + released() + ends("a"),
     "a saga that failed and was undone": SAGA + FAILS + undone("y", "x") + FAILED + in_line("b"),
-    "a cancel that cuts a `finally` short": SAGA + LEAVES_TRY + CANCEL + CLEANS_UP + undone("y", "x") + CANCELLED,
     "an undo that a review ran again": (
         SAGA + FAILS + inquiry("undo y", 2) + undone("y") + undone("y", "x", attempt=3) + FAILED
     ),

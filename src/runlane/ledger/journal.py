@@ -14,7 +14,7 @@ from runlane.schemas.values import to_json
 
 _STORED = """
 SELECT s.kind, s.name, s.occurrence, s.status, CASE WHEN s.kind <> 'emit' THEN s.value::text END AS value, s.failure,
-    s.types, s.effect, s.digest, s.origin, s.arrival, s.call, s.excused,
+    s.position, s.types, s.effect, s.digest, s.origin, s.arrival, s.call, s.excused,
     extract(epoch FROM s.due_at - now())::float8 AS due_in,
     CASE WHEN s.arrival IS NULL THEN extract(epoch FROM least(s.due_at, s.ended_at) - now())::float8 END AS ended
 """

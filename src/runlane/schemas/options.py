@@ -20,6 +20,8 @@ Arguments = Mapping[str, Any] | BaseModel
 
 DECLARATION = "__runlane_task__"
 """The attribute in which `@app.task` leaves a function's task name and queue."""
+PLAIN_FUNCTION = "__runlane_function__"
+"""The attribute in which a declared step keeps the function that takes no context."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,12 +63,15 @@ class CallOptions(NamedTuple):
     undo: Callable[..., object] | None = None
     identity: object = None
 
+    def over(self, others: "CallOptions") -> "CallOptions":
+        return CallOptions(*(other if own is None else own for own, other in zip(self, others, strict=True)))  # type: ignore[arg-type]
+
 
 def call_options(retry: Retry | None, timeout: Duration | None, undo: object, identity: object) -> CallOptions:
     if undo is not None and not callable(undo):
         raise InvalidInput(f"undo must be a function that takes the result, not a {type(undo).__name__}.")
     seconds = None if timeout is None else checks.seconds(timeout, "timeout", positive=True)
-    return CallOptions(retry_policy(retry), seconds, undo, identity)
+    return CallOptions(retry_policy(retry), seconds, getattr(undo, PLAIN_FUNCTION, undo), identity)
 
 
 def retry_policy(retry: object) -> Retry | None:

@@ -56,6 +56,8 @@ class Details(TypedDict, total=False):
     drawn_at: str  # the origin at which its idempotency key was taken
     uuids: list[str]  # those of `ctx.uuid()` among its arguments
     undo: Literal[True]
+    cleans_up: Literal[True]  # it is in a `finally` block. Known only while an error or the task's end is at hand
+    released: Literal[True]  # it did that before a retry, and so the work before it may no longer stand
     tries: int  # that have failed
     deferrals: int  # failures that said when to come back
     changed: list[str]  # the arguments that differ from those of the call that was made here before
@@ -128,6 +130,7 @@ class Outcome(TypedDict):
     spent: NotRequired[bool]  # a step has used up its attempts, so the task's own are of no use
     deferred: NotRequired[bool]  # the error said when to come back
     causes: NotRequired[list[Key]]  # the stored failures that it ended with
+    unwound: NotRequired[list[Key]]  # the calls that it made while its error was on its way out
     overspent: NotRequired[str]  # the budget that it failed for want of
     waits: NotRequired[list[Wait]]
     cut: NotRequired[str]  # the branches that were still busy outside any step
@@ -162,6 +165,7 @@ class Entry(TypedDict):
 class Stored(NamedTuple):
     """An entry as a later attempt finds it."""
 
+    position: int  # in the order in which entries were first written
     status: str
     value: str | None
     failure: dict[str, Any] | None

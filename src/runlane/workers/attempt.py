@@ -162,18 +162,21 @@ class Attempt(Supervised):
         try:
             returned = await self._work(journal, text)
         except BaseException as error:
-            if self.ending or isinstance(error, GeneratorExit) or not (claim.ending or journal.restart):
+            restarts = journal.restart and not any(isinstance(it, Exception) for it in _members(error))
+            if self.ending or isinstance(error, GeneratorExit) or not (claim.ending or restarts):
                 raise
             returned = error
         finally:
             trouble = not journal.is_before_ending
+            if self.ending is None and claim.ending:
+                await cleanup.unwind_branches(journal)
             if self.ending is None and not journal.is_quiet():
                 await journal.finish_effects()
             if self.ending is None and not claim.ending:
                 journal.returned = True
         if claim.ending:
             error_told = failures.summary(returned) if trouble and isinstance(returned, Exception) else None
-            await cleanup.undo(journal)
+            await cleanup.undo_the_rest(journal)
         elif journal.history.unmet:
             journal.raise_question(stops.diverged(journal, None, journal.history.acts_not_met()))
         journal.close()
@@ -291,7 +294,17 @@ class Attempt(Supervised):
             outcome |= {"backoff": asked, "deferred": True}
         if journal and (causes := journal.raised.causes(error)):
             outcome["causes"] = causes
+        if journal and (unwound := journal.raised.made_while_unwinding(error)):
+            outcome["unwound"] = unwound
         budgets = (getattr(it, "budget", None) for it in raised.chain(error) if isinstance(it, BudgetExceeded))
         if budget := next(filter(None, budgets), None):
             outcome["overspent"] = budget
         return outcome
+
+
+def _members(error: BaseException) -> list[BaseException]:
+    return (
+        [it for member in error.exceptions for it in _members(member)]
+        if isinstance(error, BaseExceptionGroup)
+        else [error]
+    )

@@ -24,10 +24,10 @@ from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, CallOptions, NewTask, Retry, TaskRef, call_options, task_row
 from runlane.schemas.packing import pack_arguments
 from runlane.telemetry import tracing
-from runlane.workers import deciding, records, spans, steps, waits
+from runlane.workers import cleanup, deciding, records, spans, steps, waits
 from runlane.workers.journal import Journal
 from runlane.workers.records import Child
-from runlane.workers.replay import draws, keys
+from runlane.workers.replay import draws, ending, keys
 from runlane.workers.replay.arguments import Given
 from runlane.workers.replay.operations import Operation, enclosing, on_loop
 from runlane.workers.waits import Need, Verdict
@@ -63,7 +63,7 @@ class RunFacts:
     @property
     def stopping(self) -> bool:
         """True once the run was cancelled, timed out or lost. Long loops in threads should ask this."""
-        return self._journal.closed or self._journal.is_cancel_due
+        return self._journal.closed or ending.is_cut_off(self._journal)
 
     def idempotency_key(self, name: str) -> str:
         """A key for outside systems, for the step or effect of that name that is running, or else the next one."""
@@ -95,11 +95,11 @@ class RunFacts:
     ) -> Self:
         """This context with a policy for one call, as in `ctx.options(timeout=30).step(...)`.
 
-        `undo` gets the result, and the call's arguments too if it takes them. `identity` stands for the arguments when
+        `undo` gets the result, and the call's arguments too if it needs them. `identity` stands for the arguments when
         a replay looks for the call.
         """
         context = copy.copy(self)
-        context._options = call_options(retry, timeout, undo, identity)
+        context._options = call_options(retry, timeout, undo, identity).over(self._options)
         return context
 
     def restart(self, args: Arguments | None = None) -> NoReturn:
@@ -165,7 +165,8 @@ class Context(RunFacts):
         if options.setdefault("tenant", self.tenant) != self.tenant:
             raise InvalidInput("tenant must be the parent's own: a child never crosses tenants.")
         child = task_row(NewTask(task, args, **options), new_id(), self._journal.link.payloads.limit)
-        given = self._given({"(task)": child["name"], **dict(args or {})})
+        place = {f"({it})": child[it] for it in ("session", "key") if child.get(it)}
+        given = self._given({"(task)": child["name"], **place, **dict(args or {})})
         return self._begin("spawn", _optional(name) or child["name"], records.spawn, child, given=given, is_act=True)
 
     def join(
@@ -292,12 +293,14 @@ class Context(RunFacts):
                 f"fn is a {type(fn).__name__}. Pass the function and then its arguments, without calling it."
             )
         options, arguments = self._options, self._journal.arguments
-        if options.undo and enclosing():
-            raise InvalidInput(
-                "A call inside a step cannot have an undo, since no replay gets to it. Give the outer step one."
-            )
         given = arguments.of(fn, args, kwargs) if options.identity is None else arguments.of_value(options.identity)
         work, is_act = partial(fn, *args, **kwargs), body is steps.effect
+        if options.undo:
+            if enclosing():
+                raise InvalidInput(
+                    "A call inside a step cannot have an undo, since no replay gets to it. Give the outer step one."
+                )
+            cleanup.bound_undo(options.undo, work)  # so that one which does not fit is refused before the call
         return self._begin("step", checks.name(name, "name"), body, work, options, given=given, is_act=is_act)
 
     def _given(self, parts: Mapping[str, object]) -> Given | None:
@@ -322,12 +325,15 @@ class Context(RunFacts):
                 return await self._begin(kind, name, body, *details, given=given, is_act=is_act, recorded=recorded)
 
             return later()
+        if (undo := self._options.undo) and kind != "step":
+            raise InvalidInput("Only a step or an effect can have an undo. A child undoes its own work.")
         operation = journal.begin(kind, name, given, recorded=recorded)
         if is_act:
             operation.is_act = True
         if journal.claim.traceparent and tracing.is_on():
-            return journal.perform(operation, partial(_traced, body), details)
-        return journal.perform(operation, body, details)
+            body = partial(_traced, body)
+        performing = journal.perform(operation, body, details)
+        return cleanup.undo_at(journal, operation, performing) if undo and journal.claim.ending else performing
 
 
 def _traced(

@@ -1,29 +1,47 @@
 """Steps and effects that are declared once, with their policy, and then called with a context."""
 
+import copy
 from collections.abc import Awaitable, Callable
 from functools import update_wrapper
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.options import Retry, call_options
+from runlane.schemas.options import PLAIN_FUNCTION, CallOptions, Retry, call_options
 from runlane.workers.context import Context, Pending
 from runlane.workers.sync_context import SyncContext
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 T = TypeVar("T")
 
 
 class Declared(Generic[P, T]):
     """Call it with the context first: `await fetch(ctx, url)`. `function` is the plain function."""
 
-    def __init__(
-        self, kind: str, function: Callable[..., Any], name: str, identity: Callable[..., object] | None, **policy: Any
-    ) -> None:
+    def __init__(self, kind: str, function: Callable[..., Any], name: str, options: CallOptions) -> None:
         self.function = function
-        self._kind, self._name, self._identity, self._policy = kind, name, identity, policy
+        self._kind, self._name, self._options = kind, name, options
+        setattr(self, PLAIN_FUNCTION, function)
         update_wrapper(self, function, updated=())
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(self: "Declared[Concatenate[Any, Q], T]", instance: object, owner: type, /) -> "Declared[Q, T]": ...
+    def __get__(self, instance: object, owner: type, /) -> Any:
+        """On a method, `identity` gets `self` too, and so does an `undo` that is another method of its class."""
+        if instance is None:
+            return self
+        undo, identity = self._options.undo, self._options.identity
+        members = (getattr(it, PLAIN_FUNCTION, it) for base in owner.__mro__ for it in vars(base).values())
+        options = self._options._replace(
+            undo=MethodType(undo, instance) if undo and any(it is undo for it in members) else undo,
+            identity=MethodType(identity, instance) if callable(identity) else None,
+        )
+        return Declared(self._kind, MethodType(self.function, instance), self._name, options)
 
     @overload
     def __call__(self, ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
@@ -32,10 +50,12 @@ class Declared(Generic[P, T]):
     def __call__(self, ctx: object = None, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(ctx, (Context, SyncContext)):
             raise InvalidInput(f"{self._name!r} is declared as a durable {self._kind}, so it takes the context first.")
-        identity = self._identity(*args, **kwargs) if self._identity else ctx._options.identity
-        own = zip(("retry", "timeout", "undo"), ctx._options, strict=False)
-        policy: dict[str, Any] = self._policy | {option: value for option, value in own if value is not None}
-        return getattr(ctx.options(identity=identity, **policy), self._kind)(self._name, self.function, *args, **kwargs)
+        identify, own = self._options.identity, ctx._options
+        ctx = copy.copy(ctx)
+        ctx._options = own.over(
+            self._options._replace(identity=identify(*args, **kwargs) if callable(identify) else None)
+        )
+        return getattr(ctx, self._kind)(self._name, self.function, *args, **kwargs)
 
 
 class Declare(Protocol):
@@ -77,7 +97,7 @@ class Decorator:
         undo: Callable[..., object] | None = None,
         identity: Callable[..., object] | None = None,
     ) -> Any:
-        call_options(retry, timeout, undo, None)  # so that a fault points here
+        options = call_options(retry, timeout, undo, identity)
         if identity is not None and not callable(identity):
             raise InvalidInput("identity must be a function of the call's arguments.")
 
@@ -85,8 +105,7 @@ class Decorator:
             if not callable(function):
                 raise InvalidInput(f"@{self._kind} takes its options by name, as in @{self._kind}(name='fetch').")
             known_as = checks.name(getattr(function, "__name__", "") if name is None else name, "name")
-            plain_undo = undo.function if isinstance(undo, Declared) else undo
-            return Declared(self._kind, function, known_as, identity, retry=retry, timeout=timeout, undo=plain_undo)
+            return Declared(self._kind, function, known_as, options)
 
         return declare if function is None else declare(function)
 

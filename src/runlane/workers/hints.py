@@ -180,16 +180,16 @@ def resolved(annotation: object, function: Function) -> Any:
         return Any
     *_, inner = layers(function)
     inner = inspect.getattr_static(inner, "__init__") if isinstance(inner, type) else inner
-    return classes.resolved(annotation, getattr(inner, "__globals__", {}), _closure(inner))
+    return classes.resolved(annotation, getattr(inner, "__globals__", {}), closure(inner))
 
 
 def classes_near(function: Function) -> list[type]:
     """The classes that `function` is, or closes over. For a class local to a handler, these are the current run's."""
-    found = [item for layer in layers(function) for item in (layer, *_closure(layer).values())]
+    found = [item for layer in layers(function) for item in (layer, *closure(layer).values())]
     return [near for kind in found if isinstance(kind, type) for near in hinted.of(kind).reachable]
 
 
-def _closure(function: object) -> dict[str, Any]:
+def closure(function: object) -> dict[str, Any]:
     found = {}
     if isinstance(function, FunctionType):
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

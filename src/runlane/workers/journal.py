@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from runlane.ledger import journal as ledger
 from runlane.ledger.faults import Fenced
 from runlane.ledger.ops import Op, T
-from runlane.schemas.options import Retry
+from runlane.schemas.options import CallOptions, Retry
 from runlane.schemas.packing import Packed
 from runlane.schemas.runs import Claim, Ending, Entry, Key, Stored, Wait
 from runlane.workers import threads
@@ -45,7 +45,8 @@ class Journal(journal.Journal):
         self.met_seams = bool(entries) and any(kind == SEAM for kind, _, _ in self.stored)
         """What a seam found in an earlier attempt binds this one, even if its point is off by now."""
         self.threads: set[asyncio.Future[Any]] = set()
-        self.undos: list[tuple[Operation, Callable[[], Awaitable[object]]]] = []
+        self.undos: dict[Key, tuple[Operation, partial[Any], CallOptions, object]] = {}
+        """In a clean-up attempt, the calls that have an undo, with their results."""
 
     @cached_property
     def top_ups(self) -> Counter[str]:

@@ -1,7 +1,6 @@
 """Steps, which may run again until their result is stored, and effects, which never run again unasked."""
 
 import asyncio
-import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -67,6 +66,8 @@ async def step(journal: Journal, operation: Operation, work: partial[Any], optio
         if stored.status == "unknown":  # an earlier deploy ran it as an effect
             await journal.halt(operation)
         return _undoable(journal, operation, work, options, await restored(journal, operation, stored, work))
+    if (given := operation.given) and given.drawn and operation.origin in map(journal.drawn_at.get, given.drawn):
+        operation.call.setdefault("drawn_at", operation.origin or "")  # an id that was drawn for it is as good as a key
     if operation.call or options.undo or journal.history.entries or journal.has_unsent:
         await _begin(journal, operation, work, options)
     try:
@@ -85,7 +86,7 @@ async def _begin(journal: Journal, operation: Operation, work: partial[Any], opt
     await journal.admit(operation)
     if options.undo:
         operation.call["undo"], operation.must_finish = True, True
-    if options.undo or operation.key_number:
+    if options.undo or "drawn_at" in operation.call:
         operation.has_begun = True
         _describe(journal, operation, work)
         await journal.write(journal.entry(operation, "unfinished"))
@@ -233,21 +234,5 @@ def _store(journal: Journal, operation: Operation, packed: Packed) -> Awaitable[
 
 def _undoable(journal: Journal, operation: Operation, work: partial[Any], options: CallOptions, result: Any) -> Any:
     if options.undo and journal.claim.ending:
-        journal.undos.append((operation, partial(_undo, journal, operation, work, options, result)))
+        journal.undos[operation.key] = operation, work, options, result
     return result
-
-
-def _undo(
-    journal: Journal, done: Operation, work: partial[Any], options: CallOptions, result: object
-) -> Awaitable[Any]:
-    """An effect's undo is an effect, and a step's a step."""
-    assert options.undo
-    arguments: tuple[tuple[object, ...], dict[str, object]] = (result, *work.args), work.keywords
-    try:
-        inspect.signature(options.undo).bind(*arguments[0], **arguments[1])
-    except (TypeError, ValueError):
-        arguments = (result,), {}
-    undo = journal.begin("undo", f"{done.key[1]}#{done.key[2]}")
-    undo.given, undo.is_act = journal.arguments.of(options.undo, *arguments), done.is_act
-    details = partial(options.undo, *arguments[0], **arguments[1]), CallOptions(options.retry, options.seconds)
-    return journal.perform(undo, effect if done.is_act else step, details)

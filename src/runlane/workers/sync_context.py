@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial, wraps
@@ -101,8 +102,6 @@ class SyncContext(RunFacts):
         journal = self._journal
         if journal.closed:
             journal.note_late_call(journal.branches.current())
-        if journal.closed or journal.is_cancel_due:
-            journal.is_cancel_due = False
             raise asyncio.CancelledError
         inbox: SimpleQueue[Job | asyncio.Task[T]] = SimpleQueue()
 
@@ -113,7 +112,7 @@ class SyncContext(RunFacts):
             asyncio.Task(perform()).add_done_callback(inbox.put)
 
         context = contextvars.copy_context()
-        context.run(caller.set, Caller(threading.current_thread(), inbox.put))
+        context.run(caller.set, Caller(threading.current_thread(), inbox.put, sys.exception()))
         self._loop.call_soon_threadsafe(launch, context=context)
         while not isinstance(message := inbox.get(), asyncio.Task):
             message()

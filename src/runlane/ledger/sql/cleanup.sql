@@ -65,6 +65,23 @@ BEGIN
         FROM runlane.undos(t.id) u);
 END $$;
 
+-- A retry goes another way than the error did, so what its `except` and `finally` blocks stored is no part of the replay.
+-- A step of a `finally` block runs again, and until it has been met a new effect asks a person. An effect always stays.
+CREATE FUNCTION runlane.forget_unwinding(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE runlane.step s SET
+        voided = CASE WHEN s.call ? 'cleans_up' THEN 0 ELSE s.position END,
+        status = CASE WHEN s.call ? 'cleans_up' THEN 'unfinished' ELSE s.status END,
+        call = s.call - 'unwound' || CASE WHEN s.call ? 'cleans_up' THEN '{"released": true}'::jsonb ELSE '{}' END,
+        arrival = NULL
+    WHERE s.task_id = of_task AND s.voided = 0 AND s.status = 'done' AND s.kind IN ('step', 'emit', 'spend', 'sleep')
+      AND NOT s.effect AND (s.call ?| '{undo,drawn_at}') IS NOT TRUE AND strpos(s.name, '#') = 0
+      AND (s.call ? 'unwound' OR s.position > (
+        SELECT e.position FROM runlane.step e WHERE (e.task_id, e.kind, e.voided) = (of_task, 'ending', 0)))
+      AND NOT EXISTS (
+        SELECT FROM runlane.step x WHERE x.task_id = of_task AND starts_with(x.name, s.name || '#' || s.occurrence || '/'));
+END $$;
+
 -- For a retry by hand. What was undone is done again, as a new call with a new key.
 CREATE FUNCTION runlane.forget_cleanup(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -72,6 +89,13 @@ BEGIN
     WHERE s.task_id = of_task AND s.voided = 0
       AND (s.kind, s.name, s.occurrence) IN (
         SELECT u.kind, u.name, u.occurrence FROM runlane.undos(of_task) u WHERE u.status = 'done');
+    PERFORM runlane.forget_unwinding(of_task);
+    -- The ids that were drawn for those calls alone are drawn anew.
+    UPDATE runlane.step d SET voided = d.position
+    WHERE d.task_id = of_task AND d.voided = 0 AND d.kind = 'uuid' AND (
+        SELECT bool_and(s.status = 'undone') FROM runlane.step s
+        WHERE s.task_id = of_task AND s.voided = 0 AND s.position > d.position
+          AND (s.call -> 'uuids' ? (d.value #>> '{}') OR s.status = 'undone' AND s.origin = d.origin));
     UPDATE runlane.step s SET voided = s.position
     WHERE s.task_id = of_task AND s.voided = 0 AND (s.kind = 'ending' OR s.kind = 'undo' AND s.status <> 'done');
 END $$;

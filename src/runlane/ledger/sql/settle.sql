@@ -56,7 +56,8 @@ BEGIN
     SELECT * INTO t FROM runlane.task WHERE id = of_task;
     SELECT * INTO o FROM json_to_record(outcome) AS x (
         how text, result text, types text, error text, traceback text, backoff float8, permanent boolean, spent boolean,
-        deferred boolean, waits json, cut text, has_cleanup boolean, causes json, overspent uuid, args text);
+        deferred boolean, waits json, cut text, has_cleanup boolean, causes json, overspent uuid, args text,
+        unwound json);
     how := o.how;
     message := o.error;
     PERFORM runlane.drop_live_waits(t.id);
@@ -112,6 +113,11 @@ BEGIN
     final := next_state IN ('succeeded', 'failed', 'dead_letter', 'cancelled', 'expired');
     IF final AND o.causes IS NOT NULL THEN
         PERFORM runlane.note_causes(t.id, o.causes);
+    END IF;
+    IF o.unwound IS NOT NULL THEN
+        UPDATE runlane.step s SET call = coalesce(s.call, '{}') || '{"unwound": true}'
+        WHERE s.task_id = t.id AND s.voided = 0 AND (s.kind, s.name, s.occurrence) IN (SELECT * FROM runlane.keys_in(o.unwound));
+        PERFORM runlane.forget_unwinding(t.id) WHERE NOT final AND t.ending IS NULL;
     END IF;
     cleans_up := final AND next_state <> 'succeeded' AND runlane.owes_cleanup(t);
     IF t.state = 'cancelled' THEN

@@ -22,7 +22,9 @@ def now(journal: Journal) -> datetime:
 
 
 def uuid(journal: Journal) -> uuids.UUID:
-    drawn = _drawn(journal, "uuid", lambda: str(uuids.uuid4()))
+    operation = journal.begin("uuid", "", moves=False)
+    drawn = _kept(journal, operation, lambda: str(uuids.uuid4()))
+    journal.drawn_at[drawn] = operation.origin
     journal.arguments.drawn.add(drawn)
     return uuids.UUID(drawn)
 
@@ -32,11 +34,12 @@ def random(journal: Journal) -> float:
 
 
 def patched(journal: Journal, name: str) -> bool:
-    """False if an earlier attempt passed this place without asking, as it did if it made calls that are still ahead."""
+    """False if an earlier attempt passed this place without asking."""
     if name not in journal.patches:
         operation = journal.part("patch", name)
         operation.stored = journal.stored.get(operation.key)
-        journal.patches[name] = _kept(journal, operation, lambda: not journal.history.is_ahead)
+        origin = journal.branches.current().origin
+        journal.patches[name] = _kept(journal, operation, lambda: not journal.history.went_on_from(origin))
     return journal.patches[name]
 
 

@@ -1,9 +1,11 @@
 """A clean-up attempt replays up to where the task stood, and there gives the handler the task's end."""
 
 import asyncio
+import threading
 from typing import TYPE_CHECKING
 
-from runlane.workers.replay.operations import WAITS, Operation
+from runlane.workers.replay.operations import WAITS, Operation, enclosing, in_flight, owner
+from runlane.workers.replay.raised import chain
 
 if TYPE_CHECKING:
     from runlane.workers.replay.journal import Journal
@@ -13,6 +15,8 @@ _ENDING = ("ending", "", 1)
 
 def needs(journal: "Journal", operation: Operation, goes_on: bool) -> bool:
     """Whether a clean-up attempt has to make this call to get to where the task stood, or to learn what to undo."""
+    if "cleans_up" in operation.outwards()[-1].call:  # its `try` block has ended, and the end is not to cut it short
+        return True
     if operation.is_act or operation.key[0] in WAITS:
         return False
     if stored := operation.stored:
@@ -34,8 +38,17 @@ def deliver(journal: "Journal") -> bool:
         arrival = journal.order.number()
         journal.send_now(journal.entry_at(_ENDING, status="done", value="null", arrival=arrival))
     journal.order.passed(arrival)
-    if isinstance(root := journal.branches.root.owner, asyncio.Task):
+    branches = journal.branches
+    journal.survivors = {*branches.forks, *threading.enumerate()}
+    journal.idlers = [task for task, branch in branches.forks.items() if branches.standing(branch) != "blocked"]
+    if isinstance(root := branches.root.owner, asyncio.Task):
         root.cancel()
-    else:
-        journal.is_cancel_due = not journal.watcher.stood
     return True
+
+
+def is_cut_off(journal: "Journal") -> bool:
+    """Whether the calling code has yet to get the task's end, as the next job of a thread pool has."""
+    if owner() not in journal.survivors or enclosing():
+        return False
+    error = in_flight()
+    return error is None or not any(isinstance(it, asyncio.CancelledError) for it in chain(error))

@@ -30,9 +30,12 @@ class History:
         self.unmet: dict[Key, list[Key]] = {}
         """Effects and children that this replay has not met, under the entry that would meet them."""
         self.keyed: dict[tuple[str, str], set[Key]] = {}
-        """By kind and name, the entries not met whose idempotency key may have gone out."""
+        """By kind and name, the entries not met that have an undo, or whose idempotency key may have gone out."""
         self.arrivals: dict[Key, float] = {}
+        self.undoable: list[Key] = []
+        """The calls that name an undo, and have happened or may have."""
         self._ahead: set[Key] = set()
+        self._met_until = 0
         self._lowest: dict[tuple[object, ...], int] = {}
         self._unused: dict[tuple[str, str], int] = {}
         self._twins: set[tuple[object, ...]] = set()
@@ -55,6 +58,9 @@ class History:
                 self.unmet.setdefault(outer or key, []).append(key)
             if outer:  # replaying that stands for all that is inside it
                 continue
+            if "undo" in entry.call and not entry.excused and _may_have_happened(entry):
+                self.undoable.append(key)
+                self.keyed.setdefault((kind, name), set()).add(key)
             if entry.arrival is not None:
                 self.arrivals[key] = entry.arrival
             elif entry.status == "done" and entry.origin is not None and (kind in WAITS or entry.effect):
@@ -83,6 +89,17 @@ class History:
     def is_ahead(self) -> bool:
         """An earlier attempt got further than this one has."""
         return bool(self._ahead)
+
+    def went_on_from(self, origin: str) -> bool:
+        """As `is_ahead`, but a call that the code no longer makes counts only until a later one has been met."""
+        ahead = (entry for key in self._ahead if "cleans_up" not in (entry := self.entries[key]).call)
+        return any(entry.position > self._met_until or entry.origin == origin for entry in ahead)
+
+    def may_redo(self, operation: Operation) -> bool:
+        """After a retry by hand, a call that was undone is made again before those that followed it are met."""
+        undone = [it for key, it in self.entries.items() if it.status == "undone" and key[:2] == operation.key[:2]]
+        undone_at = max((it.position for key, it in self.entries.items() if key[0] == "undo"), default=0)
+        return bool(undone) and all(self.entries[key].position < undone_at for key in self.acts_not_met())
 
     def acts_not_met(self) -> list[Key]:
         return [key for keys in self.unmet.values() for key in keys]
@@ -158,7 +175,8 @@ class History:
         self._ahead.discard(key)
         self.unmet.pop(key, None)
         self.keyed.get((kind, name), set()).discard(key)
-        earlier = operation.stored
+        if (earlier := operation.stored) and earlier.position > self._met_until:
+            self._met_until = earlier.position
         here = self._by_origin.get((kind, name, earlier.origin if earlier else operation.origin), ())
         others = [it for it in here if self.entries[it].digest != operation.digest and not self.entries[it].excused]
         if operation.is_named and others:  # calls that took each other's place leave their branch at the same origin
@@ -209,9 +227,13 @@ def _is_finished(key: Key, entry: Stored) -> bool:
     return key[0] in ("step", "route", "undo") and entry.status in ("done", "failed", "undone")
 
 
+def _may_have_happened(entry: Stored) -> bool:
+    return entry.status in ("done", "unknown") or (entry.status == "unfinished" and not entry.failure)
+
+
 def _must_be_met(key: Key, entry: Stored) -> bool:
     is_act = key[0] == "spawn" or (entry.effect and key[0] != "undo")
-    return is_act and entry.status in ("done", "unknown") and not entry.excused
+    return ((is_act and entry.status in ("done", "unknown")) or "released" in entry.call) and not entry.excused
 
 
 def _paths_in(name: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
@@ -22,12 +22,13 @@ from typing import Any, NoReturn, TypeVar
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.packing import Stale
 from runlane.schemas.runs import Claim, Ending, Key, Stored, Wait
-from runlane.workers.replay import failures, stops, timers, turns, waiting
+from runlane.workers.replay import ending, failures, stops, timers, turns, waiting
 from runlane.workers.replay.arguments import Arguments, Given
 from runlane.workers.replay.branches import Branches, Timer
+from runlane.workers.replay.cleanup_code import is_cleanup_code
 from runlane.workers.replay.history import History
 from runlane.workers.replay.keys import Keys, replay_for_key
-from runlane.workers.replay.operations import SETTLED, WAITS, Branch, Operation, on_loop
+from runlane.workers.replay.operations import SETTLED, WAITS, Branch, Operation, in_flight, on_loop
 from runlane.workers.replay.order import Order
 from runlane.workers.replay.raised import Raised
 from runlane.workers.replay.watcher import Watcher
@@ -50,8 +51,12 @@ class Journal(Writer):
     """A person has to answer something, so nothing new may start."""
     has_cleanup = False
     """The handler used its context as it was being unwound."""
-    is_cancel_due = False
-    """A plain handler's thread is to get the task's end at its next call."""
+    is_undoing = False
+    """The replay stands still meanwhile."""
+    survivors: Set[object] = frozenset()
+    """The tasks and threads from before a clean-up attempt's ending. They may only unwind."""
+    idlers: Sequence[asyncio.Task[Any]] = ()
+    """Those of the tasks that were then waiting for something other than a call."""
     _watcher: Watcher | None = None
     _keys: Keys | None = None
 
@@ -93,6 +98,11 @@ class Journal(Writer):
     def raised(self) -> Raised:
         return Raised()
 
+    @cached_property
+    def drawn_at(self) -> dict[str, str | None]:
+        """The origin of each id that has been drawn."""
+        return {}
+
     @property
     def keys(self) -> Keys:
         if self._keys is None:
@@ -109,6 +119,8 @@ class Journal(Writer):
         parent = branch.within
         if self.closed and recorded and moves:
             self.note_late_call(branch)
+        if self.survivors and recorded and moves and ending.is_cut_off(self):
+            raise asyncio.CancelledError
         operation = Operation((kind, parent.path + name if parent else name, 0), branch, parent)
         if parent and len(operation.key[1]) > _LONGEST_NAME:
             raise InvalidInput(f"The names of nested steps may add up to {_LONGEST_NAME} characters.")
@@ -119,12 +131,16 @@ class Journal(Writer):
                 operation.digest = operation.origin = f"{(parent.digest or '')[:8]} {branch.lineage}"
         elif given:
             operation.given, operation.digest = given, "" if branch.library else given.digest
-        if branch.library or not recorded:
+        if branch.library or not recorded or (parent and parent.outwards()[-1].key[0] == "undo"):
             operation.ordered, operation.recorded, operation.origin = False, recorded, None
         with self.lock:
             if self._keys and kind == "step":
                 self._keys.claim(operation)
             self.history.match(operation)
+        if error := in_flight():
+            self.raised.note_handling(operation, error)
+        if (error or self.is_before_ending) and kind == "step" and not operation.is_settled and is_cleanup_code():
+            operation.call["cleans_up"] = True
         if operation.stored is None and recorded:
             self.length += 1
             if self.length > MOST_ENTRIES and not self.claim.ending:
@@ -246,7 +262,7 @@ class Journal(Writer):
     def is_obstructed(self, operation: Operation) -> bool:
         """Whether the replay has to meet stored calls before this one may start."""
         if operation.is_act and operation.key[0] != "undo" and self.history.unmet:
-            return True
+            return not self.history.may_redo(operation)
         return not operation.stored and bool(self.history.keyed.get(operation.key[:2]))
 
     async def admit(self, operation: Operation) -> None:

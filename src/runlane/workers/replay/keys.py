@@ -32,6 +32,8 @@ class Keys:
             self._namespace = uuid.uuid5(self._namespace, str(claim.restarts))
         self._reserved: dict[tuple[str, Owner], _Reserved] = {}
         self._holders: dict[str, tuple[str, Owner]] = {}
+        self.carriers: dict[str, tuple[str, str | None, Owner]] = {}
+        """The name, digest and branch of the call that each key belongs to."""
 
     def of(self, name: str, number: int) -> str:
         return str(uuid.uuid5(self._namespace, f"{name}#{number}"))
@@ -46,10 +48,15 @@ class Keys:
 
     def claim(self, operation: Operation) -> None:
         """Gives a call the reservation whose key it carries, or else its branch's, or that of a branch above it."""
-        name = operation.key[1]
-        holders = [
-            self._holders[key] for key in (operation.given.keys if operation.given else ()) if key in self._holders
-        ]
+        name, carried = operation.key[1], operation.given.keys if operation.given else ()
+        carrier = name, operation.digest, owner()
+        holders = [self._holders[key] for key in carried if key in self._holders]
+        has_own = any(it[0] == name for it in holders)
+        if not has_own and any(it and it[0] == name and it != carrier for it in map(self.carriers.get, carried)):
+            raise InvalidInput(
+                f"This call of {name!r} carries the idempotency key of another. "
+                f"Take each key with `ctx.idempotency_key({name!r})` right at its call, or inside its function."
+            )
         holders.append((name, owner()))
         above = operation.branch.parent
         while above:
@@ -59,6 +66,7 @@ class Keys:
             operation.key_number, operation.call["drawn_at"], key = self._reserved.pop(holder)
             self._history.reserved.remove(("step", name, operation.key_number))
             del self._holders[key]
+            self.carriers[key] = carrier
 
 
 def idempotency_key(journal: "Journal", name: str) -> str:
@@ -68,17 +76,26 @@ def idempotency_key(journal: "Journal", name: str) -> str:
     around = parent.outwards() if parent else []
     if branch.owner in journal.branches.threads:  # it may be helping with a step, though it does not know which
         around = [it for it in list(journal.open) if it.branch.owner not in journal.branches.threads]
-    running = next((it for it in around if it.key[1] == (it.parent.path if it.parent else "") + name), None)
+    running = next((it for it in around if _is_called(it, name)), None)
     with journal.lock:
         if running is None:
             key = journal.keys.reserve(parent.path + name if parent else name, branch)
         else:
             key = journal.keys.of(*running.key[1:])
+            journal.keys.carriers.setdefault(key, (running.key[1], running.digest, running.branch.owner))
             if "drawn_at" not in running.call and running.key[0] == "step" and running in journal.open:
                 running.call["drawn_at"] = running.origin or ""
                 journal.send_soon(journal.entry(running, None if running.effect else "unfinished"))
         journal.arguments.keys.add(key)
     return key
+
+
+def _is_called(operation: Operation, name: str) -> bool:
+    """An undo answers to the name of what it undoes, with a key of its own."""
+    kind, full_name, _ = operation.key
+    if kind == "undo":
+        return full_name.rpartition("#")[0] == name
+    return full_name == (operation.parent.path if operation.parent else "") + name
 
 
 async def replay_for_key(journal: "Journal", operation: Operation) -> NoReturn:

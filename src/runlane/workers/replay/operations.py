@@ -5,6 +5,7 @@ it has got: the operation that it made last. That tells apart calls which are al
 """
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -29,6 +30,7 @@ class Caller(NamedTuple):
 
     thread: threading.Thread
     post: Callable[[Callable[[], None]], None]
+    handling: BaseException | None
 
 
 caller: ContextVar[Caller | None] = ContextVar("runlane_caller", default=None)
@@ -157,3 +159,8 @@ def owner() -> Owner:
     if plain := caller.get():
         return plain.thread
     return asyncio.current_task() if on_loop() else threading.current_thread()
+
+
+def in_flight() -> BaseException | None:
+    """The exception whose `except` or `finally` block the calling code is in."""
+    return plain.handling if (plain := caller.get()) else sys.exception()

@@ -12,6 +12,7 @@ from runlane.workers.replay.operations import Operation
 class _Source:
     error: BaseException  # holding it keeps its id unique
     keys: list[Key] = field(default_factory=list)
+    handled_by: list[Key] = field(default_factory=list)
     failure: Mapping[str, Any] | None = None
 
 
@@ -20,6 +21,15 @@ class Raised:
         self._sources: dict[int, _Source] = {}
         self.retried: dict[Key, Mapping[str, Any]] = {}
         """This attempt's failures of calls that are to be tried again."""
+
+    def note_handling(self, operation: Operation, error: BaseException) -> None:
+        """The call is made in an `except` or a `finally` block."""
+        self._sources.setdefault(id(error), _Source(error)).handled_by.append(operation.key)
+
+    def made_while_unwinding(self, error: BaseException) -> list[Key]:
+        """A block that raised another error in place of the one that it caught is left out."""
+        source = self._sources.get(id(error))
+        return source.handled_by if source else []
 
     def note(self, operation: Operation, error: BaseException, failure: Mapping[str, Any] | None = None) -> None:
         """With `failure`, it is stored, and so every replay raises it."""

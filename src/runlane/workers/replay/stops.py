@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from runlane.workers.replay.journal import Journal
 
 _MOST_NAMED = 3
+_CHANGED = "The code, or something that it reads outside a step, has changed."
+_RELEASED = "A `finally` block made that before this retry, so what it released may no longer be held."
 
 
 class Question(NamedTuple):
@@ -37,7 +39,8 @@ def diverged(journal: "Journal", operation: Operation | None, unmet: Sequence[Ke
             details["changed"] = operation.given.changed_from(entries[likeliest].digest or "")
             new += f" with another {listing(list(map(repr, details['changed'])), 'and')}" if details["changed"] else ""
         message = f"The replay came to {new} without making {earlier}, which an earlier attempt made."
-    return Question("diverged", f"{message} The code, or something that it reads outside a step, has changed.", details)
+    was_released = any("cleans_up" in entries[key].call for key in unmet)
+    return Question("diverged", f"{message} {_RELEASED if was_released else _CHANGED}", details)
 
 
 def unstable(operation: Operation) -> Question:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 async def hold(journal: "Journal", operation: Operation) -> None:
     """New work waits until the stored results are out, since one of them may make it needless."""
+    if journal.is_undoing and operation.outwards()[-1].key[0] == "undo":
+        return
     stored, displaced, parent = operation.stored, operation.displaced, operation.parent
     goes_on = (stored and stored.status == "unfinished" and not stored.failure) or (
         displaced and displaced.status == "done" and operation.key[0] in ("step", "route")

@@ -130,6 +130,8 @@ class Watcher:
     def _advance(self) -> bool:
         """Lets the next thing go on, if there is one."""
         journal, order = self._journal, self._order
+        if journal.is_undoing:
+            return False
         if order.release() or self.timers.fire_next():
             return True
         if self.stood and not journal.is_before_ending:
@@ -146,8 +148,10 @@ class Watcher:
         """Nothing can go on as things stand. Says whether that has been acted on."""
         journal, order, now = self._journal, self._order, time.monotonic()
         is_idle = len(journal.open) == self.blocked and not journal.is_draining
-        if journal.halted and self.waiting and is_idle:
+        if (journal.halted or journal.is_undoing) and self.waiting and is_idle:
             return self._suspend()
+        if journal.is_undoing:
+            return False
         if self._is_ordering():
             self._stuck_since = min(self._stuck_since, now)
             if now - self._stuck_since > _LONGEST_STALL:

@@ -146,6 +146,8 @@ class Wait(Node):
                     await ctx.sleep(60 + random.random())
                 case "nap":
                     await asyncio.sleep(0.01)
+                case "long nap":
+                    await asyncio.sleep(0.5)  # longer than the grace, so beside a wait it is stored
             return ""
 
         await scope.call(self, Request(self.on, self.on, value), wait)

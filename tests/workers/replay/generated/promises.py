@@ -7,7 +7,7 @@ from tests.workers.replay.generated.runs import Plain
 
 
 def broken_promises(handler, task, world):
-    for message, has_changed in world.stops:
+    for message, has_changed, _ in world.stops:
         if not has_changed:
             yield "it stops only if something has changed", message
     for surprise in world.surprises:
@@ -34,12 +34,22 @@ def _as_a_plain_run(handler, task, world):
     if len(set(keys)) < len(keys):
         yield "no key goes out with two calls", "calls that are alike share one"
     yield from _sequence(world, plain.sequence)
+    yield from _in_time(world, plain)
     # A reviewer who says to go on has accepted what was done until then.
     accounted = {*plain.answers, *world.before_stop}
     others = Counter(it for receipt, it in world.receipts.items() if it.is_act and receipt not in accounted)
     for request in others - plain.cut:
         is_repeat = request in plain.cut or request in map(world.receipts.get, plain.answers)
         yield "no effect happens twice" if is_repeat else "its effects are a plain run's", request
+
+
+def _in_time(world, plain):
+    """A run that has left an effect behind must not make one on its new path, and only then stop."""
+    receipts = world.stops[0].receipts if world.stops else ()
+    effects = [it for it in receipts if it in world.moments and world.receipts[it].is_act]
+    left = Counter(world.receipts[it] for it in effects if world.moments[it][1] == 0 and it not in plain.answers)
+    if left - plain.cut:
+        yield from (("it stops before it acts", world.receipts[it]) for it in effects if world.moments[it][1])
 
 
 def _sequence(world, pairs):

@@ -13,7 +13,7 @@ from itertools import product
 from runlane import Permanent
 from tests.workers.replay.generated.world import FAILURES, Making, making
 
-_ECHOES = ("stamped", "join", "sleep", "nap")
+_ECHOES = ("stamped", "join", "sleep", "nap", "long nap")
 _CUT = object()
 
 

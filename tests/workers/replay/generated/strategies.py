@@ -32,7 +32,7 @@ def _calls(kind, *faults):
 _LEAVES = {
     "step": _calls("step", "permanent"),
     "effect": _calls("effect", "no reply"),
-    "wait": st.builds(Wait, _one("sleep", "signal", "nap")) | st.builds(Wait, st.just("approval"), _VALUES),
+    "wait": st.builds(Wait, _one("sleep", "signal", "nap", "long nap")) | st.builds(Wait, st.just("approval"), _VALUES),
     "child": st.builds(Child, _VALUES, st.booleans()),
     "stamped": st.just(Stamped()),
 }

@@ -29,10 +29,12 @@ async def task_group(branches):
     return [number for number, task in enumerate(tasks) if not task.cancelled()]
 
 
-async def race(branches):
+async def race(branches, *, losers_finish=False):
     tasks = [asyncio.create_task(branch()) for branch in branches]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if losers_finish:
+            await asyncio.wait(tasks)
         return [min(map(tasks.index, done))]
     finally:
         await _cancel(tasks)
@@ -75,6 +77,7 @@ async def _cancel(tasks):
 
 
 WAYS = {way.__name__: way for way in (gather, race, task_group, as_completed, semaphore)} | {
+    "full race": partial(race, losers_finish=True),
     "short timeout": partial(timeout, 0.02),
     "long timeout": partial(timeout, 1.5 * HOUR),
     "wait_for": partial(wait_for, 1.5 * HOUR),

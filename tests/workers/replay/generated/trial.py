@@ -12,7 +12,7 @@ from tests.workers.replay.generated.crashes import Fate, Mortal
 from tests.workers.replay.generated.promises import broken_promises
 from tests.workers.replay.generated.runs import Durable
 from tests.workers.replay.generated.together import HOUR
-from tests.workers.replay.generated.world import Request
+from tests.workers.replay.generated.world import Request, Stop
 
 _MOST_ROUNDS = 60
 
@@ -84,6 +84,5 @@ def _review(client, task, world):
                 task.id, happened=bool(receipt), result=receipt, by="ada", effect=f"{step.name}#{step.occurrence}"
             )
     if not doubts:
-        world.stops.append((task.error, world.has_changed))
-        world.before_stop = set(world.receipts)
+        world.stops.append(Stop(task.error, world.has_changed, set(world.receipts)))
         client.review(task.id, same=False, by="ada")

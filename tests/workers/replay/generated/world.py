@@ -24,6 +24,12 @@ class Request(NamedTuple):
         return self.kind in ("effect", "child") and self.fault != "always"
 
 
+class Stop(NamedTuple):
+    message: str
+    has_changed: bool
+    receipts: set
+
+
 @dataclass
 class Making:
     """A call under way. Its function finds this in `making`, since an argument would count in the call's identity."""
@@ -55,7 +61,6 @@ class World:
         """Of nested steps: the request, what the run saw inside, and its receipt."""
         self.intents = {}
         self.stops = []
-        self.before_stop = set()
         self.surprises = []
         self.last_seen = {}
         self._tried = set()
@@ -63,6 +68,10 @@ class World:
     @property
     def has_changed(self):
         return len(self.versions_read) > 1
+
+    @property
+    def before_stop(self):
+        return self.stops[-1].receipts if self.stops else set()
 
     def read(self):
         self.versions_read.add(self.version)

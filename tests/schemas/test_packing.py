@@ -272,7 +272,7 @@ def test_types_count_towards_the_limit():
     [
         (Login(user="a", pin=4711), "['pin'] has exclude=True"),
         (Card(pin=4711), "['pin'] has exclude=True"),
-        (SecretStr("4711"), " is of type SecretStr, which is not JSON"),
+        (SecretStr("4711"), " is a SecretStr, and secrets are not stored in the ledger. Pass the secret's name"),
         (Line(object()), "['amount'] is of type object, which is not JSON"),
         ({"4711\x00"}, "[0] contains a NUL"),
         (Decimal("NaN"), " is NaN"),

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
@@ -39,6 +40,11 @@ class Order(BaseModel):
         return euros * 100
 
 
+@dataclass
+class Refusal:
+    id: int
+
+
 class Totals(TypedDict):
     net: Decimal
 
@@ -55,6 +61,7 @@ def returning(hint):
     [
         (Paid | Declined, Declined(id=1), Declined(id=1)),
         (Paid, Declined(id=1), Declined(id=1)),
+        (Paid, Refusal(id=1), Refusal(id=1)),
         (Paid | Declined, {"id": 1}, {"id": 1}),
         (Order, Order(cents=5), Order(cents=5)),
         (list[Order], [{"cents": 5}], [Order(cents=5)]),

@@ -211,6 +211,11 @@ def _converted(value: Any) -> Any:
     if isinstance(value, (datetime, time)):
         text = value.isoformat()  # pydantic's own text drops an offset's seconds
         return text[:-6] + "Z" if text.endswith("+00:00") else text
+    if hasattr(kind, "get_secret_value"):
+        raise Refused(
+            f"is a {kind.__name__}, and secrets are not stored in the ledger. "
+            "Pass the secret's name instead, and read it where it is used"
+        )
     for kinds, convert in _CONVERSIONS:
         if isinstance(value, kinds):
             return convert(value)
@@ -222,7 +227,7 @@ def _converted(value: Any) -> Any:
     with suppress(Exception):
         adapter = adapter_of(kind)
         dumped = adapter.dump_json(value, warnings=False)
-        if adapter.validate_json(dumped) == value:  # a secret is written as stars
+        if adapter.validate_json(dumped) == value:
             return json.loads(dumped)
     raise Refused(f"is of type {kind.__name__}, which is not JSON")
 

@@ -10,7 +10,8 @@ _SECRET_NAME = (
     r"pass(?:word|wd|phrase)s?|pwd|secrets?|token|credentials?|authorization|cookies?|cvv|cvc"
     r"|(?:api|access|private|secret|signing|account)[-_ ]?keys?|密码|密钥|口令|令牌"
 )
-_SECRET_KEY = re.compile(rf"(?:{_SECRET_NAME})$", re.IGNORECASE)
+_SECRET_KEY = re.compile(rf"(?:{_SECRET_NAME}|auth)$", re.IGNORECASE)
+_SECRET_PAIR = re.compile(rf"[\w-]{{0,40}}(?:{_SECRET_NAME}|auth)", re.IGNORECASE)  # such as a header
 _SECRET_TEXT = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]{0,60}-----|\Z)"
     r"|(?<![\w-])(?:"
@@ -21,6 +22,13 @@ _SECRET_TEXT = re.compile(
     r")"
     r"|(?<=://)[^\s/:@]{0,256}:[^\s/]{1,256}(?=@)",
     re.DOTALL | re.ASCII,
+)
+# In an error, `token: Field required` is prose and `token = load()` is a line of code.
+_SECRET_IN_ERROR = re.compile(
+    rf"""((?:{_SECRET_NAME})(?:=|["']: ?|["'], (?=b?["'](?:basic|bearer) ))|authorization: |auth=(?=\()"""
+    r"""|[?&](?:key|auth|sig|[\w-]{0,20}signature)=)"""
+    r"""(?:b?"[^"\n]*+"?|b?'[^'\n]*+'?|\([^)\n]*+\)?|(?:(?:basic|bearer|token) )?[^\s&"']+)""",
+    re.IGNORECASE,
 )
 _CARD = re.compile(r"(?<![\d.-])[2-6]\d{3}(?:[ -]?\d{4}[ -]?\d{4}[ -]?\d{4}|[ -]?\d{6}[ -]?\d{5})(?![\d-])", re.ASCII)
 
@@ -39,6 +47,8 @@ def redact(state: Any, fields: tuple[str, ...] = ()) -> Any:
         if isinstance(value, str):
             return scrub(value)
         if isinstance(value, list):
+            if len(value) == 2 and isinstance(value[0], str) and _SECRET_PAIR.fullmatch(value[0]):
+                return [value[0], MASK]
             return [walk(item, path) for item in value]
         if not isinstance(value, dict):
             return value
@@ -51,6 +61,11 @@ def redact(state: Any, fields: tuple[str, ...] = ()) -> Any:
         return members
 
     return walk(state, "")
+
+
+def redact_error(text: str) -> str:
+    """An error's text or traceback without its likely secrets."""
+    return _CARD.sub(_mask_card, _SECRET_IN_ERROR.sub(rf"\1{MASK}", _SECRET_TEXT.sub(MASK, text)))
 
 
 @lru_cache(maxsize=256)

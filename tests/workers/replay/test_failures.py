@@ -235,3 +235,22 @@ def test_an_error_can_say_when_to_come_back(error, seconds):
 def test_a_lost_object_is_not_worth_retrying():
     assert failures.is_permanent(ExceptionGroup("all", [OSError(), ObjectLost("gone")]))
     assert not failures.is_permanent(RateLimited("later"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "POST https://u:{0}@host/?api_key={0}&key={0} failed",
+        "sent {{'Authorization': 'Basic {0}', 'password': '{0}'}}",
+        "sent [('Authorization', 'Basic {0}')] with auth=('u', '{0}')",
+        "host=db password={0}",
+    ],
+)
+def test_secrets_are_masked_in_what_people_read_but_not_for_the_handler(text):
+    error = ConnectionError(text.format("hunter2"))
+    assert "hunter2" not in stored(error)["summary"] + stored(error)["traceback"]
+    assert str(replayed(error)) == str(error)
+
+
+def test_prose_about_a_secret_is_not_masked():
+    assert failures.summary(ValueError("token: Field required")) == "ValueError: token: Field required"

@@ -21,6 +21,7 @@ from runlane.schemas import classes, packing, values
 from runlane.schemas import retry_after as retry_times
 from runlane.schemas.errors import BudgetExceeded, ChildFailed, InvalidInput, Permanent, RunlaneError
 from runlane.schemas.packing import Stale
+from runlane.schemas.redaction import redact_error
 from runlane.workers.replay import stand_ins
 from runlane.workers.replay.stand_ins import OnMissing, StandIn
 
@@ -59,11 +60,11 @@ def _fresh(error: BaseException | None, depth: int) -> Iterator[BaseException]:
 def summary(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return values.printable("; ".join(map(summary, error.exceptions)), 4000)
-    return values.printable(f"{type(error).__name__}: {_message(error)}".removesuffix(": "), 4000)
+    return values.printable(f"{type(error).__name__}: {redact_error(_message(error))}".removesuffix(": "), 4000)
 
 
 def trace(error: BaseException) -> str:
-    return values.printable("".join(traceback.format_exception(error)))
+    return values.printable(redact_error("".join(traceback.format_exception(error))))
 
 
 def record(error: BaseException) -> dict[str, object]:

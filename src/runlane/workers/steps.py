@@ -71,7 +71,7 @@ async def step(journal: Journal, operation: Operation, work: partial[Any], optio
     if operation.call or options.undo or journal.history.entries or journal.has_unsent:
         await _begin(journal, operation, work, options)
     try:
-        packed, result = _packed(journal, operation, work, await journal.invoke(operation, work, options.seconds))
+        packed, result = _packed(journal, operation, work, await _invoke(journal, operation, work, options.seconds))
     except Exception as error:
         await retries.failed(journal, operation, error, options.retry or journal.retry)
         raise
@@ -79,6 +79,14 @@ async def step(journal: Journal, operation: Operation, work: partial[Any], optio
         _undoable(journal, operation, work, options, result)
     await _store(journal, operation, packed)
     return result
+
+
+def _invoke(journal: Journal, operation: Operation, work: partial[Any], timeout: float | None) -> Awaitable[Any]:
+    loan = operation.given and operation.given.loan
+    # What a step changes ahead of a stored effect may be what makes that effect another one.
+    if loan and (operation.is_act or not journal.history.unmet):
+        return journal.arguments.loans.during(loan, operation.is_act, partial(journal.invoke, operation, work, timeout))
+    return journal.invoke(operation, work, timeout)
 
 
 async def _begin(journal: Journal, operation: Operation, work: partial[Any], options: CallOptions) -> None:
@@ -152,7 +160,7 @@ async def _performed(
 ) -> Happened | None:
     """None if nobody can tell what happened."""
     try:
-        return Happened(await journal.invoke(operation, work, options.seconds))
+        return Happened(await _invoke(journal, operation, work, options.seconds))
     except NotPerformed:
         raise
     except Exception as error:

@@ -1,10 +1,13 @@
 import asyncio
 import functools
+import hashlib
 import io
 import json
 import logging
 import os
 import queue
+import random
+import re
 import subprocess
 import sys
 import threading
@@ -13,23 +16,29 @@ from collections import UserString, namedtuple
 from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from email.message import EmailMessage
 from enum import Enum
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from unittest.mock import MagicMock
 from uuid import UUID
+from xml.etree import ElementTree
+from zoneinfo import ZoneInfo
 
 import httpx2
 import numpy as np
+import openai
 import psycopg
 import pytest
+import requests
 import sqlalchemy as sa
 from psycopg.types.json import Jsonb
 from pydantic import BaseModel, SecretStr, create_model
 from sqlalchemy import orm
 from starlette.datastructures import Secret
 
+from runlane.workers.replay import failures
 from runlane.workers.replay.arguments import Arguments, function_name
 from runlane.workers.steps import reconcile
 
@@ -81,6 +90,32 @@ class Slotted:
 class Private:
     def __init__(self, amount):
         self._amount = amount
+
+
+class Payee:
+    def __init__(self, id):
+        self._id, self.currency = id, "EUR"
+        self._cache, self._calls, self._lock = {"at": random.random()}, random.random(), threading.Lock()
+
+    def __repr__(self):
+        return f"Payee({self._id})"
+
+
+class Gateway:
+    def __init__(self, shop):
+        self.shop, self.opened_at = shop, random.random()
+
+    def __enter__(self):
+        pass
+
+
+class Batch(list):
+    def __init__(self, merchant):
+        self.merchant = merchant
+
+
+class Account(BaseModel):
+    _iban: str
 
 
 @dataclass(eq=False)
@@ -151,8 +186,27 @@ def nested(leaf, depth):
     return leaf
 
 
+def holders(text):
+    """Things that differ only in some text that is no public field."""
+    mail, account, session = EmailMessage(), Account(), requests.Session()
+    mail["To"] = account._iban = session.headers["X-Api-Key"] = text
+    attached = EmailMessage()
+    attached.add_attachment(text)
+    return [
+        *(mail, attached, account, Payee(text), Batch(text), ElementTree.fromstring("<a>" * 15 + text + "</a>" * 15)),
+        *(re.compile(text), re.match(".*", text), hashlib.sha256(text.encode()), iter([text]), Gateway(text), session),
+        httpx2.Client(base_url=f"http://127.0.0.1/{text}", verify=False),
+        httpx2.AsyncClient(auth=("user", text), verify=False),
+        openai.OpenAI(base_url="http://127.0.0.1", api_key=text, http_client=httpx2.Client(verify=False)),
+        orm.Session(sa.create_engine(f"sqlite:///{text}")),
+        orm.Session().query(Order).filter_by(note=text),
+        make_dataclass("Hidden", ["_id"])(text),
+    ]
+
+
 def different_values():
     return [
+        *(*holders("first"), *holders("second"), ZoneInfo("Asia/Tokyo"), ZoneInfo("Asia/Seoul")),
         *(None, True, False, 0, 1, 1.0, "1", b"1", "", "\ud800", "\0", 10**5000, float("nan"), 1j, range(10**12)),
         *([], {}, set(), [1, 2], [2, 1], [[1], 2], [1, [2]], {1, 2}, {1: 2}, {"1": 2}, {2: 1}, ["ab", ""], ["a", "b"]),
         *(Decimal(1), Fraction(1, 3), Fraction(2, 3), date(2026, 1, 1), datetime(2026, 1, 1, tzinfo=UTC)),
@@ -335,15 +389,16 @@ def test_a_row_counts_by_its_key_and_loads_nothing():
     assert given(pay, row).shown() == {"invoice": {"Order": [7]}}
 
 
-async def test_live_things_count_by_type(tmp_path):
+async def test_live_things_count_by_type_and_address(tmp_path):
     def things(n):
         waiting, mock = queue.Queue(n), MagicMock(spec=Invoice)
         mock.pay(n)
         return [
-            httpx2.Client(headers={"n": str(n)}),
+            httpx2.Client(headers={"User-Agent": str(n)}),
             httpx2.AsyncClient(timeout=n),
             psycopg.Connection.__new__(psycopg.Connection),
-            sa.create_engine(f"postgresql+psycopg:///db{n}"),
+            sa.create_engine("postgresql+psycopg:///db", pool_size=n),
+            random.Random(n),
             *(threading.Lock(), asyncio.Semaphore(n), threading.Thread(), asyncio.Queue(n), asyncio.Future()),
             *(waiting, mock, (each for each in range(n))),
         ]
@@ -352,6 +407,79 @@ async def test_live_things_count_by_type(tmp_path):
     assert given(pay, asyncio.get_running_loop(), things(1)[0]).shown() == {"invoice": "<loop>", "amount": "<Client>"}
     with (tmp_path / "a").open("w") as a, (tmp_path / "a").open("w") as again, (tmp_path / "b").open("w") as b:
         assert digest(pay, a) == digest(pay, again) != digest(pay, b)
+
+
+async def called(arguments, function, *args, is_effect=True):
+    """Makes a call as a first attempt does, and gives its digest."""
+    call = arguments.of(function, args, {})
+
+    async def run():
+        function(*args)
+        await asyncio.sleep(0)
+
+    await arguments.loans.during(call.loan, is_effect, run)
+    return call.digest
+
+
+async def test_what_an_effect_changes_in_its_arguments_does_not_count():
+    arguments, own = Arguments(handler, ()), Bank()
+    made = [await called(arguments, own.pay, n) for n in (1, 2)]
+    made += await asyncio.gather(*(called(arguments, own.pay, n) for n in (3, 4)))
+    assert made == [digest(Bank().pay, n) for n in (1, 2, 3, 4)]
+    assert arguments.of(pay, ([own],), {}).digest == digest(pay, [Bank()])
+    assert arguments.of(pay, (own,), {}).shown() == {"invoice": {"calls": 4}}
+
+
+@pytest.mark.parametrize("is_effect", [True, False])
+async def test_a_row_that_a_call_saves_counts_as_it_did(is_effect):
+    arguments, row = Arguments(handler, ()), Order(note="a")
+    await called(arguments, lambda _, it: setattr(it, "id", 7), orm.Session(), row, is_effect=is_effect)
+    assert arguments.of(pay, (row,), {}).digest == digest(pay, Order(note="a"))
+
+
+async def test_what_the_handler_changes_between_calls_counts():
+    arguments, body = Arguments(handler, ()), {}
+    for number in (1, 2):
+        body.clear()
+        body["invoice"] = number
+        assert await called(arguments, lambda it: it.update(paid=True), body) == digest(pay, {"invoice": number})
+
+
+async def test_what_a_step_fills_in_from_its_other_arguments_counts_unless_it_is_private():
+    arguments, body, blank, client = Arguments(handler, ()), {}, Invoice(None), Invoice(1)
+    await called(arguments, lambda it, n: it.update(number=n), body, 7, is_effect=False)
+    await called(arguments, setattr, blank, "number", 7, is_effect=False)
+    await called(arguments, setattr, client, "_token", "t", is_effect=False)
+    assert arguments.of(pay, (body, blank, client), {}).digest == digest(pay, {"number": 7}, Invoice(7), Invoice(1))
+
+
+def test_a_task_replays_past_calls_that_changed_their_client(app, box):
+    @app.task
+    async def job(ctx):
+        own = Bank()
+        await ctx.step("log in", lambda: setattr(own, "token", random.random()))
+        for amount in (1, 2):
+            await ctx.effect("pay", own.pay, amount)
+        await ctx.sleep(5)
+
+    task = box.run(job)
+    assert (task.state, task.attempt) == ("succeeded", 2)
+
+
+def test_a_replayed_exception_has_the_digest_of_the_first():
+    request = httpx2.Request("GET", "http://127.0.0.1")
+    declined = httpx2.HTTPStatusError("declined", request=request, response=httpx2.Response(402, request=request))
+    errors = [declined, OSError(2, "gone", "a"), ValueError(object()), ExceptionGroup("some", [declined])]
+    for error in errors:
+        assert digest(pay, failures.rebuild(failures.record(error), pytest.fail)) == digest(pay, error)
+
+
+def test_a_reviewer_sees_no_private_field_and_no_credentials_in_pairs():
+    headers, error = [("Authorization", "Basic hunter2"), ("Accept", "*")], OSError("GET /?key=hunter2")
+    private = [Payee("hunter2"), make_dataclass("Hidden", ["_id"])("hunter2"), httpx2.Client(auth=("u", "hunter2"))]
+    shown = given(pay, private, auth=("u", "hunter2"), headers=headers, error=error).shown()
+    assert "hunter2" not in str(shown)
+    assert shown["headers"] == [["Authorization", "[redacted]"], ["Accept", "*"]]
 
 
 def test_a_cached_property_does_not_change_an_object():

@@ -17,8 +17,10 @@ from hashlib import blake2b
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from runlane.workers.replay import contents
-from runlane.workers.replay.contents import FORMAT, METHODS, SCALARS, Node, Reader, attributes, immutable, node
+from runlane.workers.replay.contents import METHODS, SCALARS, Reader, immutable
+from runlane.workers.replay.fields import attributes
+from runlane.workers.replay.loans import Loan, Loans, Met
+from runlane.workers.replay.snapshots import FORMAT, Node, node, shown
 
 _Index = list[tuple[str, dict[int, str]]]
 
@@ -36,6 +38,7 @@ class Given:
     drawn: Set[str]
     _snapshots: Sequence[Any]
     _names: Callable[[int], list[str]]  # few calls are ever shown, so names are found on demand
+    loan: Loan | None = None  # if the call could change any of them
 
     def changed_from(self, digest: str) -> list[str]:
         """The names of the arguments that differ from those of an earlier digest."""
@@ -49,7 +52,7 @@ class Given:
 
     def shown(self) -> dict[str, Any]:
         """The arguments for a reviewer: plain JSON by parameter, bounded in size, with secrets masked."""
-        return contents.shown(zip(self._names(len(self._snapshots)), self._snapshots, strict=True), _SHOWN_BYTES)
+        return shown(zip(self._names(len(self._snapshots)), self._snapshots, strict=True), _SHOWN_BYTES)
 
     def __repr__(self) -> str:
         return f"Given({self.digest!r})"
@@ -61,6 +64,7 @@ class Arguments:
     def __init__(self, handler: Callable[..., object], ignored: tuple[type, ...]) -> None:
         self.keys: set[str] = set()  # idempotency keys, which are masked and reported
         self.drawn: set[str] = set()  # drawn UUIDs, which count and are reported
+        self.loans = Loans()
         self._handler = handler
         self._ignored = ignored
         # The functions that carry the same in every call, such as the methods of the environment's objects.
@@ -78,24 +82,27 @@ class Arguments:
                 return Given(_digest(snapshots), _NONE, _NONE, snapshots, fixed[1])
         call = _Call(self, _layers(function))
         carried, args, kwargs = call.opened(call.layers, args, kwargs)
-        heads = tuple(call.snapshot(value, captured=True) for _, value in carried)
         places = [place for place, value in enumerate(args) if call.counts(value)]
         keywords = sorted(name for name, value in kwargs.items() if call.counts(value))
         labels = partial(_names, [name for name, _ in carried], _parameters(call.layers))
-        if simple and call.fixed:
-            self._fixed[function] = heads, partial(labels, None, ())
-        snapshots = (*heads, *(call.snapshot(args[place]) for place in places), *call.keywords(keywords, kwargs))
-        return call.given(snapshots, partial(labels, places, keywords))
+
+        def read() -> Sequence[Any]:
+            heads = tuple(call.snapshot(value, captured=True) for _, value in carried)
+            if simple and call.fixed:
+                self._fixed[function] = heads, partial(labels, None, ())
+            return (*heads, *(call.snapshot(args[place]) for place in places), *call.keywords(keywords, kwargs))
+
+        return call.given(read, partial(labels, places, keywords))
 
     def of_value(self, value: object) -> Given:
         """A stated identity, or a mapping whose members are separate arguments."""
         call = _Call(self, [])
         if isinstance(value, dict) and all(type(name) is str for name in value):
             names = sorted(name for name in value if call.counts(value[name]))
-            return call.given(call.keywords(names, value), lambda _: names)
+            return call.given(partial(call.keywords, names, value), lambda _: names)
         if isinstance(value, Mapping) and not isinstance(value, dict) and not hasattr(value, "multi_items"):
             return self.of_value(dict(value))
-        return call.given([call.snapshot(value)], lambda _: ["identity"])
+        return call.given(lambda: [call.snapshot(value)], lambda _: ["identity"])
 
     @cached_property
     def _functions(self) -> list[FunctionType]:
@@ -131,8 +138,21 @@ class _Call(Reader):
         snapshots = [self.snapshot(values[name]) for name in names]
         return [node("keyword", (self._text(name), each), each) for name, each in zip(names, snapshots, strict=True)]
 
-    def given(self, snapshots: Sequence[Any], names: Callable[[int], list[str]]) -> Given:
-        return Given(_digest(snapshots), self.keys or _NONE, self.drawn or _NONE, snapshots, names)
+    def given(self, read: Callable[[], Sequence[Any]], names: Callable[[int], list[str]]) -> Given:
+        snapshots, loan = read(), None
+        if were := self.met:
+            if earlier := self._arguments.loans.earlier(were):
+                self.instead, self.met, self.roots = earlier, {}, []
+                snapshots = read()
+            values = [each.view if type(each) is Node and each.kind == "keyword" else each for each in snapshots]
+            loan = Loan(were, self.met, values, self._look)
+        return Given(_digest(snapshots), self.keys or _NONE, self.drawn or _NONE, snapshots, names, loan)
+
+    def _look(self) -> Met:
+        again = _Call(self._arguments, self.layers)
+        for root in self.roots:
+            again.snapshot(*root)
+        return again.met
 
     def named(self, value: object) -> Node | None:
         name = self._name(value)

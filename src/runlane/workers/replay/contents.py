@@ -1,14 +1,11 @@
 """What counts in one value, in a form that is the same in every process.
 
-Reading gives a snapshot: a scalar as it is, and anything else as a `Node`, the hash of its kind and its parts. An
-object that is met twice is hashed once. Digests are stored, so a change to what is hashed stops waiting tasks.
+Reading gives a snapshot. An object that is met twice is hashed once. Digests are stored, so a change to what is hashed
+stops waiting tasks.
 """
 
-import dataclasses
 import io
-import json
 import marshal
-import math
 import re
 from abc import ABC, abstractmethod
 from array import array
@@ -18,68 +15,31 @@ from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property, lru_cache, partial
-from hashlib import blake2b
+from functools import partial
 from logging import Logger
 from pathlib import PurePath
-from types import (
-    BuiltinMethodType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-    NoneType,
-)
-from typing import Any, TypeVar
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType, NoneType
+from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
-from pydantic_core import PydanticUndefined
 
-from runlane.schemas.redaction import MASK, redact
-
-T = TypeVar("T")
+from runlane.schemas.redaction import MASK, redact_error
+from runlane.schemas.values import printable
+from runlane.workers.replay import fields
+from runlane.workers.replay.fields import attributes, type_name
+from runlane.workers.replay.snapshots import FORMAT, Node, node
 
 SCALARS = (int, str, float, bool, NoneType)
 METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
-FORMAT = 2  # the last marshal format whose bytes do not depend on interning or on reference counts
 
 _ROOM = 40  # what a path into a value may spend; plain data spends nothing
 _OBJECT_COST = 8
 _STACK = 40  # data below this depth is read afterwards, which keeps the stack short
 _UUID_MIDDLE = re.compile(r"-(?=(?:[0-9a-f]{4}-){3})")
 _UUID_HEX = re.compile(r"[0-9a-f]{32}")
-_UNPRINTABLE = re.compile("[\0\ud800-\udfff]")
+_CHANGEABLE = frozenset({"list", "set", "mapping", "record", "object", "container", "row", "resource"})
 _WRITTEN = (UUID, Decimal, date, time, timedelta, PurePath, complex, range)  # their text says it all
-_EMPTY_FACTORIES = (list, dict, set, tuple, frozenset)
-# Live things that need not be context managers, as `package.Class`, so that no package has to be imported.
-_RESOURCES = re.compile(
-    r"_?asyncio\.(AbstractEventLoop|Future|Event|Queue|Stream(Reader|Writer))|_?queue\.(Simple)?Queue|concurrent\.Future"
-    r"|(threading|multiprocessing|anyio)\.(Thread|BaseProcess|Event|Barrier|(Simple)?Queue)|logging\.LoggerAdapter"
-    r"|builtins\.(generator|async_generator|coroutine)|unittest\.NonCallableMock"
-    r"|sqlalchemy\.(Engine|AsyncEngine|Pool|sessionmaker|async_sessionmaker|scoped_session)|botocore\.BaseClient"
-)
-
-
-class Node(bytes):
-    """`view` is what a reviewer sees: a scalar, a node, a list of those, or a tuple of (name, snapshot) pairs."""
-
-    view: Any
-
-
-def node(kind: str, parts: Any, view: object) -> Node:
-    made = Node(blake2b(marshal.dumps((kind, parts), FORMAT), digest_size=16).digest())
-    made.view = view
-    return made
-
-
-def attributes(value: object) -> dict[str, Any]:
-    """An object's `__dict__`, without a word to its `__getattr__`."""
-    try:
-        return dict(object.__getattribute__(value, "__dict__"))
-    except Exception:
-        return {}
 
 
 def immutable(value: Any) -> bool:
@@ -101,6 +61,9 @@ class Reader(ABC):
         self.ignored = ignored
         self.keys: set[str] = set()
         self.drawn: set[str] = set()
+        self.roots: list[tuple[object, bool]] = []  # what `snapshot` was asked for
+        self.met: dict[int, tuple[object, Node]] = {}  # all within them that can change, by id
+        self.instead: Mapping[int, Node] = {}  # what some of those are to count as
         self._keys, self._drawn = keys, drawn
         self._verbatim = {int, float, bool, NoneType} if keys or drawn else set(SCALARS)
         self._seen: dict[tuple[int, int, bool], tuple[object, int, Any]] = {}  # holds each value, to keep its id taken
@@ -117,6 +80,7 @@ class Reader(ABC):
         """What stands for a function that is given as a value."""
 
     def snapshot(self, value: object, captured: bool = False) -> Any:
+        self.roots.append((value, captured))
         first = self.captured(value, _ROOM) if captured else self.read(value, _ROOM)
         if self._later:
             rest = [self._by_kind(*deep) for deep in self._later]  # the list grows meanwhile
@@ -145,6 +109,11 @@ class Reader(ABC):
             self._depth += 1
             result = self._by_kind(value, room - self._unordered)
             self._depth -= 1
+            if type(result) is Node and result.kind in _CHANGEABLE:
+                if earlier := self.instead.get(id(value)):
+                    present, result = result, Node(earlier)
+                    vars(result).update(vars(present))  # a reviewer sees what the function gets
+                self.met[id(value)] = value, result
         self._seen[place] = (value, 0, result)
         return result
 
@@ -223,11 +192,11 @@ class Reader(ABC):
     def _sequence(self, value: Any, room: int) -> Node:
         # Other containers may make up new members without end, so they spend room.
         items = self._each(value, room if type(value) in (list, tuple, deque) else room - 1)
-        return node("list", items, items)
+        return node("list", self._labelled(value, items, room), items)
 
     def _set(self, value: Any, room: int) -> Node:
         items = sorted(self._members(value, room), key=_order)
-        return node("set", items, items)
+        return node("set", self._labelled(value, items, room), items)
 
     def _mapping(self, value: Any, room: int) -> Node:
         if isinstance(value, dict):
@@ -238,50 +207,70 @@ class Reader(ABC):
         order = sorted(range(len(pairs)), key=list(map(_order, names)).__getitem__)
         items = self._each([pairs[index][1] for index in order], room)
         members = tuple(zip([names[index] for index in order], items, strict=True))
-        return node("mapping", members, members)
+        return node("mapping", self._labelled(value, members, room), members)
 
-    def _fields(self, value: object, fields: Mapping[str, Any], room: int) -> Node:
-        members = tuple((name, self.read(fields[name], room)) for name in sorted(fields))
-        return node("object", (type(value).__name__, members), members or f"<{type(value).__name__}>")
+    def _labelled(self, value: object, members: Any, room: int) -> Any:
+        """A subclass of a built-in container may have attributes beside its members."""
+        if type(value) not in (list, dict, set) and isinstance(value, list | dict | set) and attributes(value):
+            return members, self._named(fields.public(value), room - _OBJECT_COST)
+        return members
+
+    def _named(self, held: Mapping[str, Any], room: int) -> tuple[tuple[str, Any], ...]:
+        return tuple((name, self.read(held[name], room)) for name in sorted(held))
+
+    def _private(self, held: Mapping[str, Any], room: int) -> list[tuple[str, Any]]:
+        """These often point at what a module shares, such as a registry, which counts by its name."""
+        return [(name, self.captured(held[name], room)) for name in sorted(held)]
+
+    def _fields(self, value: object, held: Mapping[str, Any], room: int, *unseen: Any, kind: str = "object") -> Node:
+        members = self._named(held, room)
+        return node(kind, (type(value).__name__, members, *unseen), members or f"<{type(value).__name__}>")
 
     def _record(self, value: Any, room: int) -> Node:
         cls = type(value)
-        defaults, held = _declared(cls), _state(value)
-        if isinstance(value, tuple):
-            held = dict(zip(cls._fields, value, strict=True))
-        fields = {name: held[name] for name in defaults if name in held}
+        defaults = fields.declared(cls)
+        held = dict(zip(cls._fields, value, strict=True)) if isinstance(value, tuple) else fields.state(value)
+        own = {name: held.pop(name) for name in defaults if name in held}
         if isinstance(value, BaseModel):
-            fields |= value.__pydantic_extra__ or {}
-        members = tuple((name, self.read(fields[name], room)) for name in sorted(fields))
+            own |= value.__pydantic_extra__ or {}
+            held = value.__pydantic_private__ or {}
+        members = self._named(own, room)
         # Snapshots are compared, since `==` is the user's code, and takes True for 1.
         stated = [
             (name, item)
             for name, item in members
             if defaults.get(name, ...) is ... or _order(item) != _order(self.read(defaults[name], room))
         ]
-        return node("record", (cls.__name__, stated), members)
+        for others in fields.split(cls, held) if held else ():
+            stated += self._private(others, room - _OBJECT_COST)
+        return node("record", (cls.__name__, stated), tuple(each for each in members if each[0][:1] != "_"))
 
     def _exception(self, value: Any, room: int) -> Node:
-        args = value.args if value.args and not isinstance(value, OSError) else [str(value)]  # a file's name is no arg
-        return self._fields(value, _public(value) | {"args": args}, room - 1)
+        """Only what a replay is sure to give back, which a response or a traceback is not."""
+        name, text = type(value).__name__, printable(str(value))
+        plain = {key: item for key, item in attributes(value).items() if key[0] != "_" and immutable(item)}
+        members = self._each(value.exceptions if isinstance(value, BaseExceptionGroup) else (), room - 1)
+        return node(
+            "error", (name, self._text(text), self._named(plain, room - 1), members), f"{name}: {redact_error(text)}"
+        )
 
     def _row(self, value: Any, room: int) -> Node:
-        held, fields = attributes(value), _public(value)
+        held, columns = attributes(value), fields.public(value)
         if state := held.get("_sa_instance_state"):
             mapper = state.mapper
             key = state.identity or [held.get(mapper.get_property_by_column(each).key) for each in mapper.primary_key]
         elif "__data__" in held:  # peewee
-            fields = held["__data__"]
-            key = [fields.get(field.name) if field else None for field in value._meta.get_primary_keys()]
+            columns = held["__data__"]
+            key = [columns.get(field.name) if field else None for field in value._meta.get_primary_keys()]
         else:  # Django
             key = value.pk if isinstance(value.pk, tuple) else [value.pk]
         if any(part is None for part in key):  # not saved yet
-            return self._fields(value, fields, room - _OBJECT_COST)
+            return self._fields(value, columns, room - _OBJECT_COST)
         parts = self._each(key, room - 1)
         return node("row", (type(value).__name__, parts), ((type(value).__name__, node("list", parts, parts)),))
 
     def _statement(self, value: Any, room: int) -> Node:
-        compiled = value.compile()
+        compiled = (value if hasattr(value, "compile") else value.statement).compile()  # a query has one
         return self._fields(value, {"sql": str(compiled), "parameters": compiled.params}, room - 1)
 
     def _array(self, value: Any, room: int) -> Node:
@@ -313,33 +302,37 @@ class Reader(ABC):
             name := getattr(file, "name", None), str | bytes | PurePath
         ):
             return node("file", self._text(str(name)), f"<file {name!s}>")
-        # Workers may differ in their event loop.
-        return node("resource", "loop", "<loop>") if hasattr(type(value), "run_forever") else _by_type(value)
+        if hasattr(type(value), "run_forever"):  # workers may differ in their event loop
+            return node("resource", "loop", "<loop>")
+        held: dict[str, Any] = {}
+        with suppress(Exception):  # it is closed
+            held = fields.address(value) if room > 0 else {}
+        room -= _OBJECT_COST
+        parts = [
+            (name, self._resource(item, room) if _reader(type(item)) is Reader._object else self.captured(item, room))
+            for name, item in sorted(held.items())
+        ]
+        return node("resource", (type_name(type(value)), parts), f"<{type(value).__name__}>")
 
     def _object(self, value: Any, room: int) -> Node:
         if found := self.named(value):
             return found
-        if fields := _public(value):
-            return self._fields(value, fields, room - _OBJECT_COST)
+        public, private = fields.split(type(value), fields.state(value))
+        # A document is a tree of containers, and its leaves matter however deep they lie.
+        kind, room = ("container", room - 1) if hasattr(type(value), "__len__") else ("object", room - _OBJECT_COST)
+        inner = None
         with suppress(Exception):
-            text = repr(value)
-            if not any(sign in text for sign in (" at 0x", f"{id(value):x}", str(id(value)), "***")):
-                return node("repr", (type(value).__name__, self._text(text)), text)
-        # Private fields are all that is left to tell two of these apart.
-        return node("private", self._fields(value, _state(value), room - _OBJECT_COST), f"<{type(value).__name__}>")
+            inner = self.read(fields.inner(value), room)
+        return self._fields(value, public, room, self._private(private, room), inner, kind=kind)
 
 
-def _per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
-    return lru_cache(maxsize=1024)(function)
-
-
-@_per_class
+@fields.per_class
 def _reader(cls: type) -> Callable[[Reader, Any, int], Any]:
     """How a class's instances are read. The first that fits wins, so data comes before context managers."""
     has = {name for base in cls.__mro__ for name in vars(base)}
-    bases = [_type_name(base) for base in cls.__mro__]
+    bases = [type_name(base) for base in cls.__mro__]
     kinds = (
-        (issubclass(cls, Logger | ModuleType) or any(map(_RESOURCES.fullmatch, bases)), Reader._resource),
+        (issubclass(cls, Logger | ModuleType) or fields.is_live(cls), Reader._resource),
         (issubclass(cls, Enum), Reader._enum),
         ("get_secret_value" in has, Reader._secret),
         (issubclass(cls, str | int | float | UserString), Reader._scalar),
@@ -360,109 +353,9 @@ def _reader(cls: type) -> Callable[[Reader, Any, int], Any]:
     return next((reader for fits, reader in kinds if fits), Reader._object)
 
 
-@_per_class
-def _declared(cls: Any) -> dict[str, Any]:
-    """A record's fields and their defaults, with `...` for none. Only built-in factories are called."""
-    if hasattr(cls, "_field_defaults"):
-        return {name: cls._field_defaults.get(name, ...) for name in cls._fields}
-    fields = cls.model_fields if issubclass(cls, BaseModel) else {each.name: each for each in dataclasses.fields(cls)}
-    defaults: dict[str, Any] = dict.fromkeys(fields, ...)
-    for name, field in fields.items():
-        if field.default_factory in _EMPTY_FACTORIES:
-            defaults[name] = field.default_factory()
-        elif field.default is not dataclasses.MISSING and field.default is not PydanticUndefined:
-            defaults[name] = field.default
-    return defaults
-
-
-@_per_class
-def _layout(cls: type) -> tuple[dict[str, Any], set[str], set[str]]:
-    """A class's slots, its properties, and the fields that only cache something."""
-    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
-    return (
-        {name: each for name, each in members.items() if type(each) is MemberDescriptorType and name[-2:] != "__"},
-        {name for name, each in members.items() if issubclass(type(each), property)},
-        {name for name, each in members.items() if type(each).__name__ == cached_property.__name__},
-    )
-
-
-def _state(value: object) -> dict[str, Any]:
-    slots, _, caches = _layout(type(value))
-    state = {name: item for name, item in attributes(value).items() if name not in caches}
-    for name, slot in slots.items():
-        with suppress(AttributeError):
-            state[name] = slot.__get__(value)
-    return state
-
-
-def _public(value: object) -> dict[str, Any]:
-    properties = _layout(type(value))[1]
-    fields = {}
-    for name, item in _state(value).items():
-        bare = name.rpartition("__")[2].lstrip("_")
-        if not name.startswith("_"):
-            fields[name] = item
-        elif bare in properties:
-            fields.setdefault(bare, item)
-    return fields
-
-
 def _order(snapshot: Any) -> bytes:
     return marshal.dumps(snapshot, FORMAT)
 
 
-def _type_name(cls: type) -> str:
-    return f"{str(cls.__module__).partition('.')[0]}.{cls.__name__}"
-
-
 def _by_type(value: object) -> Node:
-    return node("type", _type_name(type(value)), f"<{type(value).__name__}>")
-
-
-def shown(members: Iterable[tuple[str, Any]], size: int) -> dict[str, Any]:
-    """Named snapshots as plain JSON of about `size` bytes, with secrets masked."""
-    return dict(redact(_shown(tuple(members), size, 0)[0]))
-
-
-def _shown(view: Any, size: int, depth: int) -> tuple[Any, int]:
-    """Plain JSON and the bytes that it takes."""
-    while type(view) is Node:
-        view = view.view
-    if type(view) not in (list, tuple):
-        leaf = _leaf(view, size)
-        return leaf, len(json.dumps(leaf, ensure_ascii=False).encode()) + 2
-    if depth > 8:
-        return "...", 7
-    members: dict[str, Any] = {}
-    used = 2
-    for index, item in enumerate(view):
-        if used >= size:
-            members["..."], used = f"{len(view) - index} more", used + 20
-            break
-        name, secret = str(index), False
-        if type(view) is tuple:
-            label, cost = _shown(item[0], 200, depth + 1)
-            name, item, used = str(label), item[1], used + cost
-            # The end of a name is what marks a secret, so a name that is cut or numbered hides its value.
-            secret = name.endswith("...") or (name in members and MASK in redact({name: 0}).values())
-            name = f"{name} {index}" if name in members else name
-        # One large member leaves space for those after it.
-        members[name], cost = _shown(MASK if secret else item, (size - used) // min(len(view) - index, 4), depth + 1)
-        used += cost
-    return (members if type(view) is tuple else list(members.values())), used
-
-
-def _leaf(value: Any, size: int) -> Any:
-    if type(value) is int and value.bit_length() > 256:
-        return f"<integer of {value.bit_length()} bits>"
-    if type(value) is float and not math.isfinite(value):
-        return str(value)
-    if type(value) is not str:
-        return value
-    size, margin = max(size, 60), 600
-    text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], value[: size + margin])
-    if len(value) <= size and len(text.encode()) <= size:
-        return text
-    # Half a secret matches no pattern: mask first, and drop the margin, in which one may have been cut.
-    text = redact(text)[: -margin if len(value) > size + margin else None]
-    return text.encode()[:size].decode(errors="ignore") + "..."
+    return node("type", type_name(type(value)), f"<{type(value).__name__}>")

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -160,7 +160,7 @@ class Attempt(Supervised):
         entries = await link.run(partial(inputs.stored_entries, claim, link.payloads)) if claim.attempt > 1 else {}
         journal = self._open_journal(entries)
         try:
-            returned = await self._work(journal, text)
+            returned = await (await self._prepared(journal, text))
         except BaseException as error:
             restarts = journal.restart and not any(isinstance(it, Exception) for it in _members(error))
             if self.ending or isinstance(error, GeneratorExit) or not (claim.ending or restarts):
@@ -202,29 +202,25 @@ class Attempt(Supervised):
 
     def _open_journal(self, entries: Mapping[Key, Stored]) -> Journal:
         branches.watch(self._loop)
-        arguments = Arguments(self.handler.function, (RunFacts, Journal))
+        arguments = Arguments(self.handler.function, (RunFacts, Journal), self.handler.fixed)
         self._journal = self.journal_type(
             self.claim, self._link, entries, arguments, self.handler.retry, self.interrupt
         )
         return self._journal
 
-    async def _work(self, journal: Journal, text: str) -> Any:
+    async def _prepared(self, journal: Journal, text: str) -> Awaitable[Any]:
         claim, handler, link = self.claim, self.handler, self._link
         for_goal = handler.for_goal if claim.goal_id else None
-        arguments = {} if for_goal else await self._arguments(journal, text)  # a goal picks its task's arguments later
+        arguments = {} if for_goal else self._arguments(journal, text)  # a goal picks its task's arguments later
         if claim.policies > link.decisions.revision:
             await link.decider(claim)
         if claim.policies and not claim.ending and (guards := seams.at("start", journal)):
             await seams.before_start(journal, guards, text, self._decided)
         if for_goal is None:
-            return await self._call(journal, arguments)
+            return self._call(journal, arguments)
+        return for_goal(handler, journal, text, lambda picked: self._call(journal, self._arguments(journal, picked)))
 
-        async def call(picked: str) -> Any:
-            return await self._call(journal, await self._arguments(journal, picked))
-
-        return await for_goal(handler, journal, text, call)
-
-    async def _arguments(self, journal: Journal, text: str) -> dict[str, Any]:
+    def _arguments(self, journal: Journal, text: str) -> dict[str, Any]:
         """Args that fitted when the task began are no fault of the task's, so it waits for the code to be mended."""
         try:
             return self.handler.signature.arguments(text, self.claim.arg_types)

@@ -12,6 +12,7 @@ from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Retry
 from runlane.workers.hints import Signature, layers, resolved
 from runlane.workers.journal import Journal
+from runlane.workers.replay.arguments import Fixed
 
 Declared = Callable[[], Op[Mapping[str, "Handler"]]]
 """Reads the handlers that are declared in the ledger, and so may come and go while a worker runs."""
@@ -59,6 +60,10 @@ class Handler:
     def signature(self) -> Signature:
         """Built on first use, when the hints' forward references can be resolved."""
         return Signature(self.function, self.name)
+
+    @cached_property
+    def fixed(self) -> Fixed:
+        return {}
 
     def policy(self) -> dict[str, object]:
         """What the ledger needs to know to claim it."""

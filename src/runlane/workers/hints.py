@@ -203,11 +203,14 @@ _return_hints: dict[CodeType, tuple[object, Hint]] = {}
 
 
 def _return_hint(function: Function) -> Hint:
-    inner = function.func if type(function) is partial else function
-    inner = inner.__func__ if type(inner) is MethodType else inner
-    if type(inner) is not FunctionType or hasattr(inner, "__wrapped__"):
+    inner: Any = function.func if type(function) is partial else function
+    if type(inner) is MethodType:
+        inner = inner.__func__
+    if type(inner) is not FunctionType or inner.__dict__:
         *_, inner = layers(inner)
-    if not isinstance(inner, FunctionType) or (annotation := inner.__annotations__.get("return")) is None:
+        if not isinstance(inner, FunctionType):
+            return _ANYTHING
+    if (annotation := inner.__annotations__.get("return")) is None:
         return _ANYTHING
     code = inner.__code__
     known = _return_hints.get(code)

@@ -75,11 +75,14 @@ class Link:
             self._batches.append(Batch())
             self._pending.set()
         batch = self._batches[-1]
+        stored = batch.entries
         for entry in entries:
             key = entry["fence"], entry["kind"], entry["name"], entry["occurrence"]
-            batch.entries[key] = entry if "status" in entry or key not in batch.entries else batch.entries[key] | entry
-            batch.fences.add(entry["fence"])
-            batch.size += len(entry.get("value", "")) + len(entry.get("types") or "") + 2**16 * ("failure" in entry)
+            stored[key] = entry if "status" in entry or key not in stored else stored[key] | entry
+            batch.fences.add(key[0])
+            batch.size += len(entry["value"]) if "value" in entry else 2**16 * ("failure" in entry)
+            if "types" in entry:
+                batch.size += len(entry["types"] or "")
         return batch
 
     async def write_steps(self) -> None:

@@ -6,7 +6,6 @@ globals, and counts by the name that it is bound to.
 """
 
 import dis
-import marshal
 import sys
 from binascii import crc_hqx
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -14,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from hashlib import blake2b
+from marshal import dumps
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -24,6 +24,10 @@ from runlane.workers.replay.snapshots import FORMAT, Node, node, shown
 
 _Index = list[tuple[str, dict[int, str]]]
 
+Fixed = dict[object, tuple[tuple[Any, ...], Callable[[int], list[str]], tuple[bytes, int]]]
+"""A handler's functions that carry the same in every call and attempt, such as the methods of a module's client."""
+
+_MOST_FIXED = 1000
 _NONE: Set[str] = frozenset()
 _SHOWN_BYTES = 4000
 _UNBOUND = node("unbound", None, "<unbound>")
@@ -61,25 +65,25 @@ class Given:
 class Arguments:
     """Digests the calls of one attempt. Instances of `ignored` count for nothing."""
 
-    def __init__(self, handler: Callable[..., object], ignored: tuple[type, ...]) -> None:
+    def __init__(self, handler: Callable[..., object], ignored: tuple[type, ...], fixed: Fixed | None = None) -> None:
         self.keys: set[str] = set()  # idempotency keys, which are masked and reported
         self.drawn: set[str] = set()  # drawn UUIDs, which count and are reported
         self.loans = Loans()
         self._handler = handler
         self._ignored = ignored
-        # The functions that carry the same in every call, such as the methods of the environment's objects.
-        self._fixed: dict[object, tuple[tuple[Any, ...], Callable[[int], list[str]]]] = {}
+        self._fixed = {} if fixed is None else fixed
 
     def of(self, function: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Given:
-        simple = not kwargs and (type(function) is FunctionType or _is_plain_method(function))
+        inner = function.__func__ if type(function) is MethodType else function
+        simple = not kwargs and type(inner) is FunctionType
         if simple and (fixed := self._fixed.get(function)):
             for value in args:
                 cls = type(value)
                 if cls not in SCALARS or (cls is str and len(value) >= 32 and (self.keys or self.drawn)):
                     break
             else:
-                snapshots = fixed[0] + args
-                return Given(_digest(snapshots), _NONE, _NONE, snapshots, fixed[1])
+                heads, names, begun = fixed
+                return Given(_digest(args, *begun), _NONE, _NONE, heads + args, names)
         call = _Call(self, _layers(function))
         carried, args, kwargs = call.opened(call.layers, args, kwargs)
         places = [place for place, value in enumerate(args) if call.counts(value)]
@@ -89,7 +93,9 @@ class Arguments:
         def read() -> Sequence[Any]:
             heads = tuple(call.snapshot(value, captured=True) for _, value in carried)
             if simple and call.fixed:
-                self._fixed[function] = heads, partial(labels, None, ())
+                if len(self._fixed) >= _MOST_FIXED:
+                    self._fixed.clear()
+                self._fixed[function] = heads, partial(labels, None, ()), _marshalled(heads, b"", 1)
             return (*heads, *(call.snapshot(args[place]) for place in places), *call.keywords(keywords, kwargs))
 
         return call.given(read, partial(labels, places, keywords))
@@ -256,23 +262,22 @@ def _find(index: _Index, value: object) -> str | None:
     return next((f"{prefix}{names[id(value)]}" for prefix, names in index if id(value) in names), None)
 
 
-def _digest(snapshots: Sequence[Any]) -> str:
-    if not snapshots:
-        return ""
-    whole, checks = b"", 1  # the 1 keeps leading zeros
+def _digest(snapshots: Sequence[Any], whole: bytes = b"", checks: int = 1) -> str:
+    """`whole` and `checks` stand for the snapshots before these. The 1 keeps leading zeros."""
+    whole, checks = _marshalled(snapshots, whole, checks)
+    return blake2b(whole, digest_size=16).hexdigest() + hex(checks)[3:] if whole else ""
+
+
+def _marshalled(snapshots: Sequence[Any], whole: bytes, checks: int) -> tuple[bytes, int]:
     for snapshot in snapshots:
-        whole += (piece := marshal.dumps(snapshot, FORMAT))
+        whole += (piece := dumps(snapshot, FORMAT))
         checks = checks << 16 | crc_hqx(piece, 0)
-    return blake2b(whole, digest_size=16).hexdigest() + hex(checks)[3:]
+    return whole, checks
 
 
 @lru_cache(maxsize=1024)
 def _environment(name: str) -> Node:
     return node("environment", name, f"<{name}>")
-
-
-def _is_plain_method(function: Any) -> bool:
-    return type(function) is MethodType and type(function.__func__) is FunctionType
 
 
 def _layers(function: Any) -> list[Any]:

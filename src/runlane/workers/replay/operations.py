@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runlane.schemas.runs import Details, Key, Stored
@@ -57,9 +58,14 @@ class Branch:
         self.within = within
 
 
+@dataclass(slots=True, eq=False)
 class Operation:
     """One call of a method of `Context`. Most of its attributes keep their defaults."""
 
+    key: Key
+    branch: Branch
+    parent: "Operation | None"
+    call: Details = field(default_factory=dict)  # type: ignore[assignment]
     stored: Stored | None = None
     """What an earlier attempt stored under its key, whatever the status."""
     displaced: Stored | None = None
@@ -68,39 +74,33 @@ class Operation:
     given: "Given | None" = None
     digest: str | None = None
     origin: str | None = None
-    token = ""
+    token: str = ""
     """What it makes of its branch's origin."""
     arrival: float | None = None
-    in_order = False
+    in_order: bool = False
     """Its arrival holds a place in the order, which it must take or give up."""
-    is_named = True
-    ordered = True
-    recorded = True
+    is_named: bool = True
+    ordered: bool = True
+    recorded: bool = True
     """False for one that stores nothing, and so is made afresh in every attempt."""
-    is_opened = False
+    is_opened: bool = False
     """It is a wait that the ledger knows of, and whose end the handler has not seen."""
-    is_written = False
+    is_written: bool = False
     """Its entry has all that is known of it."""
-    has_begun = False
-    effect = False
+    has_begun: bool = False
+    effect: bool = False
     """Its intent is stored, and it may be under way."""
-    is_act = False
+    is_act: bool = False
     """It is an effect or a child, which no replay may make twice or pass by."""
-    must_finish = False
+    must_finish: bool = False
     """It is at work outside, where leaving off would leave a doubt or something that cannot be undone."""
     key_number: int | None = None
     """The occurrence whose idempotency key the handler took for it."""
-    blocked = 0
+    blocked: int = 0
     """How many waits, its own or those inside it, it is held up by."""
-    open_inside = 0
-    makes_calls = False
-    started_at = 0.0
-
-    def __init__(self, key: Key, branch: Branch, parent: "Operation | None") -> None:
-        self.key = key
-        self.branch = branch
-        self.parent = parent
-        self.call: Details = {}
+    open_inside: int = 0
+    makes_calls: bool = False
+    started_at: float = 0.0
 
     @property
     def path(self) -> str:

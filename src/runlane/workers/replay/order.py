@@ -54,6 +54,13 @@ class Order:
         if arrival > self._last:
             self._last = arrival
 
+    def passes_alone(self, arrival: float | None) -> bool:
+        """As `passed`, for the usual case: a new result, with no other to keep in order."""
+        if self._stored or self._ready or self._late or len(self._new) != 1 or self._new[0] != arrival:
+            return False
+        self._new.clear()
+        return True
+
     def release(self) -> bool:
         """Gives out the next result, if it is there."""
         if not self._late and (head := self.head) in self._ready:

@@ -29,6 +29,9 @@ async def hold(journal: "Journal", operation: Operation) -> None:
 def arrive(journal: "Journal", operation: Operation) -> bool:
     """Numbers a result, if that is needed. Says whether it may be given out at once."""
     alone = _is_alone(journal, operation)
+    if alone and operation.is_written and journal.order.passes_alone(operation.arrival):
+        operation.in_order = False
+        return True
     if operation.arrival is None:
         if operation.key[0] not in WAITS and (alone or operation.is_settled):
             return _seen(journal, operation)

@@ -33,7 +33,10 @@ class Writer(ABC):
     async def flush(self) -> None:
         """Waits for all that has been sent. If the run's fence is refused, the run is stopped."""
 
-    def entry(self, operation: Operation, status: Status | None, **entry: Any) -> Entry:
+    def entry(self, operation: Operation, status: Status | None, **details: Any) -> Entry:
+        return self._filled(details, operation, status)
+
+    def _filled(self, entry: dict[str, Any], operation: Operation, status: Status | None) -> Entry:
         entry["id"], entry["fence"] = self.claim.task_id, self.claim.fence
         entry["kind"], entry["name"], entry["occurrence"] = operation.key
         operation.identify(entry)
@@ -85,4 +88,6 @@ class Writer(ABC):
         if operation.ordered and operation.arrival is None:
             operation.arrival, operation.in_order = self.order.number(), True
         operation.is_written = True
-        return self.write(self.entry(operation, status, **details))
+        self.has_unsent = False
+        (self.send_now if self._deferred else self.send)(self._filled(details, operation, status))
+        return self.flush()

@@ -21,6 +21,6 @@ def box(app, server, url, monkeypatch):  # noqa: F811
     with monkeypatch.context() as patch:
         patch.setattr(testing, "_server", lambda: server)
         patch.setattr(scratch, "database", lambda _: nullcontext(url))
-        box = testing.Sandbox(app)
+        box = testing.Sandbox(app, replay=False)
     with box:
         yield box

@@ -23,7 +23,7 @@ def server_url() -> Iterator[str]:
         yield re.sub(r"^postgresql\+\w+://", "postgresql://", url)
         return
 
-    from runlane.platform.embedded import EmbeddedPostgres
+    from runlane.embedded import EmbeddedPostgres
 
     with tempfile.TemporaryDirectory(prefix="runlane-bench-") as home:
         server = EmbeddedPostgres(Path(home))

@@ -28,7 +28,7 @@ from benchmarks.schedules import on_fresh, wait_for
 from benchmarks.services import processor_seconds
 from runlane import App, Client, Context, NewTask
 from runlane.decisions import Noul
-from runlane.ledger.database import Database
+from runlane.ledger.connections.database import Database
 from runlane.platform.apply import apply
 from runlane.platform.applyfile import ApplyFile
 

@@ -17,13 +17,13 @@ import numpy as np
 
 from runlane.decisions.local.classifier import Classifier
 from runlane.decisions.local.encoder import Encoder
+from runlane.decisions.policies import DEFAULT_THRESHOLD
+from runlane.decisions.provider_specs import LOCAL_MODELS, ProviderSpec
 from runlane.decisions.tools import statistics
 from runlane.decisions.tools.asking import bare_policy
 from runlane.decisions.tools.calibrate import at_threshold
 from runlane.decisions.tools.labels import read_labelled, read_question
 from runlane.decisions.tools.train import embed, train
-from runlane.schemas.decision_policies import DEFAULT_THRESHOLD
-from runlane.schemas.decision_providers import LOCAL_MODELS, ProviderSpec
 
 COLUMNS = ("Set", "Rows", "Majority", "Model", "Head", "Accuracy", "ECE raw", "ECE", "Decided", "Wrong", "ms")
 

@@ -25,7 +25,7 @@ from benchmarks.journal import RunFailed
 from benchmarks.report import describe_machine
 from benchmarks.schedules import wait_for
 from runlane import Client
-from runlane.ledger.database import Database
+from runlane.ledger.connections.database import Database
 from runlane.ledger.migrate import migrate
 from runlane.platform.apply import apply
 from runlane.platform.applyfile import ApplyFile

@@ -22,15 +22,15 @@ import numpy as np
 from runlane.decisions.decider import Decider
 from runlane.decisions.decision import Scope
 from runlane.decisions.local.encoder import Encoder
+from runlane.decisions.policies import DEFAULT_THRESHOLD
+from runlane.decisions.provider_specs import LOCAL_MODELS, ProviderSpec
 from runlane.decisions.stores import MemorySink, StaticPolicies
 from runlane.decisions.tools import statistics
 from runlane.decisions.tools.asking import bare_policy
 from runlane.decisions.tools.train import embed, train
 from runlane.routing import conversation, questions, strategies, window
 from runlane.routing.situation import Situation
-from runlane.schemas.decision_policies import DEFAULT_THRESHOLD
-from runlane.schemas.decision_providers import LOCAL_MODELS, ProviderSpec
-from runlane.schemas.routes import RouteSpec
+from runlane.routing.specs import RouteSpec
 
 COLUMNS = ("Router", "To strong", "Cost", "Right", "Random, same share", "Gain over random")
 ROUTE = RouteSpec.parse({"strategy": "difficulty", "point": "difficulty", "regular": ["weak"], "primary": ["strong"]})

@@ -21,7 +21,7 @@ from benchmarks.database import fresh_database
 from benchmarks.journal import RunFailed
 from benchmarks.rig import main, spread, verdict
 from runlane import Client, NewTask
-from runlane.ledger.database import Database
+from runlane.ledger.connections.database import Database
 from runlane.ledger.migrate import migrate
 from runlane.platform.apply import apply
 from runlane.platform.applyfile import ApplyFile

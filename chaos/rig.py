@@ -18,8 +18,8 @@ from chaos.waiting import PATIENCE, until
 from chaos.wire import Wire
 from infra.rocketmq import Stack
 from runlane import Client
+from runlane.embedded import EmbeddedPostgres
 from runlane.ledger.migrate import migrate
-from runlane.platform.embedded import EmbeddedPostgres
 
 # A cancelled task may yet clean up, once it has stopped and its effect has been reviewed.
 _UNFINISHED = """SELECT count(*) FROM runlane.task

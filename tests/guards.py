@@ -41,8 +41,8 @@ GUARDS = [
         PROMISES + "test_committed_means_delivered",
         "Gave up waiting for every task to end",
         [
-            ("ledger/sql/enqueue.sql", "FROM written w WHERE w.state = 'queued'", "FROM written w WHERE false"),
-            ("ledger/sql/enqueue.sql", "FROM written;\n    IF FOUND", "FROM written WHERE false;\n    IF FOUND"),
+            ("ledger/tasks/enqueue.sql", "FROM written w WHERE w.state = 'queued'", "FROM written w WHERE false"),
+            ("ledger/tasks/enqueue.sql", "FROM written;\n    IF FOUND", "FROM written WHERE false;\n    IF FOUND"),
         ],
     ),
     Guard(
@@ -50,14 +50,14 @@ GUARDS = [
         "both are written in the caller's transaction",
         PROMISES + "test_committed_means_delivered",
         "a task outlived its transaction",
-        [("ledger/enqueue.py", "    if connection is None:\n", "    if True:\n")],
+        [("ledger/tasks/enqueue.py", "    if connection is None:\n", "    if True:\n")],
     ),
     Guard(
         2,
         "a task's fire time is the planned one",
         SLOTS,
         "in assert_each_slot_fired_once",
-        [("ledger/sql/slots.sql", "j.at AS scheduled_fire_time", "clock_timestamp() AS scheduled_fire_time")],
+        [("ledger/slots/slots.sql", "j.at AS scheduled_fire_time", "clock_timestamp() AS scheduled_fire_time")],
     ),
     Guard(
         3,
@@ -65,8 +65,8 @@ GUARDS = [
         PROMISES + "test_an_attempt_runs_once_however_often_it_is_delivered",
         "an envelope was claimed twice",
         [
-            ("ledger/sql/turn.sql", "(t.id, t.attempt + 1) IN (", "(t.id, 1) IN ("),
-            ("ledger/sql/turn.sql", "ANY (ids) AND t.state = 'queued'", "ANY (ids) AND t.ended_at IS NULL"),
+            ("ledger/runs/poll.sql", "(t.id, t.attempt + 1) IN (", "(t.id, 1) IN ("),
+            ("ledger/runs/poll.sql", "ANY (ids) AND t.state = 'queued'", "ANY (ids) AND t.ended_at IS NULL"),
         ],
     ),
     Guard(
@@ -74,7 +74,13 @@ GUARDS = [
         "a line is served from its head",
         PROMISES + "test_a_session_is_a_single_file",
         "the line ran out of order",
-        [("ledger/sql/sessions.sql", "ORDER BY t.place LIMIT 1\n", "ORDER BY t.place > 0, t.place DESC LIMIT 1\n")],
+        [
+            (
+                "ledger/sessions/sessions.sql",
+                "ORDER BY t.place LIMIT 1\n",
+                "ORDER BY t.place > 0, t.place DESC LIMIT 1\n",
+            )
+        ],
     ),
     Guard(
         4,
@@ -83,12 +89,12 @@ GUARDS = [
         "the line ran out of order",
         [
             (
-                "ledger/sql/turn.sql",
+                "ledger/runs/poll.sql",
                 "WHEN t.session IS NOT NULL THEN 0 END",
                 "WHEN t.session IS NOT NULL THEN t.place END",
             ),
             (
-                "ledger/sql/sessions.sql",
+                "ledger/sessions/sessions.sql",
                 "        ORDER BY t.place LIMIT 1\n",
                 "AND t.state <> 'retrying' ORDER BY t.place LIMIT 1\n",
             ),
@@ -99,21 +105,27 @@ GUARDS = [
         "every write is checked against the fence",
         PROMISES + "test_a_former_owner_cannot_write[recovered]",
         "a former owner's write was accepted",
-        [("ledger/sql/common.sql", "SELECT fence = run AND lease_until > clock_timestamp()", "SELECT true")],
+        [("ledger/common.sql", "SELECT fence = run AND lease_until > clock_timestamp()", "SELECT true")],
     ),
     Guard(
         5,
         "a lease that has run out is enough, before any recovery",
         PROMISES + "test_a_former_owner_cannot_write[unrecovered]",
         "a former owner's write was accepted",
-        [("ledger/sql/common.sql", "SELECT fence = run AND lease_until > clock_timestamp()", "SELECT fence = run")],
+        [("ledger/common.sql", "SELECT fence = run AND lease_until > clock_timestamp()", "SELECT fence = run")],
     ),
     Guard(
         5,
         "a lapsed lease is not renewed",
         PROMISES + "test_a_lapsed_lease_is_never_renewed",
         "a lapsed lease was revived",
-        [("ledger/sql/leases.sql", "t.worker = claimant AND t.lease_until > clock_timestamp()", "t.worker = claimant")],
+        [
+            (
+                "ledger/runs/leases.sql",
+                "t.worker = claimant AND t.lease_until > clock_timestamp()",
+                "t.worker = claimant",
+            )
+        ],
     ),
     Guard(
         6,
@@ -136,7 +148,7 @@ GUARDS = [
         "It ended as dead_letter",
         [
             (
-                "ledger/sql/settle.sql",
+                "ledger/runs/settle.sql",
                 "ELSIF o.waits IS NOT NULL THEN",
                 "ELSIF o.waits IS NOT NULL THEN t.failures := t.failures + 1;",
             )
@@ -149,7 +161,7 @@ GUARDS = [
         "a task passed the one that waits",
         [
             (
-                "ledger/sql/settle.sql",
+                "ledger/runs/settle.sql",
                 "CASE WHEN NOT final THEN place END",
                 "CASE WHEN NOT final AND how <> 'suspended' THEN place END",
             )
@@ -181,7 +193,7 @@ GUARDS = [
         "a task that ends as it waits is replayed once more",
         REPLAY + "test_finally_runs_once_at_the_real_end_of_a_task_that_waits",
         "it did not clean up once, before its successor",
-        [("ledger/sql/cleanup.sql", "t.has_cleanup IS TRUE OR ", "")],
+        [("ledger/steps/cleanup.sql", "t.has_cleanup IS TRUE OR ", "")],
     ),
 ]
 

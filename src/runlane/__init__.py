@@ -4,8 +4,11 @@ The public API is what is exported here, and by `runlane.agents`, `runlane.decis
 `runlane.routing` and `runlane.testing`. All else is internal.
 """
 
+from runlane.goals.models import Goal
+from runlane.goals.plans import Plan, Step
 from runlane.platform.app import App
 from runlane.platform.client import AsyncClient, Client
+from runlane.routing.receipts import Receipt
 from runlane.schemas.children import ChildOutcome
 from runlane.schemas.errors import (
     BudgetExceeded,
@@ -19,10 +22,7 @@ from runlane.schemas.errors import (
     RunlaneError,
     Unavailable,
 )
-from runlane.schemas.goals import Goal
 from runlane.schemas.options import Budget, NewTask, Retry
-from runlane.schemas.plans import Plan, Step
-from runlane.schemas.receipts import Receipt
 from runlane.schemas.records import Approval, Run, Task
 from runlane.schemas.reviews import ReviewQuestion
 from runlane.schemas.states import State

@@ -1,3 +1,3 @@
-from runlane.platform.cli import main
+from runlane.cli import main
 
 main()

@@ -15,12 +15,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from runlane.agents import queries as agents
 from runlane.agents.declared import DeclaredAgents
-from runlane.ledger import agents, scratch
-from runlane.ledger.database import Database
+from runlane.embedded import EmbeddedPostgres
+from runlane.ledger import scratch
+from runlane.ledger.connections.database import Database
 from runlane.platform.app import App, handlers_of, served_by
 from runlane.platform.client import Client
-from runlane.platform.embedded import EmbeddedPostgres
 from runlane.relay.postgres import PostgresTransport
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, suggestion

@@ -63,7 +63,7 @@ def test_a_worker_without_the_extra_says_what_to_do_and_leaves_the_task_to_other
 def test_nothing_loads_pydantic_ai_until_asked_and_its_absence_is_one_sentence(tmp_path):
     program = """
 import sys, runlane.agents, runlane.platform.app
-from runlane.platform.cli import main
+from runlane.cli import main
 assert "pydantic_ai" not in sys.modules
 sys.modules["pydantic_ai"] = None
 main()

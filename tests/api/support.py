@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import httpx2
 
-from runlane.platform.server.running import Server
+from runlane.server.running import Server
 from tests.support.waiting import PATIENCE
 
 

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 from runlane import NotFound
-from runlane.platform.client.goals import complete_goal
+from runlane.goals.operations import complete_goal
 from runlane.platform.client.scope import Scope
 from tests.api.support import ok, refused
 from tests.api.world import route_table

@@ -1,11 +1,11 @@
 """Walks the route table, the console's pages included, so a new route is tested without anyone listing it."""
 
 import pytest
-
 from runlane.ledger.tables import metadata
-from runlane.platform.server import access
-from runlane.schemas.accounts import Role
+
+from runlane.accounts.models import Role
 from runlane.schemas.ids import new_id
+from runlane.server import access
 from tests.api import world
 from tests.api.support import http, sign_in
 from tests.api.world import parameters, route_table

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runlane import NewTask
-from runlane.ledger import pages, reads
+from runlane.ledger.reading import pages, reads
 from tests.api import world
 from tests.api.support import ok, refused
 from tests.ledger.test_plans import Meter, keep_autovacuum_away

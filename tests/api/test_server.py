@@ -6,11 +6,11 @@ import socket
 
 from typer.testing import CliRunner
 
+from runlane.cli import cli
 from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
-from runlane.platform.cli import cli
-from runlane.platform.server.entrance import SECURITY_HEADERS
-from runlane.platform.server.tenant_client import TenantClient
+from runlane.server.entrance import SECURITY_HEADERS
+from runlane.server.tenant_client import TenantClient
 from tests.api.support import address, http, ok, refused, running
 from tests.support.waiting import PATIENCE, until
 

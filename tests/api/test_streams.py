@@ -8,8 +8,8 @@ from itertools import islice
 import pytest
 
 from runlane import App, NewTask
-from runlane.ledger import journal
-from runlane.platform.server.api import streams, waiting
+from runlane.ledger.steps import journal
+from runlane.server.api import streams, waiting
 from tests.api.support import Event, address, events, http, in_thread, ok, refused, running, waiters
 from tests.support.lane import entry
 from tests.support.waiting import eventually, until

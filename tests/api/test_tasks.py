@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 import pytest
 
-from runlane.ledger import journal
+from runlane.ledger.steps import journal
 from tests.api.support import ok, refused, waiters
 from tests.support.lane import approval, approval_id, signal
 from tests.support.waiting import until

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from fastapi.routing import iter_route_contexts
 
 from runlane.decisions import Noul
-from runlane.ledger import journal
 from runlane.ledger.ops import Query
+from runlane.ledger.steps import journal
 from tests.support.lane import approval, approval_id
 from tests.support.waiting import until
 

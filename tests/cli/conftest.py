@@ -1,6 +1,6 @@
 import pytest
 
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 
 
 @pytest.fixture

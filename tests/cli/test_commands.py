@@ -7,8 +7,7 @@ import warnings
 
 import pytest
 
-from runlane import Permanent, Retry
-from runlane.platform import cli
+from runlane import Permanent, Retry, cli
 from tests.operations.shop import Shop
 
 

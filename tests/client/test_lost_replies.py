@@ -6,8 +6,8 @@ import psycopg
 import pytest
 
 from runlane import Client, NewTask, RateLimited
-from runlane.ledger import interventions
-from runlane.ledger.database import Database
+from runlane.ledger.connections.database import Database
+from runlane.ledger.tasks import interventions
 from tests.support.lane import approval, approval_id, signal
 
 

@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 import pytest
 
 from runlane import AsyncClient, Budget, Client, Conflict, NewTask, NotFound
-from runlane.ledger import journal
+from runlane.ledger.steps import journal
 from tests.support.lane import approval, signal
 
 

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from sqlalchemy import URL
 
 from runlane import AsyncClient, Client, InvalidInput, Unavailable
-from runlane.ledger.address import connection_options
+from runlane.ledger.connections.address import connection_options
 from tests.support.waiting import until
 
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'runlane'"

@@ -16,8 +16,9 @@ import psycopg
 
 from runlane import Budget, Client, Plan, Step
 from runlane.decisions import Noul
-from runlane.ledger import channels, migrate, scratch, version
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
+from runlane.ledger import migrate, scratch, version
+from runlane.ledger.channels import channels
 from tests.agents.support import ScriptedModels, call
 from tests.compatibility.jobs import DECADES, LARGE
 from tests.compatibility.readings import read_everything

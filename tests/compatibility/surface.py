@@ -14,11 +14,11 @@ from pydantic import BaseModel
 from typer.main import get_command
 from typing_extensions import is_typeddict
 
+from runlane.cli import cli
 from runlane.platform.applyfile import ApplyFile
-from runlane.platform.cli import cli
-from runlane.platform.server.app import create_app
 from runlane.platform.settings import Settings
 from runlane.relay.rocketmq.security import Security
+from runlane.server.app import create_app
 from tests.compatibility.snapshot import Gives, Takes
 
 MODULES = ("", ".agents", ".agents.delegation", ".decisions", ".goals", ".routing", ".testing")

@@ -3,7 +3,7 @@
 import pytest
 
 import runlane
-from runlane.platform.cli import tasks
+from runlane.cli import tasks
 from runlane.platform.settings import Settings
 from tests.compatibility.snapshot import REFRESH, STORED, breaks, read, written
 from tests.compatibility.surface import surface

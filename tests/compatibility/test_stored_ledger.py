@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 import httpx2
 import psycopg
 import pytest
+from runlane.ledger.tables import metadata
 
 from runlane.ledger import scratch, version
 from runlane.ledger.migrate import migrate
-from runlane.ledger.tables import metadata
 from tests.agents.support import ScriptedModels, results_in, text_of
 from tests.compatibility.jobs import DECADES
 from tests.compatibility.readings import differences, read_everything

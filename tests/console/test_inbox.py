@@ -1,5 +1,5 @@
-from runlane.platform.console import details
-from runlane.platform.console.pages import inbox
+from runlane.console import details
+from runlane.console.pages import inbox
 from tests.schedules.support import catch_up, hourly
 from tests.support.lane import approval, approval_id
 

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from runlane.ledger.browsing import throughput
+from runlane.ledger.reading import throughput
 from tests.schedules.support import hourly
 from tests.support.lane import approval
 

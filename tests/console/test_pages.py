@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from runlane.ledger import journal
+from runlane.ledger.steps import journal
 from tests.api import world
 from tests.support.lane import approval
 

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from runlane.console.pages import decisions, routes
 from runlane.goals import Plan, Step
-from runlane.platform.console.pages import decisions, routes
 from tests.api import world
 from tests.schedules.support import catch_up, hourly
 from tests.support.lane import approval

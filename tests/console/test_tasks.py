@@ -1,9 +1,9 @@
 from datetime import UTC, datetime, timedelta
 
 from runlane import App, Budget, NewTask
-from runlane.ledger.browsing import search
-from runlane.platform.console import waterfall
-from runlane.platform.console.pages import tasks
+from runlane.console import waterfall
+from runlane.console.pages import tasks
+from runlane.ledger.reading import search
 from tests.api import world
 from tests.api.support import in_thread
 from tests.support.lane import join

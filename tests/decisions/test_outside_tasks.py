@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from runlane import AsyncClient, Client, NotFound, Unavailable
+from runlane.cli import cli
 from runlane.decisions import Noul
 from runlane.decisions.service import Decisions
-from runlane.ledger.database import AsyncDatabase
-from runlane.platform.cli import cli
+from runlane.ledger.connections.database import AsyncDatabase
 from tests.decisions.support import SAFE, down
 from tests.decisions.tasks import MUTE, NO, YES, declare, records
 

@@ -65,7 +65,7 @@ import asyncio, sys, threading
 from runlane.decisions import Noul
 from runlane.decisions.decider import Decider
 from runlane.decisions.stores import MemorySink, StaticPolicies
-import runlane.platform.cli.decisions
+import runlane.cli.decisions
 policies = StaticPolicies({"providers": {"it": {"kind": "local"}}, "points": {"p": {"provider": "it"}}})
 asyncio.run(Decider(policies, MemorySink()).decide("p", Noul("Is it?"), "x", baseline=True))
 print({"numpy", "onnxruntime", "httpx2", "fastapi", "huggingface_hub"} & set(sys.modules), threading.active_count())

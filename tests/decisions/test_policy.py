@@ -1,7 +1,7 @@
 import pytest
 
+from runlane.decisions.policies import DecisionsSection, Policy
 from runlane.decisions.versions import revise
-from runlane.schemas.decision_policies import DecisionsSection, Policy
 from runlane.schemas.errors import InvalidInput
 from tests.decisions.support import section
 

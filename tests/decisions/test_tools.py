@@ -5,15 +5,15 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
+from runlane.cli.decisions import commands
+from runlane.decisions.models import Outcome
+from runlane.decisions.policies import Graduation
 from runlane.decisions.stores import StaticPolicies
 from runlane.decisions.tools.asking import probe
 from runlane.decisions.tools.calibrate import calibrate
 from runlane.decisions.tools.labels import read_labelled
 from runlane.decisions.tools.report import graduation, summarise
 from runlane.decisions.tools.statistics import upper_bound
-from runlane.platform.cli.decisions import commands
-from runlane.schemas.decision_policies import Graduation
-from runlane.schemas.decisions import Outcome
 from runlane.schemas.errors import InvalidInput
 from tests.decisions.support import OWNER, SAFE, URGENCY, Raw, answering, down, section
 

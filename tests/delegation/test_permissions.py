@@ -3,7 +3,7 @@
 import pytest
 
 from runlane import Budget, Conflict, InvalidInput
-from runlane.ledger.faults import Fenced
+from runlane.ledger.connections.errors import Fenced
 from tests.delegation.support import FOREVER, asked, heard, subtask
 from tests.support.lane import approval, approval_id, live
 from tests.support.waiting import reach, until

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 from tests.embedded.support import USER
 
 

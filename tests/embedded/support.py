@@ -12,7 +12,7 @@ as_root = pytest.mark.skipif(not IS_ROOT, reason="only root hands the server to 
 # A command that joins a home, prints the URL, and leaves when its input ends.
 USER = """
 import sys
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 with EmbeddedPostgres(sys.argv[1], durable=False) as server:
     print(server.url, flush=True)
     sys.stdin.read()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from runlane.platform.embedded import EmbeddedPostgres, binaries, elsewhere
-from runlane.platform.embedded.system_account import SystemAccount
+from runlane.embedded import EmbeddedPostgres, binaries, root_data
+from runlane.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import ask
 
@@ -111,7 +111,7 @@ def test_an_installed_initdb_is_not_run_from_a_path_that_a_shell_would_misread(p
     ("mode", "name"), [(0o700, "my project's venv"), (0o755, 'a "$b"')], ids=["in a private directory", "oddly named"]
 )
 def test_a_first_run_works_on_the_wheel(place, embedded, monkeypatch, mode, name):
-    monkeypatch.setattr(elsewhere, "STORES", place / "stores")  # so that no earlier run's copy is found
+    monkeypatch.setattr(root_data, "STORES", place / "stores")  # so that no earlier run's copy is found
     project = place / "project"
     project.mkdir()
     project.chmod(mode)
@@ -138,7 +138,7 @@ def test_without_unix_modules_the_import_works_and_start_names_the_remedy(place)
     program = """
 import sys
 sys.modules.update(fcntl=None, pwd=None, grp=None)
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 server = EmbeddedPostgres(sys.argv[1])
 sys.platform = "win32"
 server.close()

@@ -7,7 +7,7 @@ import subprocess
 import psycopg
 import pytest
 
-from runlane.platform.embedded.system_account import SystemAccount
+from runlane.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import ask, has_table, is_running, parent_of
 from tests.support.waiting import until

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import ask, has_table, is_running
 from tests.support.waiting import until

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from runlane.platform.embedded.system_account import SystemAccount
+from runlane.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import as_root, ask
 

@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import as_root, ask, has_table
 

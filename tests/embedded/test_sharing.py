@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import ask, has_table, is_pending, is_running, parent_of
 from tests.support.waiting import until
@@ -88,7 +88,7 @@ def test_no_process_is_left_after_every_user_is_killed(server, command):
 def test_a_forked_child_that_closes_does_not_take_the_server_from_its_parent(server, command):
     program = """
 import os, sys
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 with EmbeddedPostgres(sys.argv[1], durable=False) as server:
     before = server.pid
     if os.fork() == 0:

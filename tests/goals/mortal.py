@@ -8,7 +8,7 @@ import psycopg
 
 from runlane import App, Retry
 from runlane.goals import current_goal
-from runlane.ledger import turns
+from runlane.ledger.runs import polls
 from tests.goals.support import GOOD
 
 POINTS = [
@@ -52,7 +52,7 @@ async def judge(ctx):
     return {"turn": goal.turn, "recovered": goal.recovered}
 
 
-def mortal_turn(claimant, outcomes, *more, real=turns.turn, **options):
+def mortal_turn(claimant, outcomes, *more, real=polls.turn, **options):
     if outcomes:
         reach("settling")
     reply = yield from real(claimant, outcomes, *more, **options)
@@ -62,7 +62,7 @@ def mortal_turn(claimant, outcomes, *more, real=turns.turn, **options):
 
 
 if __name__ == "__main__":
-    turns.turn = mortal_turn
+    polls.turn = mortal_turn
     for turn, place in enumerate(POINTS, 1):
         doom["at"] = turn, *place
         if not (worker := os.fork()):  # which spares each worker its imports

@@ -2,7 +2,7 @@
 
 import json
 
-from runlane.ledger import goals
+from runlane.goals import queries as goals
 from runlane.schemas.ids import new_id
 from tests.support.lane import Lane
 

@@ -5,9 +5,9 @@ import psycopg
 import pytest
 
 from runlane import Conflict, InvalidInput, NotFound
-from runlane.ledger import goals
-from runlane.ledger.faults import Fenced
-from runlane.schemas import strict_json
+from runlane.goals import queries as goals
+from runlane.goals import strict_json
+from runlane.ledger.connections.errors import Fenced
 from tests.goals.support import GOOD, JUDGED, REQUIRED, bind, nested
 
 

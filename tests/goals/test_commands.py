@@ -4,8 +4,8 @@ import pytest
 from typer.testing import CliRunner
 
 from runlane import InvalidInput
+from runlane.cli.goals import commands
 from runlane.goals import Drifted
-from runlane.platform.cli.goals import commands
 from tests.goals.support import GOOD
 
 PLAN = """

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from runlane import Conflict, InvalidInput, NotFound, Plan, RateLimited, Step
-from runlane.ledger import goals
+from runlane.goals import queries as goals
 from tests.goals.support import GOOD, JUDGED, REQUIRED, bind, story
 from tests.support.lane import outcome, signal
 

@@ -4,11 +4,11 @@ import json
 from itertools import pairwise
 
 import psycopg
+from runlane.ledger.tables import metadata
 
 from runlane import Plan, Step
-from runlane.ledger import retention
-from runlane.ledger.tables import metadata
-from runlane.workers import slack
+from runlane.ledger.retention import retention
+from runlane.notifications import slack
 from tests.goals.support import JUDGED, REQUIRED, bind
 from tests.operations.support import notices
 from tests.support.hosted import admin_url

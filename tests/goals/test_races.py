@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from runlane import Client, Conflict
-from runlane.ledger.faults import Fenced
+from runlane.ledger.connections.errors import Fenced
 from tests.goals.support import GOOD, JUDGED, REQUIRED, bind, story
 from tests.support import racing
 from tests.support.racing import overlap, race

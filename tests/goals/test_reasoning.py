@@ -7,10 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from runlane import BudgetExceeded, InvalidInput, Plan, Step
-from runlane.goals import Drifted, Infeasible, failures, reasoning, register_reasoner, register_strategy, tree
+from runlane.goals import Drifted, Infeasible, failures, plans, reasoning, register_reasoner, register_strategy, tree
 from runlane.goals.advance import Advance
-from runlane.schemas import plans
-from runlane.schemas.goals import PlanNode
+from runlane.goals.models import PlanNode
 
 
 class Play:

@@ -6,11 +6,11 @@ import pytest
 
 from runlane import Budget, NewTask
 from runlane.decisions import Noul
-from runlane.ledger import receipts
+from runlane.decisions.durable import outcomes
 from runlane.ledger.audit import CHECKS
+from runlane.routing import receipt_queries
 from runlane.scheduler.service import tick
 from runlane.schemas.ids import new_id
-from runlane.workers.deciding import outcomes
 from tests.decisions.tasks import MUTE, declare
 from tests.goals.support import CRITERIA, REQUIRED, Run
 from tests.support.lane import approval, approval_id, join, live, signal, sleep
@@ -160,7 +160,7 @@ def history(sql, client, lane):
     client.pause("paused")
     start("parked", session="paused")
     lane.spend(start("running", budget=Budget(tokens=10)), "call", tokens=10)
-    lane.run(receipts.store(start("routed"), routed_call()))
+    lane.run(receipt_queries.store(start("routed"), routed_call()))
     lane.look(start("delegated"), live(approval(expires=100)))
     lane.suspend(start("sleeping"), sleep(100))
     lane.suspend(start("listening"), signal())

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from runlane import Budget, Conflict, InvalidInput, NewTask
-from runlane.ledger.faults import Fenced
+from runlane.ledger.connections.errors import Fenced
 from tests.support.lane import approval, join, outcome, signal, sleep
 from tests.support.racing import race
 from tests.support.waiting import until

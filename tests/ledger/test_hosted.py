@@ -6,8 +6,9 @@ import psycopg
 import pytest
 
 from runlane import Client, Unavailable
-from runlane.ledger import health, scratch
+from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
+from runlane.ledger.reading import health
 from tests.support.hosted import ROLE, SETTINGS, admin_url
 from tests.support.lane import Lane
 

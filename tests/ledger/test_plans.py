@@ -3,12 +3,13 @@
 from contextlib import contextmanager
 
 import pytest
+from runlane.ledger.tables import metadata
 
 from runlane import Budget, NewTask
-from runlane.ledger import enqueue, interventions, journal
 from runlane.ledger.audit import audit
 from runlane.ledger.ops import Query
-from runlane.ledger.tables import metadata
+from runlane.ledger.steps import journal
+from runlane.ledger.tasks import enqueue, interventions
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import task_row
 from tests.support.lane import approval, approval_id, entry, join, outcome, signal, sleep

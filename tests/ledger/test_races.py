@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from runlane import Budget, Client, Conflict, NewTask, RateLimited
-from runlane.ledger.faults import Fenced
+from runlane.ledger.connections.errors import Fenced
 from tests.support.lane import approval, approval_id, join, outcome, signal
 from tests.support.racing import overlap, race
 

@@ -6,8 +6,9 @@ import psycopg
 import pytest
 
 from runlane import Conflict, InvalidInput, NewTask
-from runlane.ledger import journal, turns
-from runlane.ledger.faults import Fenced
+from runlane.ledger.connections.errors import Fenced
+from runlane.ledger.runs import polls
+from runlane.ledger.steps import journal
 from tests.support.lane import approval, outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore:Worker .* is not known to be dead")
@@ -74,7 +75,7 @@ def test_a_task_that_keeps_losing_its_worker_runs_alone_and_then_frees_its_sessi
 def test_a_claim_whose_reply_was_lost_is_handed_back_at_no_cost(client, lane):
     client.enqueue_many([NewTask("job", session="a"), NewTask("job", session="b")])
     known, stray = lane.claim()
-    lane.run(turns.release_strays(lane.claimant, [known.fence]))
+    lane.run(polls.release_strays(lane.claimant, [known.fence]))
     assert [(run.task_id, run.failures) for run in lane.claim()] == [(stray.task_id, 0)]
     assert lane.settle(known)
 
@@ -83,7 +84,7 @@ def test_a_run_cannot_be_handed_back_once_its_lease_has_run_out(client, lane):
     task = client.enqueue("job")
     lane.claim()
     lane.advance(601, sweep=False)
-    lane.run(turns.release_strays(lane.claimant, []))
+    lane.run(polls.release_strays(lane.claimant, []))
     lane.sweep()
     assert [run.outcome for run in client.runs(task.id)] == ["lost"]
 

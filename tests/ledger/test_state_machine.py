@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from runlane import Budget, Conflict, State
-from runlane.ledger.faults import Fenced
+from runlane.ledger.connections.errors import Fenced
 from tests.ledger.model import ATTEMPTS, FINAL, Model, Wait
 from tests.support import lane as hand
 from tests.support.reused import EMPTY_EVERY_TABLE

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from runlane import NewTask
-from runlane.ledger import turns
+from runlane.ledger.runs import polls
 from tests.support.lane import outcome
 
 
@@ -57,11 +57,11 @@ def test_a_name_that_no_worker_has_stays_queued_holds_up_no_other_and_is_reporte
     new, known = client.enqueue_many([NewTask("new", priority=9), NewTask("job")])
     assert lane.drain(room=1) == [known]
     assert lane.deliver(new, 1) is None
-    assert lane.run(turns.unserved(lane.claimant)) == {("default", "new")}
+    assert lane.run(polls.unserved(lane.claimant)) == {("default", "new")}
 
     deployed = lane.another(names=("new",))
     deployed.register()
-    assert lane.run(turns.unserved(lane.claimant)) == set()
+    assert lane.run(polls.unserved(lane.claimant)) == set()
     assert [(run.task_id, run.attempt) for run in deployed.claim()] == [(new, 1)]
 
 

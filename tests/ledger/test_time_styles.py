@@ -7,7 +7,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from runlane import Client
-from runlane.ledger import channels
+from runlane.ledger.channels import channels
 from tests.support.hosted import admin_url
 from tests.support.lane import Lane
 

@@ -3,7 +3,7 @@
 import pytest
 
 from runlane import Conflict, InvalidInput, NewTask
-from runlane.ledger import journal
+from runlane.ledger.steps import journal
 from tests.support.lane import approval, approval_id, join, signal, sleep
 
 

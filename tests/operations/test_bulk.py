@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from runlane import AsyncClient, Conflict, InvalidInput, NewTask
-from runlane.ledger import bulk, ops
+from runlane.ledger import ops
+from runlane.ledger.tasks import bulk
 from tests.support.lane import join
 
 

@@ -8,7 +8,8 @@ import psycopg
 import pytest
 
 from runlane import Budget, InvalidInput, NewTask, NotFound
-from runlane.ledger import retention, tables, version
+from runlane.ledger import tables, version
+from runlane.ledger.retention import retention
 from runlane.platform import applyfile
 from runlane.relay.objects import ObjectStore
 from runlane.scheduler.retention import collect_payloads

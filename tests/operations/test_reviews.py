@@ -3,8 +3,8 @@
 import pytest
 
 from runlane import Conflict, InvalidInput, NewTask
-from runlane.ledger import journal
-from runlane.platform.cli.reviews import reviews
+from runlane.cli.reviews import reviews
+from runlane.ledger.steps import journal
 from tests.docs.blocks import block, output, shape
 from tests.support.lane import entry, outcome
 from tests.support.reused import reused_url, url  # noqa: F401

@@ -9,10 +9,10 @@ import pytest
 from standardwebhooks import WebhookVerificationError
 
 from runlane import Retry
-from runlane.ledger.database import Database
+from runlane.ledger.connections.database import Database
+from runlane.notifications import slack, webhooks
+from runlane.notifications.models import Event
 from runlane.scheduler import service
-from runlane.schemas.notify import Event
-from runlane.workers import slack, webhooks
 from tests.api.support import http, running, sign_in
 from tests.operations.receiver import SECRET, TOKEN, rule
 from tests.operations.support import whole_ledger

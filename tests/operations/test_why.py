@@ -7,10 +7,11 @@ import pytest
 from typer.testing import CliRunner
 
 from runlane import Conflict, NewTask, NotFound, State
-from runlane.ledger import channels, turns
-from runlane.ledger.channels import Send
-from runlane.platform.cli import cli
-from runlane.platform.cli import why as cli_why
+from runlane.cli import cli
+from runlane.cli import why as cli_why
+from runlane.ledger.channels import channels
+from runlane.ledger.channels.channels import Send
+from runlane.ledger.runs import polls
 from runlane.schemas import shell
 from tests.docs.blocks import block, output, shape
 from tests.operations.support import rows_read, running
@@ -101,7 +102,7 @@ def test_a_timer_is_told_until_it_is_due_and_then_that_nobody_sweeps(client, lan
     assert "disk full" in only(client, claim.task_id, "backoff").text
     assert "in 5 minutes" in only(client, later, "scheduled").text
 
-    lane.run(turns.retire(lane.claimant, exiting=True))
+    lane.run(polls.retire(lane.claimant, exiting=True))
     lane.advance(400, sweep=False)
     for task in (claim.task_id, later):
         reason = client.why(task).reasons[-1]
@@ -169,7 +170,7 @@ def test_a_name_or_queue_that_no_live_worker_has_is_told(client, lane):
 
 
 def test_a_worker_that_has_stopped_serves_nothing(client, lane):
-    lane.run(turns.retire(lane.claimant, exiting=True))
+    lane.run(polls.retire(lane.claimant, exiting=True))
     assert only(client, client.enqueue("job"), "no_worker").commands == ["runlane worker APP"]
 
 
@@ -184,7 +185,7 @@ def test_a_worker_that_has_stopped_serves_nothing(client, lane):
 )
 def test_a_limit_is_told_only_once_it_is_reached(client, lane, tenant, policy, slots, cause):
     worker = lane.another(names=["limited"], **policy)
-    worker.run(turns.register(worker.claimant, slots))
+    worker.run(polls.register(worker.claimant, slots))
     lane.limit(**tenant)
     _, second = client.enqueue("limited"), client.enqueue("limited")
     assert causes(client, second) == ["ready"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 
 
 @pytest.fixture(scope="module")

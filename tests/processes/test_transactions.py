@@ -8,8 +8,9 @@ import psycopg
 import pytest
 
 from runlane import App, NotFound
-from runlane.ledger import bell, turns
+from runlane.ledger.connections import wakeups
 from runlane.ledger.ops import Blocking
+from runlane.ledger.runs import polls
 from tests.delegation.support import working
 from tests.support.waiting import PATIENCE, reach, until
 
@@ -45,7 +46,7 @@ def test_an_applications_transaction_sends_no_notify(client, sql, url):
 
 
 def test_a_worker_that_hears_nothing_finds_a_task_at_its_next_poll(client, url, monkeypatch):
-    app, sweep = App(url), turns.sweep
+    app, sweep = App(url), polls.sweep
     asked, allowed = threading.Semaphore(0), threading.Semaphore(0)
 
     def held_sweep(claimant):
@@ -57,8 +58,8 @@ def test_a_worker_that_hears_nothing_finds_a_task_at_its_next_poll(client, url, 
     async def job(ctx):
         pass
 
-    monkeypatch.setattr(turns, "sweep", held_sweep)
-    monkeypatch.setattr(bell, "listen", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(polls, "sweep", held_sweep)
+    monkeypatch.setattr(wakeups, "listen", lambda *_: asyncio.Event().wait())
     with working(app), psycopg.connect(url) as application:
         try:
             for _ in range(5):

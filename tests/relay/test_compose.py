@@ -4,8 +4,8 @@ from ruamel.yaml import YAML
 from typer.main import get_command
 
 from infra import sample_app
-from runlane.platform.cli import cli
-from runlane.platform.cli.server import DEFAULT_PORT
+from runlane.cli import cli
+from runlane.cli.server import DEFAULT_PORT
 from runlane.relay.rocketmq import Address
 from runlane.relay.rocketmq.errors import admin_commands
 from tests.support.fleet import ROOT

@@ -1,7 +1,9 @@
 import psycopg
 import pytest
 
-from runlane.ledger import channels, scratch, turns
+from runlane.ledger import scratch
+from runlane.ledger.channels import channels
+from runlane.ledger.runs import polls
 from runlane.platform import doctor
 
 
@@ -42,7 +44,7 @@ def test_each_broken_part_is_named_whatever_else_is_broken(examine, tmp_path):
 
 def test_the_doctor_says_whether_a_worker_is_alive_and_what_none_can_run(examine, lane, client):
     assert examine()["workers"].startswith("warning: No worker is alive")
-    lane.run(turns.register(lane.claimant, 1))
+    lane.run(polls.register(lane.claimant, 1))
     assert examine()["workers"] == "ok: 1 alive."
     client.enqueue("unknown")
     assert "none has a handler for 'unknown'" in examine()["workers"]

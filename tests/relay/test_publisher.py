@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 import pytest
 
 from runlane import Budget, NewTask, Unavailable
-from runlane.ledger import channels, turns
+from runlane.ledger.channels import channels
+from runlane.ledger.runs import polls
 from runlane.relay import messages
 from runlane.relay.publisher import Relay
 from runlane.relay.rocketmq import MessageRefused, channel_name
@@ -38,7 +39,7 @@ class Sender:
 @asynccontextmanager
 async def relaying(url, sender):
     worker = Lane(url, queues=("default", "mail"))
-    worker.run(turns.register(worker.claimant, 1000))
+    worker.run(polls.register(worker.claimant, 1000))
     worker.run(channels.report_ready(worker.claimant.id, worker.claimant.queues, 600))
     worker.close()
     async with asyncio.TaskGroup() as group:

@@ -6,12 +6,13 @@ import psycopg
 import pytest
 
 from runlane import NewTask
-from runlane.ledger import channels, turns
-from runlane.ledger.channels import Send
+from runlane.ledger.channels import channels
+from runlane.ledger.channels.channels import Send
+from runlane.ledger.runs import polls
 
 
 def subscribe(lane, slots, dry=False):
-    lane.run(turns.register(lane.claimant, slots))
+    lane.run(polls.register(lane.claimant, slots))
     lane.run(channels.report_ready(lane.claimant.id, lane.claimant.queues, 600, dry=["default"] * dry))
 
 

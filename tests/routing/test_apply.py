@@ -95,6 +95,6 @@ def test_a_route_that_is_pruned_and_declared_again_never_repeats_a_version(setup
 
 
 def test_importing_runlane_loads_no_router_model_or_http_code():
-    unwanted = ["runlane.routing.router", "runlane.schemas.routes", "httpx2", "http.client", "numpy", "onnxruntime"]
+    unwanted = ["runlane.routing.router", "runlane.routing.specs", "httpx2", "http.client", "numpy", "onnxruntime"]
     script = f"import sys, runlane; print([name for name in {unwanted} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -8,10 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 from runlane import NotFound
+from runlane.cli import cli
 from runlane.decisions.tools.labels import read_labelled
-from runlane.platform.cli import cli
 from runlane.routing import explain
-from runlane.schemas.receipts import Reason
+from runlane.routing.receipts import Reason
 from tests.routing.support import ask, chat
 
 

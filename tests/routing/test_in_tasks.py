@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 from runlane import Budget, BudgetExceeded, Retry
-from runlane.ledger import receipts
+from runlane.routing import receipt_queries
 from tests.routing.support import HANG, ask, chat, fixed, outcomes
 from tests.support.waiting import eventually, reach, until
 
@@ -304,7 +304,7 @@ def test_a_result_that_cannot_be_stored_is_still_charged_and_a_retry_from_the_st
 
 
 def test_a_write_that_is_sent_twice_charges_once(app, box, boxed, monkeypatch):
-    store = receipts.store
+    store = receipt_queries.store
 
     def twice(*arguments):
         yield from store(*arguments)
@@ -314,7 +314,7 @@ def test_a_write_that_is_sent_twice_charges_once(app, box, boxed, monkeypatch):
     async def answer(ctx):
         return await asyncio.gather(*(ctx.route("chat", chat(f"Item {item}"), ask) for item in range(3)))
 
-    monkeypatch.setattr(receipts, "store", twice)
+    monkeypatch.setattr(receipt_queries, "store", twice)
     boxed.declare()
     task = box.run(answer, budget=Budget(tokens=90))
     assert (task.state, spent(box.client, task)[0], len(box.client.receipts(task.id))) == ("succeeded", 90, 3)

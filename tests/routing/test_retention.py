@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import psycopg
 
-from runlane.ledger import retention
-from runlane.ledger.database import Database
+from runlane.ledger.connections.database import Database
+from runlane.ledger.retention import retention
 from runlane.schemas import ids
 from tests.routing.support import ask, chat, fixed
 

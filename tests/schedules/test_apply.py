@@ -8,10 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 from runlane import App, InvalidInput
+from runlane.cli import cli
 from runlane.platform.app import handlers_of, schedules_of, store_schedules
 from runlane.platform.apply import SECTIONS
 from runlane.platform.applyfile import ApplyFile
-from runlane.platform.cli import cli
 from tests.schedules.support import catch_up
 from tests.support.waiting import eventually
 

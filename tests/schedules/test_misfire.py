@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runlane import Budget, Conflict
-from runlane.ledger import schedules as ledger
+from runlane.ledger.slots import schedules as ledger
 from runlane.scheduler import entries, service, stored
 from runlane.schemas.schedules import Schedule
 from tests.schedules.support import HOUR, catch_up, fates, fired, hourly

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runlane import AsyncClient, Conflict, InvalidInput, NotFound
-from runlane.ledger import schedules as ledger
+from runlane.ledger.slots import schedules as ledger
 from runlane.scheduler import by_hand
 from tests.schedules.support import HOUR, catch_up, fates, fired, hourly, hours_back
 

@@ -7,8 +7,8 @@ import psycopg
 import pytest
 
 from runlane import App, Client
+from runlane.embedded import EmbeddedPostgres
 from runlane.ledger import scratch
-from runlane.platform.embedded import EmbeddedPostgres
 from tests.support.fleet import Fleet
 from tests.support.hosted import admin_url
 from tests.support.lane import Lane

@@ -2,9 +2,12 @@
 
 import json
 
-from runlane.ledger import interventions, journal, scratch, turns
-from runlane.ledger.database import Database
-from runlane.ledger.turns import Claimant
+from runlane.ledger import scratch
+from runlane.ledger.connections.database import Database
+from runlane.ledger.runs import polls
+from runlane.ledger.runs.polls import Claimant
+from runlane.ledger.steps import journal
+from runlane.ledger.tasks import interventions
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import NewTask, task_row
 from runlane.workers.waits import digest_of
@@ -25,7 +28,7 @@ class Lane:
         return self._others[-1]
 
     def turn(self, outcomes=(), room=0, **options):
-        return self.run(turns.turn(self.claimant, outcomes, room, **{"solo_room": room} | options))
+        return self.run(polls.turn(self.claimant, outcomes, room, **{"solo_room": room} | options))
 
     def claim(self, room=100, **options):
         """Takes turns until the room is used or nothing more can start."""
@@ -99,13 +102,13 @@ class Lane:
         self.run(store())
 
     def register(self):
-        self.run(turns.register(self.claimant, 100))
+        self.run(polls.register(self.claimant, 100))
 
     def renew(self):
-        return self.run(turns.renew(self.claimant))
+        return self.run(polls.renew(self.claimant))
 
     def sweep(self):
-        return self.run(turns.sweep(self.claimant))
+        return self.run(polls.sweep(self.claimant))
 
     def advance(self, seconds, *, sweep=True):
         self.run(scratch.skip_ahead(seconds))

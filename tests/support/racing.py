@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 
 from runlane import RunlaneError
-from runlane.ledger.faults import Fenced
+from runlane.ledger.connections.errors import Fenced
 from tests.support.hosted import admin_url
 from tests.support.waiting import until
 

@@ -9,10 +9,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from runlane import Client, NewTask
 from runlane.decisions import Noul
-from runlane.ledger import channels, journal, metrics
-from runlane.ledger.channels import Send
-from runlane.ledger.faults import Fenced
-from runlane.platform.server import exposition
+from runlane.ledger.channels import channels
+from runlane.ledger.channels.channels import Send
+from runlane.ledger.connections.errors import Fenced
+from runlane.ledger.metrics import metrics
+from runlane.ledger.steps import journal
+from runlane.server import exposition
 from tests.decisions.tasks import NO, declare
 from tests.ledger.test_plans import Meter, keep_autovacuum_away
 from tests.schedules.support import catch_up, hourly

@@ -12,7 +12,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from runlane import NewTask, Retry
 from runlane.decisions import Noul
-from runlane.ledger import schedules
+from runlane.ledger.slots import schedules
 from runlane.relay.rocketmq import channel_name
 from runlane.scheduler import entries, spans
 from runlane.scheduler.planner import Policy

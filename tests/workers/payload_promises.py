@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from runlane import Conflict, InvalidInput, RunlaneError
-from runlane.ledger.database import Database
+from runlane.ledger.connections.database import Database
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectStore
 

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from runlane import NewTask
-from runlane.ledger.turns import Turn
+from runlane.ledger.runs.polls import Turn
 from runlane.platform.app import served_by
 from runlane.relay.postgres import PostgresTransport
 from runlane.workers.worker import Worker

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, ValidationError
 
 from runlane import Conflict, InvalidInput, Permanent, Retry
-from runlane.ledger import journal
+from runlane.ledger.steps import journal
 
 
 class Quote(BaseModel):

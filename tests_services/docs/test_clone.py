@@ -2,7 +2,7 @@
 
 import re
 
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 from tests.docs.blocks import block, commands
 from tests.support.fleet import ROOT
 

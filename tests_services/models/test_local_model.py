@@ -13,14 +13,14 @@ import typesafe_sdk as sdk
 from huggingface_hub import hf_hub_download
 from typer.testing import CliRunner
 
+from runlane.cli.decisions import commands
 from runlane.decisions import Choice, Noul
 from runlane.decisions.decider import Decider
 from runlane.decisions.local import bert, files
 from runlane.decisions.local.encoder import Encoder
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.decisions.stores import MemorySink, StaticPolicies
 from runlane.decisions.tools.asking import PROBE, bare_policy, probe
-from runlane.platform.cli.decisions import commands
-from runlane.schemas.decision_providers import ProviderSpec
 from runlane.schemas.errors import Unavailable
 from tests.decisions.support import URGENCY, section
 
@@ -115,7 +115,7 @@ async def test_a_trained_head_answers_its_own_question_on_its_own_model(tmp_path
 
 
 async def test_the_serve_command_answers_the_makers_sdk():
-    program = "from runlane.platform.cli.decisions import commands; commands()"
+    program = "from runlane.cli.decisions import commands; commands()"
     arguments = ["serve", "--model", "english", "--port", "0"]
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", program, *arguments, stdout=-1)
     try:

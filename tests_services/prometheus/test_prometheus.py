@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 
 from runlane import NewTask
 from runlane.decisions import Noul
-from runlane.ledger import channels
-from runlane.ledger.channels import Send
+from runlane.ledger.channels import channels
+from runlane.ledger.channels.channels import Send
 from tests.api.support import http
 from tests.decisions.tasks import MUTE, NO, declare
 from tests.support.fleet import ROOT

@@ -1,6 +1,7 @@
 import asyncio
 
-from runlane.ledger import channels, turns
+from runlane.ledger.channels import channels
+from runlane.ledger.runs import polls
 from runlane.relay.rocketmq import Consumer, Producer
 from tests.support.lane import Lane
 from tests.support.waiting import until
@@ -56,6 +57,6 @@ class BrokerRig(PostgresRig):
     def pretend_to_serve(self, name):
         """Makes relays publish as if a worker were subscribed, so that the test can read the messages itself."""
         lane = Lane(self.fleet.env["RUNLANE_DATABASE_URL"], names=(name,))
-        lane.run(turns.register(lane.claimant, 100))
+        lane.run(polls.register(lane.claimant, 100))
         lane.run(channels.report_ready(lane.claimant.id, ["default"], 600))
         lane.close()

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from runlane import NewTask
-from runlane.ledger import metrics
+from runlane.ledger.metrics import metrics
 from tests.processes.crew import SHORT_LEASE, exit_status, outcomes
 from tests.processes.durable import server  # noqa: F401
 from tests.support.waiting import reach, until

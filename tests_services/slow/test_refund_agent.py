@@ -6,7 +6,7 @@ import pytest
 
 from examples.refund_agent.scripted_model import ScriptedModel
 from runlane import Client
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 
 pytestmark = pytest.mark.timeout(900)
 

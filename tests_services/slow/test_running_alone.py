@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from runlane.workers.handler import Handler
+from runlane.workers.isolated import SoloAttempt
 from runlane.workers.link import Link
-from runlane.workers.solo import SoloAttempt
 from tests.processes.crew import exit_status, outcomes
 from tests.support.waiting import reach, until
 

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from runlane import Client
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.embedded import EmbeddedPostgres
 from runlane.platform.location import migrate_if_behind
 from tests.schedules.support import assert_each_slot_fired_once, every_second, pass_slots, start_schedulers
 from tests.support.fixtures import assert_clean_audit

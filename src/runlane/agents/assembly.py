@@ -10,10 +10,10 @@ from pydantic_ai.exceptions import UserError
 from pydantic_ai.toolsets import AbstractToolset
 
 from runlane.agents.answer import Answer
-from runlane.agents.duties import Duty
+from runlane.agents.goal_roles import Duty
 from runlane.agents.running import run_agent
+from runlane.agents.specs import AgentSpec, McpServer
 from runlane.ledger.ops import Row
-from runlane.schemas.agents import AgentSpec, McpServer
 from runlane.schemas.errors import InvalidInput, Permanent, suggestion
 from runlane.workers.context import Context
 

@@ -7,9 +7,9 @@ import os
 from functools import partial
 
 from runlane.agents import extra
+from runlane.agents import queries as ledger
 from runlane.agents.answer import Answer
 from runlane.goals import serving
-from runlane.ledger import agents as ledger
 from runlane.ledger.ops import Op, Row
 from runlane.schemas.errors import Permanent
 from runlane.schemas.options import Retry

@@ -23,10 +23,10 @@ from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDef
 from pydantic_ai.toolsets import FunctionToolset
 
 from runlane.agents import current
-from runlane.agents.gate import Gate
 from runlane.agents.models import ROUTED
 from runlane.agents.scope import ONCE, Scope
 from runlane.agents.storing import storable
+from runlane.agents.tool_guard import Gate
 from runlane.schemas.errors import Unavailable
 from runlane.schemas.options import CallOptions
 from runlane.workers import steps

@@ -7,12 +7,13 @@ from functools import partial
 
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelRequest, SystemPromptPart
 
+from runlane.agents import queries as ledger
 from runlane.agents.folding import unnumbered
 from runlane.agents.scope import Scope
 from runlane.agents.storing import dumped
-from runlane.ledger import agents as ledger
+from runlane.decisions import durable as deciding
 from runlane.ledger.ops import Op
-from runlane.workers import deciding, waits
+from runlane.workers import waits
 from runlane.workers.journal import Journal
 from runlane.workers.replay.operations import Operation
 

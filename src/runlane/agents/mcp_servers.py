@@ -6,7 +6,7 @@ from typing import Any, Self
 from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
 from pydantic_ai.mcp import MCPToolset
 
-from runlane.schemas.agents import McpServer
+from runlane.agents.specs import McpServer
 from runlane.schemas.errors import Unavailable
 from runlane.workers.replay import failures
 

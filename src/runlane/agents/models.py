@@ -19,11 +19,11 @@ from runlane.agents.folding import Folds
 from runlane.agents.providers import Providers
 from runlane.agents.scope import Scope
 from runlane.agents.storing import dumped
-from runlane.ledger import model_charges as ledger
 from runlane.ledger.ops import Row
+from runlane.routing import charge_queries as ledger
+from runlane.routing import charges
 from runlane.routing.fitness import NO_ROOM
 from runlane.schemas.errors import BudgetExceeded, InvalidInput
-from runlane.workers import model_charges
 from runlane.workers.journal import Journal
 from runlane.workers.replay.operations import Operation
 
@@ -165,17 +165,17 @@ async def charge(scope: Scope, response: ModelResponse) -> None:
     if cost is None and response.model_name:
         with suppress(LookupError):
             cost = response.cost().total_price
-    used = model_charges.amounts(response.usage.total_tokens, cost or Decimal(0))
+    used = charges.amounts(response.usage.total_tokens, cost or Decimal(0))
     await scope.ctx._begin("spend", scope.name("model"), _charge, used)
     if cost is None and await scope.journal.ask(partial(ledger.has_cost_budget, scope.journal.claim)):
         raise BudgetExceeded(f"A cost budget applies, and {response.model_name!r} has no known price. Use a route.")
 
 
 async def _afford(journal: Journal, operation: Operation) -> None:
-    await model_charges.afford(journal, operation, operation.key[1], model_charges.NO_CALL)
+    await charges.afford(journal, operation, operation.key[1], charges.NO_CALL)
 
 
 async def _charge(journal: Journal, operation: Operation, used: Row) -> None:
     stored = await journal.replay(operation)
-    if model_charges.overdrew(stored) if stored else await model_charges.charge(journal, operation, used):
-        await model_charges.refuse_overdraft(journal, operation)
+    if charges.overdrew(stored) if stored else await charges.charge(journal, operation, used):
+        await charges.refuse_overdraft(journal, operation)

@@ -16,21 +16,21 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RunUsage
 from pydantic_core import to_jsonable_python
 
-from runlane.agents import checking, duties, hooks, progress, toolsets
+from runlane.agents import checking, goal_roles, hooks, progress, toolsets
 from runlane.agents.answer import Answer, Incomplete
 from runlane.agents.durability import Durability
-from runlane.agents.duties import Duty
 from runlane.agents.fitting import Fitter, Refused, TooLarge
-from runlane.agents.gate import Gate
+from runlane.agents.goal_roles import Duty
 from runlane.agents.history import History
 from runlane.agents.models import RoutedModel
 from runlane.agents.points import Points
 from runlane.agents.providers import Providers
 from runlane.agents.scope import Scope, open_scope
+from runlane.agents.specs import DEFAULT_MAX_CALLS
 from runlane.agents.storing import storable
+from runlane.agents.tool_guard import Gate
 from runlane.agents.transcript import Transcript
 from runlane.schemas import checks
-from runlane.schemas.agents import DEFAULT_MAX_CALLS
 from runlane.schemas.containers import listed, names
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, RunlaneError
 from runlane.schemas.values import printable
@@ -146,7 +146,7 @@ class _Turn:
             options["toolsets"].append(notes.toolset())
         declared = toolsets.declared_names(agent)
         self._recording = hooks.Recording(self.transcript, lambda offered: self._gate.check_names(offered | declared))
-        fitter = Fitter(self._objective, self._points, (*progress.TOOLS, *duties.TOOLS))
+        fitter = Fitter(self._objective, self._points, (*progress.TOOLS, *goal_roles.TOOLS))
         agent, added = self._equipped(agent, "model", fitter)
         options |= {"capabilities": [self._recording, ReinjectSystemPrompt(), *added], "usage": RunUsage()}
 

@@ -16,10 +16,10 @@ from pydantic_ai.messages import (
 )
 
 from runlane.agents import progress
-from runlane.agents.gate import Gate
 from runlane.agents.points import Points
 from runlane.agents.receipts import Status, ToolReceipts, identity_of
 from runlane.agents.scope import Scope
+from runlane.agents.tool_guard import Gate
 
 
 class Transcript:

@@ -12,15 +12,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from runlane.decisions import gate, providers
+from runlane.decisions import providers, thresholds
 from runlane.decisions.breaker import Breaker
 from runlane.decisions.cache import Cache
+from runlane.decisions.models import Reason, Status
+from runlane.decisions.policies import Policy
 from runlane.decisions.provider import Abstention, Answer, Provider, ProviderError, Reply, Request
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.decisions.questions import Question
 from runlane.decisions.state import Snapshot
-from runlane.schemas.decision_policies import Policy
-from runlane.schemas.decision_providers import ProviderSpec
-from runlane.schemas.decisions import Reason, Status
 from runlane.schemas.values import printable
 
 log = logging.getLogger("runlane.decisions")
@@ -208,7 +208,7 @@ def _findings(questions: Mapping[str, Question], reply: object) -> dict[str, Fin
         answer = reply.answers.get(name)
         if isinstance(answer, Abstention):
             found[name] = Finding(None, Status.INCONCLUSIVE, Reason(answer.reason), printable(answer.why, 500), model)
-        elif (fault := gate.fault(question, answer)) or answer is None:
+        elif (fault := thresholds.fault(question, answer)) or answer is None:
             found[name] = Finding(None, Status.ERROR, Reason.MALFORMED, fault, model)
         else:
             ordered = {key: float(answer.probabilities[key]) for key in question.keys}

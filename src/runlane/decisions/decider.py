@@ -12,14 +12,14 @@ from runlane.decisions.calls import Caller
 from runlane.decisions.decision import Ask, Decision, Guard, Scope
 from runlane.decisions.evaluation import Evaluation, hand_over
 from runlane.decisions.judge import Criterion, Judgement, fold
+from runlane.decisions.models import RISKS, Fallback, Mode, Risk, Source, Status
+from runlane.decisions.policies import Policy
 from runlane.decisions.questions import MAX_QUESTIONS, Noul, Question
 from runlane.decisions.ruling import like_baseline
 from runlane.decisions.shadow import ShadowLimits, ShadowQueue
 from runlane.decisions.state import Snapshot
 from runlane.decisions.stores import PolicySource, Sink
 from runlane.schemas import checks
-from runlane.schemas.decision_policies import Policy
-from runlane.schemas.decisions import RISKS, Fallback, Mode, Risk, Source, Status
 from runlane.schemas.errors import InvalidInput
 
 _NO_SCOPE = Scope()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple, Self
 
+from runlane.decisions.models import Mode, Outcome, OutcomeRecord, Reason, Source, Status, Value
 from runlane.decisions.questions import Question
-from runlane.schemas.decisions import Mode, Outcome, OutcomeRecord, Reason, Source, Status, Value
 from runlane.schemas.errors import Permanent
 
 Guard = Callable[[Any], Value | None]

@@ -11,11 +11,7 @@ from uuid import uuid4
 
 from runlane.decisions.calls import CANCELLED, Caller, Finding
 from runlane.decisions.decision import Ask, Decision, Scope
-from runlane.decisions.ruling import Terms, rule, terms_for
-from runlane.decisions.state import Snapshot
-from runlane.decisions.stores import Sink
-from runlane.schemas.decision_policies import Policy
-from runlane.schemas.decisions import (
+from runlane.decisions.models import (
     DecisionRecord,
     Example,
     Fallback,
@@ -27,6 +23,10 @@ from runlane.schemas.decisions import (
     Source,
     Status,
 )
+from runlane.decisions.policies import Policy
+from runlane.decisions.ruling import Terms, rule, terms_for
+from runlane.decisions.state import Snapshot
+from runlane.decisions.stores import Sink
 from runlane.schemas.errors import InvalidInput
 from runlane.telemetry import tracing
 

@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import Any, Self
 
 from runlane.decisions.decision import Action, Ask, Decision
+from runlane.decisions.models import Reason, Status
 from runlane.decisions.questions import Noul
-from runlane.schemas.decisions import Reason, Status
 from runlane.schemas.errors import InvalidInput
 
 

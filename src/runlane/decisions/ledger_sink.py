@@ -7,10 +7,10 @@ import logging
 from collections import Counter
 from dataclasses import dataclass, field
 
-from runlane.ledger import decisions as ledger
-from runlane.ledger.database import AsyncDatabase
-from runlane.ledger.patience import patiently
-from runlane.schemas.decisions import DecisionRecord, Example, Mode, Outcome, OutcomeRecord
+from runlane.decisions import queries as ledger
+from runlane.decisions.models import DecisionRecord, Example, Mode, Outcome, OutcomeRecord
+from runlane.ledger.connections.database import AsyncDatabase
+from runlane.ledger.connections.outages import patiently
 from runlane.schemas.ids import new_id
 
 log = logging.getLogger("runlane.decisions")

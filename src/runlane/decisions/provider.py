@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from runlane.decisions.models import Reason
 from runlane.decisions.questions import Question
-from runlane.schemas.decisions import Reason
 from runlane.schemas.errors import RunlaneError
 
 

@@ -10,8 +10,8 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+from runlane.decisions.models import QuestionType, Value
 from runlane.schemas import checks
-from runlane.schemas.decisions import QuestionType, Value
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.values import to_json
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from runlane.decisions import gate
+from runlane.decisions import thresholds
 from runlane.decisions.calls import Finding
 from runlane.decisions.decision import Ask, Decision
+from runlane.decisions.models import Fallback, Mode, Reason, Risk, Source, Status, Value
+from runlane.decisions.policies import Policy
 from runlane.decisions.questions import Noul, Score
-from runlane.schemas.decision_policies import Policy
-from runlane.schemas.decisions import Fallback, Mode, Reason, Risk, Source, Status, Value
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.redaction import redact
 
@@ -63,14 +63,14 @@ def rule(ask: Ask, terms: Terms, finding: Finding) -> tuple[Decision, Fallback |
     fallback: Fallback | None = terms.on_error
 
     if answer := finding.answer:
-        made.probabilities = probabilities = gate.calibrated(answer.probabilities, terms.temperature)
-        made.suggestion = question.answers[answer.choice or gate.likeliest(probabilities)]
+        made.probabilities = probabilities = thresholds.calibrated(answer.probabilities, terms.temperature)
+        made.suggestion = question.answers[answer.choice or thresholds.likeliest(probabilities)]
         if isinstance(question, Score):
             expected = answer.score
             if expected is None or terms.temperature not in (None, 1):
                 expected = sum(level * p for level, p in enumerate(probabilities.values()))
             made.score = expected / (len(probabilities) - 1)
-        if gate.is_sure(question.type, probabilities, terms.threshold):
+        if thresholds.is_sure(question.type, probabilities, terms.threshold):
             made.status, made.source, fallback = Status.DECIDED, Source.PROVIDER, None
             made.value = like_baseline(ask, made.suggestion)
         else:

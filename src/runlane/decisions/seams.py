@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from runlane.decisions.judge import Criterion
+from runlane.decisions.models import Mode
+from runlane.decisions.policies import Policy
 from runlane.decisions.questions import Noul
 from runlane.decisions.ruling import terms_for
 from runlane.schemas import checks
-from runlane.schemas.decision_policies import Policy
-from runlane.schemas.decisions import Mode
 from runlane.schemas.errors import InvalidInput
 
 Moment = Literal["start", "effect", "result"]

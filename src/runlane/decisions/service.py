@@ -6,12 +6,12 @@ import contextvars
 import math
 import time
 
+from runlane.decisions import queries as ledger
 from runlane.decisions.decider import Decider
 from runlane.decisions.ledger_sink import LedgerSink
-from runlane.ledger import decisions as ledger
-from runlane.ledger.database import AsyncDatabase
-from runlane.schemas.decision_policies import Policy
-from runlane.schemas.decisions import Mode
+from runlane.decisions.models import Mode
+from runlane.decisions.policies import Policy
+from runlane.ledger.connections.database import AsyncDatabase
 from runlane.schemas.errors import Unavailable
 
 _POLL_SECONDS = 1.0

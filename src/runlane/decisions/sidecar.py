@@ -9,11 +9,11 @@ from fastapi import Request as HttpRequest
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from runlane.decisions import gate
+from runlane.decisions import thresholds
+from runlane.decisions.models import Reason
 from runlane.decisions.provider import Abstention, Answer, Provider, ProviderError, Request
 from runlane.decisions.questions import MAX_QUESTIONS, Question, Score, from_wire
 from runlane.schemas import checks, values
-from runlane.schemas.decisions import Reason
 from runlane.schemas.errors import InvalidInput
 
 MAX_BODY_BYTES = 2 * 2**20
@@ -104,7 +104,7 @@ def _written(question: Question, answer: Answer | Abstention) -> dict[str, Any]:
     given = dict(answer.probabilities)
     if question.type == "noul":
         return written | {"noul": given["true"]}
-    top = gate.likeliest(given)
+    top = thresholds.likeliest(given)
     written |= {"probabilities": given, "confidence": max(0.0, (given[top] - 1 / count) / (1 - 1 / count))}
     if isinstance(question, Score):
         expected = sum(int(level) * p for level, p in given.items())

@@ -5,8 +5,8 @@ import json
 from functools import cached_property
 from typing import Any
 
+from runlane.decisions.policies import Policy
 from runlane.schemas import values
-from runlane.schemas.decision_policies import Policy
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.redaction import redact
 

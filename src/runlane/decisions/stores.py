@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from runlane.decisions.models import DecisionRecord, Example, Outcome, OutcomeRecord
+from runlane.decisions.policies import DecisionsSection, Policy
 from runlane.decisions.versions import revise
-from runlane.schemas.decision_policies import DecisionsSection, Policy
-from runlane.schemas.decisions import DecisionRecord, Example, Outcome, OutcomeRecord
 
 
 class PolicySource(Protocol):

@@ -4,8 +4,8 @@ import json
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from runlane.schemas.decision_policies import DecisionsSection, Policy
-from runlane.schemas.decisions import Mode
+from runlane.decisions.models import Mode
+from runlane.decisions.policies import DecisionsSection, Policy
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """Work that takes many turns, and ends on evidence: continuation, acceptance, plans and the meta-reasoner."""
 
 from runlane.goals.failures import Drifted, Infeasible
+from runlane.goals.models import Critique
+from runlane.goals.plans import Plan, Step
 from runlane.goals.reasoning import register_reasoner, register_strategy
 from runlane.goals.turn import current_goal
-from runlane.schemas.goals import Critique
-from runlane.schemas.plans import Plan, Step
 
 __all__ = [
     "Critique",

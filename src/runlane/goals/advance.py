@@ -4,14 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-from runlane.goals import failures, reasoning, tree
+from runlane.goals import failures, plans, reasoning, tree
+from runlane.goals.models import Adaptation, Critique, Failure, Goal, PlanNode
+from runlane.goals.plans import Plan, Step
 from runlane.goals.reasoning import CONCEDE, PERSIST, REPLAN
 from runlane.ledger.ops import Row
-from runlane.schemas import plans
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.goals import Adaptation, Critique, Failure, Goal, PlanNode
 from runlane.schemas.ids import new_id
-from runlane.schemas.plans import Plan, Step
 from runlane.schemas.values import to_json
 
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from runlane.decisions import durable as deciding
 from runlane.decisions.providers.rules import register_rule
 from runlane.decisions.questions import Choice
-from runlane.ledger import goals as ledger
-from runlane.workers import deciding
+from runlane.goals import queries as ledger
 from runlane.workers.journal import Journal
 
 POINT = "goal_continuation"

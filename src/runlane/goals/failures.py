@@ -2,10 +2,10 @@
 
 from typing import get_args
 
+from runlane.goals.models import FailureKind
 from runlane.ledger.ops import Row
 from runlane.routing.failures import causes, http_status
 from runlane.schemas.errors import BudgetExceeded, Permanent, RateLimited, Unavailable
-from runlane.schemas.goals import FailureKind
 
 _GRAVEST_FIRST: tuple[FailureKind, ...] = ("infeasible", "knowledge", "transient")
 _PASSING_STATUSES = (408, 429, 502, 503, 504)

@@ -3,11 +3,11 @@
 import asyncio
 from functools import partial
 
+from runlane.goals import queries as ledger
 from runlane.goals.advance import Advance
+from runlane.goals.models import PlanNode
 from runlane.goals.turn import CurrentGoal, current_goal
-from runlane.ledger import goals as ledger
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.goals import PlanNode
 from runlane.schemas.values import printable
 from runlane.workers import inputs
 from runlane.workers.context import Context

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from runlane.goals.models import Critique
+from runlane.goals.plans import Plan, Step
+from runlane.goals.terms import DEFAULT_REASONER
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.schemas.goal_terms import DEFAULT_REASONER
-from runlane.schemas.goals import Critique
-from runlane.schemas.plans import Plan, Step
 
 T = TypeVar("T")
 Reasoner = Callable[[Critique], str]

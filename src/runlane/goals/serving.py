@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from runlane.goals import continuation, failures, turn
+from runlane.goals import queries as ledger
 from runlane.goals.plan_task import run_plan
-from runlane.ledger import goals as ledger
+from runlane.goals.plans import PLAN_TASK
 from runlane.schemas.options import Retry
-from runlane.schemas.plans import PLAN_TASK
 from runlane.schemas.values import to_json
 from runlane.workers.context import Context
 from runlane.workers.handler import Call, Handler

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from runlane.schemas.goals import PlanNode
+from runlane.goals.models import PlanNode
 
 UNFINISHED = ("pending", "running", "replanning")
 

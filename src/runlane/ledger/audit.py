@@ -4,7 +4,7 @@ Each check is one statement, so it sees one snapshot and may run beside live wor
 violation. None calls the routines that it judges.
 """
 
-from runlane.ledger import goal_audit
+from runlane.goals import audit as goal_audit
 from runlane.ledger.ops import Op, Query
 from runlane.schemas.records import Finding
 

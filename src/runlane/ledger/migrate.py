@@ -10,8 +10,9 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from runlane.ledger import faults, version
-from runlane.ledger.address import connection_options, unreachable
+from runlane.ledger import version
+from runlane.ledger.connections import errors as faults
+from runlane.ledger.connections.address import connection_options, unreachable
 from runlane.schemas.errors import Unavailable
 
 _MIGRATION_LOCK = 0x72756E6C616E65  # "runlane"

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import psycopg
 
-from runlane.ledger.address import connection_options
+from runlane.ledger.connections.address import connection_options
 from runlane.ledger.migrate import migrate
 from runlane.ledger.ops import Op, Query, call
 

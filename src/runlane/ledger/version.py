@@ -36,7 +36,7 @@ def revision() -> str:
 def routines() -> str:
     """The source of every routine, and of the guard that enforces the transition table."""
     legal = ",".join(f"{old}>{new}" for old, new in moves())
-    sources = (path.read_text(encoding="utf-8") for path in sorted((_HERE / "sql").glob("*.sql")))
+    sources = (path.read_text(encoding="utf-8") for path in sorted(_HERE.parent.rglob("*.sql")))
     return "\n".join(sources).replace("LEGAL_MOVES", legal)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 from runlane.agents.declared import DeclaredAgents
 from runlane.agents.delegation.assign import ASSIGN_HANDLER
 from runlane.goals import serving
-from runlane.ledger.database import Locate
+from runlane.ledger.connections.database import Locate
 from runlane.platform import declared_schedules
 from runlane.platform.location import locator, open_ledger
 from runlane.platform.schedule_options import ScheduleOptions, schedule_of

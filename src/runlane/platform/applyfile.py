@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationError
 
+from runlane.agents.specs import AgentName, AgentSpec
+from runlane.decisions.policies import DecisionsSection
+from runlane.notifications.models import NotifyRule
 from runlane.platform.yamlfile import Document, Malformed, content_of
+from runlane.routing.specs import ModelSpec, RouteSpec
 from runlane.scheduler.timetable import check_fires
-from runlane.schemas.agents import AgentName, AgentSpec
-from runlane.schemas.decision_policies import DecisionsSection
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name
-from runlane.schemas.notify import NotifyRule
 from runlane.schemas.retention import Retention
-from runlane.schemas.routes import ModelSpec, RouteSpec
 from runlane.schemas.schedules import Schedule
 from runlane.schemas.spec import SUBJECT, Fault, InvalidAt, Place, Spec, faults
 from runlane.schemas.tenants import TenantPolicy

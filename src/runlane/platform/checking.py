@@ -6,10 +6,10 @@ from contextlib import closing
 from typing import NamedTuple
 
 from runlane.agents.declared import DeclaredAgents
-from runlane.ledger import journal
+from runlane.ledger.steps import journal
+from runlane.notifications.delivery import BUILT_IN
 from runlane.platform.app import App, locator_of, served_by
 from runlane.workers.dry_run import DryLink, Finding, Verdict, dry_run
-from runlane.workers.notices import BUILT_IN
 
 _AT_ONCE = 50
 

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from runlane.ledger import schedules as ledger
 from runlane.ledger.ops import Op
+from runlane.ledger.slots import schedules as ledger
 from runlane.schemas.changes import Change
 
 if TYPE_CHECKING:

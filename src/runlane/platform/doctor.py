@@ -7,8 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
-from runlane.ledger import channels, health, version
-from runlane.ledger.database import Database
+from runlane.ledger import version
+from runlane.ledger.channels import channels
+from runlane.ledger.connections.database import Database
+from runlane.ledger.reading import health
 from runlane.platform.location import locator
 from runlane.platform.settings import settings
 from runlane.platform.transports import broker

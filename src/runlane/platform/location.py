@@ -6,9 +6,9 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
+from runlane.embedded import EmbeddedPostgres
 from runlane.ledger import version
-from runlane.ledger.database import Database, Locate
-from runlane.platform.embedded import EmbeddedPostgres
+from runlane.ledger.connections.database import Database, Locate
 from runlane.platform.settings import settings
 from runlane.schemas.errors import InvalidInput
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
+from runlane.goals.plans import PLAN_TASK, Plan
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
-from runlane.schemas.plans import PLAN_TASK, Plan
 
 if TYPE_CHECKING:
     from runlane.schemas.schedules import Schedule

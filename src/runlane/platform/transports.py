@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
-from runlane.ledger.database import Locate
+from runlane.ledger.connections.database import Locate
 from runlane.platform.settings import settings
 from runlane.relay.postgres import PostgresTransport
 from runlane.relay.transport import Transport

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runlane.schemas.decisions import StoredDecision
+from runlane.decisions.models import StoredDecision
 from runlane.schemas.records import Review, Signal, StepRecord, Undo
 from runlane.schemas.reviews import ReviewQuestion
 from runlane.schemas.shell import command

@@ -13,9 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
-from runlane.ledger import channels
-from runlane.ledger.database import AsyncDatabase, Locate
-from runlane.ledger.turns import Claimant
+from runlane.ledger.channels import channels
+from runlane.ledger.connections.database import AsyncDatabase, Locate
+from runlane.ledger.runs.polls import Claimant
 from runlane.relay import messages, rocketmq
 from runlane.relay.holds import Holds
 from runlane.relay.rocketmq import Address, Consumer, Security

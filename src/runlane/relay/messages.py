@@ -2,7 +2,7 @@
 
 from pydantic import ValidationError
 
-from runlane.ledger.channels import PROBE_REASON
+from runlane.ledger.channels.channels import PROBE_REASON
 from runlane.relay.rocketmq import Delivery
 from runlane.schemas.envelope import Envelope
 from runlane.schemas.values import printable

@@ -12,8 +12,8 @@ from datetime import timedelta
 from functools import cache, partial
 from itertools import islice
 
-from runlane.ledger import pointers
 from runlane.ledger.ops import Blocking, Op
+from runlane.ledger.tasks import pointers
 from runlane.relay.objects import MAX_OBJECT_BYTES, ObjectStore
 from runlane.schemas.errors import RunlaneError
 from runlane.schemas.ids import new_id

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from runlane.ledger import bell
-from runlane.ledger.database import Locate
-from runlane.ledger.turns import Claimant
+from runlane.ledger.connections import wakeups
+from runlane.ledger.connections.database import Locate
+from runlane.ledger.runs.polls import Claimant
 from runlane.relay.transport import Delivery
 
 
@@ -13,7 +13,7 @@ class PostgresTransport:
         self._locate = locate
 
     async def serve(self, claimant: Claimant, wake: Callable[[], None]) -> None:
-        await bell.listen(self._locate, wake)
+        await wakeups.listen(self._locate, wake)
 
     def take(self, room: int) -> None:
         return None

@@ -11,10 +11,11 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from runlane.ledger import bell, channels
-from runlane.ledger.channels import Reserved, Send
-from runlane.ledger.database import AsyncDatabase, Locate
-from runlane.ledger.patience import patiently
+from runlane.ledger.channels import channels
+from runlane.ledger.channels.channels import Reserved, Send
+from runlane.ledger.connections import wakeups
+from runlane.ledger.connections.database import AsyncDatabase, Locate
+from runlane.ledger.connections.outages import patiently
 from runlane.relay.rocketmq import MessageRefused, channel_name
 from runlane.schemas.envelope import Envelope
 from runlane.schemas.errors import Unavailable
@@ -62,7 +63,7 @@ class Relay:
             await self._database.run(channels.relay_heartbeat(self.id, 3 * _HEARTBEAT_SECONDS))
             log.info("Relay %s publishes the outbox.", self.id)
             async with asyncio.TaskGroup() as group:
-                group.create_task(bell.listen(self._locate, self._wake.set))
+                group.create_task(wakeups.listen(self._locate, self._wake.set))
                 group.create_task(self._beat())
                 await self._take_turns(group)
         finally:

@@ -6,7 +6,7 @@ A transport only carries wake-ups. The ledger owns order and truth, so a transpo
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from runlane.ledger.turns import Claimant
+from runlane.ledger.runs.polls import Claimant
 
 
 class Delivery(Protocol):

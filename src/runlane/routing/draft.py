@@ -8,11 +8,11 @@ from runlane.ledger.ops import Row
 from runlane.routing import questions
 from runlane.routing.judging import Placement
 from runlane.routing.model import Use
+from runlane.routing.receipts import Candidate, Receipt, Status
 from runlane.routing.situation import Keys, Situation, Standing
+from runlane.routing.specs import Strategy
 from runlane.routing.strategies import CATALOGUE, Seat
 from runlane.schemas.ids import new_id
-from runlane.schemas.receipts import Candidate, Receipt, Status
-from runlane.schemas.routes import Strategy
 
 N = TypeVar("N", int, Decimal)
 

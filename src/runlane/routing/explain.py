@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from runlane.schemas.receipts import LOW_SCORE, SPENT, Candidate, Rating, Receipt
+from runlane.routing.receipts import LOW_SCORE, SPENT, Candidate, Rating, Receipt
 
 
 def headline(receipt: Receipt) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runlane.routing.specs import ModelSpec
 from runlane.schemas import checks
 from runlane.schemas.containers import keyed, names
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.routes import ModelSpec
 
 NO_ROOM = "do not fit its context"
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runlane.decisions.decision import Ask, Decision, Scope
-from runlane.decisions.gate import EPSILON
+from runlane.decisions.models import Fallback, Mode, Source, Status
 from runlane.decisions.service import Decisions
+from runlane.decisions.thresholds import EPSILON
 from runlane.routing import heuristic, questions, window
 from runlane.routing.conversation import Conversation
 from runlane.routing.questions import CATEGORY, COMPLEX, RATING, SIMPLE
+from runlane.routing.receipts import LOW_SCORE, Coverage, Rating, Why
 from runlane.routing.situation import Situation, Standing
-from runlane.schemas.decisions import Fallback, Mode, Source, Status
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.receipts import LOW_SCORE, Coverage, Rating, Why
 
 
 @dataclass

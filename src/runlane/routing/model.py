@@ -8,7 +8,7 @@ from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, Unavailable
 
 if TYPE_CHECKING:
-    from runlane.schemas.routes import ModelSpec
+    from runlane.routing.specs import ModelSpec
 
 
 class MissingKey(Unavailable):

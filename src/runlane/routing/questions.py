@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from runlane.decisions.questions import Choice, Score
-from runlane.schemas.routes import ModelSpec, RouteSpec
+from runlane.routing.specs import ModelSpec, RouteSpec
 
 SIMPLE, COMPLEX = 0, 1
 CATEGORY, DIFFICULTY, RATING, PICK = "category", "difficulty", "rating", "model"

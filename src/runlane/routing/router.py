@@ -11,14 +11,14 @@ from runlane.routing import conversation, failures, fitness, situation, strategi
 from runlane.routing.draft import Draft, may_be_billed
 from runlane.routing.host import Host
 from runlane.routing.model import BadReport, MissingKey, Model, reported
+from runlane.routing.receipts import SPENT, Candidate, Status
 from runlane.routing.request import Request
 from runlane.routing.situation import Cooldown, Situation
+from runlane.routing.specs import Strategy
 from runlane.routing.strategies import CATALOGUE, ORIGINAL, Seat
 from runlane.schemas.blocks import block
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, Permanent, Unavailable
-from runlane.schemas.receipts import SPENT, Candidate, Status
 from runlane.schemas.redaction import MASK, redact
-from runlane.schemas.routes import Strategy
 from runlane.schemas.values import printable
 from runlane.telemetry import conventions
 

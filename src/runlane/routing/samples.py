@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runlane.routing.questions import COMPLEX, SIMPLE
-from runlane.schemas.receipts import LOW_SCORE, Receipt
+from runlane.routing.receipts import LOW_SCORE, Receipt
 
 
 def rows(stages: Iterable[tuple[Receipt, dict[str, Any] | None]]) -> Iterator[dict[str, Any]]:

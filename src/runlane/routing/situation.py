@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runlane.decisions.decision import Scope
-from runlane.ledger import receipts as ledger
 from runlane.ledger.ops import Op, Row
+from runlane.routing import receipt_queries as ledger
 from runlane.routing.conversation import Conversation
+from runlane.routing.receipts import Receipt
 from runlane.routing.request import Request
+from runlane.routing.specs import ModelSpec, RouteSpec
 from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.schemas.receipts import Receipt
 from runlane.schemas.redaction import redact
-from runlane.schemas.routes import ModelSpec, RouteSpec
 from runlane.schemas.values import to_json
 
 _DIGESTED = 2000  # characters from each end of a message

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from runlane.decisions.decision import Ask, Scope
+from runlane.decisions.models import Source, Status
 from runlane.decisions.service import Decisions
 from runlane.routing import questions, window
 from runlane.routing.conversation import Conversation
 from runlane.routing.judging import Answers, Judging, Placement, consult, is_off
+from runlane.routing.receipts import Why
 from runlane.routing.situation import Situation, Standing
-from runlane.schemas.decisions import Source, Status
-from runlane.schemas.receipts import Why
-from runlane.schemas.routes import Strategy
+from runlane.routing.specs import Strategy
 
 CATALOGUE, ORIGINAL = "catalogue", "original"
 

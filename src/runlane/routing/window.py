@@ -7,7 +7,7 @@ room is left, newest first and each whole.
 from typing import Any, NamedTuple
 
 from runlane.routing.conversation import Conversation, Step, Turn
-from runlane.schemas.receipts import Coverage
+from runlane.routing.receipts import Coverage
 from runlane.schemas.values import to_json
 
 MAX_EARLIER_TURNS = 8

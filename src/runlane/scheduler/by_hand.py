@@ -4,9 +4,9 @@ from collections.abc import Callable
 from datetime import datetime
 from itertools import islice
 
-from runlane.ledger import reads
-from runlane.ledger import schedules as ledger
 from runlane.ledger.ops import Op, Row
+from runlane.ledger.reading import reads
+from runlane.ledger.slots import schedules as ledger
 from runlane.scheduler import entries, spans, stored
 from runlane.scheduler.planner import Policy
 from runlane.schemas.errors import Conflict, InvalidInput

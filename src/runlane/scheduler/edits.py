@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from itertools import islice
 
-from runlane.ledger import schedules as ledger
 from runlane.ledger.ops import Op, Query, Row, T
+from runlane.ledger.slots import schedules as ledger
 from runlane.scheduler import entries, stored
 from runlane.scheduler.planner import Policy, Reason, plan, plan_paused
 from runlane.scheduler.timetable import Timetable, first_slot

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from runlane.ledger import schedules as ledger
 from runlane.ledger.ops import Op, Row
+from runlane.ledger.slots import schedules as ledger
 from runlane.scheduler import stored
 from runlane.scheduler.planner import Policy, Reason, plan_paused, unhandled
 from runlane.schemas.errors import NotFound

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 
-from runlane.ledger import retention as ledger
-from runlane.ledger.database import AsyncDatabase, Locate
+from runlane.ledger.connections.database import AsyncDatabase, Locate
+from runlane.ledger.connections.outages import patiently
 from runlane.ledger.ops import Op
-from runlane.ledger.patience import patiently
+from runlane.ledger.retention import retention as ledger
 from runlane.relay import payloads
 from runlane.schemas.errors import RunlaneError
 

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from runlane.ledger import schedules as ledger
-from runlane.ledger import turns
-from runlane.ledger.database import AsyncDatabase, Locate
+from runlane.ledger.connections.database import AsyncDatabase, Locate
+from runlane.ledger.connections.outages import patiently
 from runlane.ledger.ops import Blocking, Op, Row
-from runlane.ledger.patience import patiently
-from runlane.ledger.schedules import Due
+from runlane.ledger.runs import polls
+from runlane.ledger.slots import schedules as ledger
+from runlane.ledger.slots.schedules import Due
 from runlane.scheduler import entries, retention, spans, stored
 from runlane.scheduler.planner import Plan, Policy, plan
 from runlane.schemas.errors import RunlaneError, Unavailable
@@ -98,7 +98,7 @@ def tick(half: int | None = None) -> Op[Tick]:
         for schedule, error in broken:
             handled += yield from _mark_broken(schedule, error)
     released, more_held = yield from ledger.release_held()
-    sweep = yield from turns.sweep()
+    sweep = yield from polls.sweep()
     idle = _POLL_SECONDS if batch.idle_seconds is None else batch.idle_seconds - (time.monotonic() - read_at)
     if batch.due:  # what another scheduler has locked may yet be left undone
         idle = min(idle, _BRISK_POLL_SECONDS)

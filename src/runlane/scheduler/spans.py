@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from runlane.ledger import schedules as ledger
 from runlane.ledger.ops import Op, Row, T
+from runlane.ledger.slots import schedules as ledger
 from runlane.schemas.errors import Unavailable
 from runlane.telemetry import conventions, tracing
 

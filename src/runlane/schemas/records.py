@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from runlane.schemas.decisions import StoredDecision
+from runlane.decisions.models import StoredDecision
 from runlane.schemas.runs import Ending
 from runlane.schemas.states import State
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from runlane.schemas import goal_terms, plans
+from runlane.goals import plans, terms
 from runlane.schemas.checks import MAX_NAME
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import (
@@ -55,7 +55,7 @@ class Schedule(Spec):
     priority: Priority = 0
     budget: BudgetLimits | None = None
     deadline: PositiveDuration | None = None
-    goal: Annotated[dict[str, Any], checked(goal_terms.scheduled)] | None = None
+    goal: Annotated[dict[str, Any], checked(terms.scheduled)] | None = None
 
     cron: Cron | None = None
     every: Interval | None = None

@@ -8,11 +8,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from runlane.ledger import pointers
+from runlane.decisions import seam_checks
+from runlane.ledger.tasks import pointers
 from runlane.schemas.errors import BudgetExceeded, InvalidInput
 from runlane.schemas.packing import Packed
 from runlane.schemas.runs import Claim, Decided, Ending, Key, Outcome, Stored, Wait
-from runlane.workers import cleanup, inputs, seams
+from runlane.workers import cleanup, inputs
 from runlane.workers.context import Context, RunFacts
 from runlane.workers.handler import Handler
 from runlane.workers.journal import Journal
@@ -153,7 +154,7 @@ class Attempt(Supervised):
     async def _handle(self) -> Outcome:
         claim, handler = self.claim, self.handler
         if claim.creator_bar and not claim.ending:
-            raise seams.Refused(f"The account that created it, {claim.created_by!r}, is {claim.creator_bar}.")
+            raise seam_checks.Refused(f"The account that created it, {claim.created_by!r}, is {claim.creator_bar}.")
         link, text = self._link, claim.args
         if text is None or pointers.key_of(text):
             text = await link.run(partial(inputs.arguments, claim, link.payloads))
@@ -187,8 +188,10 @@ class Attempt(Supervised):
         if journal.restart:
             return self._carrying("restarted", "args", journal.restart)
         result = handler.signature.result(returned, link.payloads.limit)
-        if link.decisions.revision and (guards := seams.at("result", journal)):
-            shown = await seams.before_settle(await self._reopened(journal), guards, text, result.text, self._decided)
+        if link.decisions.revision and (guards := seam_checks.at("result", journal)):
+            shown = await seam_checks.before_settle(
+                await self._reopened(journal), guards, text, result.text, self._decided
+            )
             result = result if shown == result.text else Packed(shown, None)
         if link.payloads.takes(result.text):
             result = Packed(await link.stow(claim.task_id, result.text), result.types)
@@ -214,8 +217,8 @@ class Attempt(Supervised):
         arguments = {} if for_goal else self._arguments(journal, text)  # a goal picks its task's arguments later
         if claim.policies > link.decisions.revision:
             await link.decider(claim)
-        if claim.policies and not claim.ending and (guards := seams.at("start", journal)):
-            await seams.before_start(journal, guards, text, self._decided)
+        if claim.policies and not claim.ending and (guards := seam_checks.at("start", journal)):
+            await seam_checks.before_start(journal, guards, text, self._decided)
         if for_goal is None:
             return self._call(journal, arguments)
         return for_goal(handler, journal, text, lambda picked: self._call(journal, self._arguments(journal, picked)))
@@ -274,7 +277,7 @@ class Attempt(Supervised):
             journal.close()
         if self.ending:
             return None
-        if isinstance(error, seams.Refused):
+        if isinstance(error, seam_checks.Refused):
             return self._outcome("failed", error=str(error), permanent=True)
         if journal and journal.halted and isinstance(error, asyncio.CancelledError):
             return self._outcome("suspended", waits=[])

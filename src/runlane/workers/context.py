@@ -11,20 +11,21 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
 
+from runlane.decisions import durable as deciding
 from runlane.decisions.decision import Ask, Decision, Guard
 from runlane.decisions.judge import Criterion, Judgement
+from runlane.decisions.models import Risk
 from runlane.decisions.questions import Noul, Question
 from runlane.routing.request import Call, Options, checked
 from runlane.schemas import checks, values
 from runlane.schemas.checks import Duration
 from runlane.schemas.children import ChildOutcome
-from runlane.schemas.decisions import Risk
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, CallOptions, NewTask, Retry, TaskRef, call_options, task_row
 from runlane.schemas.packing import pack_arguments
 from runlane.telemetry import tracing
-from runlane.workers import cleanup, deciding, records, spans, steps, waits
+from runlane.workers import cleanup, records, spans, steps, waits
 from runlane.workers.journal import Journal
 from runlane.workers.records import Child
 from runlane.workers.replay import draws, ending, keys
@@ -274,7 +275,7 @@ class Context(RunFacts):
         **options: Unpack[Options],
     ) -> Pending[T]:
         """Gives `call(model)` for the first of the route's candidates that answers. It is a step, with a receipt."""
-        from runlane.workers import routes
+        from runlane.routing import durable as routes
 
         asked = checked(route, messages, call, options)
         given = self._given({"messages": messages})

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from runlane.decisions.decider import Decider
-from runlane.ledger.faults import Fenced
+from runlane.ledger.connections.errors import Fenced
 from runlane.ledger.ops import Op, T
 from runlane.schemas.runs import NO_FENCE, Claim, Entry, Key, Outcome, Stored, Wait
 from runlane.schemas.spec import listing

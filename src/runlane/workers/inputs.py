@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from runlane.ledger import journal, pointers
 from runlane.ledger.ops import Op
+from runlane.ledger.steps import journal
+from runlane.ledger.tasks import pointers
 from runlane.relay.payloads import Payloads
 from runlane.schemas.packing import Packed
 from runlane.schemas.runs import Claim, Key, Stored

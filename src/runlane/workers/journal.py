@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
-from runlane.ledger import journal as ledger
-from runlane.ledger.faults import Fenced
+from runlane.ledger.connections.errors import Fenced
 from runlane.ledger.ops import Op, T
+from runlane.ledger.steps import journal as ledger
 from runlane.schemas.options import CallOptions, Retry
 from runlane.schemas.packing import Packed
 from runlane.schemas.runs import Claim, Ending, Entry, Key, Stored, Wait

@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable
 from types import TracebackType
 
-from runlane.ledger import presence, turns
-from runlane.ledger.database import Database, Locate
-from runlane.ledger.turns import Claimant
+from runlane.ledger.connections.database import Database, Locate
+from runlane.ledger.runs import polls, presence
+from runlane.ledger.runs.polls import Claimant
 from runlane.schemas.errors import Unavailable
 
 log = logging.getLogger("runlane.worker")
@@ -66,7 +66,7 @@ class LeaseKeeper:
                 break
             began, known = time.monotonic(), self._known()
             try:
-                held = self._database.run(turns.renew(self._claimant))
+                held = self._database.run(polls.renew(self._claimant))
             except Exception as error:
                 if not isinstance(error, Unavailable):  # the sweep reports an outage
                     log.exception("Leases could not be renewed.")

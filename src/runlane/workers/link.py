@@ -8,10 +8,10 @@ from functools import partial
 
 from runlane.decisions.decider import Decider
 from runlane.decisions.service import Decisions
-from runlane.ledger import journal
-from runlane.ledger.database import AsyncDatabase, Locate
+from runlane.ledger.connections.database import AsyncDatabase, Locate
+from runlane.ledger.connections.outages import patiently
 from runlane.ledger.ops import Op, T
-from runlane.ledger.patience import patiently
+from runlane.ledger.steps import journal
 from runlane.relay import payloads
 from runlane.schemas.runs import Claim, Entry
 from runlane.workers.threads import Threads

@@ -4,8 +4,8 @@ import json
 from functools import partial
 from typing import Any
 
-from runlane.ledger import journal as ledger
 from runlane.ledger.ops import Row
+from runlane.ledger.steps import journal as ledger
 from runlane.schemas.errors import BudgetExceeded, Conflict
 from runlane.telemetry import conventions
 from runlane.workers import waits

@@ -8,11 +8,12 @@ from functools import partial, wraps
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar, cast
 
+from runlane.decisions import seam_checks
 from runlane.schemas.errors import InvalidInput, NotPerformed
 from runlane.schemas.options import CallOptions
 from runlane.schemas.packing import Packed, Stale
 from runlane.schemas.runs import Stored
-from runlane.workers import hints, seams
+from runlane.workers import hints
 from runlane.workers.journal import Journal
 from runlane.workers.replay import failures, retries, stops
 from runlane.workers.replay.arguments import function_name
@@ -114,8 +115,8 @@ async def effect(
         operation.call["schema"] = schema
     if stored is None:
         await journal.admit(operation)
-        if guarded and (guards := seams.at("effect", journal)):
-            await seams.before_effect(journal, guards, operation, work)
+        if guarded and (guards := seam_checks.at("effect", journal)):
+            await seam_checks.before_effect(journal, guards, operation, work)
             await journal.replay(operation)  # another branch may have halted the run meanwhile
             if journal.returned and not operation.inside_effect() and operation.key[0] != "undo":
                 raise asyncio.CancelledError

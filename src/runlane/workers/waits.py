@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, cast
 
-from runlane.ledger import journal as ledger
+from runlane.ledger.steps import journal as ledger
 from runlane.schemas import checks, packing, values
 from runlane.schemas.children import ChildOutcome
 from runlane.schemas.errors import ChildFailed, ChildOverspent, InvalidInput

@@ -14,10 +14,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from runlane.ledger import turns
-from runlane.ledger.database import AsyncDatabase, Locate
-from runlane.ledger.patience import patiently
-from runlane.ledger.turns import Claimant, Turn
+from runlane.ledger.connections.database import AsyncDatabase, Locate
+from runlane.ledger.connections.outages import patiently
+from runlane.ledger.runs import polls
+from runlane.ledger.runs.polls import Claimant, Turn
+from runlane.notifications.delivery import BUILT_IN
 from runlane.relay.transport import Delivery, Transport
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput
@@ -26,10 +27,9 @@ from runlane.workers import spans
 from runlane.workers.attempt import Attempt, Supervised
 from runlane.workers.collector import collecting_less_often
 from runlane.workers.handler import Declared, Handler
+from runlane.workers.isolated import SoloAttempt, room_beside
 from runlane.workers.leases import LeaseKeeper
 from runlane.workers.link import BATCH_CHARACTERS, Link
-from runlane.workers.notices import BUILT_IN
-from runlane.workers.solo import SoloAttempt, room_beside
 
 log = logging.getLogger("runlane.worker")
 
@@ -95,7 +95,7 @@ class Worker:
         """Works until `stop`. `exiting` says that the process ends with it, and any abandoned threads too."""
         self._loop = asyncio.get_running_loop()
         try:
-            await self._database.run(turns.register(self.claimant, self._concurrency))
+            await self._database.run(polls.register(self.claimant, self._concurrency))
             await self._take_up_declared()
             log.info("Worker %s serves the queues %s.", self.claimant.id, ", ".join(self.claimant.queues))
             with self._leases, collecting_less_often():
@@ -132,14 +132,14 @@ class Worker:
             ]
             await self._take_turns(until_idle)
             await self._release_strays()
-            await patiently("The worker", lambda: self._database.run(turns.retire(self.claimant, exiting=exiting)))
+            await patiently("The worker", lambda: self._database.run(polls.retire(self.claimant, exiting=exiting)))
             for service in services:
                 service.cancel()
 
     async def _take_turns(self, until_idle: bool) -> None:
         while self._runs or not self._stopping:
             self._wake.clear()  # before the turn, so that a wake-up during it is not lost
-            swept = until_idle and not self._runs and not (await self._database.run(turns.sweep())).moved
+            swept = until_idle and not self._runs and not (await self._database.run(polls.sweep())).moved
             if not self._renewed <= self._runs.keys():
                 await self._release_strays()
             again = await self._turn()
@@ -175,7 +175,7 @@ class Worker:
             nonlocal sent_at
             sent_at = time.monotonic()
             return await self._database.run(
-                turns.turn(
+                polls.turn(
                     self.claimant,
                     outcomes,
                     room,
@@ -276,7 +276,7 @@ class Worker:
         """With no turn in flight, any lease that this worker does not know of came with a reply that was lost."""
         async with self._spare_turn:
             self._renewed, known = set(), list(self._runs)
-            await patiently("The worker", lambda: self._database.run(turns.release_strays(self.claimant, known)))
+            await patiently("The worker", lambda: self._database.run(polls.release_strays(self.claimant, known)))
 
     def _on_renewal(self, known: set[int], held: set[int]) -> None:
         def apply() -> None:
@@ -294,7 +294,7 @@ class Worker:
     async def _sweep_forever(self) -> None:
         """Also the poll that finds what no wake-up announced, and how a cancellation reaches its handler."""
         while True:
-            sweep = await patiently("Recovery", lambda: self._database.run(turns.sweep(self.claimant)))
+            sweep = await patiently("Recovery", lambda: self._database.run(polls.sweep(self.claimant)))
             self._interrupt(sweep.cancelled, "cancelled")
             self._wake.set()
             if not sweep.more:
@@ -315,7 +315,7 @@ class Worker:
         if policies != self.claimant.policies:
             self._handlers |= served
             claimant = replace(self.claimant, policies=policies)
-            await self._database.run(turns.register(claimant, self._concurrency))
+            await self._database.run(polls.register(claimant, self._concurrency))
             self.claimant = claimant
             self._wake.set()
 
@@ -323,7 +323,7 @@ class Worker:
         reported: set[tuple[str, str]] = set()
         while True:
             await patiently("The worker", self._take_up_declared)
-            unserved = await patiently("The worker", lambda: self._database.run(turns.unserved(self.claimant)))
+            unserved = await patiently("The worker", lambda: self._database.run(polls.unserved(self.claimant)))
             for queue, name in unserved - reported:
                 log.warning("No live worker has a handler for %r in the queue %s. Its tasks stay queued.", name, queue)
             reported = unserved

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from runlane.agents import queries as ledger
 from runlane.agents.delegation.choice import Chosen, choose
 from runlane.goals import serving
 from runlane.goals.failures import Drifted
-from runlane.ledger import agents as ledger
+from runlane.goals.terms import sentence
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.schemas.goal_terms import sentence
 from runlane.schemas.values import MAX_BYTES
 from runlane.workers.context import Context
 from runlane.workers.handler import Handler

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from runlane.workers import model_charges
+from runlane.routing import charges
 from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
 from runlane.workers.replay.operations import Operation
@@ -15,10 +15,10 @@ def afford(ctx: Context) -> Pending[None]:
 
 def charge(ctx: Context, *, tokens: int = 0, cost: Decimal = Decimal(0)) -> Pending[str | None]:
     """Says which budget is now overdrawn, if any."""
-    used = model_charges.amounts(tokens, cost)
-    return ctx._begin("spend", f"use@{ctx.attempt}", model_charges.charge, used, recorded=False)
+    used = charges.amounts(tokens, cost)
+    return ctx._begin("spend", f"use@{ctx.attempt}", charges.charge, used, recorded=False)
 
 
 async def _afford(journal: Journal, operation: Operation) -> None:
     if not any(kind == "step" and name == "prompt" for kind, name, _ in journal.stored):
-        await model_charges.afford(journal, operation, "prompt", "No coding agent was started.")
+        await charges.afford(journal, operation, "prompt", "No coding agent was started.")

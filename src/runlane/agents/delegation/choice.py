@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from runlane.decisions.models import Source
 from runlane.decisions.questions import MAX_OPTIONS, Choice
-from runlane.schemas.decisions import Source
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.workers.context import Context
 

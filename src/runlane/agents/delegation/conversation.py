@@ -7,9 +7,9 @@ import acp
 from acp import schema
 
 from runlane.agents.delegation.agent import CodingAgent
-from runlane.agents.delegation.attendant import Attendant
 from runlane.agents.delegation.permission import Permissions
 from runlane.agents.delegation.process import AgentProcess
+from runlane.agents.delegation.protocol_client import Attendant
 from runlane.agents.delegation.report import Report, Stop
 from runlane.schemas.errors import NotPerformed, RunlaneError
 from runlane.workers.context import Context

@@ -9,7 +9,7 @@ from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 from typing import Self
 
-from runlane.agents.delegation import keeper
+from runlane.agents.delegation import supervisor
 from runlane.agents.delegation.agent import CodingAgent
 from runlane.schemas import values
 from runlane.schemas.errors import NotPerformed
@@ -45,7 +45,7 @@ class AgentProcess:
         env = {name: os.environ[name] for name in (*_INHERITED, *agent.env) if name in os.environ}
         try:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", keeper.__file__, str(os.getpid())),
+                *(sys.executable, "-I", "-S", supervisor.__file__, str(os.getpid())),
                 *(os.path.abspath(program), *agent.command[1:]),
                 stdin=PIPE,
                 stdout=PIPE,
@@ -64,7 +64,7 @@ class AgentProcess:
             self._signal(signal.SIGTERM)
             self.input.close()
             with suppress(TimeoutError):
-                async with asyncio.timeout(keeper.GRACE_SECONDS + 1):
+                async with asyncio.timeout(supervisor.GRACE_SECONDS + 1):
                     await asyncio.gather(self._draining, self._discard_output(), self._process.wait())
         finally:
             self._signal(signal.SIGKILL)

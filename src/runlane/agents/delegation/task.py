@@ -13,18 +13,18 @@ from typing import Any
 from pydantic import JsonValue
 
 from runlane.agents.delegation import charges
+from runlane.agents.delegation import queries as ledger
 from runlane.agents.delegation.agent import CodingAgent
 from runlane.agents.delegation.choice import Chosen, choose
 from runlane.agents.delegation.permission import Permissions
 from runlane.agents.delegation.process import DELEGATED
 from runlane.agents.delegation.report import Report
 from runlane.goals.failures import Drifted, Infeasible
-from runlane.ledger import delegation as ledger
+from runlane.goals.terms import sentence
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.containers import listed, names
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, NotPerformed
-from runlane.schemas.goal_terms import sentence
 from runlane.workers.context import Context
 
 _LONGEST_TEXT = 100_000

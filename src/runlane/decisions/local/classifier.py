@@ -11,12 +11,12 @@ from typing import Self
 
 import numpy as np
 
-from runlane.decisions import gate
+from runlane.decisions import thresholds
 from runlane.decisions.local import head
 from runlane.decisions.local.encoder import Encoder, Vectors
 from runlane.decisions.provider import Abstention, Answer, Reply, Request
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.decisions.questions import Question, as_text
-from runlane.schemas.decision_providers import ProviderSpec
 from runlane.schemas.errors import InvalidInput
 
 _SHARPNESS = 20.0  # the scale of cosines that sentence-embedding models are commonly trained with
@@ -57,5 +57,5 @@ class Classifier:
             found = head.probabilities(trained[0], vector, trained[1]).tolist()
         else:
             cosines = [float(self._option_vector(text) @ vector) for text in question.descriptions]
-            found = gate.softmax(cosines, 1 / _SHARPNESS)
+            found = thresholds.softmax(cosines, 1 / _SHARPNESS)
         return dict(zip(question.keys, found, strict=True))

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from runlane.decisions.local import files
+from runlane.decisions.models import Reason
 from runlane.decisions.provider import ProviderError
-from runlane.schemas.decision_providers import LOCAL_MODELS, ProviderSpec
-from runlane.schemas.decisions import Reason
+from runlane.decisions.provider_specs import LOCAL_MODELS, ProviderSpec
 
 Vectors = NDArray[np.float64]
 

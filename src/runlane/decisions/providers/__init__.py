@@ -1,7 +1,7 @@
 """Builds the provider that a spec declares. Each is imported only here, when a point first needs it."""
 
 from runlane.decisions.provider import Provider
-from runlane.schemas.decision_providers import ProviderSpec
+from runlane.decisions.provider_specs import ProviderSpec
 
 
 def build(spec: ProviderSpec) -> Provider:

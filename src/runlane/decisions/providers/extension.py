@@ -5,11 +5,11 @@ One request holds a category with a difficulty for each, or a difficulty alone, 
 
 from typing import Any
 
+from runlane.decisions.models import Reason
 from runlane.decisions.provider import Abstention, Answer, ProviderError, Reply, Request
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.decisions.providers.http import Endpoint
 from runlane.decisions.questions import Choice, Question, Score, as_text
-from runlane.schemas.decision_providers import ProviderSpec
-from runlane.schemas.decisions import Reason
 
 _RATING = "rating"
 _LEVELS = ("simple", "complex")

@@ -6,10 +6,10 @@ from typing import Any
 
 import httpx2
 
+from runlane.decisions.models import Reason
 from runlane.decisions.provider import ProviderError
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.schemas import retry_after
-from runlane.schemas.decision_providers import ProviderSpec
-from runlane.schemas.decisions import Reason
 from runlane.schemas.endpoints import is_loopback
 
 MAX_REPLY_BYTES = 2 * 2**20

@@ -8,11 +8,11 @@ import math
 from string import ascii_uppercase
 from typing import Any
 
+from runlane.decisions.models import Reason
 from runlane.decisions.provider import Abstention, Answer, ProviderError, Reply, Request
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.decisions.providers.http import Endpoint
 from runlane.decisions.questions import Choice, Question
-from runlane.schemas.decision_providers import ProviderSpec
-from runlane.schemas.decisions import Reason
 from runlane.schemas.values import to_json
 from runlane.telemetry import conventions
 from runlane.telemetry.tracing import Attributes

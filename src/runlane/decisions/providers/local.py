@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from runlane.decisions.local import require_extra
 from runlane.decisions.provider import Abstention, ProviderError, Reply, Request
-from runlane.schemas.decision_providers import ProviderSpec
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.schemas.errors import RunlaneError
 
 if TYPE_CHECKING:

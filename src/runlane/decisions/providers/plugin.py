@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.metadata import entry_points
 
 from runlane.decisions.provider import ProviderError, Reply, Request
-from runlane.schemas.decision_providers import ProviderSpec
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.schemas.errors import suggestion
 
 GROUP = "runlane.decision_providers"

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from runlane.decisions.models import Reason, Value
 from runlane.decisions.provider import Abstention, Answer, ProviderError, Reply, Request
+from runlane.decisions.provider_specs import ProviderSpec, Rule
 from runlane.decisions.questions import Question, as_text
-from runlane.schemas.decision_providers import ProviderSpec, Rule
-from runlane.schemas.decisions import Reason, Value
 
 BuiltInRule = Callable[[Question, Any], Value | None]
 

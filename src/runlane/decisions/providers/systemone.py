@@ -3,11 +3,11 @@
 from typing import Any
 from urllib.parse import urlsplit
 
+from runlane.decisions.models import Reason
 from runlane.decisions.provider import Abstention, Answer, ProviderError, Reply, Request
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.decisions.providers.http import Endpoint
 from runlane.decisions.questions import Question, as_text
-from runlane.schemas.decision_providers import ProviderSpec
-from runlane.schemas.decisions import Reason
 
 DEFAULT_MODEL = "jev-latest"
 

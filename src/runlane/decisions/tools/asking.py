@@ -6,16 +6,16 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from runlane.decisions import gate
+from runlane.decisions import thresholds
 from runlane.decisions.calls import Caller, Finding
+from runlane.decisions.models import Reason
+from runlane.decisions.policies import Policy
+from runlane.decisions.provider_specs import ProviderSpec
 from runlane.decisions.providers.local import Local
 from runlane.decisions.questions import Choice, Question
 from runlane.decisions.state import Snapshot
 from runlane.decisions.tools.labels import Labelled, LabelledSet
 from runlane.decisions.tools.statistics import Sample
-from runlane.schemas.decision_policies import Policy
-from runlane.schemas.decision_providers import ProviderSpec
-from runlane.schemas.decisions import Reason
 from runlane.schemas.errors import InvalidInput, Unavailable
 
 # A Choice by topic, which every kind of model can answer untrained.
@@ -66,7 +66,7 @@ async def probe(policy: Policy) -> Probe:
         found = (await caller.ask(policy, {"probe": PROBE}, Snapshot(PROBE_STATE, policy)))["probe"]
         latency_ms = round((time.perf_counter() - started) * 1000, 1)
     given = dict(found.answer.probabilities) if found.answer else None
-    answer = gate.likeliest(given) if given else None
+    answer = thresholds.likeliest(given) if given else None
     # Rules know only their own points' questions, so whatever they make of this one is no fault.
     if policy.spec and policy.spec.kind == "rules":
         return Probe(True, None, PROBE_ANSWER, None, "rules", latency_ms, None, "Rules run in the worker's process.")

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runlane.decisions import gate
+from runlane.decisions import thresholds as gate
+from runlane.decisions.models import QuestionType
 from runlane.decisions.tools import statistics
 from runlane.decisions.tools.statistics import Bin, Sample
-from runlane.schemas.decisions import QuestionType
 from runlane.schemas.errors import InvalidInput
 
 THRESHOLDS = (0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99)

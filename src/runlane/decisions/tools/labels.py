@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runlane.decisions import gate
+from runlane.decisions import thresholds
+from runlane.decisions.models import QuestionType
 from runlane.decisions.questions import Question, Score, from_wire
 from runlane.decisions.tools.rows import plain_name, read_rows, read_text
-from runlane.schemas.decisions import QuestionType
 from runlane.schemas.errors import InvalidInput, suggestion
 
 _NOUL_KEYS = ("true", "false")
@@ -134,7 +134,7 @@ def _probabilities(cells: dict[str, Any], keys: tuple[str, ...] | None) -> dict[
     read = {key_for(option, keys, noun="option"): _probability(p) for option, p in given.items()}
     if missing := [key for key in keys if key not in read]:
         raise InvalidInput(f"it has no probability for {missing[0]!r}.")
-    if not gate.sums_to_one(read):
+    if not thresholds.sums_to_one(read):
         raise InvalidInput(f"its probabilities sum to {sum(read.values()):.3f}, not to 1.")
     return {key: read[key] for key in keys}
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from runlane.schemas.decision_policies import Graduation
-from runlane.schemas.decisions import DecisionRecord, Fallback, Mode, Outcome, Status
+from runlane.decisions.models import DecisionRecord, Fallback, Mode, Outcome, Status
+from runlane.decisions.policies import Graduation
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from runlane.decisions import gate
+from runlane.decisions import thresholds
 
 Sample = tuple[Mapping[str, float], str]  # probabilities, and the key that was right
 
@@ -34,12 +34,14 @@ def folds(labels: Sequence[str], seed: int = 0) -> list[int]:
 
 def fit_temperature(samples: Sequence[Sample]) -> float:
     """The temperature of least log loss. The loss is convex in its inverse, so bisection on the slope finds it."""
-    rows = [(gate.logits(given), list(given).index(label)) for given, label in samples]
+    rows = [(thresholds.logits(given), list(given).index(label)) for given, label in samples]
 
     def too_sharp(temperature: float) -> bool:
         slope = 0.0
         for scores, right in rows:
-            slope += sum(p * s for p, s in zip(gate.softmax(scores, temperature), scores, strict=True)) - scores[right]
+            slope += (
+                sum(p * s for p, s in zip(thresholds.softmax(scores, temperature), scores, strict=True)) - scores[right]
+            )
         return slope >= 0
 
     low, high = _COLDEST, _HOTTEST
@@ -56,11 +58,13 @@ def scaled_out_of_fold(samples: Sequence[Sample]) -> list[Sample]:
         fit_temperature([sample for sample, own in zip(samples, fold_of, strict=True) if own != fold])
         for fold in range(FOLDS)
     ]
-    return [(gate.calibrated(given, fitted[own]), label) for (given, label), own in zip(samples, fold_of, strict=True)]
+    return [
+        (thresholds.calibrated(given, fitted[own]), label) for (given, label), own in zip(samples, fold_of, strict=True)
+    ]
 
 
 def accuracy(samples: Sequence[Sample]) -> float:
-    return sum(gate.likeliest(given) == label for given, label in samples) / len(samples)
+    return sum(thresholds.likeliest(given) == label for given, label in samples) / len(samples)
 
 
 def majority_accuracy(samples: Sequence[Sample]) -> float:

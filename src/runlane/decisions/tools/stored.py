@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from runlane.decisions import queries as ledger
+from runlane.decisions import reads
+from runlane.decisions.models import StoredDecision
+from runlane.decisions.policies import Policy
 from runlane.decisions.tools.report import Check, Report, graduation, summarise
-from runlane.ledger import decision_reads as reads
-from runlane.ledger import decisions as ledger
-from runlane.ledger.database import Database
+from runlane.ledger.connections.database import Database
 from runlane.ledger.ops import Row
-from runlane.schemas.decision_policies import Policy
-from runlane.schemas.decisions import StoredDecision
 from runlane.schemas.errors import NotFound, suggestion
 
 _PAGE = 2000

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runlane.decisions import gate
+from runlane.decisions import thresholds
 from runlane.decisions.local import head
 from runlane.decisions.local.encoder import Encoder, Vectors
+from runlane.decisions.policies import Policy
 from runlane.decisions.provider import ProviderError
 from runlane.decisions.questions import Question, as_text
 from runlane.decisions.state import Snapshot
 from runlane.decisions.tools import statistics
 from runlane.decisions.tools.labels import Labelled
-from runlane.schemas.decision_policies import Policy
 from runlane.schemas.errors import InvalidInput
 
 
@@ -65,5 +65,5 @@ def train(question: Question, vectors: Vectors, labels: Sequence[str], model: st
         rows=len(labels),
         accuracy=statistics.accuracy(samples),
         majority_accuracy=statistics.majority_accuracy(samples),
-        held_out=[gate.calibrated(given, temperature) for given, _ in samples],
+        held_out=[thresholds.calibrated(given, temperature) for given, _ in samples],
     )

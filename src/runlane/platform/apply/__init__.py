@@ -9,9 +9,13 @@ their plans take the whole file, and `apply` calls them itself.
 from collections.abc import Callable
 from typing import Any
 
+from runlane.agents import apply as agents
+from runlane.decisions import apply as decisions
 from runlane.ledger.ops import Op, Query, Together
-from runlane.platform.apply import agents, decisions, notify, retention, routing, schedules, tenants
+from runlane.notifications import apply as notify
+from runlane.platform.apply import retention, schedules, tenants
 from runlane.platform.applyfile import ApplyFile
+from runlane.routing import apply as routing
 from runlane.scheduler.edits import afresh
 from runlane.schemas.changes import Change
 

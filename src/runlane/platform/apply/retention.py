@@ -1,7 +1,7 @@
 """The `retention` setting."""
 
-from runlane.ledger import retention
 from runlane.ledger.ops import Op, Query
+from runlane.ledger.retention import retention
 from runlane.schemas.changes import Change
 from runlane.schemas.retention import Window, written
 

@@ -1,7 +1,7 @@
 """The `tenants` section."""
 
-from runlane.ledger import interventions
 from runlane.ledger.ops import Op, Query
+from runlane.ledger.tasks import interventions
 from runlane.platform.apply.entries import after, changes_to
 from runlane.schemas.changes import Change
 from runlane.schemas.tenants import TenantPolicy

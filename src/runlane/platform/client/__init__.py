@@ -4,23 +4,23 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from runlane.ledger.database import AsyncDatabase, Database
+from runlane.accounts import operations as account_ops
+from runlane.decisions import operations as decision_ops
+from runlane.goals import operations as goal_ops
+from runlane.ledger.connections.database import AsyncDatabase, Database
 from runlane.ledger.ops import Op
-from runlane.platform.client import accounts as account_ops
 from runlane.platform.client import apply as apply_ops
 from runlane.platform.client import approvals as approval_ops
 from runlane.platform.client import bulk, outputs
-from runlane.platform.client import decisions as decision_ops
-from runlane.platform.client import goals as goal_ops
-from runlane.platform.client import receipts as receipt_ops
 from runlane.platform.client import reviews as review_ops
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
 from runlane.platform.client import why as why_ops
-from runlane.platform.client.routing import AsyncRouting, Routing
 from runlane.platform.client.scope import Scope
 from runlane.platform.location import locator
+from runlane.routing import operations as receipt_ops
+from runlane.routing.client import AsyncRouting, Routing
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -2,8 +2,9 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from runlane.ledger import interventions, reads
 from runlane.ledger.ops import Op
+from runlane.ledger.reading import reads
+from runlane.ledger.tasks import interventions
 from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
 from runlane.schemas.records import Approval

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from functools import partial
 
-from runlane.ledger import bulk
 from runlane.ledger.ops import Blocking, Op
+from runlane.ledger.tasks import bulk
 from runlane.platform.client.scope import Scope
 from runlane.platform.client.tasks import task_filter
 from runlane.schemas import checks

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from runlane.ledger import reads
 from runlane.ledger.ops import Op, Pause
+from runlane.ledger.reading import reads
 from runlane.platform.client.scope import Scope
 from runlane.platform.client.tasks import task_id
 from runlane.relay import payloads

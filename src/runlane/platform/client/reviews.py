@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Iterable
 from typing import get_args
 
-from runlane.ledger import reads
-from runlane.ledger import reviews as ledger
 from runlane.ledger.ops import Op
+from runlane.ledger.reading import reads
+from runlane.ledger.steps import reviews as ledger
 from runlane.platform.client import tasks
 from runlane.platform.client.bulk import Confirm, goes_ahead
 from runlane.platform.client.scope import Scope

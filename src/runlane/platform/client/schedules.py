@@ -4,15 +4,15 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Unpack
 
-from runlane.ledger import reads
-from runlane.ledger import schedules as ledger
+from runlane.goals.plans import Plan
 from runlane.ledger.ops import Op
+from runlane.ledger.reading import reads
+from runlane.ledger.slots import schedules as ledger
 from runlane.platform.client.scope import Scope
 from runlane.platform.schedule_options import ScheduleOptions, schedule_of
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, NotFound
 from runlane.schemas.options import Arguments, TaskRef
-from runlane.schemas.plans import Plan
 from runlane.schemas.records import Task
 from runlane.schemas.slots import Backfill, Slot, StoredSchedule
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from runlane.schemas.accounts import Account
+from runlane.accounts.models import Account
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The clients' operations on sessions."""
 
-from runlane.ledger import interventions
 from runlane.ledger.ops import Op
+from runlane.ledger.tasks import interventions
 from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
 from runlane.schemas.records import Session
@@ -9,7 +9,7 @@ from runlane.schemas.records import Session
 
 def sessions(self: Scope, /, *, tenant: str | None = None, limit: int = 100) -> Op[list[Session]]:
     """Those that are paused, then those with a task in line."""
-    from runlane.ledger import listings  # slow to import
+    from runlane.ledger.reading import listings  # slow to import
 
     tenant = None if tenant is None else checks.name(tenant, "tenant")
     return listings.sessions(tenant, limit=checks.integer(limit, "limit", least=0))

@@ -7,9 +7,11 @@ from datetime import datetime
 from typing import Any
 
 from runlane.ledger import audit as ledger_audit
-from runlane.ledger import enqueue as ledger
-from runlane.ledger import interventions, pages, pointers, reads, version
+from runlane.ledger import version
 from runlane.ledger.ops import Op, Pause, Row
+from runlane.ledger.reading import pages, reads
+from runlane.ledger.tasks import enqueue as ledger
+from runlane.ledger.tasks import interventions, pointers
 from runlane.platform.client.scope import Scope
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectLost
@@ -134,7 +136,7 @@ def tasks(
     before, limit = None if before is None else task_id(before), checks.integer(limit, "limit", least=0)
     if tenant is not None:
         return pages.tasks(equal, before=before, limit=limit)
-    from runlane.ledger import listings
+    from runlane.ledger.reading import listings
 
     return listings.tasks(equal, before=before, limit=limit)
 

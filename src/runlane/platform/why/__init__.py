@@ -5,9 +5,10 @@ Each of `EXPLAINERS` reads the facts of one task, and gives whichever of its cau
 
 from collections.abc import Callable, Iterator
 
-from runlane.ledger import circumstances
+from runlane.goals import why as goals
 from runlane.ledger.ops import Op, Row
-from runlane.platform.why import delivery, goals, lines, runs, waits
+from runlane.ledger.reading import why as circumstances
+from runlane.platform.why import delivery, lines, runs, waits
 from runlane.platform.why.cause import Cause
 from runlane.schemas.errors import NotFound
 from runlane.schemas.operations import Reason, Why

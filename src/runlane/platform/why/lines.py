@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from runlane.ledger.circumstances import MOST_COUNTED
 from runlane.ledger.ops import Row
+from runlane.ledger.reading.why import MOST_COUNTED
 from runlane.platform.why.cause import Cause, when
 from runlane.platform.words import counted
 from runlane.schemas.shell import command

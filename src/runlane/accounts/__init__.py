@@ -1,0 +1,1 @@
+"""Who may call the server: accounts, their roles and their tokens."""

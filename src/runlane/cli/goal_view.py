@@ -1,0 +1,72 @@
+"""A goal, its evidence and its plan, drawn for a terminal."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from runlane.cli.output import literal, say, state
+from runlane.goals.models import Event, Goal, PlanNode, Snapshot
+
+
+def print_status(goal: Goal) -> None:
+    say("Goal", goal.id, "is", state(goal.status).append("."), *filter(None, [goal.reason]))
+
+
+def used(count: int, most: int | None) -> str:
+    return f"{count}" if most is None else f"{count} of {most}"
+
+
+def print_goal(snapshot: Snapshot, events: Sequence[Event]) -> None:
+    goal = snapshot.goal
+    say(goal.title, style="bold")
+    print_status(goal)
+    say(f"Turns: {used(goal.turns, goal.max_turns)}. Model calls: {used(goal.calls, goal.max_calls)}.")
+    say(f"Revision {goal.revision}, tenant {goal.tenant}, session {goal.session}.")
+    if goal.task_id:
+        say(f"Its current task is {goal.task_id}.")
+    if snapshot.criteria:
+        _heading("Criteria")
+    for id, criterion in snapshot.criteria.items():
+        say(f"  {id}:", state(criterion.status), criterion.sentence)
+        if criterion.turn:
+            say(f"    turn {criterion.turn}, revision {criterion.revision}: {criterion.evidence}", style="dim")
+    if snapshot.requirements:
+        _heading("Requirements")
+    for key, required in snapshot.requirements.items():
+        say(f"  {key}:", state(required.status), f"slot {required.slot} needs {', '.join(required.fields)}")
+        if required.sha256:
+            say(f"    generation {required.generation}, sha256 {required.sha256}", style="dim")
+    if goal.plan:
+        _heading("Plan")
+        _draw(goal.plan, "  ", "  ")
+    if snapshot.objections and not goal.ended_at:
+        _heading("The gate would refuse")
+        for objection in snapshot.objections:
+            say(f"  {objection}")
+    _heading("Latest events")
+    for event in reversed(events):
+        words = event.details.get("recheck") or filter(None, [event.details.get("reason")])
+        say(" ", event.at, f"turn {event.turn}", state(event.kind), *words)
+
+
+def _heading(text: str) -> None:
+    say()
+    say(text, style="bold")
+
+
+def _draw(node: PlanNode, lead: str, indent: str) -> None:
+    notes = [f"needs {node.need}"] if node.steps else [f"as {node.task}"] if node.task != node.name else []
+    if node.after:
+        notes.append(f"after {', '.join(node.after)}")
+    label = literal(f"{node.name} ({'; '.join(notes)})" if notes else node.name)
+    say(Text(lead + label), state(node.state), *([node.task_id] if node.task_id else []))
+    margin = indent + ("│ " if node.steps else "  ")
+    for made in node.adaptations:
+        failure = made.failure
+        what = f"{failure.kind} failure of {failure.task or 'the gate'} ({failure.error})"
+        say(f"{margin}{made.choice}: {what}. {made.reason}", style="yellow")
+    if node.task and node.error and not any(made.failure.task == node.task for made in node.adaptations):
+        say(margin + node.error, style="dim")
+    for step in node.steps:
+        last = step is node.steps[-1]
+        _draw(step, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "))

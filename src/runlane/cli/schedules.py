@@ -1,0 +1,191 @@
+"""`runlane schedules`."""
+
+import sys
+from datetime import UTC, datetime
+from typing import Annotated
+from zoneinfo import ZoneInfo, available_timezones
+
+import typer
+
+from runlane.cli.options import AsJson, Limit, TenantFilter
+from runlane.cli.output import literal, print_json, print_table, say
+from runlane.platform.client import Client
+from runlane.platform.words import trigger_of
+from runlane.schemas.fields import moment
+from runlane.schemas.slots import Backfill, StoredSchedule
+from runlane.schemas.zones import zone_name
+
+commands = typer.Typer(help="Inspect and steer schedules.", no_args_is_help=True)
+
+ScheduleId = Annotated[str, typer.Argument(metavar="ID")]
+_TIME = "A time such as 2027-01-05T08:00. Without an offset it is in the schedule's time zone."
+
+
+@commands.command("list")
+def list_schedules(tenant: TenantFilter = None, limit: Limit = 1000, as_json: AsJson = False) -> None:
+    """List the schedules, with the next fire time of each."""
+    with Client() as client:
+        found = client.schedules(tenant=tenant, limit=limit)
+    if as_json:
+        return print_json(found)
+    headers = ("id", "task", "tenant", "when", "status", "next", "from")
+    rows = ((s.id, s.task, s.tenant, timing(s), s.status, s.next_fire_time, s.origin) for s in found)
+    print_table(headers, rows, empty="There are no schedules. `runlane apply FILE` adds some.")
+    for schedule in found:
+        if schedule.error:
+            say(f"{schedule.id} is broken: {schedule.error}")
+    if any(schedule.status == "overdue" for schedule in found):
+        say("No scheduler has reached the overdue ones. Is `runlane scheduler` running?")
+    return None
+
+
+@commands.command()
+def history(
+    id: ScheduleId,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only this slot. {_TIME}")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    limit: Limit = 200,
+    as_json: AsJson = False,
+) -> None:
+    """Show whether each slot ran, and if not, why. Newest first."""
+    if at is not None and (since or until):
+        raise typer.BadParameter("it takes neither --since nor --until.", param_hint="--at")
+    with Client() as client:
+        zone = _zone(client.schedule(id))
+        if at is not None:
+            slots = [client.schedule_slot(id, _moment(at, "--at", zone))]
+        else:
+            first = None if since is None else _moment(since, "--since", zone)
+            last = None if until is None else _moment(until, "--until", zone, end_of_day=True)
+            slots = client.schedule_history(id, since=first, until=last, limit=limit)
+    if as_json:
+        return print_json(slots if at is None else slots[0])
+    for slot in slots:
+        time = slot.scheduled_fire_time
+        say(time, f"({_local(time, zone)})", slot.explanation)
+        if slot.task_id:
+            say(f"    task {slot.task_id}, fired at {literal(slot.fired_at)}", style="dim")
+    return None if slots else say("It has no slots to show.")
+
+
+@commands.command()
+def pause(id: ScheduleId, as_json: AsJson = False) -> None:
+    """Fire no slot until it is resumed. They are recorded as missed."""
+    with Client() as client:
+        _report(client.pause_schedule(id), as_json)
+
+
+@commands.command()
+def resume(id: ScheduleId, as_json: AsJson = False) -> None:
+    """Go on from the next slot. This starts nothing by itself."""
+    with Client() as client:
+        _report(client.resume_schedule(id), as_json)
+
+
+@commands.command()
+def remove(id: ScheduleId, as_json: AsJson = False) -> None:
+    """End a schedule. Its history stays."""
+    with Client() as client:
+        _report(client.remove_schedule(id), as_json)
+
+
+@commands.command()
+def trigger(id: ScheduleId, as_json: AsJson = False) -> None:
+    """Run a schedule's task now."""
+    with Client() as client:
+        task = client.trigger_schedule(id)
+    if as_json:
+        return print_json(task)
+    return say(
+        "Task", task.id, "waits for the schedule's task before it." if task.state == "scheduled" else "is queued."
+    )
+
+
+@commands.command()
+def backfill(
+    id: ScheduleId,
+    first: Annotated[str, typer.Argument(metavar="FROM", help=_TIME)],
+    last: Annotated[str, typer.Argument(metavar="TO", help="Included. A bare date includes the whole day.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and run nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run the past slots of a range that have not run. Repeating it is harmless."""
+
+    def show(so_far: Backfill) -> None:
+        end = "\r" if sys.stderr.isatty() and so_far.done < so_far.total else "\n"
+        print(f"{so_far.done:,} of {so_far.total:,} slots", end=end, file=sys.stderr, flush=True)
+
+    with Client() as client:
+        zone = _zone(schedule := client.schedule(id))
+        span = _moment(first, "FROM", zone), _moment(last, "TO", zone, end_of_day=True)
+        result = client.backfill(id, *span, dry_run=dry_run, progress=None if dry_run else show)
+    if as_json:
+        return print_json(result)
+    verb = "would fire" if dry_run else "fired"
+    say(f"Of {result.total:,} slot(s), {result.fired:,} {verb} and {result.already_fired:,} had fired before.")
+    if not result.total:
+        start = schedule.definition.get("start")
+        say("None of its times lies in that range." + (f" It has none before its start, {start}." if start else ""))
+    if result.rejected:
+        say(f"{result.rejected:,} were left alone, since a person rejected them.")
+    if result.pruned:
+        say(f"{result.pruned:,} were left alone: retention has deleted their records, so they may have run.")
+    return None
+
+
+@commands.command()
+def preview(
+    cron: Annotated[str, typer.Argument(help='In quotes, such as "0 8 * * mon-fri".')],
+    timezone: str = "UTC",
+    after: Annotated[str | None, typer.Option(metavar="TIME", show_default="now")] = None,
+    count: Annotated[int, typer.Option(min=1)] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Show a cron expression's next fire times. This needs no database."""
+    from runlane.scheduler import timetable  # slow to import
+
+    zone = ZoneInfo(zone_name(timezone, "--timezone"))
+    start = datetime.now(UTC) if after is None else _moment(after, "--after", zone)
+    times = timetable.preview(cron, zone.key, after=start, count=count)
+    if as_json:
+        return print_json(times)
+    rows = ((time, _local(time, zone)) for time in times)
+    return print_table(("slot", f"in {zone.key}"), rows, empty="It does not fire after that.")
+
+
+def timing(schedule: StoredSchedule) -> str:
+    zone = schedule.definition.get("timezone", "UTC")
+    return trigger_of(schedule) if zone == "UTC" else f"{trigger_of(schedule)} ({zone})"
+
+
+def _report(schedule: StoredSchedule, as_json: bool) -> None:
+    if as_json:
+        return print_json(schedule)
+    upcoming = f" Its next slot is {literal(schedule.next_fire_time)}." if schedule.next_fire_time else ""
+    return say(f"Schedule {schedule.id} is {schedule.status}.{upcoming}")
+
+
+def _local(time: datetime, zone: ZoneInfo) -> str:
+    return time.astimezone(zone).strftime("%a %d %b %H:%M:%S %Z")
+
+
+def _zone(schedule: StoredSchedule) -> ZoneInfo:
+    """UTC for a broken or removed schedule whose zone is unknown here, so that its history can still be read."""
+    name = schedule.definition.get("timezone", "UTC")
+    return ZoneInfo(
+        "UTC" if (schedule.error or schedule.status == "removed") and name not in available_timezones() else name
+    )
+
+
+def _moment(text: str, field: str, zone: ZoneInfo, *, end_of_day: bool = False) -> datetime:
+    """A local time that the clock shows twice is the first of them."""
+    try:
+        written = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        return moment(text, field)
+    if written.tzinfo:
+        return moment(written, field)
+    if end_of_day and len(text.strip()) <= len("2027-01-05"):
+        written = written.replace(hour=23, minute=59, second=59)
+    return moment(written.replace(tzinfo=zone), field)

@@ -1,0 +1,129 @@
+"""Draws one task: in a line, or whole for `tasks show`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from runlane.cli.decision_view import print_decision
+from runlane.cli.output import brief, literal, print_json, say, state
+from runlane.platform import words
+from runlane.routing import explain
+from runlane.routing.receipts import Receipt
+from runlane.schemas.records import Artifact, StepRecord, Task, Timeline
+from runlane.schemas.shell import visible
+
+_FACTS = (
+    "tenant",
+    "session",
+    "queue",
+    "key",
+    "parent_id",
+    "schedule_id",
+    "scheduled_fire_time",
+    "created_at",
+    "created_by",
+    "due_at",
+    "deadline",
+    "ended_at",
+    "restarts",
+    "error",
+)
+
+
+def print_standing(task: Task, as_json: bool) -> None:
+    if as_json:
+        print_json(task)
+    else:
+        say("Task", task.id, "is", state(task.state), _ending(task))
+
+
+def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact], receipts: Sequence[Receipt]) -> None:
+    say(task.name, task.id, state(task.state), _ending(task), style="bold")
+    facts = {name: getattr(task, name) for name in _FACTS} | {"args": brief(task.args, 2000)}
+    if task.state == "succeeded":
+        facts["result"] = brief(task.result, 2000)
+    facts["undos"] = timeline.undos and words.progress_of(timeline.undos)
+    facts["spent"] = _spending(timeline)
+    for name, value in facts.items():
+        if value:
+            say(f"  {name.replace('_', ' '):20}", value)
+
+    for run in timeline.runs:
+        say()
+        took = _took(run.started_at, run.ended_at)
+        outcome = run.outcome or "running"
+        say(f"Attempt {run.attempt}", state(outcome, outcome.replace("_", " ")), run.started_at, took, "on", run.worker)
+        for step in timeline.steps:
+            if step.attempt == run.attempt:
+                _print_step(step)
+        _print_failure(run.error, run.traceback, "  ")
+        if run.cut:
+            say("  Cut while busy outside a step, at", run.cut)
+
+    if timeline.approvals or timeline.reviews or timeline.decisions or timeline.signals or artifacts or receipts:
+        say()
+    for signal in timeline.signals:
+        status = signal.status.replace("_", " ")
+        say("Signal", signal.name, status, signal.sent_at, brief(signal.value), signal.reason)
+    for decision in timeline.decisions:
+        print_decision(decision)
+    for receipt in receipts:
+        grounds = f"Reason: {receipt.reason}, by {receipt.source}{', relayed' if receipt.relayed else ''}."
+        say("Receipt", receipt.id, explain.headline(receipt), grounds, f"Cost: {explain.money(receipt.cost)}.")
+    for approval in timeline.approvals:
+        details = visible(brief(approval.details, 2000))
+        say("Approval", approval.id, visible(approval.name), state(approval.status), details)
+        for answer in approval.answers:
+            say(" ", "approved" if answer.approved else "rejected", "by", answer.by, answer.answered_at, answer.note)
+    for review in timeline.reviews:
+        call = review.call and f"(call {review.call})"
+        say(
+            "Review:",
+            review.effect,
+            call,
+            words.finding_of(review),
+            "according to",
+            review.by,
+            review.reviewed_at,
+            review.note,
+        )
+    for artifact in artifacts:
+        say("Artifact", artifact.name, f"{artifact.size:,} bytes, sha256 {artifact.sha256}")
+
+
+def _ending(task: Task) -> str:
+    if task.ending is None:
+        return ""
+    return "(and may still have to clean up)" if task.state.final else f"(cleaning up, and then {task.ending})"
+
+
+def _print_step(step: StepRecord) -> None:
+    label = " ".join(words.title_of(step))
+    detail = brief(step.value) if step.value is not None and step.kind != "approval" else ""
+    if step.status == "waiting" and step.due_at:
+        detail = f"until {literal(step.due_at)}"
+    status, took = state(step.status, words.status_of(step)), _took(step.started_at, step.ended_at)
+    say(f"  {step.id:8} {label:28}", status, took, detail, words.remarks_on(step))
+    if step.kind != "stop":  # its attempt says the same
+        _print_failure(step.error, step.traceback, "    ")
+
+
+def _print_failure(error: str | None, traceback: str | None, indent: str) -> None:
+    for line in (traceback or error or "").splitlines():
+        say(indent + line, style="red")
+
+
+def _took(start: datetime, end: datetime | None) -> str:
+    return f"({(end - start).total_seconds():,.3f} s)" if end else ""
+
+
+def _spending(timeline: Timeline) -> str:
+    limits = timeline.usage.limits
+    used = {measure: getattr(timeline.usage, measure) for measure in ("tokens", "tool_calls", "cost")}
+    amounts = [
+        f"{measure} {amount}" + (f" of {limits[measure]}" if measure in limits else "")
+        for measure, amount in used.items()
+        if amount or measure in limits
+    ]
+    if unknown := timeline.usage.unknown_costs:
+        amounts.append(f"{unknown:,} model call(s) of unknown cost")
+    return ", ".join(amounts)

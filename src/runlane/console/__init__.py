@@ -1,0 +1,12 @@
+"""The console: pages rendered on the server, which act through the same tenant-scoped client as the API."""
+
+from fastapi import FastAPI
+
+from runlane.console import rendering, signing_in
+from runlane.console.pages import decisions, goals, inbox, overview, routes, schedules, sessions, task, tasks
+
+
+def mount(app: FastAPI) -> None:
+    for part in (rendering, signing_in, overview, inbox, tasks, task, sessions, schedules, goals, decisions, routes):
+        app.include_router(part.router, include_in_schema=False)
+    app.state.error_page = signing_in.error_page

@@ -1,0 +1,93 @@
+"""Approvals, prompted slots and questions for reviewers."""
+
+import json
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+
+from runlane.console.rendering import link
+from runlane.console.visit import Visit
+from runlane.ledger.reading import inbox as ledger
+from runlane.platform.words import counted
+from runlane.schemas import checks
+from runlane.schemas.errors import InvalidInput
+
+router = APIRouter()
+
+PAGE = 20
+_ANSWERS: dict[str, tuple[dict[str, Any], str]] = {
+    "happened": ({"happened": True}, "Recorded that it happened."),
+    "not_happened": ({"happened": False}, "Recorded that it is to run again."),
+    "same": ({"same": True}, "Recorded that it is the same call."),
+    "go_on": ({"same": False}, "Recorded that the task may go on."),
+}
+
+
+@router.get("/inbox")
+async def inbox(visit: Visit, only: Literal["approvals", "reviews"] | None = None, after: str = "") -> Response:
+    cursor = after if after and only else None
+    approvals, questions = [], []
+    if only != "reviews":
+        last = cursor and checks.identifier(cursor, "request")
+        approvals = await visit.read(ledger.pending(visit.tenant, after=last, limit=PAGE + 1))
+    if only != "approvals":
+        questions = await visit.client.questions(after=cursor, limit=PAGE + 1)
+    return visit.page(
+        "inbox",
+        only=only,
+        after=cursor,
+        approvals=approvals[:PAGE],
+        questions=questions[:PAGE],
+        askers=await visit.read(ledger.askers(visit.tenant, [it.task_id for it in questions[:PAGE]])),
+        more_approvals=approvals[PAGE:] and link("/inbox", only="approvals", after=approvals[PAGE - 1]["id"]),
+        more_reviews=questions[PAGE:] and link("/inbox", only="reviews", after=questions[PAGE - 1].id),
+    )
+
+
+@router.get("/approvals/{approval_id}")
+async def approval_page(visit: Visit, approval_id: str) -> Response:
+    found = await visit.read(ledger.approval(visit.tenant, checks.identifier(approval_id, "approval")))
+    return visit.page("approval", approval=found)
+
+
+@router.post("/approvals/{approval_id}/approve")
+async def approve(visit: Visit, approval_id: str) -> Response:
+    approval = await visit.client.approve(approval_id, note=visit.form.get("note"))
+    missing = approval.quorum - len(approval.answers) if approval.status == "pending" else 0
+    still = f" It needs {counted(missing, 'more approval')}." if missing else ""
+    return visit.done(f"Approved “{approval.name}”.{still}")
+
+
+@router.post("/approvals/{approval_id}/reject")
+async def reject(visit: Visit, approval_id: str) -> Response:
+    approval = await visit.client.reject(approval_id, note=visit.form.get("note"))
+    return visit.done(f"Rejected “{approval.name}”.")
+
+
+@router.post("/tasks/{task_id}/review")
+async def review(visit: Visit, task_id: str) -> Response:
+    """An answer that is refused comes back in its form, with what was typed."""
+    form = visit.form
+    call, correct, same_as = form.get("call", ""), "correct" in form, form.get("same_as")
+    if (word := "same" if same_as else form.get("answer", "")) not in _ANSWERS:
+        raise InvalidInput("Choose an answer.")
+    answer, told = _ANSWERS[word]
+    try:
+        result = _result(form.get("result", ""))
+        _, warning = await visit.client.review(
+            task_id, call=call, same_as=same_as, correct=correct, result=result, note=form.get("note"), **answer
+        )
+    except InvalidInput as refusal:
+        for question in await (visit.client.correctable if correct else visit.client.questions)(task_id):
+            if question.id == call:
+                askers = await visit.read(ledger.askers(visit.tenant, [question.task_id]))
+                return visit.page("review", code=422, question=question, askers=askers, refusal=refusal, typed=form)
+        raise
+    return visit.done(f"{told} {warning or ''}", warning=bool(warning))
+
+
+def _result(text: str) -> Any:
+    try:
+        return json.loads(text.strip() or "null")
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f'The result is not JSON: {error}. Text goes in quotes, as in "paid".') from None

@@ -1,0 +1,77 @@
+"""Templates and the files beside them. Everything is escaped, and no template or filter marks text as safe."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache, partial
+from importlib.resources import files
+from urllib.parse import quote, urlencode
+
+from fastapi import APIRouter, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from runlane.console import details, wording
+from runlane.ledger.reading import standing, why
+from runlane.platform import words
+from runlane.schemas.errors import NotFound
+from runlane.schemas.reviews import shape
+from runlane.schemas.shell import visible
+
+router = APIRouter()
+
+_MEDIA_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+@router.get("/static/{name}")
+async def static(name: str) -> Response:
+    if name not in _MEDIA_TYPES:
+        raise NotFound("There is no such file.")
+    return Response(_content(name), media_type=_MEDIA_TYPES[name], headers={"Cache-Control": "max-age=31536000"})
+
+
+def page(template: str, code: int, values: Mapping[str, object]) -> Response:
+    text = _templates().get_template(f"{template}.html").render(values)
+    return HTMLResponse(text.encode(errors="replace"), code)
+
+
+def link(path: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+@cache
+def _content(name: str) -> bytes:
+    return (files(__package__) / "static" / name).read_bytes()
+
+
+@cache
+def _asset(name: str) -> str:
+    return f"/static/{name}?v={hashlib.sha256(_content(name)).hexdigest()[:10]}"
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, auto_reload=False
+    )
+    environment.globals |= {
+        "asset": _asset,
+        "link": link,
+        "most_behind": why.MOST_COUNTED,
+        "most_unanswered": standing.MOST_UNANSWERED,
+    }
+    environment.filters |= wording.FILTERS | {
+        "brief": details.brief,
+        "call_name": words.call_name,
+        "counted": words.counted,
+        "exact_fields": details.exact_fields,
+        "finding_of": words.finding_of,
+        "moment": datetime.fromisoformat,
+        "pretty": details.pretty,
+        "segment": partial(quote, safe=""),
+        "shape": shape,
+        "status_of": words.status_of,
+        "visible": visible,
+    }
+    return environment

@@ -1,0 +1,158 @@
+"""Decisions as durable steps: stored in every mode, so that a replay takes the same branch (promise 10).
+
+A decision's outcome travels with the step that stores it. One that a person must review stays pending until they have.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from runlane.decisions.decider import Decider
+from runlane.decisions.decision import Ask, Decision, Scope
+from runlane.decisions.judge import Criterion, Judgement
+from runlane.decisions.models import Risk
+from runlane.decisions.questions import Noul
+from runlane.schemas import values
+from runlane.schemas.runs import Claim, Decided
+from runlane.telemetry import tracing
+from runlane.workers import waits
+from runlane.workers.journal import Journal
+from runlane.workers.replay import retries
+from runlane.workers.replay.operations import Operation
+
+KIND = "decide"
+_LONGEST_PATH = 500  # so that the key fits its index
+
+
+def scope_of(claim: Claim) -> Scope:
+    return Scope(claim.tenant, claim.session, claim.task_id, tracing.trace_id(claim.traceparent))
+
+
+def outcomes(decisions: Iterable[Decision], *, applied: bool = True) -> list[Decided]:
+    """For an `Entry` or an `Outcome` to carry as `decided`."""
+    return [
+        {"decision_id": outcome.decision_id, "outcome": outcome.outcome.value, "flagged": outcome.flagged}
+        for decision in decisions
+        if (outcome := decision.outcome(applied))
+    ]
+
+
+async def decide(
+    journal: Journal, operation: Operation, point: str, ask: Ask, state: object, risk: Risk | None
+) -> Decision:
+    async def make(decider: Decider, scope: Scope) -> tuple[object, list[Decided]]:
+        made = await decider.decide(
+            point, ask.question, state, baseline=ask.baseline, guard=ask.guard, risk=risk, scope=scope
+        )
+        return made.to_json(), outcomes([made]) if made.id and made.action != "review" else []
+
+    made = Decision.from_json(await _once(journal, operation, make))
+    return await _reviewed(journal, operation, point, point, made) if made.action == "review" else made
+
+
+async def decide_many(
+    journal: Journal, operation: Operation, point: str, asks: Mapping[str, Ask], state: object, risk: Risk | None
+) -> dict[str, Decision]:
+    async def make(decider: Decider, scope: Scope) -> tuple[object, list[Decided]]:
+        made = await decider.decide_many(point, asks, state, risk=risk, scope=scope)
+        final = [decision for decision in made.values() if decision.action != "review"]
+        return {name: decision.to_json() for name, decision in made.items()}, outcomes(final)
+
+    made = {name: Decision.from_json(stored) for name, stored in (await _once(journal, operation, make)).items()}
+    for name, decision in made.items():
+        if decision.action == "review":
+            made[name] = await _reviewed(journal, operation, point, name, decision)
+    return made
+
+
+async def judge(
+    journal: Journal,
+    operation: Operation,
+    point: str,
+    criteria: Mapping[str, Criterion | Noul],
+    state: object,
+    baseline: bool,
+    risk: Risk | None,
+) -> Judgement:
+    async def make(decider: Decider, scope: Scope) -> tuple[object, list[Decided]]:
+        made = await decider.judge(point, criteria, state, baseline=baseline, risk=risk, scope=scope)
+        return made.to_json(), outcomes(made.decisions.values() if made.action != "review" else [])
+
+    made = Judgement.from_json(await _once(journal, operation, make))
+    if made.action != "review":
+        return made
+    approved = await review(journal, operation, point, grounds(point, made))
+    await conclude(journal, operation, "reviewed", outcomes(made.decisions.values(), applied=approved == made.value))
+    return made.reviewed(approved)
+
+
+def grounds(point: str, made: Judgement) -> dict[str, object]:
+    """What a reviewer is told of a judgement."""
+    return {"point": point, "verdict": made.verdict, "criteria": {n: _finding(it) for n, it in made.decisions.items()}}
+
+
+async def review(journal: Journal, operation: Operation, name: str, details: object, label: str = "review") -> bool:
+    """Asks a person. An effect cannot wait for one, so inside an effect the answer is no."""
+    if operation.inside_effect():
+        return False
+    asking = part_of(operation, "approval", label)
+    request = waits.approval_request(name, details, None, 1, journal.claim.created_by)
+    with journal.working(asking):
+        return (await waits.approval(journal, asking, request, None)).approved
+
+
+async def conclude(journal: Journal, operation: Operation, label: str, decided: list[Decided]) -> None:
+    """Writes the outcomes of decisions that were stored earlier."""
+    concluding = part_of(operation, KIND, label)
+    if not await journal.replay(concluding):
+        await store(journal, concluding, None, decided)
+
+
+def part_of(operation: Operation, kind: str, label: str) -> Operation:
+    """An operation that runlane adds to one of the handler's. Its key derives from that one's, and takes no number."""
+    whole, name, occurrence = operation.key
+    path = f"{name}#{occurrence} {label}"
+    return operation.part(kind, f"{whole} {path if len(path) <= _LONGEST_PATH else waits.digest_of(path)}")
+
+
+async def store(journal: Journal, operation: Operation, value: object, decided: list[Decided]) -> str:
+    link = journal.link
+    text = values.encode(value, "The baseline", limit=link.payloads.limit)
+    entry = journal.entry(operation, "done", value=await link.stow(journal.claim.task_id, text))
+    if decided:
+        entry["decided"] = decided
+    if link.decisions.sink.holds_enforced:  # nothing is acted on, or shown to a person, before it is on record
+        await link.decisions.sink.flush()
+    await journal.write(entry)
+    return text
+
+
+async def _once(
+    journal: Journal, operation: Operation, make: Callable[[Decider, Scope], Awaitable[tuple[object, list[Decided]]]]
+) -> Any:
+    stored = await journal.replay(operation)
+    if stored and stored.value is not None:
+        return json.loads(stored.value)
+    await journal.admit(operation)
+    try:
+        value, decided = await make(await journal.link.decider(journal.claim), scope_of(journal.claim))
+        return json.loads(await store(journal, operation, value, decided))
+    except Exception as error:  # a guard's, or a policy that does not fit the question
+        await retries.failed(journal, operation, error, journal.retry)
+        raise
+
+
+async def _reviewed(journal: Journal, operation: Operation, point: str, name: str, made: Decision) -> Decision:
+    details = {"point": point, "question": name, **_finding(made)}
+    details |= {"if_approved": made.if_approved, "if_rejected": made.value}
+    label = "review" if name == point else f"review of {name}"
+    approved = await review(journal, operation, point, details, label)
+    stands = made.value is not None and (not approved or made.if_approved == made.value)
+    await conclude(journal, operation, f"{label} ended", outcomes([made], applied=stands))
+    return made.reviewed(approved)
+
+
+def _finding(made: Decision) -> dict[str, object]:
+    found: dict[str, object] = {"asks": made.asks, "decision": made.id, "status": made.status, "reason": made.reason}
+    found["probabilities"] = made.probabilities
+    return {name: value for name, value in found.items() if value is not None}

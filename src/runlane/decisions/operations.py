@@ -1,0 +1,55 @@
+"""The clients' operations on decision records."""
+
+from typing import Any
+
+from runlane.decisions import queries as ledger
+from runlane.decisions import reads
+from runlane.decisions.decision import Decision
+from runlane.decisions.judge import Judgement
+from runlane.decisions.models import StoredDecision
+from runlane.ledger import version
+from runlane.ledger.ops import Op
+from runlane.platform.client.scope import Scope
+from runlane.schemas import checks
+from runlane.schemas.errors import InvalidInput
+
+
+def decisions(
+    self: Scope,
+    /,
+    *,
+    point: str | None = None,
+    tenant: str | None = None,
+    task: str | None = None,
+    flagged: bool = False,
+    limit: int = 100,
+) -> Op[list[StoredDecision]]:
+    """Records with their outcomes, newest first. `flagged` gives only those that still await a look."""
+    return reads.records(record_filter(point, tenant, task, flagged), checks.integer(limit, "limit", least=1))
+
+
+def record_filter(point: str | None, tenant: str | None, task: str | None, flagged: bool) -> dict[str, object]:
+    return {
+        "point": None if point is None else checks.name(point, "point"),
+        "tenant": None if tenant is None else checks.name(tenant, "tenant"),
+        "task_id": None if task is None else checks.identifier(task, "task"),
+        "flagged": checks.flag(flagged, "flagged"),
+    }
+
+
+def clear_flag(self: Scope, /, id: str, *, by: str) -> Op[None]:
+    """Says that a person has looked at a flagged decision."""
+    return ledger.clear_flag(checks.identifier(id, "decision"), checks.name(by, "by"))
+
+
+def conclude(self: Scope, /, made: Decision | Judgement, *, applied: bool = True, connection: Any = None) -> Op[None]:
+    """Writes what became of a decision made outside a task, in the transaction of `connection` if it is given."""
+    if not isinstance(made, Decision | Judgement):
+        raise InvalidInput(f"conclude takes a Decision or a Judgement, not {type(made).__name__}.")
+    checks.flag(applied, "applied")
+    parts = made.decisions.values() if isinstance(made, Judgement) else [made]
+    if outcomes := [outcome for decision in parts if (outcome := decision.outcome(applied))]:
+        if connection is not None and not self.borrowed_schema_checked:
+            yield from version.require_current(connection)
+            self.borrowed_schema_checked = True
+        yield from ledger.conclude(outcomes, connection)

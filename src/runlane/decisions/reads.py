@@ -1,0 +1,70 @@
+"""Reads decision records with their outcomes, and the opt-in dataset."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from runlane.decisions.models import StoredDecision
+from runlane.decisions.policies import Policy
+from runlane.ledger.ops import Op, Query, Row
+
+_RECORDS = """
+SELECT d.*, coalesce(o.outcome, 'pending') AS outcome, coalesce(o.flagged, false) AS flagged, o.cleared_by
+FROM runlane.decision d LEFT JOIN runlane.decision_outcome o ON o.decision_id = d.id
+"""
+_FILTERS = {
+    "id": "d.id = %(id)s",
+    "point": "d.point = %(point)s",
+    "tenant": "d.tenant = %(tenant)s",
+    "task_id": "d.task_id = %(task_id)s",
+    "since": "d.at >= %(since)s",
+    "flagged": "o.flagged AND o.cleared_at IS NULL",
+    "before_id": "(d.at, d.id) < (%(before_at)s, %(before_id)s::uuid)",
+}
+_DROPS = """
+SELECT policy_version, sum(count)::bigint AS count FROM runlane.decision_drop
+WHERE point = %(point)s AND (tenant = %(tenant)s) IS NOT FALSE AND (at >= %(since)s) IS NOT FALSE GROUP BY 1
+"""
+_VERSIONS = "SELECT policy::text FROM runlane.decision_policy WHERE point = %(point)s AND policy IS NOT NULL"
+_EXAMPLES = """
+SELECT e.decision_id, e.at, e.tenant, d.question AS name, e.question, e.state, d.status, d.baseline, d.suggestion,
+    d.raw_probabilities
+FROM runlane.decision_example e JOIN runlane.decision d ON d.id = e.decision_id
+WHERE e.point = %(point)s AND (e.tenant = %(tenant)s) IS NOT FALSE AND (d.question = %(name)s) IS NOT FALSE
+  AND e.decision_id > %(after)s
+ORDER BY e.decision_id LIMIT 200
+"""
+NO_ID = "00000000-0000-0000-0000-000000000000"
+
+
+def records(
+    filters: Mapping[str, object], limit: int | None, before: StoredDecision | None = None
+) -> Op[list[StoredDecision]]:
+    """Newest first. A filter that is None or false selects everything."""
+    given = {name: value for name, value in filters.items() if value}
+    if before:
+        given |= {"before_at": before.at, "before_id": before.id}
+    where = " AND ".join(clause for name, clause in _FILTERS.items() if name in given) or "true"
+    rows = yield Query(
+        f"{_RECORDS} WHERE {where} ORDER BY d.at DESC, d.id DESC LIMIT %(limit)s", given | {"limit": limit}
+    )
+    return [StoredDecision.model_validate(row) for row in rows]
+
+
+def of_task(task_id: str) -> Op[list[StoredDecision]]:
+    return (yield from records({"task_id": task_id}, None))[::-1]
+
+
+def drops(point: str, tenant: str | None, since: datetime | None) -> Op[dict[int, int]]:
+    """By policy version."""
+    rows = yield Query(_DROPS, {"point": point, "tenant": tenant, "since": since})
+    return {row["policy_version"]: row["count"] for row in rows}
+
+
+def versions(point: str) -> Op[list[Policy]]:
+    return [Policy.model_validate_json(row["policy"]) for row in (yield Query(_VERSIONS, {"point": point}))]
+
+
+def examples(point: str, tenant: str | None, name: str | None, after: str = NO_ID) -> Op[list[Row]]:
+    """One page, in the order of their ids."""
+    rows: list[Row] = yield Query(_EXAMPLES, {"point": point, "tenant": tenant, "name": name, "after": after})
+    return rows

@@ -1,0 +1,178 @@
+"""One process's use of the server that all users of a home share.
+
+Each user holds a shared lock, and a detached keeper stops the server when it gets that lock to itself. Users join and
+leave one at a time, each in its turn, so only one of them starts the server and exactly one knows that it was the last.
+"""
+
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from runlane.embedded import binaries, cluster, launch, root_data, supervisor
+from runlane.embedded.files import read_path
+from runlane.embedded.home import Home
+from runlane.embedded.locks import LockFile
+from runlane.embedded.system_account import SystemAccount
+from runlane.schemas.errors import Unavailable
+
+TURN_SECONDS = 120
+STOP_SECONDS = supervisor.FAST_SHUTDOWN_SECONDS + supervisor.IMMEDIATE_SHUTDOWN_SECONDS + 5
+
+
+@dataclass
+class _Membership:
+    users: LockFile
+    server: LockFile  # never held here; open so that the stop can be awaited even after the home is deleted
+    url: str | None = None
+
+
+class EmbeddedPostgres:
+    """The PostgreSQL server of one home directory. `durable=False` turns fsync off, for throwaway databases."""
+
+    def __init__(self, home: Path, *, durable: bool = True) -> None:
+        self.home = Path(os.path.realpath(os.path.expanduser(home)))  # now, so a later chdir changes nothing
+        self._files = Home(self.home)
+        self._durable = durable
+        self._mutex = threading.RLock()
+        self._membership: _Membership | None = None
+        self._store: Path | None = None  # remembered, as the home may be deleted before `discard`
+
+    def start(self) -> str:
+        """Join the server, starting it if it is not running, and give its URL. Call it again to revive a dead one."""
+        if sys.platform == "win32":
+            raise Unavailable("The embedded database does not run on Windows; set RUNLANE_DATABASE_URL.")
+        with self._mutex, self._explaining_file_errors():
+            if self._membership and not self._membership.users.is_in_place():
+                self.close()
+            if self._membership and launch.knock(self.url) is launch.Answer.READY:
+                return self.url
+            newcomer = self._membership is None
+            try:
+                return self._join()
+            except BaseException:
+                if newcomer:
+                    self.close()
+                raise
+
+    def close(self) -> None:
+        """Leave. The last user to leave waits until the server has stopped."""
+        with self._mutex:
+            membership, self._membership = self._membership, None
+            if membership is None:
+                return
+            with closing(membership.server):
+                if membership.users.is_in_place():
+                    self._leave(membership)
+                else:  # the keeper stops the server of a home that is gone, whoever still uses it
+                    membership.users.close()
+                    membership.server.is_free(within=STOP_SECONDS)
+
+    def discard(self) -> None:
+        """Leave, then delete the home and any data kept elsewhere for it. Other users lose the server."""
+        with self._mutex, self._explaining_file_errors():
+            self.close()
+            if self._files.server_lock.exists():
+                self._files.check_owner()
+                self._store = root_data.store_of(self._files)
+                with self._turn(), closing(LockFile(self._files.server_lock)) as alive:
+                    self._files.users_lock.unlink(missing_ok=True)  # the keeper's sign that the home is gone
+                    alive.is_free(within=STOP_SECONDS)
+            if self._store:
+                root_data.delete_store(self._store, self._files)
+            if self.home.exists():
+                shutil.rmtree(self.home)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def url(self) -> str:
+        """What `start` gave. It stays the same when the server restarts."""
+        membership = self._membership
+        if membership is None or membership.url is None:
+            raise Unavailable(f"The embedded database in {self.home} has not been started; call start() first.")
+        return membership.url
+
+    @property
+    def pid(self) -> int:
+        """The process id of the server, as of its latest start."""
+        try:
+            return int((self.data / "postmaster.pid").read_bytes().partition(b"\n")[0])
+        except (FileNotFoundError, ValueError):
+            raise Unavailable(f"The embedded database in {self.home} is not running; call start() first.") from None
+
+    @property
+    def binaries(self) -> Path:
+        """The directory of the programs that the server was last started from."""
+        with self._explaining_file_errors():
+            return read_path(self._files.binaries_record)
+
+    @property
+    def data(self) -> Path:
+        """The data directory. For root it may lie outside the home."""
+        return self._files.data
+
+    def _join(self) -> str:
+        files = self._files
+        files.prepare()
+        with self._turn() as turn:
+            files.establish()
+            if self._membership is None:
+                self._membership = _Membership(LockFile(files.users_lock), LockFile(files.server_lock))
+                # Before looking for a server: one that is up after this stays up.
+                if not self._membership.users.take(shared=True, within=STOP_SECONDS):
+                    raise Unavailable(f"The embedded PostgreSQL is still stopping; see {files.log}, and try again.")
+            cluster.ensure(files, turn, durable=self._durable)
+            self._store = root_data.store_of(files)
+            if os.environ.get(binaries.SETTING) and not self._membership.server.is_free():
+                binaries.choose(files.data, SystemAccount.for_data(files.data))  # a wrong setting fails a joiner too
+            self._membership.url = launch.bring_up(files, durable=self._durable)
+            return self._membership.url
+
+    def _leave(self, membership: _Membership) -> None:
+        left = False
+        try:
+            with suppress(Unavailable, FileNotFoundError), self._turn():
+                left = True
+                membership.users.close()
+                with closing(LockFile(self._files.users_lock)) as users:
+                    # Either nobody holds the lock, or the keeper has it already, which alone shuts out a sharer.
+                    was_last = users.is_free() or not users.is_free(shared=True)
+                if was_last:
+                    membership.server.is_free(within=STOP_SECONDS)
+        finally:
+            if not left:
+                membership.users.close()
+
+    @contextmanager
+    def _turn(self) -> Iterator[LockFile]:
+        with closing(LockFile(self._files.turn_lock)) as turn:
+            if not turn.take(within=TURN_SECONDS):
+                raise Unavailable(
+                    f"Another command has been starting or stopping the embedded database in {self.home} "
+                    f"for {TURN_SECONDS} seconds; let it finish or end it, and try again."
+                )
+            try:
+                yield turn
+            finally:
+                turn.release()
+
+    @contextmanager
+    def _explaining_file_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Unavailable(
+                f"The embedded database cannot use {error.filename or self.home} ({error.strerror or error}); "
+                "set RUNLANE_HOME to a directory that you can write, or set RUNLANE_DATABASE_URL."
+            ) from error

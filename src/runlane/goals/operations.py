@@ -1,0 +1,201 @@
+"""The clients' operations on goals. A client holds the database's own credentials, and so acts as an admin."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypedDict, Unpack, get_args
+
+from runlane.accounts.models import Role
+from runlane.goals import plans, strict_json
+from runlane.goals import queries as ledger
+from runlane.goals import terms as goal_terms
+from runlane.goals.models import Event, Goal, Requirement, Snapshot, Status, Version
+from runlane.goals.plans import PLAN_TASK, Plan
+from runlane.ledger.ops import Op
+from runlane.platform.client.scope import Scope
+from runlane.schemas import checks, containers
+from runlane.schemas.checks import Duration
+from runlane.schemas.errors import Conflict, InvalidInput, suggestion
+from runlane.schemas.ids import new_id
+from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
+from runlane.telemetry import conventions
+
+_LARGEST = 2**63 - 1
+
+
+class Changes(TypedDict, total=False):
+    title: str
+    criteria: Mapping[str, str] | None
+    evaluator: TaskRef | None
+    max_turns: int | None
+    max_calls: int | None
+    cooldown: Duration
+
+
+def create_goal(
+    self: Scope,
+    /,
+    title: str,
+    task: TaskRef | Plan,
+    args: Arguments | None = None,
+    *,
+    tenant: str = "default",
+    criteria: Mapping[str, str] | None = None,
+    evaluator: TaskRef | None = None,
+    requirements: Mapping[str, Mapping[str, Any]] | None = None,
+    max_turns: int | None = None,
+    max_calls: int | None = None,
+    cooldown: Duration = 0,
+    budget: Budget | None = None,
+    deadline: datetime | Duration | None = None,
+    owner: str | None = None,
+    key: str | None = None,
+    planner: TaskRef | None = None,
+    reasoner: str | None = None,
+    max_adaptations: int | None = None,
+) -> Op[Goal]:
+    """Runs `task`, or a plan, turn after turn, until the gate completes the goal or something stops it.
+
+    `budget` and `deadline` cover all of its tasks together. The same `key` in a tenant gives the first goal back.
+    The last three options are for a plan.
+    """
+    terms = goal_terms.whole(
+        {
+            "title": title,
+            "criteria": criteria,
+            "evaluator": evaluator,
+            "requirements": requirements,
+            "max_turns": max_turns,
+            "max_calls": max_calls,
+            "cooldown": cooldown,
+            "plan": task if isinstance(task, Plan) else None,
+            "planner": planner,
+            "reasoner": reasoner,
+            "max_adaptations": max_adaptations,
+        }
+    )
+    if not isinstance(task, (str, Plan)) and not callable(task):
+        raise InvalidInput(f"task must be a name, a function with @app.task or a Plan, not {task!r:.80}.")
+    id = new_id()
+    first = NewTask(
+        PLAN_TASK if isinstance(task, Plan) else task,
+        tenant=tenant,
+        session=f"goal-{id}",
+        key=key,
+        budget=budget,
+        deadline=deadline,
+        created_by=None if owner is None else checks.name(owner, "owner"),
+    )
+    row = task_row(first, id) | {"args": plans.small_arguments(args), "arg_types": None}
+    with conventions.enqueuing([row]):
+        id = yield from ledger.create(row, terms)
+    return (yield from ledger.goal(id))
+
+
+def goal(self: Scope, /, id: str) -> Op[Goal]:
+    return ledger.goal(goal_id(id))
+
+
+def goals(
+    self: Scope, /, *, status: str | None = None, tenant: str | None = None, before: str | None = None, limit: int = 100
+) -> Op[list[Goal]]:
+    """The newest goals first. For the next page, pass the last one's id as `before`."""
+    filters = {}
+    if status is not None:
+        known = get_args(Status)
+        if status not in known:
+            raise InvalidInput(f"status must be one of {', '.join(known)}.{suggestion(str(status), known)}")
+        filters["status"] = status
+    if tenant is not None:
+        filters["tenant"] = checks.name(tenant, "tenant")
+    if before is not None:
+        filters["before"] = goal_id(before)
+    return ledger.goals(filters, checks.integer(limit, "limit", least=0))
+
+
+def goal_snapshot(self: Scope, /, id: str) -> Op[Snapshot]:
+    """The goal, its marks, requirements and versions, and the gate's objections, all read under one lock."""
+    return ledger.snapshot(goal_id(id), _caller(self))
+
+
+def goal_history(self: Scope, /, id: str, *, before: int | None = None, limit: int = 100) -> Op[list[Event]]:
+    """The newest events first. For the next page, pass the last one's position as `before`."""
+    position = _LARGEST if before is None else checks.integer(before, "before", least=0, most=_LARGEST)
+    return ledger.events(goal_id(id), position, checks.integer(limit, "limit", least=0))
+
+
+def edit_goal(self: Scope, /, id: str, *, expected_revision: int | None = None, **changes: Unpack[Changes]) -> Op[Goal]:
+    """Replaces the terms that are given. The revision rises, so every mark goes stale and every binding is void."""
+    given = containers.keyed(changes, "The edit", required=[], optional=Changes.__annotations__)
+    if not given:
+        raise InvalidInput(f"The edit changes nothing. Give one of {', '.join(Changes.__annotations__)}.")
+    expected = None if expected_revision is None else _counter(expected_revision, "expected_revision")
+    yield from ledger.edit(goal_id(id), _caller(self), expected, goal_terms.some(given))
+    return (yield from goal(self, id))
+
+
+def pause_goal(self: Scope, /, id: str) -> Op[Goal]:
+    """A run in progress goes on to its end. Nothing follows it, not even completion, before the resume."""
+    yield from ledger.pause(goal_id(id), _caller(self))
+    return (yield from goal(self, id))
+
+
+def resume_goal(self: Scope, /, id: str) -> Op[Goal]:
+    yield from ledger.resume(goal_id(id), _caller(self))
+    return (yield from goal(self, id))
+
+
+def cancel_goal(self: Scope, /, id: str) -> Op[Goal]:
+    """Cancels the goal and its unfinished tasks. `Conflict` if it has ended in another way."""
+    yield from ledger.cancel(goal_id(id), _caller(self))
+    return (yield from goal(self, id))
+
+
+def complete_goal(self: Scope, /, id: str) -> Op[Goal]:
+    """Asks the gate, which raises `Conflict` with its objections, or completes the goal and cancels its tasks."""
+    if objections := (yield from ledger.complete(goal_id(id), _caller(self))):
+        raise Conflict(f"The gate refused. {' '.join(objections)}")
+    return (yield from goal(self, id))
+
+
+def set_requirement(
+    self: Scope, /, id: str, key: str, *, slot: str, fields: Iterable[str], expected_revision: int
+) -> Op[Requirement]:
+    """Adds a requirement, at `expected_revision` 0, or edits one. None can be removed."""
+    return ledger.require(
+        goal_id(id),
+        _caller(self),
+        checks.name(key, "key"),
+        _counter(expected_revision, "expected_revision"),
+        checks.name(slot, "slot"),
+        goal_terms.fields(fields, "fields"),
+    )
+
+
+def publish_version(self: Scope, /, id: str, slot: str, text: str, *, expected_generation: int) -> Op[Version]:
+    """Appends a version to a required slot. An empty slot's generation is 0."""
+    expected = _counter(expected_generation, "expected_generation")
+    content = strict_json.one_object(text, "text")
+    return ledger.publish(goal_id(id), _caller(self), new_id(), checks.name(slot, "slot"), expected, content)
+
+
+def check_requirement(self: Scope, /, id: str, key: str) -> Op[Requirement]:
+    """Has the ledger check the latest version in the requirement's slot, and bind the two if it is `.eligible`."""
+    return ledger.check(goal_id(id), _caller(self), checks.name(key, "key"))
+
+
+def read_version(self: Scope, /, id: str, version_id: str) -> Op[str]:
+    """The text of a version, exactly as it was published."""
+    return ledger.content(goal_id(id), checks.identifier(version_id, "version"))
+
+
+def goal_id(id: object) -> str:
+    return checks.identifier(id.id if isinstance(id, Goal) else id, "goal")
+
+
+def _caller(scope: Scope) -> str:
+    account = scope.account
+    return ledger.as_account(account.id, admin=account.role is Role.ADMIN) if account else ledger.as_account(None)
+
+
+def _counter(value: object, field: str) -> int:
+    return checks.integer(value, field, least=0)

@@ -1,0 +1,159 @@
+"""Goals, the tasks that serve them, and their evidence.
+
+A turn adds a fixed number of rows, and reads only the newest of them, so a long goal costs the same at every turn.
+"""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Identity, Index, Integer, Table, Text, Uuid
+from sqlalchemy import text as sql
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+from runlane.ledger.metadata import Moment, Name, metadata, required
+from runlane.ledger.tasks.tables import task
+
+goal = Table(
+    "goal",
+    metadata,
+    required("id", Uuid, primary_key=True),  # also the id of its first turn, whose budget so covers them all
+    required("tenant", Name),
+    required("session", Name),
+    Column("owner", Text),
+    required("status", Name),
+    Column("reason", Text),  # why it is paused, or how it ended
+    required("revision", BigInteger),
+    required("title", Text),
+    required("criteria", JSON),
+    Column("evaluator", Name),
+    Column("max_turns", Integer),
+    Column("max_calls", Integer),
+    required("cooldown", Double),
+    required("task", Name),
+    required("args", JSON),
+    Column("queue", Name),
+    required("priority", Integer),
+    Column("deadline", Moment),
+    Column("budgets", ARRAY(Uuid)),
+    Column("plan", JSON),
+    Column("planner", Name),
+    Column("reasoner", Name),
+    Column("max_adaptations", Integer),
+    Column("schedule_id", Name),
+    Column("scheduled_fire_time", Moment),
+    required("turns", Integer, default="0"),  # that have begun
+    required("calls", Integer, default="0"),
+    Column("current_task", Uuid),  # its one unfinished turn or evaluation
+    Column("last_turn", Uuid),
+    required("asked", Boolean, default="false"),  # for completion, and the gate has yet to answer
+    required("interrupted", Boolean, default="false"),  # the last turn ended with the loss of its worker
+    required("failures", Integer, default="0"),  # turns in a row that failed, or whose evaluation did
+    required("reevaluations", Integer, default="0"),  # of the last turn
+    required("recheck", ARRAY(Text), default="{}"),
+    required("created_at", Moment),
+    Column("ended_at", Moment),
+    Index("goal_tenant", "tenant", "id"),
+    Index("goal_tenant_status", "tenant", "status", "id"),
+    Index("goal_status", "status", "id"),
+    Index("goal_age", "ended_at", postgresql_where=sql("ended_at IS NOT NULL")),
+    Index(
+        "goal_slot_live",
+        "schedule_id",
+        "scheduled_fire_time",
+        postgresql_where=sql("schedule_id IS NOT NULL AND ended_at IS NULL"),
+    ),
+)
+
+goal_task = Table(
+    "goal_task",
+    metadata,
+    required("task_id", Uuid, primary_key=True),
+    required("goal_id", Uuid),
+    required("position", BigInteger, Identity()),
+    required("tenant", Name),
+    required("role", Name),  # turn, evaluation, step or planner
+    required("turn", Integer),
+    required("inherits_args", Boolean),
+    Column("revision", BigInteger),  # the goal's, when this task first ran
+    Column("critique", JSON),
+    Column("asked", JSON),  # for completion: in which attempt, and inside which step
+    Column("concession", Text),
+    Column("advice", JSON),  # of the decision point, with the attempt that asked it
+    Column("failure_kind", Name),
+    Index("goal_task_goal", "goal_id", "role"),
+)
+
+goal_event = Table(
+    "goal_event",
+    metadata,
+    required("goal_id", Uuid, primary_key=True),
+    required("position", BigInteger, Identity(), primary_key=True),
+    required("tenant", Name),
+    required("kind", Name),
+    required("turn", Integer),
+    required("revision", BigInteger),
+    required("at", Moment),
+    required("details", JSONB),
+    Column("request", Uuid),  # makes a repeat after a lost reply harmless
+    Index("goal_event_request", "goal_id", "request", postgresql_where=sql("request IS NOT NULL")),
+)
+
+goal_mark = Table(
+    "goal_mark",
+    metadata,
+    required("goal_id", Uuid, primary_key=True),
+    required("criterion", Name, primary_key=True),
+    required("evaluation", BigInteger, primary_key=True, autoincrement=False),  # its position in goal_task
+    required("tenant", Name),
+    required("task_id", Uuid),
+    required("turn", Integer),
+    required("revision", BigInteger),
+    required("passed", Boolean),
+    required("evidence", Text),
+    required("marked_at", Moment),
+)
+
+goal_requirement = Table(
+    "goal_requirement",
+    metadata,
+    required("goal_id", Uuid, primary_key=True),
+    required("key", Name, primary_key=True),
+    required("tenant", Name),
+    required("revision", BigInteger),
+    required("slot", Name),
+    required("fields", ARRAY(Text)),
+)
+
+goal_version = Table(
+    "goal_version",
+    metadata,
+    required("goal_id", Uuid, primary_key=True),
+    required("slot", Name, primary_key=True),
+    required("generation", Integer, primary_key=True, autoincrement=False),
+    required("id", Uuid),
+    required("tenant", Name),
+    required("sha256", Text),
+    required("content", Text),
+    Column("task_id", Uuid),
+    Column("account", Text),
+    required("published_at", Moment),
+    required("expires_at", Moment),
+)
+
+# A requirement's latest check. If it found nothing wrong, it is the binding.
+goal_check = Table(
+    "goal_check",
+    metadata,
+    required("goal_id", Uuid, primary_key=True),
+    required("key", Name, primary_key=True),
+    required("tenant", Name),
+    required("goal_revision", BigInteger),
+    required("revision", BigInteger),
+    required("version_id", Uuid),
+    required("sha256", Text),
+    required("missing", ARRAY(Text)),
+    required("checked_at", Moment),
+)
+
+Index(
+    "task_goal",
+    task.c.goal_id,
+    postgresql_where=sql("goal_id IS NOT NULL AND (ended_at IS NULL OR state = 'cancelled')"),
+)

@@ -1,0 +1,1 @@
+"""How operations reach the database: its address, the pools, outages and wake-ups."""

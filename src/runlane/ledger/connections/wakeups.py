@@ -1,0 +1,28 @@
+"""Hears the wake-ups that routines send with `runlane.ring()`. They only save time: polling alone is correct."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+import psycopg
+
+from runlane.ledger.connections.address import connection_options, unless_pooled
+from runlane.ledger.connections.database import Locate
+from runlane.schemas.errors import Unavailable
+
+_RECONNECT_SECONDS = 0.5
+
+
+async def listen(locate: Locate, wake: Callable[[], None]) -> None:
+    """Calls `wake` at each ring until cancelled, and after each connection, since rings before it were missed."""
+    while True:
+        with suppress(psycopg.OperationalError, Unavailable):  # whoever is woken reports the outage
+            options = connection_options(await asyncio.to_thread(locate))
+            async with await psycopg.AsyncConnection.connect(**options) as connection:
+                if not (await connection.execute(unless_pooled(connection.info))).rowcount:
+                    return  # LISTEN would stay behind on a shared connection
+                await connection.execute("LISTEN runlane")
+                wake()
+                async for _ in connection.notifies():
+                    wake()
+        await asyncio.sleep(_RECONNECT_SECONDS)

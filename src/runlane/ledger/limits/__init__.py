@@ -1,0 +1,1 @@
+"""Budgets, rates and tenants' policies."""

@@ -1,0 +1,60 @@
+"""Reads the figures of `/metrics`. They are all in the ledger, so any one server gives those of every process."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from runlane.ledger.ops import Op, Query, call
+from runlane.ledger.reading import health
+
+MOST_ROWS = 10_000
+SAMPLED_PAGES = 512
+
+_QUEUES = "SELECT * FROM runlane.measure_queues(%(tenant)s, %(most)s, %(pages)s)"
+_TOTALS = """
+SELECT name, labels, sum(value) AS value, max(raised_at) AS raised_at FROM runlane.counter {}
+GROUP BY 1, 2 ORDER BY 1, 2
+"""
+
+
+class Queue(NamedTuple):
+    queue: str
+    depth: int = 0
+    age: float = 0
+    lag: float = 0
+
+
+class Total(NamedTuple):
+    name: str
+    labels: list[str]
+    value: float
+    raised_at: datetime
+
+
+class Figures(NamedTuple):
+    """Ages are in seconds."""
+
+    queues: list[Queue]
+    totals: list[Total]
+    running: int
+    in_review: int
+    approvals: int
+    schedule_lag: float
+    unacknowledged: int
+    most_unacknowledged: int
+    quiet: float
+    workers: int
+    relays: int
+    attempts: int | None
+    """Known only for all tenants together."""
+    buckets: list[str]
+    oldest_transaction: float
+
+
+def figures(tenant: str | None) -> Op[Figures]:
+    """None is all tenants together."""
+    work = yield from call("measure_work", of_tenant=tenant, most=MOST_ROWS)
+    measured = yield Query(_QUEUES, {"tenant": tenant, "most": MOST_ROWS, "pages": SAMPLED_PAGES})
+    queues = {name: Queue(name) for name in work.pop("queues")} | {row["queue"]: Queue(**row) for row in measured}
+    totals = yield Query(_TOTALS.format("" if tenant is None else "WHERE tenant = %(tenant)s"), {"tenant": tenant})
+    oldest = yield from health.oldest_transaction()
+    return Figures(sorted(queues.values()), [Total(**row) for row in totals], oldest_transaction=oldest, **work)

@@ -1,0 +1,93 @@
+"""What stands in the ledger now: what needs a person, what is at work, and which channels are in trouble."""
+
+from runlane.ledger.ops import Op, Query, Row
+from runlane.ledger.steps.reviews import LISTED
+from runlane.schemas.channels import Channel
+
+MOST_COUNTED = 1000
+MOST_UNANSWERED = 100
+_RECENT = 500
+
+
+def _count(rows: str) -> str:
+    return f"(SELECT count(*) FROM (SELECT FROM {rows} LIMIT %(most)s) counted)"
+
+
+def _in_state(state: str) -> str:
+    """With the predicate and the order of `task_listed`, so that the planner reads nothing else."""
+    return f"""runlane.task WHERE tenant = %(tenant)s AND state = '{state}' AND nullif(state, 'running') IS NOT NULL
+        ORDER BY name, id"""
+
+
+_PENDING = "runlane.approval WHERE tenant = %(tenant)s AND status = 'pending' AND (expires_at > now()) IS NOT FALSE"
+_QUESTIONS = f"""runlane.step s, LATERAL (SELECT state, fence FROM runlane.task WHERE id = s.task_id OFFSET 0) t
+WHERE s.tenant = %(tenant)s AND {LISTED}"""
+_INBOX = f"SELECT {_count(_PENDING)} AS approvals, {_count(_QUESTIONS)} AS reviews, now() AS now"
+_FLAGGED = f"""(
+    SELECT decision_id FROM runlane.decision_outcome WHERE flagged AND cleared_at IS NULL
+    ORDER BY at DESC LIMIT {_RECENT}
+) flag, LATERAL (SELECT tenant FROM runlane.decision WHERE id = flag.decision_id OFFSET 0) d
+WHERE tenant = %(tenant)s"""
+_STATES = ("queued", "retrying", "waiting", "scheduled", "dead_letter")
+_TROUBLED = """(
+    (SELECT id, tenant, removed_at, paused_at FROM runlane.schedule
+     WHERE tenant = %(tenant)s AND error IS NOT NULL LIMIT %(most)s)
+    UNION
+    (SELECT id, tenant, removed_at, paused_at FROM runlane.schedule
+     WHERE due_at < now() - interval '1 min' ORDER BY due_at LIMIT %(most)s)
+) troubled WHERE tenant = %(tenant)s AND removed_at IS NULL AND paused_at IS NULL"""
+_COUNTS = f"""
+SELECT {", ".join(f"{_count(_in_state(state))} AS {state}" for state in _STATES)}, {_count(_FLAGGED)} AS flagged,
+    {_count("runlane.session WHERE tenant = %(tenant)s AND paused_at IS NOT NULL")} AS paused_sessions,
+    {_count(_TROUBLED)} AS troubled_schedules,
+    (SELECT count(*) FROM runlane.task WHERE tenant = %(tenant)s AND worker IS NOT NULL) AS running
+"""
+_WORKERS = """
+SELECT w.id, w.queues, w.concurrency, w.started_at, coalesce(busy.runs, 0) AS running, count(*) OVER () AS total
+FROM runlane.worker w LEFT JOIN (
+    SELECT worker, count(*) AS runs FROM runlane.task WHERE tenant = %(tenant)s AND worker IS NOT NULL GROUP BY 1
+) busy ON busy.worker = w.id
+WHERE w.alive_until > now() ORDER BY running DESC, w.id LIMIT %(limit)s
+"""
+_WORST_CHANNELS = f"""
+WITH open AS (
+    SELECT coalesce(session, '') AS session, count(*) AS size FROM (
+        SELECT session FROM runlane.outbox
+        WHERE tenant = %(tenant)s AND publications IS NOT NULL AND published_at IS NOT NULL
+        UNION ALL
+        SELECT session FROM runlane.task WHERE tenant = %(tenant)s AND worker IN (SELECT worker FROM runlane.receiver)
+    ) unacknowledged GROUP BY 1
+), candidate AS (
+    SELECT session FROM open UNION
+    SELECT session FROM (SELECT * FROM runlane.channel ORDER BY last_message_at DESC LIMIT {_RECENT}) recent
+    WHERE tenant = %(tenant)s AND redeliveries + republished > 0
+)
+SELECT c.tenant, nullif(c.session, '') AS session, c.last_message_at, c.messages, c.republished, c.redeliveries,
+    coalesce(open.size, 0) AS unacknowledged
+FROM candidate LEFT JOIN open USING (session), LATERAL (
+    SELECT * FROM runlane.channel WHERE tenant = %(tenant)s AND session = candidate.session OFFSET 0) c
+ORDER BY c.redeliveries + c.republished + coalesce(open.size, 0) DESC, c.last_message_at LIMIT %(limit)s
+"""
+
+
+def inbox_size(tenant: str) -> Op[Row]:
+    """`approvals` and `reviews`, each up to `MOST_UNANSWERED`, and the database's `now`. Every page asks this."""
+    row: Row = (yield Query(_INBOX, {"tenant": tenant, "most": MOST_UNANSWERED}))[0]
+    return row
+
+
+def counts(tenant: str) -> Op[Row]:
+    """All but `running` stop at `MOST_COUNTED`."""
+    row: Row = (yield Query(_COUNTS, {"tenant": tenant, "most": MOST_COUNTED}))[0]
+    return row
+
+
+def workers(tenant: str, limit: int) -> Op[list[Row]]:
+    """Workers serve every tenant. Each comes with the number of this one's tasks that it runs."""
+    rows: list[Row] = yield Query(_WORKERS, {"tenant": tenant, "limit": limit})
+    return rows
+
+
+def worst_channels(tenant: str, limit: int) -> Op[list[Channel]]:
+    """Of those with something unacknowledged and the recently used, the ones with most messages open or repeated."""
+    return [Channel(**row) for row in (yield Query(_WORST_CHANNELS, {"tenant": tenant, "limit": limit}))]

@@ -1,0 +1,1 @@
+"""Attempts: claiming, leases, settling, and the sweep that recovers them."""

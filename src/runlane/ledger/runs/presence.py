@@ -1,0 +1,28 @@
+"""Holds the connection by which the ledger knows that a worker's process is there. See `sql/presence.sql`."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import psycopg
+
+from runlane.ledger.connections.address import connection_options, unless_pooled
+from runlane.ledger.connections.database import Locate
+from runlane.schemas.errors import Unavailable
+
+_RECONNECT_SECONDS = 0.1
+_STOP_SECONDS = 0.5
+
+
+def attend(locate: Locate, worker: str, stopping: threading.Event, attended: Callable[[], None]) -> None:
+    """Blocks until `stopping`. It needs a thread, so that a blocked event loop cannot keep it from reconnecting."""
+    while not stopping.is_set():
+        # The sweep reports an outage.
+        with suppress(psycopg.Error, Unavailable), psycopg.connect(**connection_options(locate())) as connection:
+            if not connection.execute(unless_pooled(connection.info)).rowcount:
+                return  # a pooler's connections outlive their clients
+            connection.execute("SELECT runlane.attend(%s)", [worker])
+            attended()
+            while not stopping.is_set():
+                list(connection.notifies(timeout=_STOP_SECONDS))  # none come, but it raises when the connection closes
+        stopping.wait(_RECONNECT_SECONDS)

@@ -1,0 +1,1 @@
+"""Sessions: their lines, and the envelopes that move them."""

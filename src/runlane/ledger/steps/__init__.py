@@ -1,0 +1,1 @@
+"""A task's journal: its steps, waits, reviews and clean-up."""

@@ -1,0 +1,131 @@
+"""What a run reads and writes while it runs. Every write carries its fence, and may raise `Fenced`."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pydantic_core
+
+from runlane.ledger.connections.errors import Fenced
+from runlane.ledger.ops import Op, Query, Row, T, call
+from runlane.schemas.packing import Packed
+from runlane.schemas.runs import NO_FENCE, Claim, Entry, Key, Stored, Wait
+from runlane.schemas.values import to_json
+
+_STORED = """
+SELECT s.kind, s.name, s.occurrence, s.status, CASE WHEN s.kind <> 'emit' THEN s.value::text END AS value, s.failure,
+    s.position, s.types, s.effect, s.digest, s.origin, s.arrival, s.call, s.excused,
+    extract(epoch FROM s.due_at - now())::float8 AS due_in,
+    CASE WHEN s.arrival IS NULL THEN extract(epoch FROM least(s.due_at, s.ended_at) - now())::float8 END AS ended
+"""
+_ENTRIES = f"{_STORED} FROM runlane.step s WHERE s.task_id = %(id)s AND s.voided = 0"
+_ENDED = f"""{_STORED}
+FROM json_to_recordset(%(waits)s) AS w (kind text, name text, occurrence integer) CROSS JOIN LATERAL (
+    SELECT * FROM runlane.step x
+    WHERE (x.task_id, x.kind, x.name, x.occurrence, x.voided) = (%(id)s, w.kind, w.name, w.occurrence, 0) OFFSET 0) s
+WHERE s.status = 'done' ORDER BY ended
+"""
+_SAME_ARTIFACT = """
+SELECT 1 FROM runlane.artifact WHERE (task_id, name, sha256, is_text) = (%(id)s, %(name)s, %(digest)s, %(textual)s)
+"""
+_RESULTS = "SELECT id, result::text, result_types FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])"
+_BEGUN = f"""
+SELECT t.id AS task_id, {NO_FENCE} AS fence, t.attempt, t.failures, t.name, t.tenant, t.session, NULL AS args,
+    false AS solo, NULL AS seconds_to_deadline, runlane.iso(t.scheduled_fire_time) AS scheduled_fire_time, t.created_by,
+    NULL AS traceparent, t.goal_id, t.arg_types, t.restarts, t.ending ->> 'state' AS ending
+FROM runlane.task t
+WHERE t.ended_at IS NULL AND t.attempt > 0 AND t.tenant = coalesce(%(tenant)s, t.tenant)
+  AND t.name = coalesce(%(name)s, t.name)
+ORDER BY t.id
+"""
+
+
+def begun(tenant: str | None, name: str | None) -> Op[list[Claim]]:
+    """The latest attempt of each task that has begun and not ended, with no fence."""
+    return [Claim(**row) for row in (yield Query(_BEGUN, {"tenant": tenant, "name": name}))]
+
+
+def load(claim: Claim) -> Op[dict[Key, Stored]]:
+    return _by_key((yield Query(_ENTRIES, {"id": claim.task_id})))
+
+
+def results(task_ids: Sequence[str]) -> Op[dict[str, Packed]]:
+    rows = yield Query(_RESULTS, {"ids": list(task_ids)})
+    return {row["id"]: Packed(row["result"], row["result_types"]) for row in rows}
+
+
+def store(entries: Sequence[Entry]) -> Op[dict[int, str]]:
+    """Gives each fence that may go no further, with why: `lost` or `cancelled`."""
+    routine = "store_decided_steps" if any("decided" in entry for entry in entries) else "store_steps"
+    stopped = yield from call(routine, entries=pydantic_core.to_json(entries).decode())
+    return {int(fence): why for fence, why in stopped.items()}
+
+
+def look_at_waits(claim: Claim, waits: Sequence[Wait]) -> Op[dict[Key, Stored]]:
+    """Opens those that are new, and gives those that have ended, the earliest first."""
+    if not (yield from _fenced("look_at_waits", claim, waits=(text := to_json(waits)))):
+        return {}
+    return _by_key((yield Query(_ENDED, {"id": claim.task_id, "waits": text})))
+
+
+def refuse_signal(claim: Claim, key: Key, signal_id: str, reason: str) -> Op[None]:
+    yield from _fenced("refuse_signal", claim, of_name=key[1], number=key[2], taken=signal_id, reason=reason)
+
+
+def abandon_wait(claim: Claim, key: Key) -> Op[None]:
+    yield from _fenced("abandon_wait", claim, of_kind=key[0], of_name=key[1], number=key[2])
+
+
+def spawn(claim: Claim, key: Key, child: Row, identity: Mapping[str, object]) -> Op[str]:
+    """`identity` has the entry's digest, origin and call."""
+    details = {"child": to_json(child), "identity": to_json(identity)}
+    return str((yield from _fenced("spawn", claim, of_name=key[1], number=key[2], **details)))
+
+
+def spend(
+    claim: Claim, key: Key, charge: Mapping[str, str], top_up: str | None = None, topped: str | None = None
+) -> Op[Row | None]:
+    """None if it was charged. Otherwise the `message`, and whether the `budget` that is short `asks` for more."""
+    refusal: Row | None = yield from _fenced(
+        "spend", claim, of_name=key[1], number=key[2], charge=to_json(charge), top_up=top_up, topped=topped
+    )
+    return refusal
+
+
+def has_artifact(claim: Claim, name: str, content: bytes, *, textual: bool) -> Op[bool]:
+    params = {"id": claim.task_id, "name": name, "digest": hashlib.sha256(content).hexdigest(), "textual": textual}
+    return bool((yield Query(_SAME_ARTIFACT, params)))
+
+
+def store_artifact(claim: Claim, name: str, content: bytes, *, textual: bool, ref: str | None = None) -> Op[None]:
+    """With `ref`, the payload store holds the content."""
+    yield from _fenced(
+        "store_artifact",
+        claim,
+        of_name=name,
+        content=None if ref else content,
+        ref=ref,
+        bytes=len(content),
+        digest=hashlib.sha256(content).hexdigest(),
+        textual=textual,
+    )
+
+
+def counting_refusal(claim: Claim, operation: Op[T]) -> Op[T]:
+    """A refusal rolls its transaction back, so it is counted in another."""
+    try:
+        return (yield from operation)
+    except Fenced as refused:
+        if refused.why == "lost":
+            yield from call("count_fenced", of_task=claim.task_id, write="other")
+        raise
+
+
+def _by_key(rows: Sequence[Row]) -> dict[Key, Stored]:
+    for row in rows:
+        row["call"], row["excused"] = row["call"] or {}, bool(row["excused"])
+    return {(row.pop("kind"), row.pop("name"), row.pop("occurrence")): Stored(**row) for row in rows}
+
+
+def _fenced(routine: str, claim: Claim, **arguments: object) -> Op[Any]:
+    return call(routine, of_task=claim.task_id, run=claim.fence, **arguments)

@@ -1,0 +1,132 @@
+"""What a task's runs have recorded, and what people and other tasks have told it."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    Uuid,
+)
+from sqlalchemy import text as sql
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+from runlane.ledger.metadata import Moment, Name, metadata, required
+
+step = Table(
+    "step",
+    metadata,
+    required("task_id", Uuid, primary_key=True),
+    required("kind", Name, primary_key=True),
+    required("name", Name, primary_key=True),
+    required("occurrence", Integer, primary_key=True, autoincrement=False),
+    # Not 0 once a retry from an earlier step, or a restart, has voided it. It stays as evidence and is never replayed.
+    required("voided", BigInteger, primary_key=True, default="0", autoincrement=False),
+    required("position", BigInteger, Identity()),
+    required("tenant", Name),
+    required("attempt", Integer),
+    required("status", Name),  # see `Status` in schemas/runs.py
+    required("effect", Boolean, default="false"),
+    required("reconcilable", Boolean, default="false"),
+    required("started_at", Moment),
+    Column("ended_at", Moment),
+    Column("due_at", Moment),
+    Column("awaits", JSON),  # what would end a wait
+    Column("value", JSON),
+    Column("failure", JSON),
+    Column("digest", Text),  # of its arguments. One with none is matched by its number
+    Column("origin", Text),  # the call that came before it in its branch
+    Column("arrival", Double),  # its place in the order in which the handler was given results
+    Column("types", Text),  # what restores the Python value, if it is not plain JSON
+    Column("call", JSONB),  # see `Details` in schemas/runs.py
+    Column("excused", Boolean),  # a reviewer let the task go on without meeting it
+    Index("step_unknown", "task_id", postgresql_where=sql("status = 'unknown'")),
+    Index("step_waiting", "task_id", "position", postgresql_where=sql("status = 'waiting'")),
+    Index("step_events", "task_id", "position", postgresql_where=sql("kind = 'emit'")),
+    Index("step_history", "tenant", "name", "position", postgresql_where=sql("kind = 'history' AND occurrence = 1")),
+)
+
+approval = Table(
+    "approval",
+    metadata,
+    required("id", Uuid, primary_key=True),
+    Column("task_id", Uuid),
+    required("tenant", Name),
+    required("name", Name),
+    required("details", JSON),
+    required("digest", Text),
+    Column("approvers", ARRAY(Text)),
+    required("quorum", Integer, default="1"),
+    Column("barred", Text),  # the task's creator, who may reject but not approve
+    required("status", Name, default="pending"),  # then approved, rejected, expired or withdrawn
+    required("requested_at", Moment),
+    Column("expires_at", Moment),
+    Column("decided_at", Moment),
+    Index("approval_task", "task_id"),
+    Index("approval_inbox", "tenant", "requested_at", "id", postgresql_where=sql("status = 'pending'")),
+    Index("approval_pending", "requested_at", postgresql_where=sql("status = 'pending'")),
+)
+
+approval_answer = Table(
+    "approval_answer",
+    metadata,
+    required("approval_id", Uuid, primary_key=True),
+    required("by", Name, primary_key=True),
+    required("approved", Boolean, primary_key=True),
+    required("tenant", Name),
+    Column("note", Text),
+    required("answered_at", Moment),
+)
+
+review = Table(
+    "review",
+    metadata,
+    required("task_id", Uuid, primary_key=True),
+    required("id", Uuid, primary_key=True),
+    required("tenant", Name),
+    required("effect", Name),
+    required("occurrence", Integer),
+    required("happened", Boolean),
+    required("by", Text),
+    Column("note", Text),
+    required("reviewed_at", Moment),
+    Column("call", Text),  # the id that it answered
+    Column("answer", Name),  # happened, not_happened, same or go_on
+)
+
+signal = Table(
+    "signal",
+    metadata,
+    required("task_id", Uuid, primary_key=True),
+    required("id", Uuid, primary_key=True),
+    required("position", BigInteger, Identity()),
+    required("tenant", Name),
+    required("name", Name),
+    required("value", JSON),
+    required("sent_at", Moment),
+    Column("consumed_at", Moment),
+    Column("types", Text),
+    Column("refusal", Text),  # why a wait set it aside
+    Index("signal_unread", "task_id", "name", "position", postgresql_where=sql("consumed_at IS NULL")),
+)
+
+artifact = Table(
+    "artifact",
+    metadata,
+    required("task_id", Uuid, primary_key=True),
+    required("name", Name, primary_key=True),
+    required("tenant", Name),
+    required("attempt", Integer),
+    required("size", BigInteger),
+    required("sha256", Text),
+    required("is_text", Boolean),
+    Column("data", LargeBinary),
+    Column("payload_ref", Text),  # in place of `data`, when the payload store holds it
+    required("stored_at", Moment),
+)

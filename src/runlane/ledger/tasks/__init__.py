@@ -1,0 +1,1 @@
+"""Tasks: their rows, their states, enqueuing them, and what people do to them."""

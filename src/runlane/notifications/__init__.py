@@ -1,0 +1,1 @@
+"""Tells people and services what has happened, by webhook or in Slack."""

@@ -1,0 +1,67 @@
+"""A notice as the body of a Slack incoming webhook. Users' text cannot mention anyone, hide a link or add a line."""
+
+import html
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from runlane.notifications.models import Event
+from runlane.schemas import shell
+
+_LONGEST_VALUE = 1000
+# Compatible services also act on a bare @channel and on a Markdown link. A zero-width space in each stops that.
+_LIVE = re.compile(r"(?<![A-Za-z0-9])@|\](?=\()")
+
+
+def message(event: Mapping[str, Any]) -> dict[str, object]:
+    *lines, command = _lines(event["type"], event["data"])
+    if link := event["data"].get("link"):
+        lines.append(link)
+    if not _LIVE.search(command):  # with a hidden character in it, it would name something else
+        lines.append(command)
+    text = html.escape(_LIVE.sub("\\g<0>\u200b", "\n".join(lines)), quote=False)
+    return {"text": text, "mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
+
+
+def _lines(kind: str, data: Mapping[str, Any]) -> list[str]:
+    """The last is the command to run next."""
+
+    def quoted(key: str) -> str:
+        text = shell.visible(json.dumps(data[key], ensure_ascii=False))
+        return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}... (cut short)"
+
+    of_tenant = f"of tenant {quoted('tenant')}"
+    if kind in (Event.APPROVAL_REQUESTED, Event.APPROVAL_UNANSWERED):
+        news = "is requested" if kind == Event.APPROVAL_REQUESTED else f"is unanswered since {data['requested_at']}"
+        return [
+            f"Approval {quoted('name')} for task {quoted('task')} {of_tenant} {news}.",
+            f"Details: {'too large to send' if data['details_omitted'] else quoted('details')}",
+            *([f"Approvers: {quoted('approvers')}"] if data["approvers"] else []),
+            shell.command("approvals approve", data["approval_id"]),
+        ]
+    if kind == Event.SLOT_MISSED:
+        slots = f"its slot at {data['first']}"
+        if data["count"] > 1:
+            slots = f"{data['count']:,} slots from {data['first']} to {data['last']}"
+        return [
+            f"Schedule {quoted('schedule')} {of_tenant} missed {slots} ({', '.join(data['reasons'])}).",
+            shell.command("schedules history", data["schedule"]),
+        ]
+    if kind == Event.SESSION_PAUSED:
+        return [
+            f"Session {quoted('session')} {of_tenant} is paused: {data['reason']}.",
+            shell.command("sessions resume", data["session"], tenant=data["tenant"]),
+        ]
+    if kind in (Event.GOAL_PAUSED, Event.GOAL_ENDED):
+        return [
+            f"Goal {quoted('title')} {of_tenant} is {data['status']}.",
+            *([f"Reason: {quoted('reason')}"] if data["reason"] else []),
+            shell.command("goals show", data["goal_id"]),
+        ]
+    news = "needs review" if kind == Event.NEEDS_REVIEW else f"ended as {data['state']}"
+    return [
+        f"Task {quoted('task')} {of_tenant} {news}.",
+        *([f"Error: {quoted('error')}"] if data["error"] else []),
+        shell.command("why", data["task_id"]),
+    ]

@@ -1,5 +1,0 @@
-"""The PostgreSQL server that runlane starts by itself when no database URL is set."""
-
-from runlane.platform.embedded.server import EmbeddedPostgres
-
-__all__ = ["EmbeddedPostgres"]

@@ -1,0 +1,64 @@
+"""A run's model calls against its budgets, whether they go by a route, to an agent's own model or to a coding agent.
+
+What a call uses is known only afterwards. So none starts on a budget that is spent, and one that was made is charged
+even if it does not fit.
+"""
+
+import json
+from decimal import Decimal
+from functools import partial
+
+from runlane.decisions import durable as deciding
+from runlane.ledger.ops import Row
+from runlane.routing import charge_queries as ledger
+from runlane.schemas import checks
+from runlane.schemas.errors import BudgetExceeded
+from runlane.schemas.runs import Stored
+from runlane.workers import records
+from runlane.workers.journal import Journal
+from runlane.workers.replay import retries
+from runlane.workers.replay.operations import Operation
+
+NO_CALL = "No model was called."
+
+_NOTHING = {"tokens": "0", "tool_calls": "0", "cost": "0"}
+
+
+def amounts(tokens: int, cost: Decimal) -> Row:
+    return {"tokens": f"{checks.amount(tokens, 'tokens'):f}", "cost": f"{checks.amount(cost, 'cost'):f}"}
+
+
+async def afford(journal: Journal, operation: Operation, place: str, consequence: str) -> None:
+    """Returns once no budget bars a call, or raises `BudgetExceeded`."""
+    while bar := await journal.ask(partial(ledger.budget_bar, journal.claim, past=False)):
+        await top_up(journal, operation, place, bar, consequence)
+
+
+async def top_up(journal: Journal, operation: Operation, place: str, bar: Row, consequence: str) -> None:
+    """Has a person raise the budget, if it is one that asks. Otherwise raises `BudgetExceeded`."""
+    may_ask = bar["asks"] and not operation.inside_effect()
+    verdict = may_ask and await records.ask_for_top_up(journal, operation, place, bar, _NOTHING)
+    if not verdict:
+        raise BudgetExceeded(f"{bar['message']} {consequence}", budget=bar["budget"])
+    await journal.ask(partial(ledger.top_up, journal.claim, verdict.id, bar["budget"]))
+
+
+async def charge(journal: Journal, operation: Operation, used: Row) -> str | None:
+    """Says which budget is now overdrawn, if any."""
+    return await journal.ask(partial(ledger.charge, journal.claim, operation.key, used))
+
+
+def overdrew(stored_charge: Stored | None) -> bool:
+    return bool(stored_charge and stored_charge.value and "overdrew" in json.loads(stored_charge.value))
+
+
+async def refuse_overdraft(journal: Journal, call: Operation) -> None:
+    """The answer is paid for and stored, so a retry gets it once the budget has room, as when a session is resumed."""
+    check = deciding.part_of(call, "budget", "overdraft")
+    if await journal.replay(check):
+        return
+    if bar := await journal.ask(partial(ledger.budget_bar, journal.claim, past=True)):
+        message = f"{bar['message']} The model call that overdrew it is recorded and charged."
+        await retries.failed(journal, check, error := BudgetExceeded(message, budget=bar["budget"]))
+        raise error
+    await journal.write(journal.entry(check, "done", value="null"))

@@ -1,0 +1,127 @@
+"""A routed call as a durable step. Its result, its receipt and its charge are one write, under the run's fence."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from runlane.decisions import durable as deciding
+from runlane.decisions.service import Decisions
+from runlane.ledger.connections.errors import Fenced
+from runlane.ledger.ops import Op, Row, T
+from runlane.ledger.steps.journal import counting_refusal
+from runlane.routing import charges, router
+from runlane.routing import receipt_queries as ledger
+from runlane.routing.request import Request
+from runlane.schemas.blocks import block
+from runlane.schemas.options import CallOptions
+from runlane.workers import hints, steps, threads
+from runlane.workers.journal import Journal
+from runlane.workers.replay import retries
+from runlane.workers.replay.operations import Operation, current_branch
+
+_LAST_WRITE_SECONDS = 5
+
+
+async def route(journal: Journal, operation: Operation, request: Request, options: CallOptions) -> Any:
+    if stored := await journal.replay(operation):
+        result = await steps.restored(journal, operation, stored, request.call)
+        overdrew = charges.overdrew(journal.stored.get(("spend", _charge_name(operation), operation.key[2])))
+    else:
+        await journal.admit(operation)
+        await journal.write()
+        try:
+            overdrew = (await router.route(run := _Run(journal, operation, request), request)).overdrew
+        except Exception as error:
+            await retries.failed(journal, operation, error, options.retry or journal.retry)
+            raise
+        result = run.result
+    if overdrew:
+        await charges.refuse_overdraft(journal, operation)
+    return result
+
+
+def _charge_name(operation: Operation) -> str:
+    return f"route {operation.key[1]}"
+
+
+class _Run:
+    """The router's host in a task."""
+
+    def __init__(self, journal: Journal, operation: Operation, request: Request) -> None:
+        self.result: Any = None
+        self._types: str | None = None
+        self._call = request.call
+        self._journal = journal
+        self._operation = operation
+        self.scope = deciding.scope_of(journal.claim)
+        self.attempt: int | None = journal.claim.attempt
+        self.step: str | None = f"{operation.key[1]}#{operation.key[2]}"
+
+    async def read(self, operation: Callable[[], Op[T]]) -> T:
+        return await self._journal.ask(operation)
+
+    async def decisions(self, revision: int) -> Decisions:
+        await self._journal.link.decider(self._journal.claim._replace(policies=revision))
+        return self._journal.link.decisions
+
+    async def invoke(self, work: Callable[[], Any]) -> Any:
+        with self._inside():
+            return await threads.apart(work, self._journal.link.threads.start)
+
+    @block
+    def _inside(self) -> Iterator[None]:
+        token = current_branch.set(self._journal.branches.inside(self._operation))
+        try:
+            yield
+        finally:
+            current_branch.reset(token)
+
+    async def afford(self, bar: Row) -> None:
+        await charges.top_up(self._journal, self._operation, f"route {self.step}", bar, charges.NO_CALL)
+
+    async def count_call(self) -> None:
+        if count := self._journal.count_call:
+            with self._inside():  # or else the calls that a replay skips would shift its key onto one of theirs
+                await count()
+
+    def encode(self, value: object) -> str:
+        field = f"The result of route {self._operation.key[1]!r}"
+        (text, self._types), self.result = hints.step_result(
+            value, self._call, field, self._journal.link.payloads.limit
+        )
+        return text
+
+    async def store(self, entry: Row, amounts: Row | None, result: str | None) -> Row:
+        journal = self._journal
+        if amounts is None:
+            reply = await journal.ask(partial(ledger.store, journal.claim, entry))
+        else:
+            # A call that has been made is recorded even if the run is being stopped.
+            writing = asyncio.create_task(self._charge(entry, amounts, result))
+            try:
+                reply = await asyncio.shield(writing)
+            except asyncio.CancelledError:
+                try:
+                    await asyncio.wait([writing], timeout=_LAST_WRITE_SECONDS)
+                finally:
+                    writing.cancel()
+                raise
+        if why := reply.get("fenced") or (reply["cancelled"] and "cancelled"):
+            await journal.refused(why)
+        return reply
+
+    async def _charge(self, entry: Row, amounts: Row, result: str | None) -> Row:
+        journal, operation = self._journal, self._operation
+        name, step = _charge_name(operation), None
+        if result is None:  # the step may run again, and be charged again
+            name += f"@{self.attempt}.{entry['revision']}"
+        else:
+            stowed = await journal.link.stow(journal.claim.task_id, result)
+            step = journal.entry(operation, "done", value=stowed, types=self._types)
+        entry["charge"] = {"name": name, "occurrence": operation.key[2], "amounts": amounts}
+        try:
+            store = partial(ledger.store, journal.claim, entry, step)
+            return await journal.link.run(lambda: counting_refusal(journal.claim, store()))
+        except Fenced as refused:
+            return {"fenced": refused.why}

@@ -1,0 +1,88 @@
+"""Routes for the questions that tasks have for reviewers."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import Field, StrictBool
+
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.fields import Name, Quantity
+from runlane.schemas.operations import BulkResult
+from runlane.schemas.records import Task
+from runlane.schemas.reviews import Kind, ReviewQuestion
+from runlane.server.access import Approver, Viewer
+from runlane.server.api.approvals import AnswerBody
+from runlane.server.api.paging import BY_CALL, Cursor, Limit, Page, page, position
+
+router = APIRouter(tags=["reviews"])
+
+_FILTERS = ("session", "name", "effect", "kind")
+
+
+class ReplyBody(AnswerBody):
+    happened: StrictBool | None = Field(default=None, description="For an effect in doubt, or a stale value.")
+    same: StrictBool | None = Field(default=None, description="For a replay that stopped. If false, the task goes on.")
+    result: Any = None
+    effect: str | None = None
+
+
+class ReviewBody(ReplyBody):
+    """Either `happened` or `same`. Without `call` or `effect`, it answers the task's only question."""
+
+    call: str | None = Field(default=None, description="The question's id.")
+    same_as: str | None = Field(default=None, description="The id of an unmet call. By default, the first.")
+    correct: StrictBool = Field(default=False, description="Replaces an earlier `happened`, until the task goes on.")
+
+
+class BulkReviewBody(ReplyBody):
+    """At least one of `session`, `name`, `effect` and `kind`. If more than `at_most` questions match, it is 409."""
+
+    session: Name | None = None
+    name: Name | None = None
+    kind: Kind | None = None
+    at_most: Quantity | None = None
+    dry_run: StrictBool = False
+
+
+class ReviewedTask(Task):
+    warning: str | None
+    """Set if the effect is to run again while its first call may still go through."""
+
+
+class BulkReviewed(BulkResult):
+    warning: str | None
+
+
+@router.get("/reviews")
+async def list_questions(
+    caller: Viewer,
+    task_id: str | None = None,
+    name: str | None = None,
+    session: str | None = None,
+    effect: str | None = None,
+    kind: Kind | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[ReviewQuestion]:
+    """What waits for a review, oldest first. Only approvers and admins are given functions, keys and arguments."""
+    filters = {"name": name, "session": session, "effect": effect, "kind": kind}
+    found = await caller.client.questions(task_id, after=position(cursor, BY_CALL), limit=limit + 1, **filters)
+    return page(found, limit, lambda question: question.id)
+
+
+@router.post("/tasks/review")
+async def review_many(caller: Approver, body: BulkReviewBody) -> BulkReviewed:
+    """Gives one answer to every question that matches. Without `kind`, those are the doubts, or the diverged."""
+    answer = dict(body)
+    filters = {name: answer.pop(name) for name in _FILTERS}
+    if not any(filters.values()):
+        raise InvalidInput("Give at least one of session, name, effect and kind.")
+    done, warning = await caller.client.review_many(filters, **answer)
+    return BulkReviewed(**dict(done), warning=warning)
+
+
+@router.post("/tasks/{task_id}/review")
+async def review(caller: Approver, task_id: str, body: ReviewBody) -> ReviewedTask:
+    """Answers one of a task's questions."""
+    task, warning = await caller.client.review(task_id, **dict(body))
+    return ReviewedTask(**dict(task), warning=warning)

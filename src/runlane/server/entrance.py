@@ -1,0 +1,67 @@
+"""What every request passes before it is routed, and so before any of its body is read."""
+
+from fastapi import Request
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from runlane.schemas.errors import RunlaneError
+from runlane.server import access, paths, problems
+from runlane.server.problems import Problem
+
+SECURITY_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Entrance:
+    """Limits the body, adds the security headers, and lets nothing under /api/ through without a token."""
+
+    def __init__(self, app: ASGIApp, max_body: int) -> None:
+        self._app = app
+        self._max_body = max_body
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        received, started = 0, False
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            self._check_size(received)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal started
+            if message["type"] == "http.response.start":
+                started = True
+                headers = MutableHeaders(scope=message)
+                for name, value in SECURITY_HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        request = Request(scope)
+        try:
+            self._check_size(int(request.headers.get("content-length", 0)))
+            if scope["path"].startswith("/api/"):
+                await access.bearer(request)
+                scope["path"] = paths.with_escaped_slashes(scope["raw_path"])
+            await self._app(scope, receive_within_limit, send_with_headers)
+        except Exception as error:
+            if not started:
+                await (await problems.answer(request, error))(scope, receive, send_with_headers)
+            if not isinstance(error, (Problem, RunlaneError)):
+                raise  # for the server to log
+        return None
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body:
+            raise Problem(413, f"The body is larger than {self._max_body:,} bytes, which is the limit.")

@@ -1,0 +1,85 @@
+"""Wakes the requests that wait on tasks. One loop asks the ledger about them all, so none holds a connection."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from runlane.accounts import queries as accounts
+from runlane.ledger.connections.database import AsyncDatabase
+from runlane.ledger.reading import reads
+from runlane.schemas.errors import Unavailable
+from runlane.server.access import refused_token
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
+_REST = 4  # times as long as a look took, so that a crowd of waiters leaves the server and the ledger time to work
+
+
+@dataclass(frozen=True, eq=False)
+class _Waiter:
+    task_id: str
+    token_id: str
+    position: int | None
+    woken: asyncio.Future[bool]
+    """True unless the token is no longer good."""
+
+
+class Watch:
+    def __init__(self, database: AsyncDatabase) -> None:
+        self.closed = asyncio.Event()
+        self._database = database
+        self._waiters: set[_Waiter] = set()
+        self._looking: asyncio.Task[None] | None = None
+        self._pause = _FIRST_PAUSE
+
+    def hurry(self) -> None:
+        """Looks more often for a moment, since many tasks end soon after a request begins to wait."""
+        self._pause = _FIRST_PAUSE
+
+    async def until(self, task_id: str, token_id: str, seconds: float, *, position: int | None = None) -> bool:
+        """Waits until the task is final or gone, or has an event past `position`. False at the timeout or at shutdown.
+
+        It waits through an outage of the ledger, and raises a 401 as soon as the token is no longer good.
+        """
+        if self.closed.is_set():
+            return False
+        waiter = _Waiter(task_id, token_id, position, asyncio.get_running_loop().create_future())
+        self._waiters.add(waiter)
+        if self._looking is None or self._looking.done():
+            self._looking = asyncio.create_task(self._keep_looking())
+        try:
+            await asyncio.wait([waiter.woken], timeout=seconds)
+        finally:
+            self._waiters.discard(waiter)
+        if not waiter.woken.done() or waiter.woken.cancelled():
+            return False
+        if not waiter.woken.result():
+            raise refused_token()
+        return True
+
+    def close(self) -> None:
+        self.closed.set()
+        for waiter in self._waiters:
+            waiter.woken.cancel()
+
+    async def _keep_looking(self) -> None:
+        while waiters := [waiter for waiter in self._waiters if not waiter.woken.done()]:
+            began = time.monotonic()
+            try:
+                await self._look(waiters)
+            except Unavailable:
+                self._pause = _LONGEST_PAUSE
+            except Exception as error:
+                for waiter in waiters:
+                    if not waiter.woken.done():
+                        waiter.woken.set_exception(error)
+            pause, self._pause = self._pause, min(self._pause * 1.5, _LONGEST_PAUSE)
+            await asyncio.sleep(max(pause, min(_REST * (time.monotonic() - began), 1)))
+
+    async def _look(self, waiters: list[_Waiter]) -> None:
+        good = await self._database.run(accounts.active({waiter.token_id for waiter in waiters}))
+        latest = await self._database.run(reads.progress({waiter.task_id for waiter in waiters}))
+        for waiter in waiters:
+            position = latest.get(waiter.task_id)
+            moved = position is None or (waiter.position is not None and position > waiter.position)
+            if (moved or waiter.token_id not in good) and not waiter.woken.done():
+                waiter.woken.set_result(waiter.token_id in good)

@@ -1,7 +1,11 @@
 import os
 import signal
 
-pytest_plugins = ["tests.support.hosted", "tests.support.fixtures"]
+import pytest
+
+pytest.register_assert_rewrite("tests.workers.processes.crew", "tests.workers.processes.scenarios")
+
+pytest_plugins = ["tests.support.suites", "tests.support.hosted", "tests.support.fixtures"]
 
 # A developer's own settings must never point a test at a real ledger, broker or collector.
 for name in (

@@ -18,13 +18,15 @@ from benchmarks.rig import run_on_server
 from runlane import App, AsyncClient, Context
 from runlane.goals import current_goal
 from runlane.ledger.migrate import migrate
-from runlane.ledger.tables import metadata
 
 TARGET = 1.25  # "the same", give or take the noise of a run
 PATIENCE = 600
-ROW_BYTES = "SELECT " + " + ".join(
-    f"(SELECT coalesce(sum(pg_column_size(t)), 0) FROM {table.fullname} t)" for table in metadata.sorted_tables
-)
+ROW_BYTES = """
+SELECT sum((xpath('//n/text()', query_to_xml(
+    'SELECT coalesce(sum(pg_column_size(t)), 0) AS n FROM runlane.' || quote_ident(tablename) || ' t', false, true, ''
+)))[1]::text::bigint)::bigint
+FROM pg_tables WHERE schemaname = 'runlane'
+"""
 
 
 def app_for(turns: int) -> App:

@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-PROMISES = "tests/processes/test_promises.py::"
-REPLAY = "tests/transport/test_replay.py::"
-SLOTS = "tests/schedules/test_processes.py::test_each_slot_fires_once_while_schedulers_race_freeze_and_die"
+PROMISES = "tests/workers/processes/test_promises.py::"
+REPLAY = "tests/relay/transports/test_replay.py::"
+SLOTS = "tests/scheduler/test_processes.py::test_each_slot_fires_once_while_schedulers_race_freeze_and_die"
 # On a real broker, since the postgres transport has nothing to acknowledge. It needs what `make test-rocketmq` needs.
 OFFSET = (
-    "tests_services/rocketmq/test_transport.py::test_an_envelope_outlives_a_worker_that_dies_before_its_result_commits"
+    "tests/relay/rocketmq/test_transport.py::test_an_envelope_outlives_a_worker_that_dies_before_its_result_commits"
 )
 
 
@@ -203,7 +203,7 @@ def copy_with(patches):
     """The package lies at the copy's root, which is first on the path of the tests and of the processes they start."""
     with tempfile.TemporaryDirectory(prefix="runlane-guards-") as directory:
         copy = Path(directory)
-        for source in ("src/runlane", "tests", "tests_services", "infra"):
+        for source in ("src/runlane", "tests", "infra"):
             shutil.copytree(ROOT / source, copy / Path(source).name)
         for name in ("conftest.py", "pyproject.toml"):
             shutil.copy(ROOT / name, copy)

@@ -8,7 +8,7 @@ import warnings
 import pytest
 
 from runlane import Permanent, Retry, cli
-from tests.operations.shop import Shop
+from tests.platform.operations.shop import Shop
 
 
 @pytest.fixture

@@ -1,5 +1,9 @@
 import re
 
+import pytest
+
+pytestmark = pytest.mark.processes
+
 
 def test_the_demo_shows_the_whole_chain_from_its_own_ledger(fleet, client, embedded_home):
     output = fleet.run("demo", RUNLANE_HOME=embedded_home).stdout

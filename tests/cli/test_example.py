@@ -6,6 +6,8 @@ import pytest
 from examples import git_digest
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def repository(tmp_path):

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 import httpx2
 import psycopg
 import pytest
-from runlane.ledger.tables import metadata
 
 from runlane.ledger import scratch, version
 from runlane.ledger.migrate import migrate
@@ -27,9 +26,10 @@ from tests.compatibility.stored import (
     read_kept,
     restore,
 )
-from tests.operations.receiver import SECRET, Receiver
+from tests.notifications.receiver import SECRET, Receiver
 from tests.support.fixtures import assert_clean_audit
 from tests.support.hosted import directly
+from tests.support.tables import metadata
 from tests.support.waiting import reach, until
 
 SHAPE = """

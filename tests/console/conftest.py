@@ -2,10 +2,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.api.conftest import served  # noqa: F401
-from tests.api.support import http
 from tests.console.support import Visitor
-from tests.operations.shop import shop  # noqa: F401
+from tests.platform.operations.shop import shop  # noqa: F401
+from tests.server.conftest import served  # noqa: F401
+from tests.server.support import http
 from tests.support.reused import reused_url, url  # noqa: F401
 
 

@@ -1,6 +1,6 @@
 from runlane.console import details
 from runlane.console.pages import inbox
-from tests.schedules.support import catch_up, hourly
+from tests.scheduler.support import catch_up, hourly
 from tests.support.lane import approval, approval_id
 
 

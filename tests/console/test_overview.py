@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runlane.ledger.reading import throughput
-from tests.schedules.support import hourly
+from tests.scheduler.support import hourly
 from tests.support.lane import approval
 
 MINUTE = timedelta(minutes=1)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from runlane.ledger.steps import journal
-from tests.api import world
+from tests.server import world
 from tests.support.lane import approval
 
 MARKUP = "<x-bad a='\"><script>1</script>{{7*7}}&amp;/%2F?#雪"

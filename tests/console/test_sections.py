@@ -7,8 +7,8 @@ import pytest
 
 from runlane.console.pages import decisions, routes
 from runlane.goals import Plan, Step
-from tests.api import world
-from tests.schedules.support import catch_up, hourly
+from tests.scheduler.support import catch_up, hourly
+from tests.server import world
 from tests.support.lane import approval
 
 REQUIRED = {"report": {"slot": "draft", "fields": ["total"]}}

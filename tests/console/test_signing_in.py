@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.api import world
-from tests.api.support import http, sign_in
 from tests.console.support import Page
+from tests.server import world
+from tests.server.support import http, sign_in
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from runlane import App, Budget, NewTask
 from runlane.console import waterfall
 from runlane.console.pages import tasks
 from runlane.ledger.reading import search
-from tests.api import world
-from tests.api.support import in_thread
+from tests.server import world
+from tests.server.support import in_thread
 from tests.support.lane import join
 from tests.support.waiting import reach
 

@@ -15,10 +15,10 @@ def claims_in(source):
 
 
 def test_every_block_is_claimed_by_a_test():
-    sources = [path.read_text() for suite in ("tests", "tests_services") for path in (ROOT / suite).rglob("test_*.py")]
+    sources = [path.read_text() for path in (ROOT / "tests").rglob("test_*.py")]
     claimed = {it for source in sources if "tests.docs.blocks" in source for it in claims_in(source)}
     unclaimed = [f"{it.page}.md, line {it.line}" for it in BLOCKS if it not in claimed | DRAWINGS]
-    assert not unclaimed, f"Run these in tests_services/docs, with block(PAGE, WORDS): {'; '.join(unclaimed)}"
+    assert not unclaimed, f"Run these in tests/docs/examples, with block(PAGE, WORDS): {'; '.join(unclaimed)}"
 
 
 def test_no_style_of_fence_is_overlooked():

@@ -12,6 +12,8 @@ from runlane.schemas.errors import Unavailable
 from tests.embedded.support import ask, has_table, is_running, parent_of
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.processes
+
 
 def test_a_crashed_server_comes_back_at_the_same_url_with_its_data(server):
     url = server.start()

@@ -11,6 +11,8 @@ from runlane.schemas.errors import Unavailable
 from tests.embedded.support import ask, has_table, is_running
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.processes
+
 
 def test_data_is_kept_wherever_the_home_is_moved(place, embedded):
     server = embedded(place / "home")

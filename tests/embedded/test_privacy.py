@@ -11,6 +11,8 @@ from runlane.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import as_root, ask
 
+pytestmark = pytest.mark.processes
+
 
 def test_the_server_opens_no_port_and_its_files_are_private_under_any_umask(place, embedded):
     server = embedded(place / "home")

@@ -10,7 +10,7 @@ from runlane.embedded import EmbeddedPostgres
 from runlane.schemas.errors import Unavailable
 from tests.embedded.support import as_root, ask, has_table
 
-pytestmark = as_root
+pytestmark = [pytest.mark.processes, as_root]
 
 
 def test_a_home_within_reach_holds_its_own_data(server):

@@ -13,6 +13,8 @@ from runlane.schemas.errors import Unavailable
 from tests.embedded.support import ask, has_table, is_pending, is_running, parent_of
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.processes
+
 STARTED_AT = "SELECT pg_postmaster_start_time()"
 
 

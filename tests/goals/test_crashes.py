@@ -1,5 +1,9 @@
+import pytest
+
 from tests.goals.mortal import POINTS
 from tests.goals.support import JUDGED, REQUIRED, story
+
+pytestmark = pytest.mark.processes
 
 
 def test_a_worker_killed_at_any_point_of_a_turn_neither_loses_nor_doubles_the_next(fleet, client):

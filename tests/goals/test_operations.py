@@ -4,15 +4,15 @@ import json
 from itertools import pairwise
 
 import psycopg
-from runlane.ledger.tables import metadata
 
 from runlane import Plan, Step
 from runlane.ledger.retention import retention
 from runlane.notifications import slack
 from tests.goals.support import JUDGED, REQUIRED, bind
-from tests.operations.support import notices
+from tests.platform.operations.support import notices
 from tests.support.hosted import admin_url
 from tests.support.lane import SETTLE, outcome
+from tests.support.tables import metadata
 
 
 def reasons(client, id):

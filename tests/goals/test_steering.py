@@ -7,7 +7,7 @@ from runlane.decisions.providers import rules
 from runlane.goals import continuation, current_goal
 from tests.decisions.tasks import MUTE, declare, records
 from tests.goals.support import JUDGED, REQUIRED, story
-from tests.schedules.support import catch_up, fates, hourly
+from tests.scheduler.support import catch_up, fates, hourly
 
 
 def answering(client, answer, **point):

@@ -3,7 +3,6 @@
 from contextlib import contextmanager
 
 import pytest
-from runlane.ledger.tables import metadata
 
 from runlane import Budget, NewTask
 from runlane.ledger.audit import audit
@@ -14,6 +13,7 @@ from runlane.schemas.ids import new_id
 from runlane.schemas.options import task_row
 from tests.support.lane import approval, approval_id, entry, join, outcome, signal, sleep
 from tests.support.reused import EMPTY_EVERY_TABLE
+from tests.support.tables import metadata
 
 pytestmark = pytest.mark.breaks_the_ledger
 

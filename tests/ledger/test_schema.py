@@ -10,8 +10,8 @@ from sqlalchemy import create_engine
 from runlane import Client, State, Unavailable
 from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
-from runlane.ledger.tables import metadata
 from runlane.schemas.states import TRANSITIONS
+from tests.support.tables import metadata
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The relay's loop on a real ledger, with a sender that fails on demand. tests_services/ has the real broker."""
+"""The relay's loop on a real ledger, with a sender that fails on demand. rocketmq/ has the real broker."""
 
 import asyncio
 import json

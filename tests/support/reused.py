@@ -7,8 +7,8 @@ import psycopg
 import pytest
 
 from runlane.ledger import scratch
-from runlane.ledger.tables import metadata
 from tests.support.fixtures import assert_clean_audit
+from tests.support.tables import metadata
 
 EMPTY_EVERY_TABLE = "; ".join(f"DELETE FROM {table.fullname}" for table in reversed(metadata.sorted_tables))
 

@@ -17,7 +17,7 @@ from runlane.ledger.steps import journal
 from runlane.server import exposition
 from tests.decisions.tasks import NO, declare
 from tests.ledger.test_plans import Meter, keep_autovacuum_away
-from tests.schedules.support import catch_up, hourly
+from tests.scheduler.support import catch_up, hourly
 from tests.support.fleet import ROOT
 from tests.support.lane import approval
 

@@ -5,13 +5,15 @@ import re
 
 import pytest
 
-from tests.api.support import http
 from tests.decisions.tasks import YES
 from tests.docs.blocks import block
-from tests.schedules.support import hours_back
+from tests.scheduler.support import hours_back
+from tests.server.support import http
 from tests.support.waiting import reach, until
 from tests.telemetry.collector import Collector
 from tests.telemetry.support import serve
+
+pytestmark = pytest.mark.processes
 
 JOBS = "tests.telemetry.jobs:app"
 SETUP = {

@@ -3,7 +3,7 @@
 import pytest
 
 from runlane import NewTask
-from tests.api.support import http, refused, running
+from tests.server.support import http, refused, running
 
 CALLER = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 

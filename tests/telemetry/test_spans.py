@@ -21,7 +21,7 @@ from tests.agents.support import Bench, ScriptedModels, call
 from tests.decisions.support import Server
 from tests.decisions.tasks import declare
 from tests.relay.test_publisher import Sender, relaying
-from tests.schedules.support import catch_up, hourly, hours_back
+from tests.scheduler.support import catch_up, hourly, hours_back
 from tests.support.lane import approval, approval_id
 from tests.support.waiting import eventually
 

@@ -12,7 +12,6 @@ from runlane.cli import (
     approvals,
     check,
     decisions,
-    demo,
     doctor,
     goals,
     ledger,
@@ -25,6 +24,7 @@ from runlane.cli import (
     transport,
     why,
 )
+from runlane.cli.demo import demo
 from runlane.cli.output import literal
 from runlane.platform.settings import settings
 from runlane.schemas.errors import RunlaneError
@@ -40,7 +40,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, which may be secrets
 )
 for command in (
-    demo.demo,
+    demo,
     services.dev,
     ledger.migrate,
     services.worker,

@@ -1,0 +1,29 @@
+"""The demo: real schedulers and workers on the embedded database. What it prints is read back from records."""
+
+import time
+
+from runlane.cli.demo import scenes
+from runlane.cli.demo.stage import Stage
+from runlane.cli.output import say
+
+SCENES = [
+    ("Two schedulers race for each cron slot, and it fires once", scenes.raced_slots),
+    ("Sessions run side by side, each in order", scenes.ordered_sessions),
+    ("A worker is killed in mid-task, and its successor replays the stored steps", scenes.killed_worker),
+    ("A payment loop is killed part-way, and pays each invoice once", scenes.payment_loop),
+    ("A task waits for approval with its slot free, and resumes as a new attempt", scenes.approval),
+    ("A goal is refused by its gate, and then accepted on evidence", scenes.goal),
+    ("The audit checks the promises against the stored rows", scenes.audit),
+]
+
+
+def play() -> None:
+    began = time.monotonic()
+    with Stage() as stage:
+        say(f"The ledger is the embedded PostgreSQL in {stage.home}, and this run's tenant is {stage.tenant}.")
+        for number, (title, scene) in enumerate(SCENES, 1):
+            say()
+            say(f"{number}. {title}", style="bold")
+            scene(stage)
+    say()
+    say(f"Done in {time.monotonic() - began:.0f} s. Look around with `runlane tasks list --tenant {stage.tenant}`.")

@@ -1,0 +1,17 @@
+"""The features, and the modules by which each plugs into the core. Nothing is imported until a part is asked for."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Literal
+
+FEATURES = ("accounts", "notifications", "decisions", "routing", "goals", "agents")
+"""Each may build on those before it."""
+
+Part = Literal["plugin", "apply", "why", "audit"]
+
+
+def parts(name: Part) -> list[ModuleType]:
+    """The module of that name, from each feature that has one."""
+    modules = (f"runlane.{feature}.{name}" for feature in FEATURES)
+    return [import_module(module) for module in modules if find_spec(module)]

@@ -1,8 +1,0 @@
-"""The app of the tests that signal a real worker."""
-
-from runlane import App
-from runlane.agents.delegation import coding_task
-from tests.delegation.support import scripted
-
-app = App()
-app.task(coding_task([scripted()], within="."))

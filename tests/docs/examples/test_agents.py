@@ -1,0 +1,112 @@
+"""Agents and delegation, on scripted models."""
+
+import json
+import os
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.agents.delegation import support as delegation
+from tests.agents.support import call, complete, results_in, tools_in
+from tests.docs.blocks import block, commands
+from tests.docs.examples.outside import favouring
+from tests.server.support import events, http
+from tests.support.fleet import ROOT
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.docs
+
+TOOLS = '''
+def lookup(order: int) -> str:
+    """Find an order."""
+    return f"Order {order} is on its way."
+
+
+def refund(order: int) -> str:
+    """Pay money back."""
+    return "Paid."
+'''
+
+
+@pytest.fixture
+def declared(load, apply):
+    """The first file of the agents' page, applied to the ledger of `box`."""
+    load(name="shop")
+    load(TOOLS, name="shop.tools")
+    apply(block("agents", "shop.tools:lookup"))
+
+
+def test_a_declared_agent_answers_on_the_command_line_and_in_a_stream(terminal, outside, client):
+    terminal.write("shop/tools.py", TOOLS)
+    terminal.write("runlane.yaml", outside.pointed(block("agents", "shop.tools:lookup")))
+    outside.models.script = [call("lookup", order=7), "On its way."] * 2
+    dev, enqueue = commands(block("agents", "runlane dev --apply"))
+    address = terminal.serve(dev)
+    assert "On its way." in terminal.run(enqueue)
+    assert results_in(outside.models.requests[1]) == ["Order 7 is on its way."]
+
+    with http(address, client.create_token("shop", role="service").token) as shop:
+        turn = {"name": "support", "prompt": "Where is order 7?"}
+        first, *between, last = events(
+            shop.post("/api/v1/sessions/chat-2/messages", json=turn, headers={"Accept": "text/event-stream"})
+        )
+    shown = block("http", "event: result")
+    assert [first.kind, last.kind] == re.findall(r"event: (\w+)", shown)
+    assert (first.id, between[0].id) == (f"{first.data['id']}:0", f"{first.data['id']}:1")
+    assert last.data["result"] == complete(re.search(r'"answer": "(.*?)"', shown)[1])
+
+
+def test_an_agent_in_code_waits_for_approval(declared, load, box, outside):
+    page = load(block("agents", "from pydantic_ai import Agent"))
+    outside.models.script = [call("refund", order=7, amount=40), "Refunded."]
+    task = box.run(page.support, {"prompt": "Refund order 7."})
+    box.client.approve(box.client.approvals()[0].id, by="approver-1")
+    assert box.finish(task.id).result == complete("Refunded.")
+    assert results_in(outside.models.requests[1])[0].startswith("Paid 40.0 under the key ")
+
+
+def test_the_points_are_asked_about_tools_and_answers(declared, box, apply, outside):
+    outside.reply, outside.models.script = favouring(0.99), [call("lookup", order=7), "On its way."]
+    apply(block("agent-answers", "tool_selection").replace("{provider: jev}", "{provider: jev, timeout_ms: 20000}"))
+    assert box.run("support", {"prompt": "Where is order 7?"}).result == complete("On its way.")
+    assert {it.point for it in box.client.decisions()} == {"tool_selection", "tool_credentials", "answer_evidence"}
+
+
+def test_an_agent_has_the_tools_of_both_kinds_of_mcp_server(declared, box, outside, fleet, terminal, monkeypatch):
+    shutil.copy(ROOT / "tests/agents/mcp_server.py", terminal.folder / "till.py")
+    crm = "import fastmcp\nserver = fastmcp.FastMCP('crm')\nserver.tool(lambda: 'acme', name='customer')\n"
+    terminal.write("crm.py", crm + "server.run('http', host='127.0.0.1', port=0, show_banner=False)")
+    server = fleet.program("crm")
+    address = until(lambda: re.search(r"running on (http://127.0.0.1:\d+)", server.output), "the server")[1]
+    monkeypatch.chdir(terminal.folder)
+    monkeypatch.setenv("PATH", terminal.env["PATH"])
+    clerk, replaced = re.subn(r"https://[\w.]+", address, block("agents", "mcp:"))
+    assert replaced == 1
+    box.client.apply(terminal.write("clerk.yaml", clerk))
+
+    outside.models.script = [call("pay", amount=5)]
+    assert box.run("clerk", {"prompt": "Pay."}).state == "waiting_approval"
+    assert tools_in(outside.models.requests[0]).keys() >= {"pay", "customer"}
+
+
+def test_a_bug_is_given_to_a_coding_agent(load, box, terminal, monkeypatch):
+    """The `npx` on the path starts a scripted agent, which is told what to do on the first line of its prompt."""
+    npx = terminal.write("bin/npx", f'#!/bin/sh\nexec {sys.executable} -S {delegation.HERE}/scripted_agent.py "$@"\n')
+    npx.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{npx.parent}{os.pathsep}{os.environ['PATH']}")
+    example = block("delegation", "CodingAgent(").replace("/srv/checkouts", str(terminal.folder))
+    page = load(example.replace("Fix this bug: ", ""))
+    task = box.run(page.fix, {"checkout": str(terminal.folder), "bug": json.dumps([["show_name"]])})
+    assert task.result == "@agentclientprotocol/claude-agent-acp"
+
+
+def test_a_scheduled_goal_assigns_its_step_to_an_agent(declared, box, apply, outside):
+    outside.reply, outside.models.script = favouring(0.9), ["All are answered."]
+    apply("agents: {billing: {route: chat}}")
+    apply(block("delegation", "agent_choice"))
+    box.client.trigger_schedule("morning-inbox")
+    box.drain()
+    assert [goal.status for goal in box.client.goals()] == ["completed"]
+    assert [task.result["agent"] for task in box.client.tasks(name="runlane.assign")] == ["support"]

@@ -1,0 +1,51 @@
+"""Schedules and the apply file."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from runlane import Context, InvalidInput
+from tests.docs.blocks import block, commands, output, shape
+from tests.scheduler.support import catch_up
+
+pytestmark = pytest.mark.docs
+
+
+def test_a_schedule_is_applied_and_asked_about_a_time(terminal, client):
+    terminal.write("runlane.yaml", block("schedules", "id: daily-report"))
+    apply, history = commands(block("schedules", "schedules history"))
+    terminal.run(apply)
+    assert [(it.id, it.definition["timezone"]) for it in client.schedules()] == [("daily-report", "Asia/Shanghai")]
+    terminal.run(history, status=1)  # no scheduler runs, so the time has no slot
+
+
+def test_a_late_slot_and_a_missed_one_are_listed_as_shown(terminal, client, lane):
+    hour = (datetime.now(UTC) + timedelta(hours=8 - 3)).hour  # three hours ago, in Shanghai
+    start = datetime.now(UTC) - timedelta(hours=30)
+    client.set_schedule("daily-report", "job", cron=f"0 {hour} * * *", timezone="Asia/Shanghai", start=start)
+    catch_up(lane)
+    lane.drain()
+    printed = shape(terminal.run("runlane schedules history daily-report"))
+    assert re.sub(r"\d\d:00:00", "08:00:00", printed) == shape(block("schedules", "Fired late"))
+
+
+def test_an_app_and_a_client_declare_schedules(app, load, box):
+    load(block("schedules", "@app.schedule"), app=app, client=box.client, Context=Context)
+    assert box.run("report", {"team": "ops"}).state == "succeeded"
+    assert "acme-invoices" in [it.id for it in box.client.schedules()]
+
+
+def test_a_dry_run_is_printed_as_shown(terminal, client):
+    file, shown = block("apply", "enqueues_per_second"), block("apply", "--dry-run")
+    client.apply(terminal.write("runlane.yaml", file.replace("0 8 * * mon-fri", "0 18 * * *")))
+    terminal.write("runlane.yaml", file)
+    [dry_run] = commands(shown)
+    assert shape(terminal.run(dry_run)) == shape(output(shown))
+
+
+def test_a_mistyped_key_is_refused_as_shown(terminal, client):
+    mistyped = block("apply", "enqueues_per_second").replace("tenants:", "    timezon: UTC\ntenants:")
+    with pytest.raises(InvalidInput) as refusal:
+        client.apply(terminal.write("runlane.yaml", mistyped))
+    assert block("apply", "timezon'").strip() in str(refusal.value)

@@ -1,0 +1,1 @@
+from tests.platform.operations.conftest import apply, receiver, shop  # noqa: F401

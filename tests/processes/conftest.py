@@ -1,7 +1,0 @@
-import pytest
-
-pytest.register_assert_rewrite("tests.processes.crew", "tests.processes.scenarios")
-
-from tests.processes.bank import bank  # noqa: E402, F401
-from tests.processes.crew import crew, diary  # noqa: E402, F401
-from tests.processes.wire import wire  # noqa: E402, F401

@@ -1,0 +1,21 @@
+import pytest
+
+from infra.rocketmq import admin
+from runlane.relay.rocketmq import Consumer
+from tests.relay.rocketmq.support import bodies, once_available, take
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.rocketmq
+
+
+@pytest.mark.timeout(240)
+async def test_an_idle_channel_expires_and_can_be_used_again(stack, address, producer):
+    admin.create_topic(stack.ports.broker, address.topic, idle_minutes=1)
+    await once_available(lambda: producer.send("a", b"old"))
+    await eventually(lambda: admin.last_offset(stack.ports.broker, address.topic, "a") == 1, "the channel")
+    await eventually(lambda: admin.last_offset(stack.ports.broker, address.topic, "a") <= 0, "its expiry", 150)
+
+    async with Consumer(address) as consumer:
+        await consumer.join()
+        await producer.send("a", b"new")
+        assert bodies(await take(consumer)) == [b"new"]

@@ -1,0 +1,27 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.platform.operations.shop import shop  # noqa: F401
+from tests.server.support import http, running
+from tests.support.reused import reused_url, url  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def served(reused_url):  # noqa: F811
+    with running(reused_url) as server:
+        yield server
+
+
+@pytest.fixture
+def as_(served, client):
+    """Gives a caller of the API with a new token. Its account is named after its role, unless given a name."""
+    with ExitStack() as callers:
+
+        def caller(role, tenant="default", name=None):
+            made = client.create_token(name or role, tenant=tenant, role=role)
+            calling = callers.enter_context(http(f"{served.url}/api/v1", made.token))
+            calling.token = made
+            return calling
+
+        yield caller

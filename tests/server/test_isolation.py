@@ -1,0 +1,149 @@
+"""Walks the route table, the console's pages included, so a new route is tested without anyone listing it."""
+
+import pytest
+
+from runlane.accounts.models import Role
+from runlane.schemas.ids import new_id
+from runlane.server import access
+from tests.server import world
+from tests.server.support import http, sign_in
+from tests.server.world import parameters, route_table
+from tests.support.tables import metadata
+
+PUBLIC = {"/healthz", "/readyz", "/openapi.json", "/sign-in", "/static/{name}"}
+SECRET = "confidential"
+
+# Good enough for the routes that could otherwise refuse a stranger for the body alone.
+BODIES = {
+    "/api/v1/schedules/{schedule_id}": {"task": "job", "every": "1h"},
+    "/api/v1/tasks/cancel": {"name": "job"},
+    "/api/v1/tasks/review": {"kind": "doubt", "happened": True},
+    "/api/v1/tasks/retry": {"state": "cancelled"},
+    "/api/v1/sessions/{session}/messages": {"name": "agent", "prompt": "Hello"},
+}
+
+# Reading needs a viewer, and any other change an admin.
+LEAST_ROLE = {
+    Role.SERVICE: (
+        "enqueue enqueue_many chat signal cancel retry expedite create_goal edit_goal pause_goal resume_goal "
+        "cancel_goal complete_goal set_requirement publish_version check_requirement"
+    ),
+    Role.APPROVER: "approve reject review review_many clear_flag",
+}
+
+
+@pytest.fixture
+def theirs(client, lane, tmp_path):
+    world.declare(client, tmp_path)
+    return world.populate(client, lane, "theirs", SECRET)
+
+
+@pytest.fixture
+def routes(served):
+    table = [(method, path) for method, path in route_table(served.app) if path not in PUBLIC]
+    assert len(table) > 50
+    return sorted(table, key=lambda route: route[1] == "/sign-out")
+
+
+@pytest.fixture
+def visit(served, client):
+    """Signs an account in, by header and by cookie. Gives a function that calls a route, and reads no stream."""
+    callers = []
+
+    def signed_in(tenant, role=Role.ADMIN):
+        token = tenant and client.create_token(role.value, tenant=tenant, role=role).token
+        callers.append(caller := http(served.url, token))
+        form = sign_in(caller, token) if token else {}
+
+        def call(method, path, values, query=None):
+            body = {"json": BODIES.get(path, {})} if path.startswith("/api/") else {"data": form}
+            address, params = path.format(**values), {"wait": 0, **(query or {})}
+            if path.startswith(("/api/", "/metrics")):  # these refuse what they do not read
+                operation = served.app.openapi()["paths"].get(path, {}).get(method.lower(), {})
+                read = {each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"}
+                params = {name: value for name, value in params.items() if name in read or query == {"tenant": value}}
+            with caller.stream(method, address, params=params, **({} if method == "GET" else body)) as response:
+                is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+                response.shown = next(response.iter_text()) if is_stream else response.read().decode()
+            return response
+
+        return call
+
+    yield signed_in
+    for caller in callers:
+        caller.close()
+
+
+def rows_of(sql, tenant):
+    tables = [table.fullname for table in metadata.sorted_tables if "tenant" in table.c]
+    return {table: sql(f"SELECT t::text FROM {table} t WHERE tenant = %s ORDER BY 1", tenant) for table in tables}
+
+
+def test_every_path_parameter_is_either_checked_or_local(routes):
+    assert {name for _, path in routes for name in parameters(path)} <= {*access.OWNED, *access.LOCAL}
+
+
+def test_no_route_is_open_without_a_token(routes, visit, theirs):
+    anonymous = visit(None)
+    for method, path in routes:
+        response = anonymous(method, path, theirs)
+        to_sign_in = response.is_redirect and response.headers["location"].startswith("/sign-in")
+        assert response.status_code == 401 or to_sign_in, (method, path)
+
+
+def test_another_tenants_id_is_answered_as_one_that_does_not_exist(routes, visit, theirs, sql):
+    owner, stranger, before = visit("theirs"), visit("ours"), rows_of(sql, "theirs")
+    unknown = theirs | {name: new_id() for name in access.OWNED}
+    for method, path in routes:
+        if not (ids := [name for name in parameters(path) if name in access.OWNED]):
+            continue
+        refusal = stranger(method, path, theirs)
+        assert refusal.status_code == 404, (method, path, refusal.shown)
+        if method == "GET":
+            at = {"at": sql("SELECT max(scheduled_fire_time) FROM runlane.slot")[0][0].isoformat(), "name": "file"}
+            assert owner(method, path, theirs, at).status_code == 200, path  # so the 404 was for the tenant alone
+        if path.startswith("/api/") and (method, ids) != ("PUT", ["schedule_id"]):
+            assert refusal.shown.replace(theirs[ids[0]], unknown[ids[0]]) == stranger(method, path, unknown).shown
+    assert rows_of(sql, "theirs") == before
+
+
+def test_no_route_shows_or_changes_what_is_another_tenants(routes, visit, theirs, client, lane, sql):
+    ours = world.populate(client, lane, "ours", "public") | {"session": "public-session"}
+    owner, stranger, before = visit("theirs"), visit("ours"), rows_of(sql, "theirs")
+    asking = {"tenant": "theirs", "parent_id": theirs["task_id"], "task_id": theirs["task_id"]}
+    telltales = [SECRET, *(theirs[name] for name in access.OWNED)]
+    for method, path in routes:
+        for query in (None, {"tenant": "theirs"}, asking) if method == "GET" else (None,):
+            response = stranger(method, path, ours, query)
+            assert response.status_code < 500, (method, path)
+            echoed = theirs["task_id"] if query is asking else None
+            assert not [text for text in telltales if text in response.shown and text != echoed], (method, path)
+    assert rows_of(sql, "theirs") == before
+    for name in ("tasks", "sessions", "approvals", "reviews", "schedules", "decisions", "receipts", "goals"):
+        assert SECRET in owner("GET", f"/api/v1/{name}", {}).shown
+
+
+def test_another_tenants_ids_and_names_do_nothing_outside_the_path(theirs, as_, client, lane, sql):
+    ours = world.populate(client, lane, "ours", "public")
+    stranger, before = as_("admin", "ours"), rows_of(sql, "theirs")
+    turn, resuming = {"name": "job", "prompt": ""}, {"Last-Event-ID": f"{theirs['task_id']}:0"}
+    version = f"/goals/{ours['goal_id']}/json-acceptance/artifacts/versions/{theirs['version_id']}"
+    assert stranger.post(f"/sessions/{theirs['session']}/messages", json=turn, headers=resuming).status_code == 404
+    assert stranger.get(version).status_code == 404
+    assert stranger.put("/schedules/new", json={"task": "job", "every": 60, "tenant": "theirs"}).status_code == 403
+    assert stranger.post("/goals", json={"title": "Ship", "task": "job", "tenant": "theirs"}).status_code == 403
+    assert SECRET not in stranger.get(f"/schedules/{theirs['schedule_id'].upper()[:2]}{theirs['schedule_id'][2:]}").text
+    assert stranger.post(f"/sessions/{theirs['session']}/pause").status_code == 204
+    assert rows_of(sql, "theirs") == before
+
+
+def test_each_route_of_the_api_needs_exactly_its_role(served, visit, theirs):
+    callers = {role: visit("theirs", role) for role in Role}
+    unknown = theirs | {name: new_id() for name in access.OWNED}
+    for path, operations in served.app.openapi()["paths"].items():
+        for method, operation in operations.items():
+            listed = [role for role, names in LEAST_ROLE.items() if operation["operationId"] in names.split()]
+            least = listed[0] if listed else Role.VIEWER if method == "get" else Role.ADMIN
+            for role in [role for role in Role if least.covers(role)]:
+                status = callers[role](method.upper(), path, unknown).status_code
+                assert (status == 403) == (role is not least), (method, path, role, status)

@@ -1,0 +1,165 @@
+import asyncio
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import islice
+
+import pytest
+
+from runlane import App, NewTask
+from runlane.ledger.steps import journal
+from runlane.server.api import streams, waiting
+from tests.server.support import Event, address, events, http, in_thread, ok, refused, running, waiters
+from tests.support.lane import entry
+from tests.support.waiting import eventually, until
+
+STREAM = {"Accept": "text/event-stream"}
+TURN = {"name": "job", "prompt": "Where is my order?"}
+
+
+def raw_get(path, token):
+    head = f"Host: localhost\r\nAuthorization: Bearer {token}\r\nConnection: close"
+    return f"GET /api/v1/tasks/{path} HTTP/1.1\r\n{head}\r\n\r\n".encode()
+
+
+@pytest.fixture
+def emit(lane):
+    def emit(claim, *values):
+        for value in values:
+            assert lane.store(claim, str(value), value, kind="emit")
+
+    return emit
+
+
+def test_events_arrive_live_and_end_with_the_result(as_, client, lane, emit):
+    task = client.enqueue("job")
+    emit(claim := lane.claim()[0], "early")
+    with as_("viewer").stream("GET", f"/tasks/{task.id}/events") as response:
+        assert response.headers["content-type"].startswith("text/event-stream")
+        stream = events(response)
+        assert next(stream) == Event("message", "1", "early")
+        emit(claim, {"text": "two\n\nevent: result\rlines"})
+        assert next(stream) == Event("message", "2", {"text": "two\n\nevent: result\rlines"})
+        lane.settle(claim, result=7)
+        assert [(event.kind, event.data["result"]) for event in stream] == [("result", 7)]
+
+
+@pytest.mark.parametrize("seen", [0, 2, 3, 5])
+def test_last_event_id_leaves_out_exactly_what_was_seen(as_, client, lane, emit, served, sql, seen):
+    task = client.enqueue("job")
+    emit(claim := lane.claim()[0], 1, 2, 3)
+    with as_("viewer").stream("GET", f"/tasks/{task.id}/events", headers={"Last-Event-ID": str(seen)}) as response:
+        ((last,),) = sql("SELECT max(position) FROM runlane.step")
+        until(lambda: any(waiter.position == last for waiter in waiters(served, task.id)))
+        emit(claim, 4, 5, 6)
+        lane.settle(claim)
+        assert [(event.id, event.data) for event in events(response)][:-1] == [(str(n), n) for n in range(seen + 1, 7)]
+
+
+def test_a_long_history_is_sent_whole(as_, client, lane):
+    task = client.enqueue("job")
+    (claim,) = lane.claim()
+    lane.run(journal.store([entry(claim, str(n), n, kind="emit") for n in range(1200)]))
+    with as_("viewer").stream("GET", f"/tasks/{task.id}/events") as response:
+        assert [event.data for event in islice(events(response), 1200)] == list(range(1200))
+
+
+def test_a_chat_turn_is_answered_by_a_real_worker_as_the_callers_account(as_, url):
+    app = App(url)
+
+    @app.task
+    async def support(ctx, prompt: str, user: str):
+        await ctx.emit({"tool": "lookup"})
+        return {"answer": f"{user} in {ctx.session}: {prompt}"}
+
+    service = as_("service", name="web")
+    with in_thread(app.work()):
+        turn = ok(service.post("/sessions/s-1/messages", json={"name": "support", "prompt": "Hi"}))
+        with service.stream("POST", "/sessions/s-1/messages", json=TURN | {"name": "support"}, headers=STREAM) as reply:
+            begun, progress, ended = events(reply)
+    assert turn["result"] == {"answer": "web in s-1: Hi"}
+    assert (begun.kind, progress.data, ended.kind) == ("task", {"tool": "lookup"}, "result")
+    assert ended.data["result"] == {"answer": "web in s-1: Where is my order?"}
+    assert reply.headers["location"].endswith(begun.data["id"])
+
+
+def test_no_request_chooses_the_user_of_a_turn(as_, client):
+    admin, args = as_("admin"), {"prompt": "Hi", "user": "someone"}
+    refused(admin.post("/sessions/s/messages", json={"name": "agent", **args}), 422)
+    refused(admin.post("/sessions/s/messages", json={**TURN, "args": args}), 422)
+    refused(
+        admin.post("/goals", json={"title": "t", "plan": {"name": "p", "steps": [{"task": "a", "args": args}]}}), 403
+    )
+    assert ok(admin.post("/tasks", json={"name": "agent", "args": args}), 201)["args"]["user"] == "admin"
+    assert ok(admin.post("/goals", json={"title": "t", "task": "agent", "args": args}), 201)["args"]["user"] == "admin"
+    schedule = ok(admin.put("/schedules/s", json={"task": "agent", "every": 60, "args": args}))
+    assert schedule["definition"]["args"]["user"] == "admin"
+    assert ok(admin.post("/tasks", json={"name": "greet", "args": {"user": 7}}), 201)["args"] == {"user": 7}
+
+
+def test_a_turn_cut_off_by_a_shutdown_goes_on_at_another_server(as_, client, lane, emit, url):
+    service = as_("service")
+    with ExitStack() as outliving:
+        with running(url) as other:
+            caller = outliving.enter_context(http(other.url, service.token.token))
+            first = caller.stream("POST", "/api/v1/sessions/s/messages", json=TURN, headers=STREAM)
+            stream = events(outliving.enter_context(first))
+            emit(claim := lane.claim()[0], "one")
+            _, last = next(stream), next(stream)
+        assert list(stream) == []
+
+    emit(claim, "two")
+    lane.settle(claim, result={"answer": "On its way"})
+    resuming = STREAM | {"Last-Event-ID": last.id}
+    with service.stream("POST", "/sessions/s/messages", json=TURN, headers=resuming) as response:
+        progress, ended = events(response)
+    assert (last.data, progress.data, ended.data["result"]) == ("one", "two", {"answer": "On its way"})
+    refused(service.post("/sessions/s/messages", json=TURN | {"prompt": "Another"}, headers=resuming), 409)
+    refused(service.post("/sessions/s/messages", json=TURN, headers={"Last-Event-ID": "1"}), 422)
+    assert len(client.tasks()) == 1
+
+
+def test_revoking_a_token_ends_its_stream_and_its_wait(as_, client, served):
+    task, viewer = client.enqueue("job"), as_("viewer")
+    with ThreadPoolExecutor() as pool, viewer.stream("GET", f"/tasks/{task.id}/events") as response:
+        held = pool.submit(viewer.get, f"/tasks/{task.id}?wait=600")
+        until(lambda: len(waiters(served, task.id)) == 2)
+        client.revoke_token(viewer.token.id)
+        assert [(event.kind, event.data["status"]) for event in events(response)] == [("problem", 401)]
+        refused(held.result(), 401)
+
+
+def test_a_stream_ends_without_a_result_when_its_time_is_up(as_, client, lane, emit, monkeypatch):
+    monkeypatch.setattr(streams, "KEEP_ALIVE_SECONDS", 0.01)
+    task, viewer = client.enqueue("job"), as_("viewer")
+    emit(lane.claim()[0], "one")
+    assert list(events(viewer.get(f"/tasks/{task.id}/events?wait=0"))) == [Event("message", "1", "one")]
+    with viewer.stream("GET", f"/tasks/{task.id}/events") as response:
+        assert ": keep-alive" in response.iter_lines()
+
+
+@pytest.mark.parametrize("ending", ["?wait=600", "/events"])
+def test_a_caller_that_hangs_up_is_no_longer_watched_for(as_, client, served, monkeypatch, ending):
+    monkeypatch.setattr(waiting, "HANG_UP_SECONDS", 0.2)
+    task, token = client.enqueue("job"), as_("viewer").token.token
+    with socket.create_connection(address(served)) as connection:
+        connection.sendall(raw_get(task.id + ending, token))
+        until(lambda: waiters(served, task.id))
+    until(lambda: not any(waiters(served, task.id) or time.sleep(0.01) for _ in range(10)))
+
+
+async def test_a_crowd_of_waits_and_streams_share_a_few_connections(as_, client, lane, served, sql):
+    ids, token = client.enqueue_many([NewTask("job")] * 50), as_("viewer").token.token
+
+    async def read(path):
+        reader, writer = await asyncio.open_connection(*address(served))
+        with closing(writer):
+            writer.write(raw_get(path, token))
+            return await reader.read()
+
+    replies = asyncio.gather(*(read(id + ending) for id in ids for ending in ("?wait=600", "/events")))
+    await eventually(lambda: len(waiters(served, *ids)) == 100)
+    assert sql("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")[0][0] < 30
+    lane.drain()
+    assert all(b'"state":"succeeded"' in reply for reply in await replies)

@@ -1,1 +1,0 @@
-from tests.workers.payload_promises import *  # noqa: F403

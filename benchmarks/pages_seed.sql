@@ -38,7 +38,7 @@ INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, stat
 SELECT id, 'step', 'pay', 1, tenant, 1, CASE WHEN state = 'needs_review' THEN 'unknown' ELSE 'done' END, true, at
 FROM seed WHERE n % 5 = 0 AND state <> 'queued';
 
-INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name, session)
+INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, session)
 SELECT id, 1, 0, false, 'default', tenant, name, session FROM seed WHERE n % 10 = 0 AND state = 'queued';
 
 INSERT INTO runlane.approval (id, task_id, tenant, name, details, digest, status, requested_at)

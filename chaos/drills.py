@@ -17,7 +17,7 @@ from chaos.waiting import PATIENCE, TrialError, until
 from runlane import NewTask
 
 _LONG_LEASE = 3600
-_BLOCKED_TURNS = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'CALL runlane.turn(%'"
+_BLOCKED_TURNS = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'CALL runlane.poll(%'"
 _SLOW_COMMITS = """
 CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

@@ -41,7 +41,7 @@ WITH piled AS (
     RETURNING *
 ), older AS (SELECT * FROM piled WHERE state <> 'queued'
 ), offered AS (
-    INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name)
+    INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name)
     SELECT id, 1, 0, false, 'default', tenant, name FROM piled WHERE state = 'queued' AND session IS NULL
 ), runs AS (
     INSERT INTO runlane.task_run (task_id, attempt, id, tenant, ticket, worker, started_at)
@@ -140,7 +140,7 @@ def costs_of_a_days_work(lane, veteran):
         lane.run(interventions.retry(rows[1]["id"]))
     lane.run(interventions.cancel(rows[1]["id"]))
     with measuring("idle turn"):
-        assert not lane.turn(room=5, only_solo=True).claims
+        assert not lane.turn(room=5, only_isolated=True).claims
     return measuring.costs
 
 

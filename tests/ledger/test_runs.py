@@ -65,7 +65,7 @@ def test_a_task_that_keeps_losing_its_worker_runs_alone_and_then_frees_its_sessi
     first, second = client.enqueue_many([NewTask("job", session="s")] * 2)
     for alone in (False, False, True):
         [run] = lane.claim()
-        assert (run.task_id, run.solo) == (first, alone)
+        assert (run.task_id, run.isolated) == (first, alone)
         lane.advance(601)
     assert client.get(first).state == "dead_letter"
     assert "worker-1 was lost" in client.get(first).error

@@ -17,18 +17,18 @@ def subscribe(lane, slots, dry=False):
 
 
 def reserve(lane, most=256):
-    return lane.run(channels.relay_turn([], most, {}))[0]
+    return lane.run(channels.relay_poll([], most, {}))[0]
 
 
 def stamp(lane, rows, retry_in=None):
-    lane.run(channels.relay_turn([Send(row, retry_in) for row in rows], 0, {}))
+    lane.run(channels.relay_poll([Send(row, retry_in) for row in rows], 0, {}))
 
 
 def publish(lane):
     """Everything that a relay would publish now."""
     published = []
     while True:
-        rows, parked = lane.run(channels.relay_turn([], 256, {}))
+        rows, parked = lane.run(channels.relay_poll([], 256, {}))
         stamp(lane, rows)
         published += rows
         if not (rows or parked):

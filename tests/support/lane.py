@@ -28,7 +28,7 @@ class Lane:
         return self._others[-1]
 
     def turn(self, outcomes=(), room=0, **options):
-        return self.run(polls.turn(self.claimant, outcomes, room, **{"solo_room": room} | options))
+        return self.run(polls.poll(self.claimant, outcomes, room, **{"isolated_room": room} | options))
 
     def claim(self, room=100, **options):
         """Takes turns until the room is used or nothing more can start."""

@@ -110,8 +110,8 @@ def test_channels_are_summed_up(client, lane, scrape):
     assert "channel_last_message_timestamp_seconds" not in scrape()
     for _ in range(2):
         lane.advance(200, sweep=False)
-        rows, _ = lane.run(channels.relay_turn([], 10, {}))
-        lane.run(channels.relay_turn(list(map(Send, rows)), 0, {}))
+        rows, _ = lane.run(channels.relay_poll([], 10, {}))
+        lane.run(channels.relay_poll(list(map(Send, rows)), 0, {}))
     assert lane.deliver(task, 1) and not lane.deliver(task, 1)
 
     found = {name.removeprefix("channel_"): value for name, value in scrape().items()}
@@ -173,7 +173,7 @@ def test_a_scrape_reads_no_more_of_a_deep_backlog_and_still_tells_its_size(lane,
     monkeypatch.setattr(metrics, "SAMPLED_PAGES", 50)
     keep_autovacuum_away(sql)
     pile = """
-    INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name, offered_at)
+    INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, offered_at)
     SELECT gen_random_uuid(), 1, %s, false, %s, 'acme', 'job', now() - %s * interval '1 s' FROM generate_series(1, %s)
     """
     sql(pile, 0, "shallow", 0, 7)

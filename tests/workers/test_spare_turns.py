@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from runlane import NewTask
-from runlane.ledger.runs.polls import Turn
+from runlane.ledger.runs.polls import Poll
 from runlane.platform.app import served_by
 from runlane.relay.postgres import PostgresTransport
 from runlane.workers.worker import Worker
@@ -59,7 +59,7 @@ async def test_a_spare_turns_claims_are_not_taken_for_strays(crowd, sql):
 
     async def release_strays_before_the_reply_is_read(operation, *connection):
         reply = await run(operation, *connection)
-        if isinstance(reply, Turn) and reply.claims and not releases and is_spare(asyncio.current_task()):
+        if isinstance(reply, Poll) and reply.claims and not releases and is_spare(asyncio.current_task()):
             releases.append(asyncio.create_task(worker._release_strays()))
             await asyncio.wait(releases, timeout=0.5)  # it ends in this time only if it does not wait for the turn
         return reply

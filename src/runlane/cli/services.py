@@ -18,7 +18,7 @@ from runlane.cli.server import DEFAULT_PORT, for_dev, print_sign_in
 from runlane.ledger.connections.database import Database
 from runlane.platform.app import App, handlers_of, locator_of, store_schedules, worker_for
 from runlane.platform.client import Client
-from runlane.platform.isolated_process import solo_command
+from runlane.platform.isolated_process import isolated_command
 from runlane.platform.loading import NO_APP, load_app
 from runlane.platform.location import locator, migrate_if_behind
 from runlane.platform.transports import relay_service
@@ -41,9 +41,9 @@ def worker(
     app: AppSpec = NO_APP, concurrency: Concurrency = DEFAULT_CONCURRENCY, queues: Queues = None, grace: Grace = 10
 ) -> None:
     """Run an app's tasks and the declared agents. Start any number of workers."""
-    alone = solo_command(app)
+    alone = isolated_command(app)
     loaded = _loaded(app)
-    working = worker_for(loaded, concurrency=concurrency, queues=queues, solo_command=alone)
+    working = worker_for(loaded, concurrency=concurrency, queues=queues, isolated_command=alone)
     store_schedules(loaded)
     run_services(worker=working, grace=grace)
 
@@ -66,10 +66,10 @@ def dev(
     """Run the database, a scheduler, a worker for an app and the server, in one process."""
     from runlane.scheduler.service import Scheduler
 
-    alone = solo_command(app)
+    alone = isolated_command(app)
     loaded = _loaded(app)
     locate = locator_of(loaded)
-    working = worker_for(loaded, concurrency=concurrency, solo_command=alone)
+    working = worker_for(loaded, concurrency=concurrency, isolated_command=alone)
     migrate_if_behind(locate())
     with Client(locate()) as client:
         if file is not None:

@@ -11,7 +11,7 @@ from runlane.telemetry import logs
 from runlane.workers import isolated
 
 
-def solo_command(spec: str) -> list[str] | None:
+def isolated_command(spec: str) -> list[str] | None:
     """Call it before the app is loaded, since importing that may change the directory."""
     return None if sys.platform == "win32" else [sys.executable, "-P", "-m", __name__, os.getcwd(), spec]
 

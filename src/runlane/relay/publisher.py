@@ -69,7 +69,7 @@ class Relay:
         finally:
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(2):
-                    await self._database.run(channels.relay_turn(self._ended, 0, {}))
+                    await self._database.run(channels.relay_poll(self._ended, 0, {}))
                     await self._database.run(channels.relay_heartbeat(self.id, 0))
             self._database.close()
 
@@ -94,7 +94,7 @@ class Relay:
         for queue, outage in self._outages.items():
             limits[queue] = 0 if time.monotonic() < outage.rests_until else _TRIAL_SENDS - self._sending[queue]
         ended = list(self._ended)
-        reply = await self._database.run(channels.relay_turn(ended, _MOST_SENDS, limits))
+        reply = await self._database.run(channels.relay_poll(ended, _MOST_SENDS, limits))
         del self._ended[: len(ended)]
         return reply
 

@@ -36,7 +36,7 @@ class Claim(NamedTuple):
     tenant: str
     session: str | None
     args: str | None  # None when too large to come with the claim
-    solo: bool  # it may be what killed its earlier workers, so it runs apart from other tasks
+    isolated: bool  # it may be what killed its earlier workers, so it runs apart from other tasks
     seconds_to_deadline: float | None
     scheduled_fire_time: str | None
     created_by: str | None

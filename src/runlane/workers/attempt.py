@@ -140,7 +140,7 @@ class Attempt(Supervised):
             self._interruptible = False
         if (journal := self._journal) and not journal.is_quiet():
             await self._wind_down(journal)
-        if self.claim.solo:  # its process ends with its outcome
+        if self.claim.isolated:  # its process ends with its outcome
             await self._link.decisions.catch_up()
         outcome = outcome if outcome and not self.ending else self._interrupted(self.ending or "lost")
         if self._decided:

@@ -48,7 +48,7 @@ class DryLink(Link):
 
 async def dry_run(claim: Claim, handler: Handler, link: DryLink) -> list[Finding]:
     """The ledger refuses every write that is made for the claim, since it has no fence."""
-    claim = claim._replace(fence=NO_FENCE, attempt=claim.attempt + 1, policies=0, solo=False)
+    claim = claim._replace(fence=NO_FENCE, attempt=claim.attempt + 1, policies=0, isolated=False)
     claim = claim._replace(seconds_to_deadline=None, traceparent=None, creator_bar=None)
     ended: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
     run = _DryRun(claim, replace(handler, timeout=LONGEST_SECONDS), ended.set_result, link)

@@ -35,7 +35,7 @@ _UNSTARTED_SECONDS = 1.0  # before a task whose process could not be started is 
 _FLUSH_SECONDS = 2.0
 
 
-class SoloAttempt(Supervised):
+class IsolatedAttempt(Supervised):
     def __init__(
         self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], link: Link, command: Sequence[str]
     ) -> None:
@@ -124,12 +124,14 @@ class SoloAttempt(Supervised):
 
 
 def room_beside(runs: Collection[Supervised]) -> int:
-    """How many more may start beside these solo runs.
+    """How many more may start beside these isolated runs.
 
     They load the app one at a time. A starved machine makes many suspects at once, and loading them all together
     would starve it further, and so cost more leases.
     """
-    return int(len(runs) < _MOST_PROCESSES and not any(isinstance(run, SoloAttempt) and run.is_loading for run in runs))
+    return int(
+        len(runs) < _MOST_PROCESSES and not any(isinstance(run, IsolatedAttempt) and run.is_loading for run in runs)
+    )
 
 
 def _disown(parent: socket.socket) -> None:

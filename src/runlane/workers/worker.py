@@ -17,7 +17,7 @@ from dataclasses import replace
 from runlane.ledger.connections.database import AsyncDatabase, Locate
 from runlane.ledger.connections.outages import patiently
 from runlane.ledger.runs import polls
-from runlane.ledger.runs.polls import Claimant, Turn
+from runlane.ledger.runs.polls import Claimant, Poll
 from runlane.notifications.delivery import BUILT_IN
 from runlane.relay.transport import Delivery, Transport
 from runlane.schemas import checks
@@ -27,7 +27,7 @@ from runlane.workers import spans
 from runlane.workers.attempt import Attempt, Supervised
 from runlane.workers.collector import collecting_less_often
 from runlane.workers.handler import Declared, Handler
-from runlane.workers.isolated import SoloAttempt, room_beside
+from runlane.workers.isolated import IsolatedAttempt, room_beside
 from runlane.workers.leases import LeaseKeeper
 from runlane.workers.link import BATCH_CHARACTERS, Link
 
@@ -54,10 +54,10 @@ class Worker:
         lease: float,
         concurrency: int = DEFAULT_CONCURRENCY,
         queues: Sequence[str] | None = None,
-        solo_command: Sequence[str] | None = None,
+        isolated_command: Sequence[str] | None = None,
         declared: Declared | None = None,
     ) -> None:
-        """Without `solo_command`, a task that must run alone runs in this process, once the others have finished."""
+        """Without `isolated_command`, a task that must run alone runs in this process, after the others."""
         if isinstance(queues, str):
             raise InvalidInput("queues must be a list of names, not one text.")
         for handler in handlers.values():
@@ -73,7 +73,7 @@ class Worker:
             lease=lease,
         )
         self._transport = transport
-        self._solo_command = solo_command
+        self._isolated_command = isolated_command
         self._database = AsyncDatabase(locate, size=3)
         self._link = Link(locate)
         self._leases = LeaseKeeper(locate, self.claimant, lambda: set(self._runs), self._on_renewal)
@@ -82,9 +82,9 @@ class Worker:
         self._deliveries: dict[int, Delivery] = {}
         self._spans: dict[int, spans.AttemptSpan] = {}
         self._outcomes: list[Outcome] = []
-        self._solos: set[int] = set()
+        self._isolated_runs: set[int] = set()
         self._renewed: set[int] = set()
-        self._last = Turn([], [], None, more=False, solo_waiting=False)
+        self._last = Poll([], [], None, more=False, isolated_waiting=False)
         self._wake = asyncio.Event()
         self._crowded = asyncio.Event()
         self._spare_turn = asyncio.Lock()
@@ -160,33 +160,33 @@ class Worker:
     async def _turn(self, *, spare: bool = False) -> bool:
         """Says whether another turn should follow at once."""
         outcomes = self._next_outcomes()
-        room, solo_room, only_solo = self._room(outcomes)
+        room, isolated_room, only_isolated = self._room(outcomes)
         if spare:  # it only replaces what it settles: any other room may be promised to the turn in flight
-            room, solo_room = 0 if only_solo else min(room, len(outcomes)), 0
+            room, isolated_room = 0 if only_isolated else min(room, len(outcomes)), 0
         deliveries = self._transport.take(room)
-        if not (outcomes or deliveries or (room and deliveries is None) or self._last.solo_waiting):
+        if not (outcomes or deliveries or (room and deliveries is None) or self._last.isolated_waiting):
             return False
         offered = None if deliveries is None else [(delivery.task_id, delivery.attempt) for delivery in deliveries]
         last = self._last.served_last
 
         sent_at = 0.0
 
-        async def attempt() -> Turn:
+        async def attempt() -> Poll:
             nonlocal sent_at
             sent_at = time.monotonic()
             return await self._database.run(
-                polls.turn(
+                polls.poll(
                     self.claimant,
                     outcomes,
                     room,
-                    solo_room=solo_room,
-                    only_solo=only_solo,
+                    isolated_room=isolated_room,
+                    only_isolated=only_isolated,
                     served_last=last,
                     offered=offered,
                 )
             )
 
-        was_waiting, turn = self._last.solo_waiting, await patiently("The worker", attempt)
+        was_waiting, turn = self._last.isolated_waiting, await patiently("The worker", attempt)
         self._last = turn
         self._settled(outcomes, turn.refused)
         start = self._start_in_span if spans.are_wanted() else self._start
@@ -197,7 +197,7 @@ class Worker:
         if deliveries is not None:
             self._acknowledge(outcomes, deliveries, turn.claims)
         has_room = len(self._runs) < self._concurrency and not self._stopping
-        return bool(self._outcomes) or (has_room and (turn.more or turn.solo_waiting != was_waiting))
+        return bool(self._outcomes) or (has_room and (turn.more or turn.isolated_waiting != was_waiting))
 
     def _next_outcomes(self) -> list[Outcome]:
         """At most a third of a crowd, so that some handlers run while the database works on two turns."""
@@ -213,23 +213,25 @@ class Worker:
         return batch
 
     def _room(self, leaving: Sequence[Outcome]) -> tuple[int, int, bool]:
-        """How many runs may be claimed, how many of them solo, and whether only solo ones."""
+        """How many runs may be claimed, how many of them isolated, and whether only isolated ones."""
         staying = len(self._runs) - len(leaving)
-        solos = self._solos - {outcome["fence"] for outcome in leaving} if self._solos else self._solos
+        isolated_runs = self._isolated_runs and self._isolated_runs - {outcome["fence"] for outcome in leaving}
         if self._stopping:
             return 0, 0, False
-        if self._solo_command:
-            return self._concurrency - staying, room_beside([self._runs[fence] for fence in solos]), False
-        if solos or self._last.solo_waiting:
+        if self._isolated_command:
+            return self._concurrency - staying, room_beside([self._runs[fence] for fence in isolated_runs]), False
+        if isolated_runs or self._last.isolated_waiting:
             return int(not staying), int(not staying), True
         return self._concurrency - staying, 0, False
 
     def _start(self, claim: Claim) -> None:
         handler = self._handlers[claim.name]
-        if claim.solo:
-            self._solos.add(claim.fence)
-        if claim.solo and self._solo_command:
-            self._runs[claim.fence] = SoloAttempt(claim, handler, self._finished, self._link, self._solo_command)
+        if claim.isolated:
+            self._isolated_runs.add(claim.fence)
+        if claim.isolated and self._isolated_command:
+            self._runs[claim.fence] = IsolatedAttempt(
+                claim, handler, self._finished, self._link, self._isolated_command
+            )
         else:
             self._runs[claim.fence] = Attempt(claim, handler, self._finished, self._link)
         if self._stopping:  # the claim was on its way when the stop came
@@ -250,7 +252,7 @@ class Worker:
     def _settled(self, outcomes: Sequence[Outcome], refused: Sequence[int]) -> None:
         for outcome in outcomes:
             claim = self._runs.pop(outcome["fence"]).claim
-            self._solos.discard(claim.fence)
+            self._isolated_runs.discard(claim.fence)
             if self._spans and (span := self._spans.pop(claim.fence, None)):
                 span.settled(outcome, refused=claim.fence in refused)
             if claim.fence in refused:

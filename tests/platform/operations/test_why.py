@@ -201,12 +201,12 @@ def test_an_envelope_is_followed_through_the_relay(client, lane):
     assert "subscribed" in only(client, task, "broker").text
 
     lane.run(channels.report_ready("worker-1", ["default"], 600))
-    [row], _ = lane.run(channels.relay_turn([], 10, {}))
-    lane.run(channels.relay_turn([Send(row, retry_in=60)], 0, {}))
+    [row], _ = lane.run(channels.relay_poll([], 10, {}))
+    lane.run(channels.relay_poll([Send(row, retry_in=60)], 0, {}))
     assert "did not take" in only(client, task, "broker").text
     lane.advance(61)
-    [row], _ = lane.run(channels.relay_turn([], 10, {}))
-    lane.run(channels.relay_turn([Send(row)], 0, {}))
+    [row], _ = lane.run(channels.relay_poll([], 10, {}))
+    lane.run(channels.relay_poll([Send(row)], 0, {}))
     only(client, task, "published")
 
 

@@ -12,7 +12,7 @@ WAITING = "SELECT pid, query FROM pg_stat_activity WHERE datname = current_datab
 
 
 def kill_before_its_commit(worker, sql):
-    until(lambda: any("runlane.turn" in query for _, query in sql(WAITING)), "the worker's turn to wait for the lock")
+    until(lambda: any("runlane.poll" in query for _, query in sql(WAITING)), "the worker's turn to wait for the lock")
     # One more statement from this worker shows that its loop has had the chance to acknowledge too early.
     moment = sql("SELECT clock_timestamp()")[0][0]
     sweeps = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query ~ %s AND query_start > %s"

@@ -60,7 +60,7 @@ def leave_some_of_everything(client, lane, sql):
     client.enqueue_many([NewTask("job", tenant=tenant) for tenant in ("acme", "globex", "globex")])
     lane.register()
     lane.run(channels.report_ready(lane.claimant.id, ["default"], 600))
-    lane.run(channels.relay_turn(list(map(Send, lane.run(channels.relay_turn([], 10, {}))[0])), 0, {}))
+    lane.run(channels.relay_poll(list(map(Send, lane.run(channels.relay_poll([], 10, {}))[0])), 0, {}))
     for provider in (NO, MUTE):
         declare(client, provider, 'a "quoted" point')
         client.decide('a "quoted" point', Noul("Safe?"), "x", baseline=False)

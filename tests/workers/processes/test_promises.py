@@ -30,7 +30,7 @@ def test_committed_means_delivered(crew, diary, client, sql):
 
 def test_an_attempt_runs_once_however_often_it_is_delivered(crew, diary, client, sql):
     tasks = client.enqueue_many(NewTask("gated", session=f"s{n}" if n % 2 else None) for n in range(20))
-    columns = "task_id, attempt, priority, solo, queue, tenant, name, session"
+    columns = "task_id, attempt, priority, isolated, queue, tenant, name, session"
     sql(f"CREATE TEMPORARY TABLE envelopes AS SELECT {columns} FROM runlane.outbox")
 
     def deliver_again():

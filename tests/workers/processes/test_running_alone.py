@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from runlane.workers.handler import Handler
-from runlane.workers.isolated import SoloAttempt
+from runlane.workers.isolated import IsolatedAttempt
 from runlane.workers.link import Link
 from tests.support.waiting import reach, until
 from tests.workers.processes.crew import exit_status, outcomes
@@ -82,7 +82,7 @@ def test_lone_tasks_load_the_app_one_at_a_time_and_then_run_together(crew, diary
     (tmp_path / "stall").touch()
     for _ in range(3):
         client.enqueue("gated", run_at=3600)
-    crew.sql("UPDATE runlane.task SET solo = true, due_at = now()")
+    crew.sql("UPDATE runlane.task SET isolated = true, due_at = now()")
     until(lambda: "scheduled" not in crew.states() and "running" in crew.states(), "a process to start")
     reach(client, client.enqueue("nothing"), "succeeded")
     assert crew.states() == {"running": 1, "queued": 2, "succeeded": 1}
@@ -107,5 +107,5 @@ async def test_a_task_whose_process_cannot_be_started_is_handed_back(url, client
     client.enqueue("job")
     [claim] = lane.claim()
     ended = asyncio.get_running_loop().create_future()
-    SoloAttempt(claim, Handler(lambda ctx: None, "job"), ended.set_result, Link(lambda: url), ["./no-such-program"])
+    IsolatedAttempt(claim, Handler(lambda ctx: None, "job"), ended.set_result, Link(lambda: url), ["./no-such-program"])
     assert (await ended)["how"] == "released"

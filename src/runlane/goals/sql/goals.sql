@@ -105,7 +105,7 @@ BEGIN
         PERFORM runlane.admit(json_build_array(first_turn));
         IF runlane.insert_tasks(json_build_array(first_turn)) = 1 THEN
             PERFORM runlane.open_goal(wanted, terms);
-            PERFORM runlane.ring();
+            PERFORM runlane.wake_workers();
         ELSIF first_turn ->> 'key' IS NOT NULL THEN
             wanted := coalesce((runlane.key_winners(json_build_array(first_turn)) ->> wanted::text)::uuid, wanted);
             -- An edited goal no longer shows the terms that it was created with.

@@ -66,6 +66,6 @@ BEGIN
         SELECT s.id, wanted, t.tenant, s.role, g.turns, s.inherits_args, s.critique
         FROM json_to_recordset(starts) AS s (id uuid, role text, inherits_args boolean, critique json)
         ON CONFLICT DO NOTHING;
-        PERFORM runlane.ring();
+        PERFORM runlane.wake_workers();
     END IF;
 END $$;

@@ -73,6 +73,6 @@ BEGIN
     IF NOT approves OR (SELECT count(*) FROM runlane.approval_answer w WHERE w.approval_id = a.id) >= a.quorum THEN
         UPDATE runlane.approval x SET status = verdict, decided_at = clock_timestamp() WHERE x.id = a.id;
         PERFORM runlane.wake(a.task_id);
-        PERFORM runlane.ring();
+        PERFORM runlane.wake_workers();
     END IF;
 END $$;

@@ -51,7 +51,7 @@ class Send(NamedTuple):
     """None if the broker took it."""
 
 
-def relay_turn(sends: Sequence[Send], most: int, limits: Mapping[str, int]) -> Op[tuple[list[Reserved], bool]]:
+def relay_poll(sends: Sequence[Send], most: int, limits: Mapping[str, int]) -> Op[tuple[list[Reserved], bool]]:
     """Stamps `sends`, and reserves up to `most` rows of each queue that `limits` gives no other number.
 
     Also says whether rows were parked, in which case others may be waiting behind them.
@@ -68,7 +68,7 @@ def relay_turn(sends: Sequence[Send], most: int, limits: Mapping[str, int]) -> O
         for row, retry_in in sends
     ]
     reply = yield from call_procedure(
-        "relay_turn", sends=to_json(ended) if ended else None, most=most, limits=to_json(limits)
+        "relay_poll", sends=to_json(ended) if ended else None, most=most, limits=to_json(limits)
     )
     return list(map(Reserved._make, reply["rows"])), reply["parked"]
 

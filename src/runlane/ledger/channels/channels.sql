@@ -6,7 +6,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
     IF NOT EXISTS (SELECT FROM runlane.receiver r WHERE r.worker = claimant AND r.queues @> ready) THEN
-        PERFORM runlane.ring();
+        PERFORM runlane.wake_workers();
     END IF;
     INSERT INTO runlane.receiver (worker, queues, dry, ready_until)
     VALUES (claimant, ready, dry_queues, runlane.from_now(seconds))

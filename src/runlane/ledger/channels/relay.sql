@@ -13,7 +13,7 @@ CREATE FUNCTION runlane.reservation() RETURNS interval LANGUAGE sql IMMUTABLE AS
 -- How long a row may go unclaimed beside a free slot before it is published again. While messages are flowing it is
 -- most likely on its way: 10, 20, 40, 80 and then 120 s. Once a worker's poll is dry, the broker has lost or
 -- overlooked it: 0.5, 2, 8, 32 and then 120 s. Being as quick under load would swamp the broker with copies.
-CREATE FUNCTION runlane.patience(publications integer, dry boolean) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+CREATE FUNCTION runlane.republish_after(publications integer, dry boolean) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
     SELECT least(CASE WHEN dry THEN 4 ^ least(publications, 5) / 8 ELSE 5 * 2 ^ least(publications, 5) END, 120)
         * interval '1 s'
 $$;
@@ -66,24 +66,24 @@ BEGIN
 END $$;
 
 -- Up to `room` waiting rows, as a postgres worker would take them: tenants in turn, each by priority and then by age.
--- `slots` is the room for each name, and `used` is how much of it is gone, with solo rows counted apart.
+-- `slots` is the room for each name, and `used` is how much of it is gone, with isolated rows counted apart.
 CREATE FUNCTION runlane.next_to_publish(
     of_queue text, room integer, slots jsonb, used jsonb, served_last text, moment timestamptz,
     OUT places tid[], OUT last_tenant text
 ) LANGUAGE plpgsql AS $$
 BEGIN
     WITH lane AS MATERIALIZED (
-        SELECT l.tenant, l.name, l.solo, n.name_room,
+        SELECT l.tenant, l.name, l.isolated, n.name_room,
             (SELECT runlane.headroom(l.tenant, NULL, p.max_running, NULL, moment) FROM runlane.tenant_policy p
              WHERE p.tenant = l.tenant AND p.max_running IS NOT NULL) AS tenant_room,
             (SELECT runlane.headroom(
                 l.tenant, l.name, (h.policy ->> 'concurrency')::integer, (h.policy ->> 'rate')::float8, moment)
              FROM runlane.handler h WHERE h.name = l.name AND h.policy::jsonb ?| '{concurrency,rate}') AS lane_room
         FROM runlane.lanes(ARRAY[of_queue]) l, LATERAL (
-            SELECT (slots -> l.name)::integer - coalesce((used -> (l.solo || l.name))::integer, 0)) n (name_room)
+            SELECT (slots -> l.name)::integer - coalesce((used -> (l.isolated || l.name))::integer, 0)) n (name_room)
         WHERE n.name_room > 0 AND (
             SELECT true FROM runlane.outbox o
-            WHERE o.queue = of_queue AND o.tenant = l.tenant AND o.name = l.name AND o.solo = l.solo
+            WHERE o.queue = of_queue AND o.tenant = l.tenant AND o.name = l.name AND o.isolated = l.isolated
               AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
             ORDER BY o.priority DESC, o.position LIMIT 1)
     ), open AS MATERIALIZED (
@@ -96,13 +96,13 @@ BEGIN
             row_number() OVER (PARTITION BY open.turn ORDER BY o.priority DESC, o.position) AS round
         FROM open, share, LATERAL (
             SELECT o.ctid AS at, o.priority, o.position FROM runlane.outbox o
-            WHERE o.queue = of_queue AND o.tenant = open.tenant AND o.name = open.name AND o.solo = open.solo
+            WHERE o.queue = of_queue AND o.tenant = open.tenant AND o.name = open.name AND o.isolated = open.isolated
               AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
             ORDER BY o.priority DESC, o.position LIMIT least(share.size, open.name_room, open.lane_room)) o
         WHERE open.turn <= room
     ), chosen AS (
         SELECT c.at, c.tenant, c.round, c.turn FROM (
-            SELECT c.*, row_number() OVER (PARTITION BY c.name, c.solo ORDER BY c.round, c.turn) AS of_its_name
+            SELECT c.*, row_number() OVER (PARTITION BY c.name, c.isolated ORDER BY c.round, c.turn) AS of_its_name
             FROM candidate c WHERE c.round <= c.most) c
         WHERE c.of_its_name <= c.name_room ORDER BY c.round, c.turn LIMIT room
     )
@@ -143,15 +143,15 @@ BEGIN
 
     WITH relayed AS MATERIALIZED (
         -- Without the queue, which would let the planner walk the backlog in the index of lanes.
-        SELECT o.ctid AS at, o.queue, o.name, o.solo, runlane.sent_at(o, moment) AS sent_at,
+        SELECT o.ctid AS at, o.queue, o.name, o.isolated, runlane.sent_at(o, moment) AS sent_at,
             -- While any worker is receiving, late rows may be in the broker's backlog, which more would only lengthen.
-            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - runlane.patience(1, slots.all_dry) * 2
+            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - runlane.republish_after(1, slots.all_dry) * 2
                 AS expected,
             o.publications = 0 AND o.sending IS NULL AND o.deferred_until > moment AS declined,
             o.published_at, o.publications
         FROM runlane.outbox o WHERE o.publications IS NOT NULL
     ), own AS MATERIALIZED (
-        SELECT r.*, r.published_at + runlane.patience(
+        SELECT r.*, r.published_at + runlane.republish_after(
             r.publications, slots.any_dry AND count(r.sent_at) OVER () <= few) <= moment AS is_stale
         FROM relayed r WHERE r.queue = of_queue AND slots.by_name ? r.name
     )
@@ -159,9 +159,9 @@ BEGIN
             - greatest(count(*) FILTER (WHERE sent_at IS NOT NULL AND NOT expected) - most_stalled, 0),
         (array_agg(at ORDER BY sent_at) FILTER (WHERE is_stale AND (slots.by_name -> name)::integer > 0))[
             :least(most, few - count(*) FILTER (
-                WHERE publications > 1 AND is_stale IS NOT TRUE AND sent_at > moment - runlane.patience(1, false)))],
-        (SELECT jsonb_object_agg(u.solo || u.name, u.size) FROM (
-            SELECT solo, name, count(*) AS size FROM own WHERE expected OR declined GROUP BY 1, 2) u)
+                WHERE publications > 1 AND is_stale IS NOT TRUE AND sent_at > moment - runlane.republish_after(1, false)))],
+        (SELECT jsonb_object_agg(u.isolated || u.name, u.size) FROM (
+            SELECT isolated, name, count(*) AS size FROM own WHERE expected OR declined GROUP BY 1, 2) u)
     INTO room, stale, used FROM own;
 
     room := least(room, most - coalesce(cardinality(stale), 0));
@@ -272,7 +272,7 @@ END $$;
 
 -- A relay's turn. It commits before it answers, so a frozen relay holds no lock. It does not wait for the disk:
 -- if a crash loses a stamp, the row is published once more.
-CREATE PROCEDURE runlane.relay_turn(sends json, most integer, limits jsonb, INOUT reply json DEFAULT NULL)
+CREATE PROCEDURE runlane.relay_poll(sends json, most integer, limits jsonb, INOUT reply json DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 BEGIN
     IF sends IS NOT NULL THEN

@@ -1,4 +1,4 @@
-"""Hears the wake-ups that routines send with `runlane.ring()`. They only save time: polling alone is correct."""
+"""Hears the wake-ups of `runlane.wake_workers()`. They only save time: polling alone is correct."""
 
 import asyncio
 from collections.abc import Callable

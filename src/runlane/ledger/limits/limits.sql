@@ -144,5 +144,5 @@ BEGIN
         UPDATE runlane.task t SET in_backlog = true
         WHERE t.tenant = ANY (counted) AND t.ended_at IS NULL AND NOT t.in_backlog;
     END IF;
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
 END $$;

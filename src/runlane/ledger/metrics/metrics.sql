@@ -16,7 +16,7 @@ BEGIN
         SELECT CASE WHEN count(*) <= most THEN most + 1 ELSE most / (SELECT count(*) FROM lane) + 1 END AS size FROM (
             SELECT FROM lane l, LATERAL (
                 SELECT FROM runlane.outbox o
-                WHERE o.queue = l.queue AND o.tenant = l.tenant AND o.name = l.name AND o.solo = l.solo
+                WHERE o.queue = l.queue AND o.tenant = l.tenant AND o.name = l.name AND o.isolated = l.isolated
                 ORDER BY o.priority DESC, o.position OFFSET 0) o
             LIMIT most + 1) seen
     ), head AS MATERIALIZED (
@@ -25,26 +25,26 @@ BEGIN
                 min(o.offered_at) FILTER (WHERE o.published_at IS NULL) AS unsent
             FROM (
                 SELECT o.offered_at, o.published_at FROM runlane.outbox o
-                WHERE o.queue = l.queue AND o.tenant = l.tenant AND o.name = l.name AND o.solo = l.solo
+                WHERE o.queue = l.queue AND o.tenant = l.tenant AND o.name = l.name AND o.isolated = l.isolated
                 ORDER BY o.priority DESC, o.position LIMIT share.size) o) h
     ), beyond AS (
-        SELECT o.queue, o.tenant, o.name, o.solo, count(*) * 100 / percent AS size, min(o.offered_at) AS oldest,
+        SELECT o.queue, o.tenant, o.name, o.isolated, count(*) * 100 / percent AS size, min(o.offered_at) AS oldest,
             min(o.offered_at) FILTER (WHERE o.published_at IS NULL) AS unsent
         FROM runlane.outbox o TABLESAMPLE SYSTEM (percent) REPEATABLE (0)
         WHERE EXISTS (SELECT FROM head WHERE head.cut) GROUP BY 1, 2, 3, 4
     ), found AS (
-        SELECT h.queue, h.tenant, h.name, h.solo, h.cut, h.size::float8, h.oldest, h.unsent FROM head h
+        SELECT h.queue, h.tenant, h.name, h.isolated, h.cut, h.size::float8, h.oldest, h.unsent FROM head h
         UNION ALL
-        SELECT b.queue, b.tenant, b.name, b.solo, NULL, b.size, b.oldest, b.unsent FROM beyond b
+        SELECT b.queue, b.tenant, b.name, b.isolated, NULL, b.size, b.oldest, b.unsent FROM beyond b
         UNION ALL
         -- The first of the lowest priority, which is what starves, and which a sample may well miss.
-        SELECT h.queue, h.tenant, h.name, h.solo, NULL, 0, o.offered_at,
+        SELECT h.queue, h.tenant, h.name, h.isolated, NULL, 0, o.offered_at,
             CASE WHEN o.published_at IS NULL THEN o.offered_at END
         FROM head h, LATERAL (
             SELECT o.offered_at, o.published_at FROM runlane.outbox o
-            WHERE o.queue = h.queue AND o.tenant = h.tenant AND o.name = h.name AND o.solo = h.solo AND o.priority = (
+            WHERE o.queue = h.queue AND o.tenant = h.tenant AND o.name = h.name AND o.isolated = h.isolated AND o.priority = (
                 SELECT x.priority FROM runlane.outbox x
-                WHERE x.queue = h.queue AND x.tenant = h.tenant AND x.name = h.name AND x.solo = h.solo
+                WHERE x.queue = h.queue AND x.tenant = h.tenant AND x.name = h.name AND x.isolated = h.isolated
                 ORDER BY x.priority LIMIT 1)
             ORDER BY o.position LIMIT 1) o
         WHERE h.cut
@@ -55,7 +55,7 @@ BEGIN
     FROM (
         SELECT f.queue, min(f.oldest) AS oldest, min(f.unsent) AS unsent,
             CASE WHEN bool_or(f.cut) THEN max(f.size) ELSE max(f.size) FILTER (WHERE NOT f.cut) END AS size
-        FROM found f GROUP BY f.queue, f.tenant, f.name, f.solo HAVING count(f.cut) > 0) l
+        FROM found f GROUP BY f.queue, f.tenant, f.name, f.isolated HAVING count(f.cut) > 0) l
     GROUP BY l.queue;
 END $$;
 

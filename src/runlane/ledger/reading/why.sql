@@ -99,7 +99,7 @@ BEGIN
     RETURN json_build_object(
         'now', runlane.iso(now()), 'id', t.id, 'name', t.name, 'tenant', t.tenant, 'session', t.session,
         'state', t.state, 'attempt', t.attempt, 'failures', t.failures, 'max_attempts', t.max_attempts,
-        'losses', t.losses, 'solo', t.solo, 'worker', t.worker, 'error', left(t.error, 1000), 'schedule', t.schedule_id,
+        'losses', t.losses, 'isolated', t.isolated, 'worker', t.worker, 'error', left(t.error, 1000), 'schedule', t.schedule_id,
         'lease_until', runlane.iso(t.lease_until), 'timeout_at', runlane.iso(t.timeout_at),
         'due_at', runlane.iso(t.due_at), 'deadline', runlane.iso(t.deadline), 'ended_at', runlane.iso(t.ended_at),
         'started_at', (

@@ -8,7 +8,7 @@ BEGIN
     WHERE o.ctid = ANY (ARRAY(
         SELECT stray.ctid FROM runlane.lanes(queues) l CROSS JOIN LATERAL (
             SELECT x.ctid FROM runlane.outbox x
-            WHERE (x.queue, x.tenant, x.name, x.solo) = (l.queue, l.tenant, l.name, l.solo)
+            WHERE (x.queue, x.tenant, x.name, x.isolated) = (l.queue, l.tenant, l.name, l.isolated)
               AND (SELECT t.queue IS NULL FROM runlane.task t WHERE t.id = x.task_id)
             FOR UPDATE SKIP LOCKED) stray
         WHERE serves ? l.name AND runlane.queue_of(NULL, l.name) <> l.queue));

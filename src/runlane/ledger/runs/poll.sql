@@ -19,7 +19,7 @@ BEGIN
             max_attempts = (serves -> t.name -> 'attempts')::integer,
             hold_on_failure = t.hold_on_failure OR serves -> t.name ? 'hold'
         WHERE t.id = ANY (ids) AND t.state = 'queued' AND (t.deadline > moment) IS NOT FALSE
-        RETURNING t.id, t.fence, t.attempt, t.failures, t.name, t.tenant, t.session, t.solo, t.deadline, t.priority,
+        RETURNING t.id, t.fence, t.attempt, t.failures, t.name, t.tenant, t.session, t.isolated, t.deadline, t.priority,
             t.ticket, t.scheduled_fire_time, t.created_by, t.traceparent, t.goal_id, t.arg_types, t.restarts, t.ending,
             CASE WHEN pg_column_size(t.args) < 8192 THEN t.args::text END AS args
     ), recorded AS (
@@ -29,7 +29,7 @@ BEGIN
     -- A column for each field of `Claim`, which is cheaper to write than rows. A run fetches large arguments itself.
     SELECT json_build_array(
         json_agg(s.id), json_agg(s.fence), json_agg(s.attempt), json_agg(s.failures), json_agg(s.name),
-        json_agg(s.tenant), json_agg(s.session), json_agg(s.args), json_agg(s.solo),
+        json_agg(s.tenant), json_agg(s.session), json_agg(s.args), json_agg(s.isolated),
         json_agg(extract(epoch FROM s.deadline - moment)), json_agg(s.scheduled_fire_time), json_agg(s.created_by),
         json_agg(s.traceparent), json_agg(policies), json_agg(s.goal_id),
         json_agg(CASE WHEN s.created_by IS NOT NULL THEN runlane.account_bar(s.tenant, s.created_by) END),
@@ -50,8 +50,8 @@ END $$;
 
 -- `offered` is a broker's envelopes, or null to read the outbox itself.
 CREATE FUNCTION runlane.settle_and_claim(
-    claimant text, queues text[], serves jsonb, lease float8, outcomes json, room integer, solo_room integer,
-    only_solo boolean, served_last text[], offered json, OUT reply json, OUT wrote_envelopes boolean
+    claimant text, queues text[], serves jsonb, lease float8, outcomes json, room integer, isolated_room integer,
+    only_isolated boolean, served_last text[], offered json, OUT reply json, OUT wrote_envelopes boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     reported uuid[];
@@ -88,10 +88,10 @@ BEGIN
     END IF;
 
     IF offered IS NOT NULL THEN
-        taken := runlane.take_offered(offered, serves, solo_room, only_solo, leaving);
+        taken := runlane.take_offered(offered, serves, isolated_room, only_isolated, leaving);
     ELSIF room > 0 THEN
         SELECT t.served_last, t.taken, t.more INTO served_last, taken, more
-        FROM runlane.take_from_outbox(queues, serves, room, solo_room, only_solo, leaving, served_last) t;
+        FROM runlane.take_from_outbox(queues, serves, room, isolated_room, only_isolated, leaving, served_last) t;
     END IF;
     SELECT array_agg(o.tenant) FILTER (WHERE o.session IS NOT NULL),
         array_agg(o.session) FILTER (WHERE o.session IS NOT NULL),
@@ -133,8 +133,8 @@ BEGIN
             array_agg(n.id) FILTER (WHERE NOT n.admitted AND NOT n.free)
         INTO chosen, eligible, passed_over
         FROM (
-            SELECT n.id, (n.id, n.solo) IN (SELECT o.task_id, o.solo FROM unnest(taken) o) AS admitted,
-                coalesce(offered IS NULL AND NOT (more OR only_solo OR n.solo)
+            SELECT n.id, (n.id, n.isolated) IN (SELECT o.task_id, o.isolated FROM unnest(taken) o) AS admitted,
+                coalesce(offered IS NULL AND NOT (more OR only_isolated OR n.isolated)
                     AND NOT serves -> n.name ?| '{concurrency,rate}'
                     AND coalesce(n.queue, serves -> n.name ->> 'queue') = ANY (queues)
                     AND n.tenant NOT IN (SELECT p.tenant FROM runlane.tenant_policy p WHERE p.max_running IS NOT NULL),
@@ -155,22 +155,22 @@ BEGIN
     reply := json_build_object(
         'claims', coalesce(claims, '[]'), 'refused', coalesce(refused, '{}'), 'served_last', served_last,
         'more', more OR wrote_envelopes,
-        'solo_waiting', EXISTS (
-            SELECT FROM runlane.outbox o WHERE o.solo AND o.queue = ANY (queues) AND serves ? o.name));
+        'isolated_waiting', EXISTS (
+            SELECT FROM runlane.outbox o WHERE o.isolated AND o.queue = ANY (queues) AND serves ? o.name));
 END $$;
 
 -- Commits before it answers, so a frozen worker that stops reading a long reply holds no lock.
-CREATE PROCEDURE runlane.turn(
-    claimant text, queues text[], serves jsonb, lease float8, outcomes json, room integer, solo_room integer,
-    only_solo boolean, served_last text[], offered json, INOUT reply json DEFAULT NULL
+CREATE PROCEDURE runlane.poll(
+    claimant text, queues text[], serves jsonb, lease float8, outcomes json, room integer, isolated_room integer,
+    only_isolated boolean, served_last text[], offered json, INOUT reply json DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     wrote_envelopes boolean;
 BEGIN
     SELECT t.reply, t.wrote_envelopes INTO reply, wrote_envelopes FROM runlane.settle_and_claim(
-        claimant, queues, serves, lease, outcomes, room, solo_room, only_solo, served_last, offered) t;
+        claimant, queues, serves, lease, outcomes, room, isolated_room, only_isolated, served_last, offered) t;
     COMMIT;
     IF wrote_envelopes THEN
-        PERFORM runlane.ring();
+        PERFORM runlane.wake_workers();
     END IF;
 END $$;

@@ -1,4 +1,4 @@
-"""The worker's side of the ledger: turns, leases and the sweep."""
+"""The worker's side of the ledger: polls, leases and the sweep."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ class Claimant:
         return to_json(self.policies)
 
 
-class Turn(NamedTuple):
+class Poll(NamedTuple):
     claims: list[Claim]
     refused: list[int]
     """The fences whose outcomes came too late."""
     served_last: list[str] | None
     more: bool
-    solo_waiting: bool
+    isolated_waiting: bool
 
 
 class Sweep(NamedTuple):
@@ -39,32 +39,32 @@ class Sweep(NamedTuple):
     cancelled: list[int]
 
 
-def turn(
+def poll(
     claimant: Claimant,
     outcomes: Sequence[Outcome],
     room: int,
     *,
-    solo_room: int = 0,
-    only_solo: bool = False,
+    isolated_room: int = 0,
+    only_isolated: bool = False,
     served_last: list[str] | None = None,
     offered: Sequence[tuple[str, int]] | None = None,
-) -> Op[Turn]:
+) -> Op[Poll]:
     """Settles and claims. `offered` holds the task id and attempt of a broker's envelopes; None reads the outbox."""
     reply = yield from call_procedure(
-        "turn",
+        "poll",
         claimant=claimant.id,
         queues=list(claimant.queues),
         serves=claimant.serves,
         lease=claimant.lease,
         outcomes=to_json(outcomes),
         room=room,
-        solo_room=solo_room,
-        only_solo=only_solo,
+        isolated_room=isolated_room,
+        only_isolated=only_isolated,
         served_last=served_last,
         offered=None if offered is None else to_json([{"task_id": id, "attempt": number} for id, number in offered]),
     )
     reply["claims"] = list(map(Claim, *reply["claims"])) if reply["claims"] else []
-    return Turn(**reply)
+    return Poll(**reply)
 
 
 def register(claimant: Claimant, concurrency: int) -> Op[None]:

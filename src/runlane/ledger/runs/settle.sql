@@ -134,7 +134,7 @@ BEGIN
 
     UPDATE runlane.task SET
         state = next_state, failures = t.failures, losses = t.losses, deferrals = t.deferrals, due_at = due,
-        solo = t.losses >= 2 OR t.losses = 1 AND t.max_attempts - t.failures <= 1,
+        isolated = t.losses >= 2 OR t.losses = 1 AND t.max_attempts - t.failures <= 1,
         fence = NULL, worker = NULL, lease_until = NULL, timeout_at = NULL, deadline = t.deadline,
         place = CASE WHEN NOT final THEN place END,
         ended_at = CASE WHEN final THEN coalesce(ended_at, clock_timestamp()) END,
@@ -231,7 +231,7 @@ BEGIN
         SELECT o.ctid FROM runlane.outbox o WHERE o.task_id = ANY (ids) FOR UPDATE SKIP LOCKED));
     PERFORM runlane.after_ending(ids);
     PERFORM runlane.advance(array_agg(t.tenant), array_agg(t.session)) FROM runlane.task t WHERE t.id = ANY (ids);
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
 END $$;
 
 CREATE FUNCTION runlane.expiry_error(state text) RETURNS text LANGUAGE sql IMMUTABLE AS $$

@@ -56,7 +56,7 @@ BEGIN
         PERFORM runlane.offer(array_agg(t.id) FILTER (WHERE t.session IS NULL)),
             runlane.advance(array_agg(t.tenant), array_agg(t.session))
         FROM runlane.task t WHERE t.id = ANY (found_ids);
-        PERFORM runlane.ring();
+        PERFORM runlane.wake_workers();
     END IF;
     IF departed <> '{}' THEN
         PERFORM runlane.forget_departed(departed);

@@ -1,6 +1,6 @@
 -- A broker's envelopes. One with no outbox row is a duplicate. One that cannot start keeps its row, and is deferred.
 CREATE FUNCTION runlane.take_offered(
-    offered json, serves jsonb, solo_room integer, only_solo boolean, leaving uuid[], OUT taken runlane.outbox[]
+    offered json, serves jsonb, isolated_room integer, only_isolated boolean, leaving uuid[], OUT taken runlane.outbox[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     lane record;
@@ -13,7 +13,7 @@ BEGIN
         RETURN;
     END IF;
     FOR lane IN
-        SELECT (found_row.o).tenant, (found_row.o).name, (found_row.o).solo,
+        SELECT (found_row.o).tenant, (found_row.o).name, (found_row.o).isolated,
             array_agg(found_row.o ORDER BY (found_row.o).priority DESC, (found_row.o).position) AS members,
             array_agg(found_row.at ORDER BY (found_row.o).priority DESC, (found_row.o).position) AS places
         FROM (SELECT DISTINCT * FROM json_to_recordset(offered) AS e (task_id uuid, attempt integer) ORDER BY 1, 2) e
@@ -23,9 +23,9 @@ BEGIN
         GROUP BY 1, 2, 3
     LOOP
         allowed := 0;
-        IF serves ? lane.name AND (lane.solo OR NOT only_solo) THEN
+        IF serves ? lane.name AND (lane.isolated OR NOT only_isolated) THEN
             allowed := runlane.lane_room(
-                lane.tenant, lane.name, lane.solo, cardinality(lane.members), serves, solo_room, leaving, taken);
+                lane.tenant, lane.name, lane.isolated, cardinality(lane.members), serves, isolated_room, leaving, taken);
         END IF;
         answered := answered || lane.members;
         taken := taken || lane.members[:coalesce(allowed, 0)];

@@ -2,11 +2,11 @@
 
 -- For each session that is not paused: its holder if that can run, else the head of its line (promise 4).
 CREATE FUNCTION runlane.next_in_line(tenants text[], names text[])
-RETURNS TABLE (id uuid, tenant text, name text, queue text, solo boolean) LANGUAGE sql STABLE AS $$
-    SELECT first.id, first.tenant, first.name, first.queue, first.solo
+RETURNS TABLE (id uuid, tenant text, name text, queue text, isolated boolean) LANGUAGE sql STABLE AS $$
+    SELECT first.id, first.tenant, first.name, first.queue, first.isolated
     FROM (SELECT DISTINCT * FROM unnest(tenants, names) AS u (tenant, name) WHERE u.name IS NOT NULL) s
     CROSS JOIN LATERAL (
-        SELECT t.id, t.tenant, t.name, t.queue, t.solo, t.state FROM runlane.task t
+        SELECT t.id, t.tenant, t.name, t.queue, t.isolated, t.state FROM runlane.task t
         WHERE t.tenant = s.tenant AND t.session = s.name AND t.place IS NOT NULL
         ORDER BY t.place LIMIT 1
     ) first
@@ -24,8 +24,8 @@ CREATE FUNCTION runlane.offer(ids uuid[]) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     written integer;
 BEGIN
-    INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name, session)
-    SELECT t.id, t.attempt + 1, t.priority, t.solo, runlane.queue_of(t.queue, t.name), t.tenant, t.name, t.session
+    INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, session)
+    SELECT t.id, t.attempt + 1, t.priority, t.isolated, runlane.queue_of(t.queue, t.name), t.tenant, t.name, t.session
     FROM runlane.task t
     WHERE t.id = ANY (ids) AND t.state = 'queued'
       AND NOT EXISTS (SELECT FROM runlane.outbox o WHERE o.task_id = t.id AND o.attempt = t.attempt + 1 OFFSET 0)
@@ -76,5 +76,5 @@ BEGIN
     UPDATE runlane.session s SET paused_at = NULL, pause_reason = NULL, failures = 0
     WHERE s.tenant = of_tenant AND s.name = session_name AND s.paused_at IS NOT NULL;
     PERFORM runlane.advance(ARRAY[of_tenant], ARRAY[session_name]);
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
 END $$;

@@ -49,7 +49,7 @@ BEGIN
     IF clock_timestamp() <= good_until THEN
         reply := runlane.advance_schedules(plans, entries);
         COMMIT;
-        PERFORM runlane.ring();
+        PERFORM runlane.wake_workers();
     END IF;
 END $$;
 
@@ -110,7 +110,7 @@ BEGIN
             SELECT a.id FROM runlane.approval a WHERE a.status = 'pending' AND a.task_id IS NULL
               AND (SELECT l.schedule_id FROM runlane.slot l WHERE l.approval_id = a.id) = ANY (ids)));
     END IF;
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
 END $$;
 
 -- Leaves `next_slot` alone: the resume accounts for everything from there.

@@ -95,7 +95,7 @@ BEGIN
     ) THEN
         PERFORM runlane.refuse('conflict', 'Another request took that key meanwhile. Try again.');
     END IF;
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
     RETURN (
         SELECT count(*) FROM runlane.task t
         WHERE t.id = ANY (ARRAY(SELECT n.task_id FROM json_to_recordset(entries) AS n (task_id uuid))));

@@ -50,7 +50,7 @@ BEGIN
         place = CASE WHEN t.session IS NOT NULL THEN coalesce(t.place, new_ticket) END
     WHERE t.id = of_task;
     PERFORM runlane.offer(ARRAY[of_task]) FROM runlane.task t WHERE t.id = of_task AND t.fence IS NULL;  -- else its settle does
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
 END $$;
 
 -- The task's error, with how far its undos got. `trouble` is what went wrong in the clean-up itself.

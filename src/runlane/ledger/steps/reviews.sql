@@ -75,7 +75,7 @@ BEGIN
     IF t.state = 'needs_review' AND NOT runlane.has_unknown_effect(t.id) THEN
         UPDATE runlane.task SET state = 'queued', error = ending ->> 'error' WHERE id = t.id;
         PERFORM runlane.offer(ARRAY[t.id]);
-        PERFORM runlane.ring();
+        PERFORM runlane.wake_workers();
     ELSIF t.state = 'cancelled' AND runlane.owes_cleanup(t) THEN
         PERFORM runlane.begin_cleanup(t.id, 'cancelled', t.error);
     END IF;

@@ -108,7 +108,7 @@ BEGIN
     ELSIF runlane.insert_tasks(batch) = 0 THEN
         earlier := runlane.key_winners(batch) -> (child ->> 'id');
     END IF;
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
     RETURN runlane.note_done(parent, 'spawn', of_name, number, coalesce(earlier, (child -> 'id')::json), identity);
 END $$;
 

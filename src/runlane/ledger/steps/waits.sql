@@ -250,5 +250,5 @@ BEGIN
     INSERT INTO runlane.signal (task_id, id, tenant, name, value, types, sent_at)
     VALUES (t.id, signal_id, t.tenant, of_name, sent, sent_types, clock_timestamp());
     PERFORM runlane.wake(t.id);
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
 END $$;

@@ -44,7 +44,7 @@ def insert(rows: Sequence[Row], connection: object = None) -> Op[Enqueued]:
         "only_id": rows[0]["id"] if len(rows) == 1 else None,
     }
     if connection is None:
-        reply = yield from call_procedure("enqueue_and_ring", tenants=tenants, **batch)
+        reply = yield from call_procedure("enqueue_and_wake", tenants=tenants, **batch)
     else:
         reply = yield from _in_transaction(connection, batch, tenants)
         if "limited" in reply:

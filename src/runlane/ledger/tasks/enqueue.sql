@@ -33,7 +33,7 @@ BEGIN
         ON CONFLICT DO NOTHING
         RETURNING id, tenant, session, name, queue, priority, state
     ), offered AS (
-        INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name, session)
+        INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, session)
         SELECT w.id, 1, w.priority, false,
             coalesce(w.queue, (SELECT h.queue FROM runlane.handler h WHERE h.name = w.name), 'default'),
             w.tenant, w.name, w.session
@@ -110,7 +110,7 @@ BEGIN
 END $$;
 
 -- On runlane's own connection. The wake-up follows the commit, so that commits can still share a flush.
-CREATE PROCEDURE runlane.enqueue_and_ring(
+CREATE PROCEDURE runlane.enqueue_and_wake(
     tasks json, keyed boolean, tenants text[], only_id uuid, INOUT reply json DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 BEGIN
@@ -120,7 +120,7 @@ BEGIN
         reply := runlane.enqueue(tasks, keyed, NULL, only_id);
     END IF;
     COMMIT;
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
 END $$;
 
 -- The commonest enqueue, at two thirds of the cost: one task that is due now, with no deadline or budget. Gives when
@@ -147,13 +147,13 @@ BEGIN
         ON CONFLICT DO NOTHING
         RETURNING 1
     )
-    INSERT INTO runlane.outbox (task_id, attempt, priority, solo, queue, tenant, name, session)
+    INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, session)
     SELECT id, 1, priority, false, coalesce(queue, (SELECT h.queue FROM runlane.handler h WHERE h.name = name), 'default'),
         tenant, name, session
     FROM written;
     IF FOUND THEN
         reply := runlane.iso(moment);
         COMMIT;
-        PERFORM runlane.ring();
+        PERFORM runlane.wake_workers();
     END IF;
 END $$;

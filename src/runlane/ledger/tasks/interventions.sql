@@ -172,5 +172,5 @@ BEGIN
         in_backlog = EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.max_backlog IS NOT NULL)
     WHERE id = t.id;
     PERFORM runlane.offer(ARRAY[t.id]);
-    PERFORM runlane.ring();
+    PERFORM runlane.wake_workers();
 END $$;

@@ -31,7 +31,7 @@ task = Table(
     required("failures", Integer, default="0"),  # attempts that used up a retry
     required("losses", Integer, default="0"),  # attempts whose worker was lost
     Column("max_attempts", Integer),  # copied at the claim, since whoever recovers it may lack the handler
-    required("solo", Boolean, default="false"),  # suspected of killing workers, so it runs alone
+    required("isolated", Boolean, default="false"),  # suspected of killing workers, so it runs alone
     required("hold_on_failure", Boolean, default="false"),
     required("in_backlog", Boolean, default="false"),  # counts towards its tenant's backlog limit
     Column("fence", BigInteger),
@@ -124,7 +124,7 @@ outbox = Table(
     required("position", BigInteger, Identity(), primary_key=True),
     required("attempt", Integer),
     required("priority", Integer),
-    required("solo", Boolean),
+    required("isolated", Boolean),
     required("queue", Name),
     required("tenant", Name),
     required("name", Name),
@@ -132,10 +132,10 @@ outbox = Table(
     Column("offered_at", Moment, nullable=False, server_default=sql("clock_timestamp()")),
     Column("published_at", Moment),
     Column("deferred_until", Moment),  # set when a worker declines a published envelope
-    # A lane is the rows of one queue, tenant, name and `solo`. Workers read only lanes that they can serve.
-    Index("outbox_lane", "queue", "tenant", "name", "solo", sql("priority DESC"), "position"),
+    # A lane is the rows of one queue, tenant, name and `isolated`. Workers read only lanes that they can serve.
+    Index("outbox_lane", "queue", "tenant", "name", "isolated", sql("priority DESC"), "position"),
     Index("outbox_session", "tenant", "session", postgresql_where=sql("session IS NOT NULL")),
-    Index("outbox_solo", "queue", "name", postgresql_where=sql("solo")),
+    Index("outbox_isolated", "queue", "name", postgresql_where=sql("isolated")),
 )
 
 worker = Table(

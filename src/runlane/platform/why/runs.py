@@ -72,6 +72,6 @@ def lease(facts: Row) -> Iterator[Cause]:
 
 
 def alone(facts: Row) -> Iterator[Cause]:
-    if facts["solo"] and facts["state"] in ("queued", "running", "retrying"):
+    if facts["isolated"] and facts["state"] in ("queued", "running", "retrying"):
         text = f"It has lost {counted(facts['losses'], 'worker')} in mid-run and may be the cause, so it runs alone"
         yield Cause("alone", f"{text}: in a process of its own, or in a worker that has nothing else to run.")

@@ -328,7 +328,7 @@ CREATE TABLE runlane.outbox (
     "position" bigint NOT NULL,
     attempt integer NOT NULL,
     priority integer NOT NULL,
-    solo boolean NOT NULL,
+    isolated boolean NOT NULL,
     queue text NOT NULL COLLATE pg_catalog."C",
     tenant text NOT NULL COLLATE pg_catalog."C",
     name text NOT NULL COLLATE pg_catalog."C",
@@ -559,7 +559,7 @@ CREATE TABLE runlane.task (
     failures integer DEFAULT 0 NOT NULL,
     losses integer DEFAULT 0 NOT NULL,
     max_attempts integer,
-    solo boolean DEFAULT false NOT NULL,
+    isolated boolean DEFAULT false NOT NULL,
     hold_on_failure boolean DEFAULT false NOT NULL,
     in_backlog boolean DEFAULT false NOT NULL,
     fence bigint,
@@ -790,7 +790,7 @@ COPY runlane.notice (task_id, rule, unanswered) FROM stdin;
 COPY runlane.notify_rule (id, definition, after_seconds) FROM stdin;
 on-call	{"id": "on-call", "queue": "notices", "events": ["task.needs_review"], "format": "standard", "url_env": "HOOK_URL", "secret_env": "HOOK_SECRET"}	\N
 \.
-COPY runlane.outbox (task_id, "position", attempt, priority, solo, queue, tenant, name, session, published_at, deferred_until, publications, sending, offered_at) FROM stdin;
+COPY runlane.outbox (task_id, "position", attempt, priority, isolated, queue, tenant, name, session, published_at, deferred_until, publications, sending, offered_at) FROM stdin;
 01a2cee7-dabf-7347-9e1b-a1587e65f25b	11	1	0	f	notices	runlane	runlane.notify	\N	\N	\N	\N	\N	2026-12-30 01:40:31.046506+00
 01a2cee7-db73-7d86-a46e-b61f0da2c1a6	13	1	0	f	notices	runlane	runlane.notify	\N	\N	\N	\N	\N	2026-12-30 01:40:31.219341+00
 01a2cee8-0aa9-760e-a45f-e21aa0750004	35	1	0	f	default	default	report	rare-20270101T014043.305191Z	\N	\N	\N	\N	2026-12-30 01:40:43.30974+00
@@ -937,7 +937,7 @@ COPY runlane.step (task_id, kind, name, occurrence, voided, "position", tenant, 
 01a2cee7-de54-7633-862c-9bf4c5ba57aa	sleep		1	0	73	default	1	waiting	f	f	2027-01-01 01:40:32.004235+00	\N	2076-12-17 01:40:32.004235+00	{}	\N	\N		step charge#1	\N	\N	\N	\N
 01a2cee7-f370-7e40-a488-20262f64713b	approval	guard support allow refund call_0 bd9fb26b3a#1/refund#1 approval	1	0	86	default	1	waiting	f	f	2027-01-01 01:40:38.334305+00	\N	\N	{"approval":"01a2cee7-f63e-74bb-8552-9cbefbabc15a","digest":"bcf84efdfe428aac75f140fa930c4a195edb88ea78060d7d72605a8c0eb3b69b","accepts":["bcf84efdfe428aac75f140fa930c4a195edb88ea78060d7d72605a8c0eb3b69b"]}	\N	\N	\N	\N	\N	\N	\N	\N
 \.
-COPY runlane.task (id, tenant, session, name, queue, key, state, priority, ticket, place, attempt, failures, losses, max_attempts, solo, hold_on_failure, in_backlog, fence, worker, lease_until, timeout_at, due_at, deadline, created_at, joined_at, ended_at, created_by, parent_id, budgets, charged_session, schedule_id, scheduled_fire_time, traceparent, retry_request, args, result, error, goal_id, arg_types, result_types, restarts, deferrals, has_cleanup, ending, overspent) FROM stdin;
+COPY runlane.task (id, tenant, session, name, queue, key, state, priority, ticket, place, attempt, failures, losses, max_attempts, isolated, hold_on_failure, in_backlog, fence, worker, lease_until, timeout_at, due_at, deadline, created_at, joined_at, ended_at, created_by, parent_id, budgets, charged_session, schedule_id, scheduled_fire_time, traceparent, retry_request, args, result, error, goal_id, arg_types, result_types, restarts, deferrals, has_cleanup, ending, overspent) FROM stdin;
 01a2cee7-d9f9-7a08-bccf-74d333d7a851	acme	refusal	order	\N	refusal	failed	0	4	\N	1	0	0	3	f	f	f	\N	\N	\N	\N	\N	\N	2027-01-01 01:40:30.846231+00	2027-01-01 01:40:30.845355+00	2027-01-01 01:40:30.968231+00	billing	\N	\N	\N	\N	\N	\N	\N	{"label":"refusal","stop":"refusal"}	\N	Permanent: There is no stock.	\N	\N	\N	\N	\N	f	\N	\N
 01a2cee7-d9c6-78b0-bb60-ede819b9ec2e	acme	nowhere	order	\N	nowhere	succeeded	0	2	\N	1	0	0	3	f	f	f	\N	\N	\N	\N	\N	\N	2027-01-01 01:40:30.825432+00	2027-01-01 01:40:30.811987+00	2027-01-01 01:40:31.019022+00	billing	\N	\N	\N	\N	\N	\N	\N	{"label":"nowhere","stop":"nowhere"}	{"charge":{"café":12.5},"given":null,"same_key":true}	\N	\N	\N	\N	\N	\N	\N	\N	\N
 01a2cee7-da61-78f4-a7a6-22fe1076bf42	acme	\N	order	\N	\N	succeeded	0	17	\N	1	0	0	3	f	f	f	\N	\N	\N	\N	\N	\N	2027-01-01 01:40:30.950045+00	2027-01-01 01:40:30.948096+00	2027-01-01 01:40:31.053888+00	billing	01a2cee7-da10-739a-ae97-acee0b117882	\N	children	\N	\N	\N	\N	{"label":"done child","stop":"nowhere"}	{"charge":{"café":12.5},"given":null,"same_key":true}	\N	\N	\N	\N	\N	\N	\N	\N	\N
@@ -1147,10 +1147,10 @@ CREATE INDEX goal_task_goal ON runlane.goal_task USING btree (goal_id, role);
 CREATE INDEX goal_tenant ON runlane.goal USING btree (tenant, id);
 CREATE INDEX goal_tenant_status ON runlane.goal USING btree (tenant, status, id);
 CREATE INDEX notice_reminder ON runlane.notice USING btree (unanswered) WHERE (unanswered IS NOT NULL);
-CREATE INDEX outbox_lane ON runlane.outbox USING btree (queue, tenant, name, solo, priority DESC, "position");
+CREATE INDEX outbox_lane ON runlane.outbox USING btree (queue, tenant, name, isolated, priority DESC, "position");
 CREATE INDEX outbox_relayed ON runlane.outbox USING btree (tenant, name) WHERE (publications IS NOT NULL);
 CREATE INDEX outbox_session ON runlane.outbox USING btree (tenant, session) WHERE (session IS NOT NULL);
-CREATE INDEX outbox_solo ON runlane.outbox USING btree (queue, name) WHERE solo;
+CREATE INDEX outbox_isolated ON runlane.outbox USING btree (queue, name) WHERE isolated;
 CREATE INDEX receipt_age ON runlane.receipt USING btree (started_at);
 CREATE INDEX receipt_conversation ON runlane.receipt USING btree (conversation, "position") WHERE answered;
 CREATE INDEX receipt_message ON runlane.receipt USING btree (message, "position");

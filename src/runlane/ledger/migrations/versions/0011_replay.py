@@ -42,3 +42,6 @@ def upgrade() -> None:
         "UPDATE runlane.task t SET has_cleanup = true "
         "WHERE t.ended_at IS NULL AND EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id)"
     )
+    for table in ("task", "outbox"):
+        op.alter_column(table, "solo", new_column_name="isolated", schema="runlane")
+    op.execute("ALTER INDEX runlane.outbox_solo RENAME TO outbox_isolated")

@@ -17,10 +17,10 @@ class Repeating(Database):
     def meanwhile(self):
         pass
 
-    def _pooled(self, request):
-        super()._pooled(request)
+    async def _pooled(self, request):
+        await super()._pooled(request)
         self.meanwhile()
-        return super()._pooled(request)
+        return await super()._pooled(request)
 
 
 @pytest.fixture

@@ -2,13 +2,17 @@
 
 Connections are made on demand and checked against this release's schema. One that died while idle is replaced and its
 statement sent again, so a database restart needs nothing from the caller.
+
+psycopg_pool cannot serve: its background workers survive no fork or change of loop, and hide why a connection failed.
 """
 
 import asyncio
 import os
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
@@ -28,14 +32,16 @@ Locate = Callable[[], str]
 """Gives the database's URL. It is asked for each new connection, and may start the embedded server."""
 
 _DEADLOCK_TRIES = 10
-_FROZEN_GUARD = "SET LOCAL idle_in_transaction_session_timeout = '2s'"  # a frozen process must hold no lock
+_BEGIN = Query("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'")  # a frozen process must hold no lock
 _ADAPTERS = AdaptersMap(psycopg.adapters)
 _ADAPTERS.register_loader("uuid", TextLoader)
 
 C = TypeVar("C", psycopg.Connection[Row], psycopg.AsyncConnection[Row])
 
 
-class _Pool(Generic[C]):
+class _Pool(ABC, Generic[C]):
+    """The logic of both databases, as coroutines. Those of the blocking one never suspend, so it needs no loop."""
+
     def __init__(self, locate: Locate, size: int = 8) -> None:
         self.locate = locate
         self._size = size
@@ -43,30 +49,81 @@ class _Pool(Generic[C]):
         self._start_afresh()
         _pools.add(self)
 
+    def close(self) -> None:
+        while connection := self._take_idle():
+            connection.pgconn.finish()
+
+    @abstractmethod
+    async def _open(self, **arguments: Any) -> C: ...
+
+    @abstractmethod
+    async def _fetch(self, connection: C, query: Query) -> list[Row]: ...
+
+    @abstractmethod
+    async def _outside_the_pool(self, request: Borrowed | Pause | Blocking) -> Any: ...
+
     def _start_afresh(self) -> None:
         self._idle: list[C] = []
 
-    def _arguments(self, url: str) -> dict[str, Any]:
-        self._options = connection_options(url)
-        return {**self._options, "row_factory": dict_row, "context": _ADAPTERS}
+    async def _run(self, op: Op[T], on: C | None = None) -> T:
+        resume: Callable[[Any], Any] = op.send
+        answer: Any = None
+        while True:
+            try:
+                request = resume(answer)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+            try:
+                if isinstance(request, (Query, Together)):
+                    answer = await (self._execute(on, request) if on else self._pooled(request))
+                else:
+                    answer = await self._outside_the_pool(request)
+                resume = op.send
+            except Exception as error:
+                resume, answer = op.throw, error
+
+    async def _pooled(self, request: Query | Together) -> object:
+        for tries in count(1):
+            connection = self._take_idle()
+            reused = connection is not None
+            try:
+                connection = connection or await self._connect()
+                return await self._execute(connection, request)
+            except psycopg.Error as error:
+                self._raise_unless_worth_repeating(error, connection, reused=reused, tries=tries)
+            finally:
+                if connection and connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+                    self._idle.append(connection)
+                elif connection:
+                    connection.pgconn.finish()
+        raise AssertionError("unreachable")
+
+    async def _connect(self) -> C:
+        self._options = connection_options(await self._outside_the_pool(Blocking(self.locate)))
+        connection = await self._open(**self._options, row_factory=dict_row, context=_ADAPTERS)
+        try:
+            await self._run(version.require_current(), connection)
+        except BaseException:
+            connection.pgconn.finish()
+            raise
+        return connection
+
+    async def _execute(self, connection: C, request: Query | Together) -> object:
+        if isinstance(request, Query):
+            return await self._fetch(connection, request)
+        try:
+            queries = (_BEGIN, *request.queries, Query("COMMIT"))
+            return [await self._fetch(connection, query) for query in queries][1:-1]
+        except Exception:
+            with suppress(psycopg.Error):
+                await self._fetch(connection, Query("ROLLBACK"))
+            raise
 
     def _take_idle(self) -> C | None:
         try:
             return self._idle.pop()
         except IndexError:
             return None
-
-    def _give_back(self, connection: C | None) -> None:
-        if connection is None:
-            return
-        if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-            self._idle.append(connection)
-        else:
-            connection.pgconn.finish()
-
-    def _drop_idle(self) -> None:
-        while connection := self._take_idle():
-            connection.pgconn.finish()
 
     def _raise_unless_worth_repeating(self, error: psycopg.Error, used: C | None, *, reused: bool, tries: int) -> None:
         if isinstance(error, psycopg.errors.DeadlockDetected) and tries < _DEADLOCK_TRIES:
@@ -78,13 +135,13 @@ class _Pool(Generic[C]):
         stale = reused and used is not None and used.closed
         if used is not None:
             used.pgconn.finish()
-        self._drop_idle()
+        self.close()  # the idle connections have probably died too
         if not stale or tries >= _DEADLOCK_TRIES:
             raise unreachable(self._options, error) from None
 
 
 def _after_fork() -> None:
-    """The sockets are the parent's, and the threads that held slots are gone."""
+    """The sockets are the parent's, and the threads that were using some are gone."""
     for pool in _pools:
         pool._start_afresh()
 
@@ -97,139 +154,60 @@ if hasattr(os, "register_at_fork"):
 class Database(_Pool[psycopg.Connection[Row]]):
     """Safe to share between threads."""
 
+    def run(self, op: Op[T]) -> T:
+        try:
+            self._run(op).send(None)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        raise AssertionError("A blocking database never suspends.")
+
     def _start_afresh(self) -> None:
         super()._start_afresh()
-        self._slots = threading.Semaphore(self._size)
+        self._capacity = threading.Semaphore(self._size)
 
-    def run(self, op: Op[T], _on: psycopg.Connection[Row] | None = None) -> T:
-        resume: Callable[[Any], object] = op.send
-        answer: Any = None
-        while True:
-            try:
-                request = resume(answer)
-            except StopIteration as done:
-                return done.value  # type: ignore[no-any-return]
-            try:
-                resume, answer = op.send, self._answer(request, _on)
-            except Exception as error:
-                resume, answer = op.throw, error
+    async def _pooled(self, request: Query | Together) -> object:
+        with self._capacity:
+            return await super()._pooled(request)
 
-    def close(self) -> None:
-        self._drop_idle()
+    async def _open(self, **arguments: Any) -> psycopg.Connection[Row]:
+        return psycopg.Connection[Row].connect(**arguments)
 
-    def _answer(self, request: Any, on: psycopg.Connection[Row] | None) -> object:
-        match request:
-            case Query() | Together():
-                return _execute(on, request) if on else self._pooled(request)
-            case Borrowed():
-                return callers_connection.execute(request)
-            case Pause():
-                time.sleep(request.seconds)
-                return None
-            case Blocking():
-                return request.work()
-        raise TypeError(request)
+    async def _fetch(self, connection: psycopg.Connection[Row], query: Query) -> list[Row]:
+        cursor = connection.execute(query.sql, query.params)
+        return cursor.fetchall() if cursor.rownumber is not None else []
 
-    def _pooled(self, request: Query | Together) -> object:
-        with self._slots:
-            for tries in count(1):
-                connection = self._take_idle()
-                reused = connection is not None
-                try:
-                    connection = connection or self._connect()
-                    return _execute(connection, request)
-                except psycopg.Error as error:
-                    self._raise_unless_worth_repeating(error, connection, reused=reused, tries=tries)
-                finally:
-                    self._give_back(connection)
-        raise AssertionError("unreachable")
-
-    def _connect(self) -> psycopg.Connection[Row]:
-        connection = psycopg.Connection[Row].connect(**self._arguments(self.locate()))
-        try:
-            self.run(version.require_current(), connection)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+    async def _outside_the_pool(self, request: Borrowed | Pause | Blocking) -> Any:
+        if isinstance(request, Pause):
+            return time.sleep(request.seconds)
+        return request.work() if isinstance(request, Blocking) else callers_connection.execute(request)
 
 
 class AsyncDatabase(_Pool[psycopg.AsyncConnection[Row]]):
     """May be used in one event loop after another."""
 
+    async def run(self, op: Op[T]) -> T:
+        return await self._run(op)
+
     def _start_afresh(self) -> None:
         super()._start_afresh()
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    async def run(self, op: Op[T], _on: psycopg.AsyncConnection[Row] | None = None) -> T:
-        resume: Callable[[Any], object] = op.send
-        answer: Any = None
-        while True:
-            try:
-                request = resume(answer)
-            except StopIteration as done:
-                return done.value  # type: ignore[no-any-return]
-            try:
-                resume, answer = op.send, await self._answer(request, _on)
-            except Exception as error:
-                resume, answer = op.throw, error
-
-    def close(self) -> None:
-        self._drop_idle()
-
-    async def _answer(self, request: Any, on: psycopg.AsyncConnection[Row] | None) -> object:
-        match request:
-            case Query() | Together():
-                return await (_execute_async(on, request) if on else self._pooled(request))
-            case Borrowed():
-                return await callers_connection.execute_async(request)
-            case Pause():
-                await asyncio.sleep(request.seconds)
-                return None
-            case Blocking():
-                return await asyncio.to_thread(request.work)
-        raise TypeError(request)
-
     async def _pooled(self, request: Query | Together) -> object:
         if (loop := asyncio.get_running_loop()) is not self._loop:  # a semaphore serves one loop only
-            self._loop, self._slots = loop, asyncio.Semaphore(self._size)
-        async with self._slots:
-            for tries in count(1):
-                connection = self._take_idle()
-                reused = connection is not None
-                try:
-                    connection = connection or await self._connect()
-                    return await _execute_async(connection, request)
-                except psycopg.Error as error:
-                    self._raise_unless_worth_repeating(error, connection, reused=reused, tries=tries)
-                finally:
-                    self._give_back(connection)
-        raise AssertionError("unreachable")
+            self._loop, self._capacity = loop, asyncio.Semaphore(self._size)
+        async with self._capacity:
+            return await super()._pooled(request)
 
-    async def _connect(self) -> psycopg.AsyncConnection[Row]:
-        url = await asyncio.to_thread(self.locate)
-        connection = await psycopg.AsyncConnection[Row].connect(**self._arguments(url))
-        try:
-            await self.run(version.require_current(), connection)
-        except BaseException:
-            await connection.close()
-            raise
-        return connection
+    async def _open(self, **arguments: Any) -> psycopg.AsyncConnection[Row]:
+        return await psycopg.AsyncConnection[Row].connect(**arguments)
 
-
-def _execute(connection: psycopg.Connection[Row], request: Query | Together) -> list[Any]:
-    if isinstance(request, Query):
-        cursor = connection.execute(request.sql, request.params)
-        return cursor.fetchall() if cursor.rownumber is not None else []
-    with connection.transaction():
-        connection.execute(_FROZEN_GUARD)
-        return [_execute(connection, query) for query in request.queries]
-
-
-async def _execute_async(connection: psycopg.AsyncConnection[Row], request: Query | Together) -> list[Any]:
-    if isinstance(request, Query):
-        cursor = await connection.execute(request.sql, request.params)
+    async def _fetch(self, connection: psycopg.AsyncConnection[Row], query: Query) -> list[Row]:
+        cursor = await connection.execute(query.sql, query.params)
         return await cursor.fetchall() if cursor.rownumber is not None else []
-    async with connection.transaction():
-        await connection.execute(_FROZEN_GUARD)
-        return [await _execute_async(connection, query) for query in request.queries]
+
+    async def _outside_the_pool(self, request: Borrowed | Pause | Blocking) -> Any:
+        if isinstance(request, Pause):
+            return await asyncio.sleep(request.seconds)
+        if isinstance(request, Blocking):
+            return await asyncio.to_thread(request.work)
+        return await callers_connection.execute_async(request)

@@ -38,7 +38,7 @@ from pydantic import (
 
 from runlane import InvalidInput
 from runlane.schemas import values
-from runlane.schemas.packing import Stale, conform, pack, pack_leniently, unpack
+from runlane.schemas.values.packing import Stale, conform, pack, pack_leniently, unpack
 from runlane.workers.records import Child
 
 T = TypeVar("T")

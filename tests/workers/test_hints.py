@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from runlane import Context as Ctx
 from runlane import InvalidInput
-from runlane.schemas.packing import Stale, pack_arguments, unpack
+from runlane.schemas.values.packing import Stale, pack_arguments, unpack
 from runlane.workers import hints
 from runlane.workers.handler import Handler
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from runlane.decisions import queries as ledger
 from runlane.decisions.models import DecisionRecord, Example, Mode, Outcome, OutcomeRecord
 from runlane.ledger.connections.database import AsyncDatabase
-from runlane.ledger.connections.outages import patiently
+from runlane.ledger.connections.outages import retry_outages
 from runlane.schemas.ids import new_id
 
 log = logging.getLogger("runlane.decisions")
@@ -108,7 +108,7 @@ class LedgerSink:
             {"id": new_id(), "point": point, "policy_version": version, "tenant": tenant, "count": count}
             for (point, version, tenant), count in batch.drops.items()
         ]
-        await patiently(
+        await retry_outages(
             "The writer of decision records",
             lambda: self._database.run(ledger.store(batch.records, batch.outcomes, batch.examples, drops)),
         )

@@ -3,8 +3,8 @@
 from pydantic import ValidationError
 
 from runlane.ledger.channels.channels import PROBE_REASON
+from runlane.relay.envelope import Envelope
 from runlane.relay.rocketmq import Delivery
-from runlane.schemas.envelope import Envelope
 from runlane.schemas.values import printable
 
 PROBE = b'{"probe":"runlane doctor"}'

@@ -15,9 +15,9 @@ from runlane.ledger.channels import channels
 from runlane.ledger.channels.channels import Reserved, Send
 from runlane.ledger.connections import wakeups
 from runlane.ledger.connections.database import AsyncDatabase, Locate
-from runlane.ledger.connections.outages import patiently
+from runlane.ledger.connections.outages import retry_outages
+from runlane.relay.envelope import Envelope
 from runlane.relay.rocketmq import MessageRefused, channel_name
-from runlane.schemas.envelope import Envelope
 from runlane.schemas.errors import Unavailable
 from runlane.telemetry import conventions, tracing
 
@@ -77,7 +77,7 @@ class Relay:
         last_busy = 0.0
         while True:
             self._wake.clear()  # before the turn, so that a wake-up during it is not lost
-            rows, parked = await patiently("The relay", self._turn)
+            rows, parked = await retry_outages("The relay", self._turn)
             if rows:
                 self._sending.update(row.queue for row in rows)
                 await asyncio.wait([group.create_task(self._send(row)) for row in rows], timeout=_BATCH_SECONDS)
@@ -130,7 +130,7 @@ class Relay:
         reported: set[str] = set()
         while True:
             await asyncio.sleep(_HEARTBEAT_SECONDS)
-            unserved = await patiently(
+            unserved = await retry_outages(
                 "The relay", lambda: self._database.run(channels.relay_heartbeat(self.id, 3 * _HEARTBEAT_SECONDS))
             )
             for queue in unserved - reported:

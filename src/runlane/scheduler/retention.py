@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from runlane.ledger.connections.database import AsyncDatabase, Locate
-from runlane.ledger.connections.outages import patiently
+from runlane.ledger.connections.outages import retry_outages
 from runlane.ledger.ops import Op
 from runlane.ledger.retention import retention as ledger
 from runlane.relay import payloads
@@ -24,7 +24,7 @@ async def keep_pruning(locate: Locate) -> None:
         while True:
             if tasks := await _finish_pass(database):
                 log.info("Retention deleted %d finished task(s).", tasks)
-            if objects := await patiently("Retention", lambda: database.run(collect_payloads())):
+            if objects := await retry_outages("Retention", lambda: database.run(collect_payloads())):
                 log.info("Retention deleted %d payload(s).", objects)
             await asyncio.sleep(_POLL_SECONDS)
     finally:
@@ -34,7 +34,7 @@ async def keep_pruning(locate: Locate) -> None:
 async def _finish_pass(database: AsyncDatabase) -> int:
     tasks = 0
     while True:
-        pruned = await patiently("Retention", lambda: database.run(ledger.prune(BATCH)))
+        pruned = await retry_outages("Retention", lambda: database.run(ledger.prune(BATCH)))
         tasks += pruned.tasks
         if not pruned.more:
             return tasks

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from runlane.ledger.connections.database import AsyncDatabase, Locate
-from runlane.ledger.connections.outages import patiently
+from runlane.ledger.connections.outages import retry_outages
 from runlane.ledger.ops import Blocking, Op, Row
 from runlane.ledger.runs import polls
 from runlane.ledger.slots import schedules as ledger
@@ -66,7 +66,7 @@ class Scheduler:
     async def _keep_firing(self) -> None:
         brisk_until = 0.0
         while True:
-            done = await patiently("The scheduler", self.tick)
+            done = await retry_outages("The scheduler", self.tick)
             if done.crowded and done.more:
                 async with asyncio.TaskGroup() as group:
                     for half in (0, 1):
@@ -83,7 +83,7 @@ class Scheduler:
     async def _fire_half(self, half: int) -> None:
         """A crowd is fired in two halves at once, so that one is planned while the other is written."""
         for _ in range(_CROWDED_TICKS):
-            if not (await patiently("The scheduler", lambda: self.tick(half))).more:
+            if not (await retry_outages("The scheduler", lambda: self.tick(half))).more:
                 return
 
 

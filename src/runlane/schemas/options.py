@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from runlane.schemas import checks, values
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.packing import pack_arguments
+from runlane.schemas.values.packing import pack_arguments
 
 OnFailure = Literal["continue", "hold"]
 TaskRef = str | Callable[..., object]

@@ -11,8 +11,8 @@ from typing import Any
 from runlane.decisions import seam_checks
 from runlane.ledger.tasks import pointers
 from runlane.schemas.errors import BudgetExceeded, InvalidInput
-from runlane.schemas.packing import Packed
 from runlane.schemas.runs import Claim, Decided, Ending, Key, Outcome, Stored, Wait
+from runlane.schemas.values.packing import Packed
 from runlane.workers import cleanup, inputs
 from runlane.workers.context import Context, RunFacts
 from runlane.workers.handler import Handler

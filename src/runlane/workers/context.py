@@ -23,7 +23,7 @@ from runlane.schemas.children import ChildOutcome
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, CallOptions, NewTask, Retry, TaskRef, call_options, task_row
-from runlane.schemas.packing import pack_arguments
+from runlane.schemas.values.packing import pack_arguments
 from runlane.telemetry import tracing
 from runlane.workers import cleanup, records, spans, steps, waits
 from runlane.workers.journal import Journal

@@ -11,10 +11,11 @@ from typing import Any, NotRequired, cast
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from runlane.schemas import classes, hinted, packing, values
+from runlane.schemas import values
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.hinted import Hint
-from runlane.schemas.packing import Packed, Stale
+from runlane.schemas.values import classes, hinted, packing
+from runlane.schemas.values.hinted import Hint
+from runlane.schemas.values.packing import Packed, Stale
 
 Function = Callable[..., object]
 

@@ -6,8 +6,8 @@ from runlane.ledger.ops import Op
 from runlane.ledger.steps import journal
 from runlane.ledger.tasks import pointers
 from runlane.relay.payloads import Payloads
-from runlane.schemas.packing import Packed
 from runlane.schemas.runs import Claim, Key, Stored
+from runlane.schemas.values.packing import Packed
 
 
 def arguments(claim: Claim, payloads: Payloads) -> Op[str]:

@@ -11,8 +11,8 @@ from runlane.ledger.connections.errors import Fenced
 from runlane.ledger.ops import Op, T
 from runlane.ledger.steps import journal as ledger
 from runlane.schemas.options import CallOptions, Retry
-from runlane.schemas.packing import Packed
 from runlane.schemas.runs import Claim, Ending, Entry, Key, Stored, Wait
+from runlane.schemas.values.packing import Packed
 from runlane.workers import threads
 from runlane.workers.link import Batch, Link
 from runlane.workers.replay import journal

@@ -9,7 +9,7 @@ from functools import partial
 from runlane.decisions.decider import Decider
 from runlane.decisions.service import Decisions
 from runlane.ledger.connections.database import AsyncDatabase, Locate
-from runlane.ledger.connections.outages import patiently
+from runlane.ledger.connections.outages import retry_outages
 from runlane.ledger.ops import Op, T
 from runlane.ledger.steps import journal
 from runlane.relay import payloads
@@ -55,13 +55,13 @@ class Link:
         self._pending = asyncio.Event()
 
     async def run(self, operation: Callable[[], Op[T]]) -> T:
-        return await patiently("A run", lambda: self._database.run(operation()))
+        return await retry_outages("A run", lambda: self._database.run(operation()))
 
     async def decider(self, claim: Claim | None = None) -> Decider:
         """It knows every policy that was applied before `claim` was won."""
         revision = claim.policies if claim else 0
         if self.decisions.is_behind(revision):
-            await patiently("A run", partial(self.decisions.current, revision))
+            await retry_outages("A run", partial(self.decisions.current, revision))
         return self.decisions.decider
 
     async def stow(self, task_id: str, text: str) -> str:

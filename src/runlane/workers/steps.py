@@ -11,8 +11,8 @@ from typing import Any, TypeVar, cast
 from runlane.decisions import seam_checks
 from runlane.schemas.errors import InvalidInput, NotPerformed
 from runlane.schemas.options import CallOptions
-from runlane.schemas.packing import Packed, Stale
 from runlane.schemas.runs import Stored
+from runlane.schemas.values.packing import Packed, Stale
 from runlane.workers import hints
 from runlane.workers.journal import Journal
 from runlane.workers.replay import failures, retries, stops

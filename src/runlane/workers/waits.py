@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any, Literal, cast
 
 from runlane.ledger.steps import journal as ledger
-from runlane.schemas import checks, packing, values
+from runlane.schemas import checks, values
 from runlane.schemas.children import ChildOutcome
 from runlane.schemas.errors import ChildFailed, ChildOverspent, InvalidInput
 from runlane.schemas.ids import new_id
 from runlane.schemas.runs import Stored, Wait
 from runlane.schemas.states import State
+from runlane.schemas.values import packing
 from runlane.workers import inputs
 from runlane.workers.journal import Journal
 from runlane.workers.replay import stops, turns, waiting

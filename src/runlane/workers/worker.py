@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from runlane.ledger.connections.database import AsyncDatabase, Locate
-from runlane.ledger.connections.outages import patiently
+from runlane.ledger.connections.outages import retry_outages
 from runlane.ledger.runs import polls
 from runlane.ledger.runs.polls import Claimant, Poll
 from runlane.notifications.delivery import BUILT_IN
@@ -132,7 +132,7 @@ class Worker:
             ]
             await self._take_turns(until_idle)
             await self._release_strays()
-            await patiently("The worker", lambda: self._database.run(polls.retire(self.claimant, exiting=exiting)))
+            await retry_outages("The worker", lambda: self._database.run(polls.retire(self.claimant, exiting=exiting)))
             for service in services:
                 service.cancel()
 
@@ -186,7 +186,7 @@ class Worker:
                 )
             )
 
-        was_waiting, turn = self._last.isolated_waiting, await patiently("The worker", attempt)
+        was_waiting, turn = self._last.isolated_waiting, await retry_outages("The worker", attempt)
         self._last = turn
         self._settled(outcomes, turn.refused)
         start = self._start_in_span if spans.are_wanted() else self._start
@@ -278,7 +278,7 @@ class Worker:
         """With no turn in flight, any lease that this worker does not know of came with a reply that was lost."""
         async with self._spare_turn:
             self._renewed, known = set(), list(self._runs)
-            await patiently("The worker", lambda: self._database.run(polls.release_strays(self.claimant, known)))
+            await retry_outages("The worker", lambda: self._database.run(polls.release_strays(self.claimant, known)))
 
     def _on_renewal(self, known: set[int], held: set[int]) -> None:
         def apply() -> None:
@@ -296,7 +296,7 @@ class Worker:
     async def _sweep_forever(self) -> None:
         """Also the poll that finds what no wake-up announced, and how a cancellation reaches its handler."""
         while True:
-            sweep = await patiently("Recovery", lambda: self._database.run(polls.sweep(self.claimant)))
+            sweep = await retry_outages("Recovery", lambda: self._database.run(polls.sweep(self.claimant)))
             self._interrupt(sweep.cancelled, "cancelled")
             self._wake.set()
             if not sweep.more:
@@ -324,8 +324,8 @@ class Worker:
     async def _watch_handlers(self) -> None:
         reported: set[tuple[str, str]] = set()
         while True:
-            await patiently("The worker", self._take_up_declared)
-            unserved = await patiently("The worker", lambda: self._database.run(polls.unserved(self.claimant)))
+            await retry_outages("The worker", self._take_up_declared)
+            unserved = await retry_outages("The worker", lambda: self._database.run(polls.unserved(self.claimant)))
             for queue, name in unserved - reported:
                 log.warning("No live worker has a handler for %r in the queue %s. Its tasks stay queued.", name, queue)
             reported = unserved

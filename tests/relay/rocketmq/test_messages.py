@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
+from runlane.relay.envelope import Envelope
 from runlane.relay.rocketmq import channel_name
-from runlane.schemas.envelope import Envelope
 from tests.relay.rocketmq.support import take
 from tests.support.waiting import reach, until
 

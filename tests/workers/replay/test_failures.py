@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from runlane import Permanent, RateLimited
 from runlane.relay.objects import ObjectLost
 from runlane.schemas import values
-from runlane.schemas.packing import Stale
+from runlane.schemas.values.packing import Stale
 from runlane.workers.replay import failures
 
 

@@ -111,8 +111,8 @@ class _Pool(ABC, Generic[C]):
     async def _execute(self, connection: C, request: Query | Together) -> object:
         if isinstance(request, Query):
             return await self._fetch(connection, request)
+        queries = [_BEGIN, *request.queries, Query("COMMIT")]
         try:
-            queries = (_BEGIN, *request.queries, Query("COMMIT"))
             return [await self._fetch(connection, query) for query in queries][1:-1]
         except Exception:
             with suppress(psycopg.Error):

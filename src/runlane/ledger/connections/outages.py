@@ -13,7 +13,7 @@ log = logging.getLogger("runlane")
 _REPORT_EVERY = 60  # tries, which is about half a minute
 
 
-async def patiently(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_outages(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
     try:
         return await attempt()  # the usual case pays nothing for tenacity
     except Unavailable as outage:

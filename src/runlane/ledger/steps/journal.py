@@ -8,9 +8,9 @@ import pydantic_core
 
 from runlane.ledger.connections.errors import Fenced
 from runlane.ledger.ops import Op, Query, Row, T, call
-from runlane.schemas.packing import Packed
 from runlane.schemas.runs import NO_FENCE, Claim, Entry, Key, Stored, Wait
 from runlane.schemas.values import to_json
+from runlane.schemas.values.packing import Packed
 
 _STORED = """
 SELECT s.kind, s.name, s.occurrence, s.status, CASE WHEN s.kind <> 'emit' THEN s.value::text END AS value, s.failure,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from runlane.ledger.ops import Op, Query, call
 from runlane.ledger.tasks.interventions import once_stopped
 from runlane.schemas.ids import new_id
-from runlane.schemas.packing import Packed
 from runlane.schemas.reviews import ReviewQuestion
+from runlane.schemas.values.packing import Packed
 
 BATCH = 50  # each answer is a subtransaction, and more than 64 in one transaction slow every other
 MOST_UNMET = 100

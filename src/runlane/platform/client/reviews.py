@@ -11,12 +11,13 @@ from runlane.ledger.steps import reviews as ledger
 from runlane.platform.client import tasks
 from runlane.platform.client.bulk import Confirm, goes_ahead
 from runlane.platform.client.scope import Scope
-from runlane.schemas import checks, classes, packing
+from runlane.schemas import checks
 from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.operations import BulkResult, Refusal
 from runlane.schemas.records import Task
 from runlane.schemas.reviews import Kind, ReviewQuestion, call_id, check_result
 from runlane.schemas.spec import listing
+from runlane.schemas.values import classes, packing
 
 _KINDS: tuple[str, ...] = get_args(Kind)
 _KEEPS = ("happened", "same")

@@ -15,13 +15,14 @@ from runlane.ledger.tasks import interventions, pointers
 from runlane.platform.client.scope import Scope
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectLost
-from runlane.schemas import checks, packing
+from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, Unavailable, suggestion
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, Budget, NewTask, OnFailure, TaskRef, task_row
 from runlane.schemas.records import Finding, Run, Task, Timeline
 from runlane.schemas.states import State
+from runlane.schemas.values import packing
 from runlane.telemetry import conventions
 
 _FIRST_POLL, _SLOWEST_POLL = 0.002, 0.1

@@ -17,11 +17,12 @@ from typing import Any, NoReturn
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
-from runlane.schemas import classes, packing, values
 from runlane.schemas import retry_after as retry_times
+from runlane.schemas import values
 from runlane.schemas.errors import BudgetExceeded, ChildFailed, InvalidInput, Permanent, RunlaneError
-from runlane.schemas.packing import Stale
 from runlane.schemas.redaction import redact_error
+from runlane.schemas.values import classes, packing
+from runlane.schemas.values.packing import Stale
 from runlane.workers.replay import stand_ins
 from runlane.workers.replay.stand_ins import OnMissing, StandIn
 

@@ -20,8 +20,8 @@ from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.packing import Stale
 from runlane.schemas.runs import Claim, Ending, Key, Stored, Wait
+from runlane.schemas.values.packing import Stale
 from runlane.workers.replay import ending, failures, stops, timers, turns, waiting
 from runlane.workers.replay.arguments import Arguments, Given
 from runlane.workers.replay.branches import Branches, Timer

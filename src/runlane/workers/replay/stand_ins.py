@@ -10,7 +10,7 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any, NoReturn
 
-from runlane.schemas import classes
+from runlane.schemas.values import classes
 
 OnMissing = Callable[[str], NoReturn]
 

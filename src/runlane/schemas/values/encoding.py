@@ -21,8 +21,8 @@ from uuid import UUID
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from runlane.schemas import classes
 from runlane.schemas.errors import InvalidInput
+from runlane.schemas.values import classes
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64

@@ -32,8 +32,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, RootModel, TypeAdapter
 
-from runlane.schemas import classes, values
-from runlane.schemas.values import Refused, to_json
+from runlane.schemas.values import classes, encoding
+from runlane.schemas.values.encoding import Refused, to_json
 
 Shape = Any
 Part = tuple[Shape, Any]
@@ -45,8 +45,8 @@ LEAVES: dict[str, tuple[type, Callable[[str], Any]]] = {
     "date": (date, date.fromisoformat),
     "time": (time, time.fromisoformat),
     "timedelta": (timedelta, TypeAdapter(timedelta).validate_python),
-    "bytes": (bytes, values.bytes_of),
-    "bytearray": (bytearray, lambda text: bytearray(values.bytes_of(text))),
+    "bytes": (bytes, encoding.bytes_of),
+    "bytearray": (bytearray, lambda text: bytearray(encoding.bytes_of(text))),
     "path": (type(Path()), Path),
     "posix path": (PurePosixPath, PurePosixPath),
     "windows path": (PureWindowsPath, PureWindowsPath),
@@ -75,15 +75,15 @@ class Describer:
         self.classes: dict[str, type] = {}
         self.enums: dict[str, dict[str, str]] = {}
         """Members are found by name, since `auto()` renumbers them."""
-        self._walk = values.Walk(limit)
+        self._walk = encoding.Walk(limit)
         self._restore = restore
 
     def describe(self, value: Any, depth: int = 0) -> Part:
         kind = type(value)
-        if kind in values.SCALARS:
+        if kind in encoding.SCALARS:
             return None, self._walk.plain(value, depth)
-        if depth > values.MAX_DEPTH:
-            raise Refused(f"is nested more than {values.MAX_DEPTH} deep")
+        if depth > encoding.MAX_DEPTH:
+            raise Refused(f"is nested more than {encoding.MAX_DEPTH} deep")
         if kind in _LEAF_NAMES or kind is dict or SEQUENCES.get(kind.__name__) is kind:
             return self._as(kind, value, depth)
         if isinstance(value, Enum):
@@ -122,7 +122,7 @@ class Describer:
     def _items(self, items: Iterable[Any], depth: int) -> Part:
         parts = [self._at(place, item, depth) for place, item in enumerate(items)]
         if isinstance(items, (set, frozenset)):
-            parts.sort(key=lambda part: values.order(part[1]))
+            parts.sort(key=lambda part: encoding.order(part[1]))
         numbers: dict[Shape, int] = {}
         picks = tuple(numbers.setdefault(shape, len(numbers)) for shape, _ in parts)
         shape = ("each", tuple(numbers), picks) if len(numbers) > 1 else ("all", next(iter(numbers), None))
@@ -215,7 +215,7 @@ def held_by(record: Any) -> Iterable[tuple[str, str, Any, str, int]]:
     yield from ((name, name, item, "extra", 0) for name, item in (record.model_extra or {}).items())
     for name, item in (record.__pydantic_private__ or {}).items():
         default = getattr(record.__private_attributes__.get(name), "default", ...)
-        if type(item) not in values.SCALARS or type(default) is not type(item) or default != item:
+        if type(item) not in encoding.SCALARS or type(default) is not type(item) or default != item:
             yield name, name, item, "private", 0
 
 

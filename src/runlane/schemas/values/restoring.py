@@ -17,9 +17,9 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
-from runlane.schemas import classes, hinted, values
-from runlane.schemas.shapes import BASES, FACTORIES, LEAVES, SEQUENCES, Shape
-from runlane.schemas.values import Refused, to_json
+from runlane.schemas.values import classes, encoding, hinted
+from runlane.schemas.values.encoding import Refused, to_json
+from runlane.schemas.values.shapes import BASES, FACTORIES, LEAVES, SEQUENCES, Shape
 
 
 class Restorer:
@@ -149,7 +149,7 @@ class Restorer:
         return value
 
     def _other(self, data: Any, name: str) -> Any:
-        return values.adapter_of(self._class(name, object)).validate_json(to_json(data))
+        return encoding.adapter_of(self._class(name, object)).validate_json(to_json(data))
 
     def _validated(self, data: Any, name: str, attribute: str) -> Any:
         return getattr(hinted.of(self._class(name, BaseModel)).validated(data, is_json=True), attribute)

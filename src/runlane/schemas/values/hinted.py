@@ -11,9 +11,9 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
 from typing_extensions import is_typeddict
 
-from runlane.schemas import classes
 from runlane.schemas.errors import suggestion
-from runlane.schemas.values import Refused, to_json
+from runlane.schemas.values import classes
+from runlane.schemas.values.encoding import Refused, to_json
 
 
 class Hint:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from pydantic import RootModel, ValidationError
 
-from runlane.schemas import classes, hinted, shapes, values
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.restoring import Restorer, by_key
-from runlane.schemas.values import MAX_BYTES, Refused, to_json
+from runlane.schemas.values import classes, encoding, hinted, shapes
+from runlane.schemas.values.encoding import MAX_BYTES, Refused, to_json
+from runlane.schemas.values.restoring import Restorer, by_key
 
 
 class Packed(NamedTuple):
@@ -30,31 +30,31 @@ class Stale(Exception):
 
 def pack(value: object, field: str, *, limit: int = MAX_BYTES) -> Packed:
     """Raises `InvalidInput` with the place of whatever cannot be stored, or would come back changed."""
-    text, is_plain = values.written(value, field, limit)
+    text, is_plain = encoding.written(value, field, limit)
     return Packed(text, None) if is_plain else _typed(value, text, field, limit)[0]
 
 
 def round_trip(value: object, field: str, *, limit: int = MAX_BYTES) -> tuple[Packed, Any]:
     """As `pack`, with the copy that unpacking gives."""
-    text, is_plain = values.written(value, field, limit)
+    text, is_plain = encoding.written(value, field, limit)
     if is_plain:
-        return Packed(text, None), value if type(value) in values.SCALARS else json.loads(text)
+        return Packed(text, None), value if type(value) in encoding.SCALARS else json.loads(text)
     return _typed(value, text, field, limit)
 
 
 def pack_leniently(value: object, field: str, *, limit: int = MAX_BYTES) -> Packed:
     """For a value that is mostly read as JSON. If only its Python form is lost, that is left for `unpack` to say."""
-    text, is_plain = values.written(value, field, limit)
+    text, is_plain = encoding.written(value, field, limit)
     try:
         return Packed(text, None) if is_plain else _typed(value, text, field, limit)[0]
     except InvalidInput as error:
-        return Packed(text, to_json({"lost": values.printable(str(error))}))
+        return Packed(text, to_json({"lost": encoding.printable(str(error))}))
 
 
 def pack_arguments(args: object, limit: int = MAX_BYTES) -> Packed:
     """A handler's arguments, from a mapping or from the fields of a model or dataclass."""
     given: Any = dict(args) if isinstance(args, Mapping) else args
-    text, is_plain = values.written(given, "args", limit)
+    text, is_plain = encoding.written(given, "args", limit)
     if not text.startswith("{"):
         raise InvalidInput(f"args must map the handler's parameter names to values, not be a {type(args).__name__}.")
     if is_plain:
@@ -151,10 +151,10 @@ def _typed(value: object, text: str, field: str, limit: int, names: object = Non
         parts = {"shape": shape, "enums": describer.enums, "patch": patch, "names": names}
         parts = {name: part for name, part in parts.items() if part}
         types = to_json(parts) if parts else None
-        values.check_size(text + (types or ""), limit)
+        encoding.check_size(text + (types or ""), limit)
         copy = Received(usual, json.loads(types or "{}")).restored((), describer.classes)
-    except values.TooLarge:
-        raise values.too_large(field, limit) from None
+    except encoding.TooLarge:
+        raise encoding.too_large(field, limit) from None
     except Refused as refusal:
         raise InvalidInput(refusal.about(field)) from None
     except Stale as stale:

@@ -1,7 +1,6 @@
 """Reads one YAML 1.2 document as JSON values, and remembers the line of each.
 
-The values are built from ruamel's events. That way a fault is known by its place in the document, and an alias is
-weighed before anything walks through it.
+ruamel parses, but its loader cannot serve: it bounds no alias, and after a fault has no entry to name.
 """
 
 import os

@@ -111,13 +111,15 @@ class _Pool(ABC, Generic[C]):
     async def _execute(self, connection: C, request: Query | Together) -> object:
         if isinstance(request, Query):
             return await self._fetch(connection, request)
-        queries = [_BEGIN, *request.queries, Query("COMMIT")]
+        await self._fetch(connection, _BEGIN)
         try:
-            return [await self._fetch(connection, query) for query in queries][1:-1]
+            rows = [await self._fetch(connection, query) for query in request.queries]
         except Exception:
             with suppress(psycopg.Error):
                 await self._fetch(connection, Query("ROLLBACK"))
             raise
+        await self._fetch(connection, Query("COMMIT"))
+        return rows
 
     def _take_idle(self) -> C | None:
         try:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runlane import NewTask
-from runlane.ledger.reading import pages, reads
+from runlane.ledger.reading import approvals, sessions, tasks
 from tests.ledger.test_plans import Meter, keep_autovacuum_away
 from tests.server import world
 from tests.server.support import ok, refused
@@ -136,11 +136,11 @@ def test_a_page_reads_few_rows_of_a_large_ledger_whatever_the_statistics(client,
         for tenant in ("large", "small"):
             for equal in filters:
                 with measuring((tenant, str(equal))):
-                    lane.run(pages.tasks({"tenant": tenant, **equal}, before=None, limit=10))
+                    lane.run(tasks.page({"tenant": tenant, **equal}, before=None, limit=10))
             with measuring((tenant, "sessions")):
-                lane.run(pages.sessions(tenant, after=None, limit=10))
+                lane.run(sessions.page(tenant, after=None, limit=10))
             with measuring((tenant, "approvals")):
-                lane.run(reads.inbox(tenant, None, 10))
+                lane.run(approvals.page(tenant, None, 10))
 
     filters = [{}, {"state": "succeeded"}, {"state": "running"}, {"name": "job"}, {"name": "rare"}, {"session": "long"}]
     filters += [{"state": "failed", "name": "job"}, {"session": "past-7"}, {"session": "long", "state": "failed"}]

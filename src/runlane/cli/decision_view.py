@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from runlane.cli.output import brief, print_table, say
 from runlane.decisions.models import StoredDecision
 from runlane.decisions.tools import stored
-from runlane.platform.words import question_of
+from runlane.decisions.words import question_of
 
 
 def print_decisions(found: Sequence[StoredDecision]) -> None:

@@ -12,7 +12,7 @@ from runlane.ledger.ops import Op, T
 from runlane.platform.client import Client
 from runlane.platform.location import open_ledger
 from runlane.routing import explain, samples
-from runlane.routing import receipt_queries as ledger
+from runlane.routing import reads as ledger
 from runlane.routing.receipts import Receipt, RouteUsage
 from runlane.schemas import checks
 from runlane.schemas.errors import NotFound
@@ -34,7 +34,8 @@ def list_routes(
     """Sum tokens and estimated cost by route and model."""
     filters = name_filter(route, "--route"), name_filter(tenant, "--tenant"), _since(since)
     if receipts:
-        return _print_receipts(_run(ledger.latest(*filters, checks.integer(limit, "--limit", least=1))), as_json)
+        limit = checks.integer(limit, "--limit", least=1)
+        return _print_receipts(_run(ledger.page(filters[1], filters[0], None, limit, filters[2])), as_json)
     found = _run(ledger.usage(*filters))
     if as_json:
         return print_json(found)

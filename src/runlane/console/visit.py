@@ -11,7 +11,7 @@ from fastapi.responses import RedirectResponse
 from runlane.accounts.models import Role
 from runlane.console import browser, rendering
 from runlane.ledger.ops import Op, Row, T
-from runlane.ledger.reading import standing
+from runlane.ledger.reading import overview
 from runlane.schemas.errors import InvalidInput
 from runlane.server.access import Caller, admit
 from runlane.server.tenant_client import TenantClient
@@ -94,7 +94,7 @@ async def _signed_in(request: Request) -> _Visit:
     token = browser.cookie(request, "token") or ""
     caller = await admit(request, token, Role.VIEWER)
     form = browser.Form() if request.method == "GET" else await browser.proven_form(request, token)
-    inbox = await caller.client.run(standing.inbox_size(caller.account.tenant))
+    inbox = await caller.client.run(overview.inbox_size(caller.account.tenant))
     return _Visit(request, caller, browser.proof(token), form, inbox)
 
 

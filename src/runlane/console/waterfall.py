@@ -11,6 +11,7 @@ from typing import NamedTuple
 from runlane.console.details import brief
 from runlane.console.wording import amount, answer, percent, tone
 from runlane.decisions.models import StoredDecision
+from runlane.decisions.words import question_of
 from runlane.platform import words
 from runlane.routing import explain
 from runlane.routing.receipts import Receipt
@@ -168,7 +169,7 @@ def _decision(it: StoredDecision) -> Bar:
         f"Suggestion: {answer(it.suggestion)}{sure}. Effective: {answer(it.effective)}, from {it.source}."
     )
     span = it.at, it.at + timedelta(milliseconds=it.latency_ms)
-    return Bar("decision", words.question_of(it), *span, "model", it.mode, told=told, text=it.detail)
+    return Bar("decision", question_of(it), *span, "model", it.mode, told=told, text=it.detail)
 
 
 def _receipt(it: Receipt, open_until: datetime) -> Bar:

@@ -33,6 +33,23 @@ WHERE e.point = %(point)s AND (e.tenant = %(tenant)s) IS NOT FALSE AND (d.questi
   AND e.decision_id > %(after)s
 ORDER BY e.decision_id LIMIT 200
 """
+_FIRST_DECISION = """
+SELECT min(at) AS at FROM runlane.decision WHERE tenant = %(tenant)s AND point = %(point)s AND at >= %(since)s
+"""
+_SHAPED_SINCE = """
+SELECT coalesce(min(applied_at), '1970-01-01Z') AS at FROM runlane.decision_policy
+WHERE point = %(point)s AND version = %(version)s
+"""
+_ASKED = """
+SELECT count(*) FILTER (WHERE status <> 'decided' OR probabilities IS NOT NULL) AS asked FROM (
+    SELECT status, probabilities FROM runlane.decision
+    WHERE tenant = %(tenant)s AND point = %(point)s AND at >= %(since)s ORDER BY at DESC LIMIT %(most)s) newest
+"""
+_FLAGGED = """
+SELECT count(*) FROM (
+    SELECT decision_id FROM runlane.decision_outcome WHERE flagged AND cleared_at IS NULL ORDER BY at DESC LIMIT 500
+) flag, LATERAL (SELECT tenant FROM runlane.decision WHERE id = flag.decision_id OFFSET 0) d WHERE tenant = %(tenant)s
+"""
 NO_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -50,8 +67,17 @@ def records(
     return [StoredDecision.model_validate(row) for row in rows]
 
 
-def of_task(task_id: str) -> Op[list[StoredDecision]]:
-    return (yield from records({"task_id": task_id}, None))[::-1]
+def extent(tenant: str, point: str, version: int, most: int) -> Op[tuple[datetime | None, int]]:
+    """Since that version was applied: the first decision's time, and how many of the newest `most` no guard settled."""
+    params = {"tenant": tenant, "point": point, "version": version, "most": most}
+    params["since"] = (yield Query(_SHAPED_SINCE, params))[0]["at"]
+    return (yield Query(_FIRST_DECISION, params))[0]["at"], (yield Query(_ASKED, params))[0]["asked"]
+
+
+def count_flagged(tenant: str) -> Op[int]:
+    """Among the newest flags of all tenants."""
+    count: int = (yield Query(_FLAGGED, {"tenant": tenant}))[0]["count"]
+    return count
 
 
 def drops(point: str, tenant: str | None, since: datetime | None) -> Op[dict[int, int]]:

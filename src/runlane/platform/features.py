@@ -8,7 +8,7 @@ from typing import Literal
 FEATURES = ("accounts", "notifications", "decisions", "routing", "goals", "agents")
 """Each may build on those before it."""
 
-Part = Literal["plugin", "apply", "why", "audit"]
+Part = Literal["plugin", "apply", "why", "timeline", "audit"]
 
 
 def parts(name: Part) -> list[ModuleType]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from runlane.decisions.models import StoredDecision
 from runlane.schemas.records import Review, Signal, StepRecord, Undo
 from runlane.schemas.reviews import ReviewQuestion
 from runlane.schemas.shell import command
@@ -28,11 +27,6 @@ def trigger_of(schedule: StoredSchedule) -> str:
     """Such as `every 15m`. It does not parse the definition, which may be what is broken."""
     entry = schedule.definition
     return next((f"{key} {entry[key]}" for key in ("cron", "every", "at") if key in entry), "unreadable")
-
-
-def question_of(decision: StoredDecision) -> str:
-    """Its point, and the question's name too if the point asks several."""
-    return decision.point if decision.question == decision.point else f"{decision.point}/{decision.question}"
 
 
 def call_name(name: str, occurrence: int) -> str:

@@ -1,21 +1,21 @@
 """The clients' operations on receipts."""
 
 from runlane.ledger.ops import Op
-from runlane.ledger.reading import reads
+from runlane.ledger.reading import tasks as task_reads
 from runlane.platform.client.scope import Scope
 from runlane.platform.client.tasks import task_id
-from runlane.routing import receipt_queries as ledger
+from runlane.routing import reads
 from runlane.routing.receipts import Receipt
 from runlane.schemas import checks
 
 
 def receipts(self: Scope, /, id: str) -> Op[list[Receipt]]:
     """A task's receipts, oldest first."""
-    found = yield from ledger.of_task(task_id(id))
+    found = yield from reads.of_task(task_id(id))
     if not found:
-        yield from reads.state(task_id(id))  # tells a task with none from no task
+        yield from task_reads.state(task_id(id))  # tells a task with none from no task
     return found
 
 
 def receipt(self: Scope, /, id: str) -> Op[Receipt]:
-    return ledger.one(checks.identifier(id, "receipt"))
+    return reads.one(checks.identifier(id, "receipt"))

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import islice
 
 from runlane.ledger.ops import Op, Row
-from runlane.ledger.reading import reads
+from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.slots import schedules as ledger
 from runlane.scheduler import entries, spans, stored
 from runlane.scheduler.planner import Policy
@@ -20,7 +20,7 @@ def trigger(schedule_id: str, by: str | None, key: str | None) -> Op[str]:
     """Gives the task's id. Its fire time is never a whole second, so it takes no slot's place."""
     while True:
         schedule = yield from ledger.one(schedule_id)
-        if key is not None and (first := (yield from reads.keyed(schedule["tenant"], key))):
+        if key is not None and (first := (yield from task_reads.keyed(schedule["tenant"], key))):
             if first["schedule_id"] != schedule_id:
                 raise Conflict(f"The key {key!r} already names task {first['id']}, which is not this schedule's.")
             return str(first["id"])

@@ -157,7 +157,7 @@ class Usage(Record):
     tokens: Decimal
     tool_calls: Decimal
     cost: Decimal
-    unknown_costs: int
+    unknown_costs: int = 0
     """How many routed calls have an unknown cost. `cost` leaves them out."""
     limits: dict[str, Decimal]
 
@@ -167,7 +167,7 @@ class Timeline(Record):
     steps: list[StepRecord]
     approvals: list[Approval]
     reviews: list[Review]
-    decisions: list[StoredDecision]
+    decisions: list[StoredDecision] = []
     usage: Usage
     signals: list[Signal]
     undos: list[Undo]

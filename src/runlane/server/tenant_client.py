@@ -18,7 +18,10 @@ from runlane.goals.models import Goal, Version
 from runlane.goals.plans import Plan
 from runlane.ledger.connections.database import AsyncDatabase
 from runlane.ledger.ops import Op
-from runlane.ledger.reading import ownership, pages, reads
+from runlane.ledger.reading import approvals as approval_reads
+from runlane.ledger.reading import ownership
+from runlane.ledger.reading import sessions as session_reads
+from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.reading.ownership import Kind
 from runlane.ledger.steps import reviews as review_reads
 from runlane.platform.client import approvals as approval_ops
@@ -30,7 +33,7 @@ from runlane.platform.client import tasks as task_ops
 from runlane.platform.client import why as why_ops
 from runlane.platform.client.scope import Scope
 from runlane.routing import operations as receipt_ops
-from runlane.routing import receipt_queries as receipt_reads
+from runlane.routing import reads as receipt_reads
 from runlane.routing.receipts import Receipt
 from runlane.scheduler.timetable import check_fires
 from runlane.schemas import checks
@@ -160,10 +163,10 @@ class TenantClient:
     async def tasks(
         self, *, before: str | None = None, limit: int = 100, values: bool = True, **filters: str | None
     ) -> list[Task]:
-        """`filters` are `state`, `name`, `session` and `parent_id`. Without `values`, args and results are empty."""
+        """`filters` are `state`, `name`, `session` and `parent_id`. Without `values`, large values are empty."""
         equal = task_ops.task_filter(**filters, tenant=self.account.tenant)
         before = None if before is None else task_ops.task_id(before)
-        return await self.run(pages.tasks(equal, before=before, limit=limit, values=values))
+        return await self.run(task_reads.page(equal, before=before, limit=limit, values=values))
 
     async def retry(self, id: str, *, from_step: str | None = None, repeat_effects: bool = False) -> Task:
         """Repeating an effect that a person approved is an admin's call, whoever created the task."""
@@ -212,11 +215,11 @@ class TenantClient:
 
     async def sessions(self, *, after: str | None = None, limit: int = 100) -> list[Session]:
         after = None if after is None else checks.name(after, "after")
-        return await self.run(pages.sessions(self.account.tenant, after=after, limit=limit))
+        return await self.run(session_reads.page(self.account.tenant, after=after, limit=limit))
 
     async def approvals(self, *, after: tuple[datetime, str] | None = None, limit: int = 100) -> list[Approval]:
         """Those pending, oldest first. `after` is the `requested_at` and id of the last one seen."""
-        return await self.run(reads.inbox(self.account.tenant, after, limit))
+        return await self.run(approval_reads.page(self.account.tenant, after, limit))
 
     async def approve(self, id: str, *, note: str | None = None) -> Approval:
         await self.require("approval", id, Role.APPROVER)
@@ -296,7 +299,7 @@ class TenantClient:
         return replace(task, args=self._own_args(task.args), tenant=self.account.tenant, created_by=self.account.id)
 
     async def _created(self, id: str) -> bool:
-        return await self.run(reads.creator(task_ops.task_id(id))) == self.account.id
+        return await self.run(task_reads.creator(task_ops.task_id(id))) == self.account.id
 
     async def _require_creator(self, id: str) -> None:
         await self.require("task", id, Role.SERVICE)

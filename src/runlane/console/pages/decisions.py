@@ -15,7 +15,6 @@ from runlane.decisions.policies import Policy
 from runlane.decisions.tools import statistics
 from runlane.decisions.tools.report import Check, Report, graduation, summarise
 from runlane.decisions.tools.stored import versions_alike
-from runlane.ledger.reading import evidence
 from runlane.schemas.errors import NotFound
 from runlane.schemas.shell import command
 
@@ -90,7 +89,7 @@ async def _checks(
         while oldest - 1 in alike:
             oldest -= 1
         most = 2 * (policy.graduation.min_decisions or 0)  # leaves room for those that a guard settled
-        first, asked = await visit.read(evidence.extent(visit.tenant, policy.name, oldest, most))
+        first, asked = await visit.read(reads.extent(visit.tenant, policy.name, oldest, most))
         days = (counted[0].at - (first or counted[0].at)).total_seconds() / 86_400
         report = replace(report, decisions=max(report.decisions, asked + report.guarded), days=max(report.days, days))
     return graduation(policy.graduation, report)

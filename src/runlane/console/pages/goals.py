@@ -8,8 +8,8 @@ from fastapi import APIRouter, Response
 from runlane.accounts.models import Role
 from runlane.console.rendering import link
 from runlane.console.visit import News, Visit
+from runlane.goals import reads
 from runlane.goals.models import Status
-from runlane.ledger.reading import evidence
 from runlane.schemas.errors import Conflict, InvalidInput
 
 router = APIRouter()
@@ -23,7 +23,7 @@ async def goals(visit: Visit, status: str = "", before: str = "") -> Response:
     return visit.page(
         "goals",
         goals=found[:PAGE],
-        progress=await visit.read(evidence.progress([goal.id for goal in found[:PAGE] if visit.owns(goal.owner)])),
+        progress=await visit.read(reads.progress([goal.id for goal in found[:PAGE] if visit.owns(goal.owner)])),
         status=status,
         statuses={name: (name.capitalize() or "All", link("/goals", status=name)) for name in ("", *get_args(Status))},
         newest=before and link("/goals", status=status),

@@ -7,7 +7,9 @@ from fastapi import APIRouter, Query, Response
 
 from runlane.console import charts
 from runlane.console.visit import Visit
-from runlane.ledger.reading import standing, throughput
+from runlane.decisions.reads import count_flagged
+from runlane.ledger.reading import overview as reads
+from runlane.ledger.reading import throughput
 
 router = APIRouter()
 
@@ -32,8 +34,9 @@ async def overview(
         ranges={name: (name.capitalize(), f"/?range={name}") for name in _RANGES},
         charts=charts.of_intervals(intervals),
         estimated=any(interval.estimated for interval in intervals),
-        counts=await visit.read(standing.counts(visit.tenant)),
-        most=standing.MOST_COUNTED,
-        workers=await visit.read(standing.workers(visit.tenant, 20)),
-        channels=await visit.read(standing.worst_channels(visit.tenant, 8)),
+        counts=await visit.read(reads.counts(visit.tenant))
+        | {"flagged": await visit.read(count_flagged(visit.tenant))},
+        most=reads.MOST_COUNTED,
+        workers=await visit.read(reads.workers(visit.tenant, 20)),
+        channels=await visit.read(reads.worst_channels(visit.tenant, 8)),
     )

@@ -4,9 +4,7 @@ from fastapi import APIRouter, Response
 
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
-from runlane.ledger.reading import evidence
-from runlane.routing import explain
-from runlane.routing import receipt_queries as ledger
+from runlane.routing import explain, reads
 
 router = APIRouter()
 
@@ -19,10 +17,10 @@ async def routes(visit: Visit, route: str = "", before: str = "") -> Response:
     last = await visit.client.receipt(before) if before else None
     cursor = (last.started_at, last.id) if last and last.started_at else None
     receipts = await visit.client.latest_receipts(route=route or None, before=cursor, limit=PAGE + 1)
-    since = await visit.read(evidence.start_of_newest_receipts(visit.tenant, SUMMED))
+    since = await visit.read(reads.start_of_newest(visit.tenant, SUMMED))
     return visit.page(
         "routes",
-        usage=await visit.read(ledger.usage(None, visit.tenant, since)),
+        usage=await visit.read(reads.usage(None, visit.tenant, since)),
         since=since,
         summed=SUMMED,
         route=route,

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
-from runlane.ledger.reading import lines as ledger
+from runlane.ledger.reading import sessions as ledger
 from runlane.schemas import checks
 
 router = APIRouter()
@@ -16,21 +16,16 @@ PAGE = 40
 async def sessions(visit: Visit, name: str = "", paused: bool = False, after: str = "") -> Response:
     """Pages go by name. Within one, the paused and the longest lines come first."""
     checks.text(after, "after", limit=checks.MAX_NAME)
-    if name:
-        names = [checks.name(name, "The session's name")]
-    elif paused:
-        names = await visit.read(ledger.paused(visit.tenant, after=after, limit=PAGE + 1))
-    else:
-        names = [session.name for session in await visit.client.sessions(after=after or None, limit=PAGE + 1)]
-    lines = await visit.read(ledger.lines(visit.tenant, names[:PAGE]))
+    name = name and checks.name(name, "The session's name")
+    lines = await visit.read(ledger.lines(visit.tenant, name=name, paused=paused, after=after, limit=PAGE + 1))
     return visit.page(
         "sessions",
-        lines=sorted(lines, key=lambda line: (not line["paused_at"], -line["size"], line["name"])),
+        lines=sorted(lines[:PAGE], key=lambda line: (not line["paused_at"], -line["unfinished"], line["name"])),
         name=name,
         paused=paused,
-        most=ledger.MOST_COUNTED,
+        most=ledger.LONGEST_LINE,
         first=after and link("/sessions", paused=paused),
-        next=names[PAGE:] and link("/sessions", paused=paused, after=names[PAGE - 1]),
+        next=lines[PAGE:] and link("/sessions", paused=paused, after=lines[PAGE - 1]["name"]),
     )
 
 

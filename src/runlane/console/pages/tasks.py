@@ -1,6 +1,6 @@
 """The list of tasks, and retrying or cancelling many."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from uuid import UUID
@@ -12,6 +12,7 @@ from runlane.accounts.models import Role
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
 from runlane.ledger.reading import search
+from runlane.ledger.reading import tasks as task_reads
 from runlane.platform.client.tasks import task_filter
 from runlane.platform.words import counted
 from runlane.schemas import checks
@@ -31,12 +32,9 @@ _DONE = {"retry": "Retried", "cancel": "Cancelled"}
 async def tasks(visit: Visit, q: str = "", before: str = "") -> Response:
     equal, text = _filter(visit.request.query_params), checks.text(q.strip(), "The search", limit=checks.MAX_NAME)
     cursor = checks.identifier(before, "task") if before else None
-    found: Sequence[object]
     if not text:
         page = await visit.client.tasks(**equal, before=cursor, limit=PAGE + 1, values=False)
-        args = await visit.read(search.small_args([task.id for task in page]))
-        found = [dict(task) | {"args": args.get(task.id)} for task in page[:PAGE]]
-        older = page[PAGE - 1].id if page[PAGE:] else None
+        found, older = page[:PAGE], page[PAGE - 1].id if page[PAGE:] else None
     elif not (equal or cursor) and (task_id := await _named_by(visit, text)):
         return RedirectResponse(f"/tasks/{task_id}", 303)
     else:
@@ -97,7 +95,8 @@ async def _named_by(visit: Visit, text: str) -> str | None:
     with suppress(NotFound):
         await visit.client.require("task", text)
         return checks.identifier(text, "task")
-    return await visit.read(search.with_key(visit.tenant, text))
+    keyed = await visit.read(task_reads.keyed(visit.tenant, text))
+    return keyed["id"] if keyed else None
 
 
 def _made_at(id: str) -> datetime:

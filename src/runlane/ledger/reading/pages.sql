@@ -55,11 +55,11 @@ BEGIN
     RETURN page;
 END $$;
 
--- The sessions after `after` that are paused or have a task in line, by name. A line is counted up to `longest`.
-CREATE FUNCTION runlane.session_page(of_tenant text, after text, most integer, longest integer) RETURNS json
+-- The first names after `after` of the sessions that are paused or have a task in line.
+CREATE FUNCTION runlane.session_page(of_tenant text, after text, most integer) RETURNS text[]
 LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
 BEGIN
-    RETURN (
+    RETURN ARRAY(
         WITH RECURSIVE in_line (name) AS (
             SELECT after COLLATE "C"
             UNION ALL
@@ -67,24 +67,12 @@ BEGIN
                 SELECT t.session FROM runlane.task t
                 WHERE t.tenant = of_tenant AND t.session > in_line.name AND t.place IS NOT NULL
                 ORDER BY t.session LIMIT 1) following
-        ), live AS (
-            (SELECT l.name FROM in_line l OFFSET 1 LIMIT most)
-            UNION
-            (SELECT s.name FROM runlane.session s
-             WHERE s.tenant = of_tenant AND s.name > after AND s.paused_at IS NOT NULL ORDER BY s.name LIMIT most)
-            ORDER BY name LIMIT most
         )
-        SELECT coalesce(json_agg(json_build_object(
-            'tenant', of_tenant, 'name', live.name, 'paused_at', runlane.iso(s.paused_at), 'pause_reason', s.pause_reason,
-            'holder', (
-                SELECT t.id FROM runlane.task t WHERE t.tenant = of_tenant AND t.session = live.name AND t.place = 0),
-            'unfinished', (
-                SELECT count(*) FROM (
-                    SELECT FROM runlane.task t WHERE t.tenant = of_tenant AND t.session = live.name
-                    AND t.place IS NOT NULL LIMIT longest) counted)
-        ) ORDER BY live.name), '[]')
-        FROM live LEFT JOIN LATERAL (
-            SELECT * FROM runlane.session x WHERE x.tenant = of_tenant AND x.name = live.name OFFSET 0) s ON true);
+        (SELECT l.name FROM in_line l OFFSET 1 LIMIT most)
+        UNION
+        (SELECT s.name FROM runlane.session s
+         WHERE s.tenant = of_tenant AND s.name > after AND s.paused_at IS NOT NULL ORDER BY s.name LIMIT most)
+        ORDER BY name LIMIT most);
 END $$;
 
 CREATE FUNCTION runlane.approval_page(of_tenant text, after_time timestamptz, after_id uuid, most integer)

@@ -1,7 +1,7 @@
 """All that the ledger knows of why a task stands where it does."""
 
 from runlane.ledger.ops import Op, Row, call
-from runlane.ledger.reading import reads
+from runlane.ledger.reading import timeline
 from runlane.ledger.steps import reviews
 
 MOST_COUNTED = 1000
@@ -16,5 +16,5 @@ def of_task(task_id: str) -> Op[Row | None]:
     facts["questions"] = (
         (yield from reviews.questions({"task_id": task_id}, _MOST_QUESTIONS)) if facts["has_question"] else []
     )
-    facts["undos"] = (yield from reads.undos(task_id)) if facts["ending"] or facts["ended_at"] else []
+    facts["undos"] = (yield from timeline.undos(task_id)) if facts["ending"] or facts["ended_at"] else []
     return facts

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 
 from runlane.ledger.ops import Op
-from runlane.ledger.reading import reads
+from runlane.ledger.reading import approvals as reads
 from runlane.ledger.tasks import interventions
 from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
@@ -13,7 +13,7 @@ from runlane.telemetry import tracing
 
 def approvals(self: Scope, /, *, tenant: str | None = None) -> Op[list[Approval]]:
     """Those pending, oldest first."""
-    return reads.pending_approvals(None if tenant is None else checks.name(tenant, "tenant"))
+    return reads.pending(None if tenant is None else checks.name(tenant, "tenant"))
 
 
 def approval(self: Scope, /, id: str) -> Op[Approval]:
@@ -41,7 +41,7 @@ def _answer(id: str, approves: bool, by: str, note: str | None) -> Op[Approval]:
 
 def _span(id: str, verb: str) -> Op[AbstractContextManager[object]]:
     """In the trace of the task that waits, with a link to the approver's own."""
-    name, traceparent = yield from reads.approval_trace(id)
+    name, traceparent = yield from reads.trace(id)
     if traceparent is None:
         return nullcontext()
     return tracing.span(f"{verb} {name}", {"runlane.approval.id": id}, parent=traceparent, link=tracing.current())

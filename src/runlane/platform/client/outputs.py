@@ -3,7 +3,8 @@
 from typing import Any
 
 from runlane.ledger.ops import Op, Pause
-from runlane.ledger.reading import reads
+from runlane.ledger.reading import outputs as reads
+from runlane.ledger.reading import tasks as task_reads
 from runlane.platform.client.scope import Scope
 from runlane.platform.client.tasks import task_id
 from runlane.relay import payloads
@@ -40,7 +41,7 @@ class EventStream:
         return events
 
     def page(self) -> Op[list[Any]]:
-        _, final = yield from reads.standing(self._id)  # first, so that no event can follow the last page
+        _, final = yield from task_reads.standing(self._id)  # first, so that no event can follow the last page
         page = yield from reads.events(self._id, after_position=self.position, skip=self._to_skip, limit=_PAGE)
         self.ended = final and len(page) < _PAGE
         if page:

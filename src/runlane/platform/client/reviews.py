@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import get_args
 
 from runlane.ledger.ops import Op
-from runlane.ledger.reading import reads
+from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.steps import reviews as ledger
 from runlane.platform.client import tasks
 from runlane.platform.client.bulk import Confirm, goes_ahead
@@ -44,7 +44,7 @@ def questions(
         equal["after"] = call_id(after, "after")
     found = yield from ledger.questions(equal, checks.integer(limit, "limit", least=0))
     if not found and task_id is not None:
-        yield from reads.state(equal["task_id"])  # tells a task with none from no task
+        yield from task_reads.state(equal["task_id"])  # tells a task with none from no task
     return found
 
 
@@ -128,7 +128,7 @@ def find(id: str, call: str | None, effect: str | None, correct: bool) -> Op[Rev
         raise InvalidInput(f"Task {id} has several effects to review. Name one of: {names}. Their calls are {ids}.")
     if found:
         return found[0]
-    state = yield from reads.state(id)
+    state = yield from task_reads.state(id)
     if correct:
         raise Conflict(
             f"Task {id} has no such answer that can still be corrected. "

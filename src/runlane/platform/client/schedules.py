@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from runlane.goals.plans import Plan
 from runlane.ledger.ops import Op
-from runlane.ledger.reading import reads
+from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.slots import schedules as ledger
 from runlane.platform.client.scope import Scope
 from runlane.platform.schedule_options import ScheduleOptions, schedule_of
@@ -106,7 +106,7 @@ def trigger_schedule(self: Scope, /, id: str, *, key: str | None = None) -> Op[T
     from runlane.scheduler.edits import afresh
 
     key = None if key is None else checks.name(key, "key")
-    return (yield from reads.task((yield from afresh(lambda: trigger(_id(id), _asker(self), key)))))
+    return (yield from task_reads.task((yield from afresh(lambda: trigger(_id(id), _asker(self), key)))))
 
 
 def backfill(

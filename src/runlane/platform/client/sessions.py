@@ -1,6 +1,7 @@
 """The clients' operations on sessions."""
 
 from runlane.ledger.ops import Op
+from runlane.ledger.reading import sessions as reads
 from runlane.ledger.tasks import interventions
 from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
@@ -9,10 +10,8 @@ from runlane.schemas.records import Session
 
 def sessions(self: Scope, /, *, tenant: str | None = None, limit: int = 100) -> Op[list[Session]]:
     """Those that are paused, then those with a task in line."""
-    from runlane.ledger.reading import listings  # slow to import
-
     tenant = None if tenant is None else checks.name(tenant, "tenant")
-    return listings.sessions(tenant, limit=checks.integer(limit, "limit", least=0))
+    return reads.live(tenant, limit=checks.integer(limit, "limit", least=0))
 
 
 def pause(self: Scope, /, session: str, *, tenant: str = "default") -> Op[None]:

@@ -9,10 +9,12 @@ from typing import Any
 from runlane.ledger import audit as ledger_audit
 from runlane.ledger import version
 from runlane.ledger.ops import Op, Pause, Row
-from runlane.ledger.reading import pages, reads
+from runlane.ledger.reading import tasks as task_reads
+from runlane.ledger.reading import timeline as timeline_reads
 from runlane.ledger.tasks import enqueue as ledger
 from runlane.ledger.tasks import interventions, pointers
 from runlane.platform.client.scope import Scope
+from runlane.platform.timeline import timeline_of
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectLost
 from runlane.schemas import checks
@@ -91,7 +93,7 @@ def enqueue_many(self: Scope, /, tasks: Iterable[NewTask], *, connection: Any = 
 
 
 def get(self: Scope, /, id: str) -> Op[Task]:
-    return (yield from _with_payloads((yield from reads.task(task_id(id))), "args", "result"))
+    return (yield from _with_payloads((yield from task_reads.task(task_id(id))), "args", "result"))
 
 
 def wait(self: Scope, /, id: str, timeout: Duration | None = None) -> Op[Task]:
@@ -104,7 +106,7 @@ def wait(self: Scope, /, id: str, timeout: Duration | None = None) -> Op[Task]:
     pause, state = _FIRST_POLL, None
     while True:
         try:
-            state, is_over = yield from reads.standing(id)
+            state, is_over = yield from task_reads.standing(id)
             if is_over and (task := (yield from get(self, id))).is_over:
                 return task
         except Unavailable:
@@ -135,21 +137,17 @@ def tasks(
     """
     equal = task_filter(state=state, tenant=tenant, session=session, name=name, parent_id=parent_id)
     before, limit = None if before is None else task_id(before), checks.integer(limit, "limit", least=0)
-    if tenant is not None:
-        return pages.tasks(equal, before=before, limit=limit)
-    from runlane.ledger.reading import listings
-
-    return listings.tasks(equal, before=before, limit=limit)
+    return task_reads.page(equal, before=before, limit=limit)
 
 
 def runs(self: Scope, /, id: str) -> Op[list[Run]]:
     """A task's attempts, oldest first."""
-    return reads.runs(task_id(id))
+    return timeline_reads.runs(task_id(id))
 
 
 def timeline(self: Scope, /, id: str) -> Op[Timeline]:
     """A task's attempts, steps, approvals, reviews, undos, unread signals and spending."""
-    return reads.timeline(task_id(id))
+    return timeline_of(task_id(id))
 
 
 def cancel(self: Scope, /, id: str, *, clean_up: bool = True) -> Op[Task]:

@@ -1,15 +1,16 @@
 """Says why a task stands where it does, and what would release it.
 
-Each of `EXPLAINERS` reads the facts of one task, and gives whichever of its causes apply.
+Each of `EXPLAINERS` reads the facts of one task, and gives whichever of its causes apply. A feature adds to them,
+or changes them, in its `why.py`, by `revise(facts, causes)`.
 """
 
 from collections.abc import Callable, Iterator
 
-from runlane.goals import why as goals
 from runlane.ledger.ops import Op, Row
-from runlane.ledger.reading import why as circumstances
+from runlane.ledger.reading import why as reads
+from runlane.platform import features
 from runlane.platform.why import delivery, lines, runs, waits
-from runlane.platform.why.cause import Cause
+from runlane.schemas.causes import Cause
 from runlane.schemas.errors import NotFound
 from runlane.schemas.operations import Reason, Why
 
@@ -27,7 +28,6 @@ EXPLAINERS: list[Callable[[Row], Iterator[Cause]]] = [
     delivery.obstacles,
     runs.alone,
     waits.deadline,
-    goals.standing,
 ]
 
 _LONGEST_CHAIN = 4
@@ -41,11 +41,14 @@ def explain(task_id: str) -> Op[Why]:
 
 
 def _explain(task_id: str, depth: int) -> Op[Why | None]:
-    facts = yield from circumstances.of_task(task_id)
+    facts = yield from reads.of_task(task_id)
     if facts is None:
         return None
+    causes = [cause for explainer in EXPLAINERS for cause in explainer(facts)]
+    for feature in features.parts("why"):
+        causes = list(feature.revise(facts, causes))
     reasons = []
-    for found in (cause for explainer in EXPLAINERS for cause in explainer(facts)):
+    for found in causes:
         blocker = (yield from _explain(found.blocker, depth - 1)) if found.blocker and depth > 1 else None
         reasons.append(Reason(cause=found.cause, text=found.text, commands=list(found.commands), blocker=blocker))
     return Why(task_id=task_id, name=facts["name"], state=facts["state"], reasons=reasons)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from runlane.ledger.ops import Row
-from runlane.platform.why.cause import START_WORKER, Cause, when
+from runlane.platform.why.times import START_WORKER, when
 from runlane.platform.words import counted
+from runlane.schemas.causes import Cause
 from runlane.schemas.errors import suggestion
 from runlane.schemas.shell import command
 
@@ -16,7 +17,7 @@ def obstacles(facts: Row) -> Iterator[Cause]:
     if not able:
         yield _unserved(facts, delivery)
     if facts["line"]["head"] or facts["line"]["pause"]:
-        return  # limits and slots may be otherwise by its turn
+        return  # limits and capacity may be otherwise when it is first in line
     found = [*_limits(facts, delivery), *(_transport(facts, delivery, able) if able else ())]
     if able and not found:
         found = [Cause("ready", f"Nothing holds it back. It waits its turn in the queue {delivery['queue']}.")]
@@ -37,8 +38,6 @@ def _unserved(facts: Row, delivery: Row) -> Cause:
         cause = "no_handler"
     if any(worker["knows"] for worker in workers):
         text += " Workers on other queues have one."
-    if delivery["is_agent"]:
-        text += " It is a declared agent, which only workers with the extra `runlane[agents]` serve."
     text += f" It stays queued, and uses no attempt.{suggestion(name, delivery['known_names'])}"
     return Cause(cause, text, _start_worker(queue))
 
@@ -70,8 +69,8 @@ def _transport(facts: Row, delivery: Row, able: list[Row]) -> Iterator[Cause]:
     queue = delivery["queue"]
     free = [worker for worker in able if worker["busy"] < worker["slots"]]
     if not free:
-        slots = counted(sum(worker["slots"] for worker in able), "slot")
-        text = f"Every worker that could run it is full: {counted(len(able), 'worker')} with {slots}."
+        capacity = counted(sum(worker["slots"] for worker in able), "run")
+        text = f"Every worker that could run it is full: {counted(len(able), 'worker')} with room for {capacity}."
         yield Cause("workers_full", text, _start_worker(queue))
     if not all(worker["on_broker"] for worker in able):
         return
@@ -81,7 +80,7 @@ def _transport(facts: Row, delivery: Row, able: list[Row]) -> Iterator[Cause]:
     elif delivery["send_failed"]:
         yield Cause("broker", "The broker did not take its envelope. The relay keeps trying.", ["runlane doctor"])
     elif free and not any(worker["subscribed"] for worker in free):
-        text = f"No worker with a free slot is subscribed to the broker's topic for the queue {queue}."
+        text = f"No worker with room for it is subscribed to the broker's topic for the queue {queue}."
         yield Cause("broker", text, ["runlane doctor"])
     elif free and delivery["published_at"]:
         text = f"Its envelope went to the broker at {when(facts, delivery['published_at'])}."

@@ -4,23 +4,20 @@ from collections.abc import Iterator
 
 from runlane.ledger.ops import Row
 from runlane.ledger.reading.why import MOST_COUNTED
-from runlane.platform.why.cause import Cause, when
+from runlane.platform.why.times import when
 from runlane.platform.words import counted
+from runlane.schemas.causes import Cause
 from runlane.schemas.shell import command
 
 
 def pause(facts: Row) -> Iterator[Cause]:
-    if (paused := facts["line"]["pause"]) and not facts["ended_at"] and not _paused_with_its_goal(facts):
+    if (paused := facts["line"]["pause"]) and not facts["ended_at"]:
         yield Cause(
             "paused",
             f"Its session {facts['session']!r} has been paused since {when(facts, paused['at'])}: {paused['reason']}. "
             "No further attempt starts in it.",
             [command("sessions resume", facts["session"], tenant=facts["tenant"])],
         )
-
-
-def _paused_with_its_goal(facts: Row) -> bool:
-    return bool((goal := facts["goal"]) and goal["status"] == "paused" and goal["session"] == facts["session"])
 
 
 def line(facts: Row) -> Iterator[Cause]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from runlane.ledger.ops import Row
-from runlane.platform.why.cause import Cause, seconds_to, sentence, unswept, when
+from runlane.platform.why.times import seconds_to, unswept, when
 from runlane.platform.words import commands_for, counted, progress_of
+from runlane.schemas.causes import Cause, sentence
 from runlane.schemas.shell import command
 
 _REMEDIES = {
@@ -29,7 +30,6 @@ def ending(facts: Row) -> Iterator[Cause]:
     if facts["error"] not in (None, "It was cancelled."):
         told += f" {sentence(facts['error'])}"
     can_retry = state != "succeeded" and not facts["has_question"] and not facts["worker"]
-    can_retry = can_retry and not (facts["goal"] and facts["goal"]["moved_on"])
     yield Cause(state, told, [command("tasks retry", facts["id"])] if can_retry else [])
 
 

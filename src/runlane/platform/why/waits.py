@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from runlane.goals import why
-from runlane.goals.plans import PLAN_TASK
 from runlane.ledger.ops import Row
-from runlane.platform.why.cause import Cause, seconds_to, sentence, unswept, when
+from runlane.platform.why.times import seconds_to, unswept, when
 from runlane.platform.words import call_name, counted
+from runlane.schemas.causes import Cause, sentence
 from runlane.schemas.shell import command
 from runlane.schemas.spec import listing
 
@@ -41,8 +40,6 @@ def open_waits(facts: Row) -> Iterator[Cause]:
             yield _backoff(facts, wait)
         elif wait["kind"] == "approval":
             yield _approval(facts, wait)
-        elif wait["kind"] == "signal" and facts["name"] == PLAN_TASK and facts["goal"]:
-            yield why.waits_for_steps(facts)
         elif wait["kind"] == "signal":
             text = f"It waits for the signal {wait['signal']!r}{f', until {until}' if until else ''}."
             yield Cause("signal", text, [command("tasks signal", facts["id"], wait["signal"])])

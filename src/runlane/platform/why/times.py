@@ -1,26 +1,17 @@
-"""What an explainer gives, and how it tells of times."""
+"""How a cause tells of a moment, by the database's clock."""
 
-from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
 
 from runlane.ledger.ops import Row
 from runlane.platform.words import counted
+from runlane.schemas.causes import Cause
 
 START_WORKER = "runlane worker APP"
 _UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
-_SWEEP_PATIENCE_SECONDS = 2
-
-
-class Cause(NamedTuple):
-    cause: str
-    text: str
-    commands: Sequence[str] = ()
-    blocker: str | None = None
+_SWEEP_GRACE_SECONDS = 2
 
 
 def seconds_to(facts: Row, moment: str) -> float:
-    """By the database's clock."""
     return (datetime.fromisoformat(moment) - datetime.fromisoformat(facts["now"])).total_seconds()
 
 
@@ -31,16 +22,12 @@ def when(facts: Row, moment: str) -> str:
     return f"{moment[:19]}Z ({'just now' if abs(seconds) < 1 else f'in {span}' if seconds > 0 else f'{span} ago'})"
 
 
-def sentence(text: str) -> str:
-    return text if text.endswith((".", "!", "?")) else f"{text}."
-
-
 def unswept(facts: Row, moment: str, what: str) -> Cause:
     """For a moment that has passed. Workers and schedulers sweep five times a second."""
     passed = f"{what} at {when(facts, moment)}"
     if not facts["any_worker"]:
         return Cause("unswept", f"{passed}, and no worker is alive to act on that.", [START_WORKER])
-    if seconds_to(facts, moment) > -_SWEEP_PATIENCE_SECONDS:
+    if seconds_to(facts, moment) > -_SWEEP_GRACE_SECONDS:
         return Cause("due", f"{passed}, and the next sweep will act on that.")
     return Cause(
         "unswept", f"{passed}, and no sweep has acted on that yet: the workers are behind or stuck.", [START_WORKER]

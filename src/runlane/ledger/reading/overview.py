@@ -1,6 +1,7 @@
 """What stands in the ledger now: what needs a person, what is at work, and which channels are in trouble."""
 
 from runlane.ledger.ops import Op, Query, Row
+from runlane.ledger.reading.approvals import PENDING
 from runlane.ledger.steps.reviews import LISTED
 from runlane.schemas.channels import Channel
 
@@ -19,15 +20,10 @@ def _in_state(state: str) -> str:
         ORDER BY name, id"""
 
 
-_PENDING = "runlane.approval WHERE tenant = %(tenant)s AND status = 'pending' AND (expires_at > now()) IS NOT FALSE"
+_PENDING = f"runlane.approval WHERE tenant = %(tenant)s AND {PENDING}"
 _QUESTIONS = f"""runlane.step s, LATERAL (SELECT state, fence FROM runlane.task WHERE id = s.task_id OFFSET 0) t
 WHERE s.tenant = %(tenant)s AND {LISTED}"""
 _INBOX = f"SELECT {_count(_PENDING)} AS approvals, {_count(_QUESTIONS)} AS reviews, now() AS now"
-_FLAGGED = f"""(
-    SELECT decision_id FROM runlane.decision_outcome WHERE flagged AND cleared_at IS NULL
-    ORDER BY at DESC LIMIT {_RECENT}
-) flag, LATERAL (SELECT tenant FROM runlane.decision WHERE id = flag.decision_id OFFSET 0) d
-WHERE tenant = %(tenant)s"""
 _STATES = ("queued", "retrying", "waiting", "scheduled", "dead_letter")
 _TROUBLED = """(
     (SELECT id, tenant, removed_at, paused_at FROM runlane.schedule
@@ -37,7 +33,7 @@ _TROUBLED = """(
      WHERE due_at < now() - interval '1 min' ORDER BY due_at LIMIT %(most)s)
 ) troubled WHERE tenant = %(tenant)s AND removed_at IS NULL AND paused_at IS NULL"""
 _COUNTS = f"""
-SELECT {", ".join(f"{_count(_in_state(state))} AS {state}" for state in _STATES)}, {_count(_FLAGGED)} AS flagged,
+SELECT {", ".join(f"{_count(_in_state(state))} AS {state}" for state in _STATES)},
     {_count("runlane.session WHERE tenant = %(tenant)s AND paused_at IS NOT NULL")} AS paused_sessions,
     {_count(_TROUBLED)} AS troubled_schedules,
     (SELECT count(*) FROM runlane.task WHERE tenant = %(tenant)s AND worker IS NOT NULL) AS running

@@ -1,0 +1,65 @@
+"""What a task has done: its attempts, steps, reviews, undos, unread signals and spending."""
+
+from runlane.ledger.ops import Op, Query
+from runlane.ledger.reading import approvals
+from runlane.ledger.reading.tasks import rows_under
+from runlane.schemas.records import Review, Run, Signal, StepRecord, Timeline, Undo, Usage
+
+_RUNS = """
+SELECT id::text, attempt, outcome, worker, started_at, ended_at, error, traceback, cut
+FROM runlane.task_run WHERE task_id = %(id)s ORDER BY attempt
+"""
+# The marker of a clean-up's start, and timers that only hold a place in the order, are the replay's own business.
+_STEPS = """
+SELECT runlane.call_id(s) AS id, CASE WHEN effect AND kind <> 'undo' THEN 'effect' ELSE kind END AS kind, name,
+    occurrence, attempt, CASE WHEN timed_out THEN 'timed_out' ELSE status END AS status, voided <> 0 AS voided,
+    excused IS TRUE AS excused, coalesce(call -> 'changed', '[]') AS changed, started_at, ended_at, due_at,
+    CASE WHEN timed_out IS NOT TRUE THEN value END AS value,
+    failure ->> 'summary' AS error, failure ->> 'traceback' AS traceback
+FROM runlane.step s, LATERAL (SELECT kind IN ('signal', 'join') AND value::text = '{}' AS timed_out) wait
+WHERE task_id = %(id)s AND kind <> 'ending' AND (kind <> 'timer' OR due_at IS NOT NULL) ORDER BY position
+"""
+_SIGNALS = """
+SELECT name, value, sent_at, CASE WHEN refusal IS NULL THEN 'unread' ELSE 'set_aside' END AS status, refusal AS reason
+FROM runlane.signal WHERE task_id = %(id)s AND (consumed_at IS NULL OR refusal IS NOT NULL) ORDER BY position
+"""
+_UNDOS = """
+SELECT u.name, u.occurrence, coalesce(u.status, 'pending') AS status
+FROM runlane.task t, runlane.undos(t.id) u, runlane.stored_call(t.id, u.kind, u.name, u.occurrence) done
+WHERE t.id = %(id)s AND (t.ending IS NOT NULL OR t.state = 'cancelled') ORDER BY done.arrival DESC, done.position DESC
+"""
+_REVIEWS = """
+SELECT effect, occurrence, happened, by, note, reviewed_at, call,
+    coalesce(answer, CASE WHEN happened THEN 'happened' ELSE 'not_happened' END) AS answer
+FROM runlane.review WHERE task_id = %(id)s ORDER BY reviewed_at
+"""
+_USAGE = """
+SELECT coalesce(sum((s.value ->> 'tokens')::numeric), 0) AS tokens,
+    coalesce(sum((s.value ->> 'tool_calls')::numeric), 0) AS tool_calls,
+    coalesce(sum((s.value ->> 'cost')::numeric), 0) AS cost,
+    coalesce((SELECT b.limits FROM runlane.budget b WHERE b.task_id = %(id)s), '{}') AS limits
+FROM runlane.step s WHERE s.task_id = ANY (ARRAY(SELECT id FROM runlane.family_of(ARRAY[%(id)s::uuid])))
+    AND s.kind = 'spend' AND s.status = 'done'
+"""
+
+
+def runs(task_id: str) -> Op[list[Run]]:
+    return [Run.model_validate(row) for row in (yield from rows_under(_RUNS, task_id))]
+
+
+def timeline(task_id: str) -> Op[Timeline]:
+    """Without what the features add."""
+    of_task = {"id": task_id}
+    return Timeline(
+        runs=(yield from runs(task_id)),
+        steps=[StepRecord.model_validate(row) for row in (yield Query(_STEPS, of_task))],
+        approvals=(yield from approvals.of_task(task_id)),
+        reviews=[Review.model_validate(row) for row in (yield Query(_REVIEWS, of_task))],
+        usage=Usage.model_validate((yield Query(_USAGE, of_task))[0]),
+        signals=[Signal.model_validate(row) for row in (yield Query(_SIGNALS, of_task))],
+        undos=(yield from undos(task_id)),
+    )
+
+
+def undos(task_id: str) -> Op[list[Undo]]:
+    return [Undo.model_validate(row) for row in (yield Query(_UNDOS, {"id": task_id}))]

@@ -29,8 +29,7 @@ from benchmarks.services import processor_seconds
 from runlane import App, Client, Context, NewTask
 from runlane.decisions import Noul
 from runlane.ledger.connections.database import Database
-from runlane.platform.apply import apply
-from runlane.platform.applyfile import ApplyFile
+from runlane.platform.applyfile import ApplyFile, apply
 
 CONCURRENCY = 500
 WARM_UP = 3000

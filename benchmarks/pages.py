@@ -27,8 +27,7 @@ from benchmarks.schedules import wait_for
 from runlane import Client
 from runlane.ledger.connections.database import Database
 from runlane.ledger.migrate import migrate
-from runlane.platform.apply import apply
-from runlane.platform.applyfile import ApplyFile
+from runlane.platform.applyfile import ApplyFile, apply
 
 SMALL, LARGE, TARGET = 10_000, 1_000_000, 3.0
 

@@ -23,8 +23,7 @@ from benchmarks.rig import main, spread, verdict
 from runlane import Client, NewTask
 from runlane.ledger.connections.database import Database
 from runlane.ledger.migrate import migrate
-from runlane.platform.apply import apply
-from runlane.platform.applyfile import ApplyFile
+from runlane.platform.applyfile import ApplyFile, apply
 from runlane.scheduler.service import tick
 
 BURST, BURST_TARGET = 10_000, 3.0

@@ -7,7 +7,8 @@ import pytest
 from runlane import Budget, NewTask
 from runlane.decisions import Noul
 from runlane.decisions.durable import outcomes
-from runlane.ledger.audit import CHECKS
+from runlane.ledger.audit import checks
+from runlane.platform.features import parts
 from runlane.routing import receipt_queries
 from runlane.scheduler.service import tick
 from runlane.schemas.ids import new_id
@@ -101,7 +102,7 @@ CORRUPTIONS = {
         "UPDATE approval_answer SET approved = false",
         "UPDATE task SET state = 'cancelled', ended_at = now() WHERE id = :asking",
     ],
-    "Every approval that a run keeps its slot for has a limit, and ends with that run": [
+    "Every approval that a live run waits for has a limit, and ends with that run": [
         "UPDATE approval SET expires_at = NULL WHERE task_id = :delegated",
         "UPDATE task SET state = 'needs_review' WHERE id = :delegated",
         "UPDATE task SET attempt = 2 WHERE id = :delegated",
@@ -186,10 +187,10 @@ def history(sql, client, lane):
 
 
 def test_every_check_fails_on_rows_that_break_it(sql, history):
-    assert set(CORRUPTIONS) == {check for _, check, _ in CHECKS}
+    assert set(CORRUPTIONS) == {check for _, check, _ in checks(parts("audit"))}
     sql("SET search_path = runlane; SET session_replication_role = replica")
     unnoticed = []
-    for _, check, statement in CHECKS:
+    for _, check, statement in checks(parts("audit")):
         violations = f"SELECT count(*) FROM ({statement.replace('%%', '%')}) found"
         assert sql(violations) == [(0,)], check
         for corruption in CORRUPTIONS[check]:

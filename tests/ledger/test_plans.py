@@ -9,6 +9,7 @@ from runlane.ledger.audit import audit
 from runlane.ledger.ops import Query
 from runlane.ledger.steps import journal
 from runlane.ledger.tasks import enqueue, interventions
+from runlane.platform.features import parts
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import task_row
 from tests.support.lane import approval, approval_id, entry, join, outcome, signal, sleep
@@ -206,6 +207,6 @@ def test_an_audit_reads_each_row_a_few_times_even_without_statistics(lane, sql):
     keep_autovacuum_away(sql)
     lane.run(enqueue.insert([task_row(NewTask("job", session=f"s{n}"), new_id()) for n in range(DEPTH)]))
     with (measuring := Meter(lane))("audit"):
-        lane.run(audit())
+        lane.run(audit(parts("audit")))
     assert measuring.costs["audit"]["rows"] < 50 * DEPTH
     assert measuring.costs["audit"]["buffers"] < 50 * DEPTH

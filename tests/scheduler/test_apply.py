@@ -10,8 +10,7 @@ from typer.testing import CliRunner
 from runlane import App, InvalidInput
 from runlane.cli import cli
 from runlane.platform.app import handlers_of, schedules_of, store_schedules
-from runlane.platform.apply import SECTIONS
-from runlane.platform.applyfile import ApplyFile
+from runlane.platform.applyfile import PARTS, ApplyFile
 from tests.scheduler.support import catch_up
 from tests.support.waiting import eventually
 
@@ -178,4 +177,4 @@ def test_preview_needs_no_database():
 
 
 def test_every_section_that_a_file_may_have_is_stored():
-    assert {*SECTIONS, "models", "routes", "agents"} == set(ApplyFile.model_fields)
+    assert {key for part in PARTS if part.plan for key in part.Sections.model_fields} == set(ApplyFile.model_fields)

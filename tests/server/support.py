@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import httpx2
 
+from runlane import console
 from runlane.server.running import Server
 from tests.support.waiting import PATIENCE
 
@@ -36,6 +37,7 @@ def in_thread(service):
 def running(url):
     """Gives the `Server`, which listens on a free port."""
     server = Server(lambda: url)
+    console.mount(server.app)
     with in_thread(server.run()):
         with http(server.url) as caller:
             caller.get("/healthz")

@@ -4,7 +4,7 @@ import pytest
 
 from runlane import NotFound
 from runlane.goals.operations import complete_goal
-from runlane.platform.client.scope import Scope
+from runlane.ledger.access import Scope
 from tests.server.support import ok, refused
 from tests.server.world import route_table
 

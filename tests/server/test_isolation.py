@@ -2,8 +2,8 @@
 
 import pytest
 
-from runlane.accounts.models import Role
 from runlane.schemas.ids import new_id
+from runlane.schemas.roles import Role
 from runlane.server import access
 from tests.server import world
 from tests.server.support import http, sign_in

@@ -1,6 +1,5 @@
 """Who may call the server: accounts, their roles and their tokens."""
 
-from enum import StrEnum
 from typing import Literal
 
 from pydantic import Field
@@ -8,23 +7,9 @@ from pydantic import Field
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.records import Record, Utc
+from runlane.schemas.roles import Role
 
 MAX_NAME = 200  # leaves its id room for a number
-
-
-class Role(StrEnum):
-    """Each may do all that those before it may."""
-
-    VIEWER = "viewer"
-    SERVICE = "service"
-    APPROVER = "approver"
-    ADMIN = "admin"
-
-    def covers(self, other: "Role") -> bool:
-        return _RANKS[self] >= _RANKS[other]
-
-
-_RANKS = {role: rank for rank, role in enumerate(Role)}
 
 
 class Account(Record):

@@ -4,13 +4,14 @@ import hashlib
 import secrets
 
 from runlane.accounts import queries as ledger
-from runlane.accounts.models import Account, NewToken, Role, Token, account_name, role_of
+from runlane.accounts.models import Account, NewToken, Token, account_name, role_of
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
-from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import NotFound
 from runlane.schemas.ids import new_id
+from runlane.schemas.roles import Role
 
 _PREFIX = "rl_"
 

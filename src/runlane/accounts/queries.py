@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 
-from runlane.accounts.models import Account, Role, Token
+from runlane.accounts.models import Account, Token
 from runlane.ledger.ops import Op, Query, call
 from runlane.schemas.errors import NotFound, suggestion
+from runlane.schemas.roles import Role
 
 _STATUS = """CASE WHEN t.revoked_at IS NOT NULL OR a.status = 'removed' THEN 'revoked'
     WHEN t.expires_at <= now() THEN 'expired' WHEN a.status = 'disabled' THEN 'suspended' ELSE 'active' END"""

@@ -1,19 +1,21 @@
 """The `agents` section. It is checked against the routes that the whole file will leave in the ledger."""
 
 from runlane.agents import queries as ledger
-from runlane.agents.specs import AgentSpec
-from runlane.ledger.ops import Op, Query, Row
-from runlane.platform.apply.entries import after, changes_to, refuse_any, stored_form
-from runlane.platform.applyfile import ApplyFile
+from runlane.agents.specs import AgentName, AgentSpec
+from runlane.ledger.ops import Op, Row
+from runlane.ledger.sections import Planned, after, changes_to, refuse_any, stored_form
 from runlane.routing import queries as route_ledger
-from runlane.schemas.changes import Change
+from runlane.routing.apply import Sections as RoutingSections
 from runlane.schemas.errors import suggestion
 
 
-def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query], list[Query]]]:
-    """Gives the changes, a hold that must come before every other statement, and the statements."""
+class Sections(RoutingSections):
+    agents: dict[AgentName, AgentSpec] | None = None
+
+
+def plan(file: Sections, prune: bool) -> Op[Planned]:
     if file.agents is None and not (prune and file.routes is not None):
-        return [], [], []
+        return Planned()
     found = yield from route_ledger.declared()
     routes = after(dict.fromkeys(found.routes), None if file.routes is None else dict.fromkeys(file.routes), prune)
     old = {id: AgentSpec.model_validate(spec) for id, spec in (yield from ledger.declared()).items()}
@@ -27,7 +29,7 @@ def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query], li
 
     changed = {id: _row(new.get(id)) for id in old | new if old.get(id) != new.get(id)}
     statements = [ledger.store(changed)] if changed else []
-    return changes_to("agents", old, new, file.agents), [route_ledger.hold(found)], statements
+    return Planned(changes_to("agents", old, new, file.agents), statements, first=[route_ledger.hold(found)])
 
 
 def _row(agent: AgentSpec | None) -> Row | None:

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from runlane.accounts.models import Account, Role
+from runlane.accounts.models import Account
 from runlane.cli.options import AsJson, TenantFilter
 from runlane.cli.output import literal, print_json, print_table, say
 from runlane.platform.client import Client
 from runlane.schemas import durations
+from runlane.schemas.roles import Role
 
 tokens = typer.Typer(help="Create and revoke tokens for the HTTP API and the console.", no_args_is_help=True)
 accounts = typer.Typer(help="Manage the accounts that tokens belong to.", no_args_is_help=True)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runlane.accounts.models import Role
 from runlane.cli.options import Port
 from runlane.cli.output import say
 from runlane.cli.process import run_services
@@ -15,6 +14,7 @@ from runlane.ledger.connections.database import Locate
 from runlane.platform.client import Client
 from runlane.platform.location import locator, open_ledger
 from runlane.schemas.errors import Conflict, Unavailable
+from runlane.schemas.roles import Role
 
 if TYPE_CHECKING:
     from runlane.server.running import Server
@@ -30,22 +30,27 @@ def serve(
     host: Annotated[str, typer.Option(help="Beyond loopback, put a proxy with TLS in front.")] = "127.0.0.1",
 ) -> None:
     """Serve the HTTP API and the console. Start any number of servers."""
-    from runlane.server.running import Server
-
     _check_ledger()
-    server = Server(locator(), host, port)
+    server = _with_console(locator(), host, port)
     log.info("Serving on %s. Callers need a token from `runlane tokens create`.", server.url)
     run_services(server.run)
 
 
 def for_dev(locate: Locate, port: int) -> "Server":
-    from runlane.server.running import Server
-
     try:
-        return Server(locate, port=port)
+        return _with_console(locate, port=port)
     except Unavailable:
         say(f"Port {port} is not free, so the server takes another.")
-        return Server(locate)
+        return _with_console(locate)
+
+
+def _with_console(locate: Locate, host: str = "127.0.0.1", port: int = 0) -> "Server":
+    from runlane import console
+    from runlane.server.running import Server
+
+    server = Server(locate, host, port)
+    console.mount(server.app)
+    return server
 
 
 def print_sign_in(client: Client, server: "Server", tenant: str) -> None:

@@ -5,10 +5,11 @@ from datetime import datetime
 
 from runlane.cli.decision_view import print_decision
 from runlane.cli.output import brief, literal, print_json, say, state
+from runlane.decisions.timeline import Timeline
 from runlane.platform import words
 from runlane.routing import explain
 from runlane.routing.receipts import Receipt
-from runlane.schemas.records import Artifact, StepRecord, Task, Timeline
+from runlane.schemas.records import Artifact, StepRecord, Task
 from runlane.schemas.shell import visible
 
 _FACTS = (

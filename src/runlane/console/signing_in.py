@@ -5,9 +5,9 @@ import secrets
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from runlane.accounts.models import Role
 from runlane.console import browser, rendering
 from runlane.console.visit import Visit
+from runlane.schemas.roles import Role
 from runlane.server.access import admit
 from runlane.server.problems import Problem
 

@@ -8,11 +8,11 @@ from urllib.parse import quote, unquote
 from fastapi import Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
-from runlane.accounts.models import Role
 from runlane.console import browser, rendering
 from runlane.ledger.ops import Op, Row, T
 from runlane.ledger.reading import overview
 from runlane.schemas.errors import InvalidInput
+from runlane.schemas.roles import Role
 from runlane.server.access import Caller, admit
 from runlane.server.tenant_client import TenantClient
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from runlane.console.details import brief
 from runlane.console.wording import amount, answer, percent, tone
 from runlane.decisions.models import StoredDecision
+from runlane.decisions.timeline import Timeline
 from runlane.decisions.words import question_of
 from runlane.platform import words
 from runlane.routing import explain
 from runlane.routing.receipts import Receipt
-from runlane.schemas.records import Approval, Run, StepRecord, Task, Timeline
+from runlane.schemas.records import Approval, Run, StepRecord, Task
 
 _WAITS = ("approval", "sleep", "signal", "join", "timer")
 _DECIDING = ("decide", "decide_many", "judge")

@@ -7,11 +7,22 @@ from runlane.decisions import queries as ledger
 from runlane.decisions.policies import DecisionsSection, Policy
 from runlane.decisions.seams import check_policy
 from runlane.decisions.versions import revise
-from runlane.ledger.ops import Op, Query
+from runlane.ledger.ops import Op
+from runlane.ledger.sections import Planned
 from runlane.schemas.changes import WARNING, Change, differences
+from runlane.schemas.spec import Spec
+
+NESTED = (("decisions", "points"), ("decisions", "providers"))
+"""Where its entries are, for the errors that name one."""
 
 
-def plan(section: DecisionsSection, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
+class Sections(Spec):
+    decisions: DecisionsSection | None = None
+
+
+def plan(file: Sections, prune: bool) -> Op[Planned]:
+    if (section := file.decisions) is None:
+        return Planned()
     found = yield from ledger.latest()
     stored = {point: latest.policy for point, latest in found.items() if latest.policy}
     revision = revise(section, stored, {point for point, latest in found.items() if latest.shadowed})
@@ -26,7 +37,7 @@ def plan(section: DecisionsSection, prune: bool) -> Op[tuple[list[Change], list[
     if not prune:
         changes += _left_behind(section, stored)
     changed = {**revision.changed, **dict.fromkeys(removed)}
-    return changes, [ledger.store_policies(found, changed)] if changed else []
+    return Planned(changes, [ledger.store_policies(found, changed)] if changed else [])
 
 
 def _left_behind(section: DecisionsSection, stored: Mapping[str, Policy]) -> Iterator[Change]:

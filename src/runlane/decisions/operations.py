@@ -7,9 +7,8 @@ from runlane.decisions import reads
 from runlane.decisions.decision import Decision
 from runlane.decisions.judge import Judgement
 from runlane.decisions.models import StoredDecision
-from runlane.ledger import version
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
-from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput
 
@@ -49,7 +48,6 @@ def conclude(self: Scope, /, made: Decision | Judgement, *, applied: bool = True
     checks.flag(applied, "applied")
     parts = made.decisions.values() if isinstance(made, Judgement) else [made]
     if outcomes := [outcome for decision in parts if (outcome := decision.outcome(applied))]:
-        if connection is not None and not self.borrowed_schema_checked:
-            yield from version.require_current(connection)
-            self.borrowed_schema_checked = True
+        if connection is not None:
+            yield from self.check_connection(connection)
         yield from ledger.conclude(outcomes, connection)

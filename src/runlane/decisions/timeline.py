@@ -1,10 +1,15 @@
 """Adds a task's decisions to its timeline."""
 
 from runlane.decisions import reads
+from runlane.decisions.models import StoredDecision
 from runlane.ledger.ops import Op
-from runlane.schemas.records import Timeline
+from runlane.schemas import records
 
 
-def extend(task_id: str, timeline: Timeline) -> Op[Timeline]:
+class Timeline(records.Timeline):
+    decisions: list[StoredDecision]
+
+
+def extend(task_id: str, timeline: records.Timeline) -> Op[Timeline]:
     newest_first = yield from reads.records({"task_id": task_id}, None)
-    return timeline.model_copy(update={"decisions": newest_first[::-1]})
+    return Timeline(**dict(timeline), decisions=newest_first[::-1])

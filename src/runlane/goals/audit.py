@@ -1,8 +1,14 @@
 """The audit's checks of goals. They judge the stored evidence afresh, and call none of the gate's routines."""
 
+from runlane.ledger.audit import Check
+
+BUSY_SCHEDULES = """SELECT g.schedule_id FROM runlane.goal g
+    WHERE g.ended_at IS NULL AND g.current_task IS DISTINCT FROM g.id"""
+"""A schedule's next task may wait for the goal of its last one."""
+
 _COMPLETIONS = """runlane.goal g JOIN runlane.goal_event e ON e.goal_id = g.id AND e.kind = 'completed'"""
 
-CHECKS: list[tuple[int | None, str, str]] = [
+CHECKS: list[Check] = [
     (
         None,
         "No goal completed past its gate",

@@ -4,19 +4,19 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypedDict, Unpack, get_args
 
-from runlane.accounts.models import Role
 from runlane.goals import plans, strict_json
 from runlane.goals import queries as ledger
 from runlane.goals import terms as goal_terms
 from runlane.goals.models import Event, Goal, Requirement, Snapshot, Status, Version
 from runlane.goals.plans import PLAN_TASK, Plan
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
-from runlane.platform.client.scope import Scope
 from runlane.schemas import checks, containers
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import Conflict, InvalidInput, suggestion
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
+from runlane.schemas.roles import Role
 from runlane.telemetry import conventions
 
 _LARGEST = 2**63 - 1

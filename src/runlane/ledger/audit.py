@@ -4,13 +4,18 @@ Each check is one statement, so it sees one snapshot and may run beside live wor
 violation. None calls the routines that it judges.
 """
 
-from runlane.goals import audit as goal_audit
+from collections.abc import Sequence
+from types import ModuleType
+
 from runlane.ledger.ops import Op, Query
 from runlane.schemas.records import Finding
 
 _FINAL = "('succeeded', 'failed', 'dead_letter', 'cancelled', 'expired')"
 
-CHECKS: list[tuple[int | None, str, str]] = [
+Check = tuple[int | None, str, str]
+"""The promise, what must hold, and the statement."""
+
+CHECKS: list[Check] = [
     (
         1,
         "Every task that can run has an envelope",
@@ -126,10 +131,7 @@ CHECKS: list[tuple[int | None, str, str]] = [
         """SELECT t.id::text FROM runlane.task t
         WHERE t.state IN ('scheduled', 'retrying') AND t.due_at IS NULL AND NOT (
                 t.state = 'scheduled' AND (
-                    t.schedule_id IN (SELECT n.schedule_id FROM runlane.schedule_nudge n)
-                    OR t.schedule_id IN (
-                        SELECT g.schedule_id FROM runlane.goal g
-                        WHERE g.ended_at IS NULL AND g.current_task IS DISTINCT FROM g.id)
+                    t.schedule_id IN (SELECT n.schedule_id FROM runlane.schedule_nudge n {busy_schedules})
                     OR t.schedule_id IN (
                         SELECT a.schedule_id FROM runlane.task a
                         WHERE a.schedule_id IS NOT NULL AND (a.place IS NOT NULL OR a.due_at IS NOT NULL))) IS TRUE)
@@ -156,7 +158,7 @@ CHECKS: list[tuple[int | None, str, str]] = [
     ),
     (
         7,
-        "Every approval that a run keeps its slot for has a limit, and ends with that run",
+        "Every approval that a live run waits for has a limit, and ends with that run",
         """SELECT a.id::text FROM runlane.approval a
         JOIN runlane.step s ON s.task_id = a.task_id AND s.awaits ->> 'approval' = a.id::text
         JOIN runlane.task t ON t.id = a.task_id
@@ -170,34 +172,6 @@ CHECKS: list[tuple[int | None, str, str]] = [
         LEFT JOIN (SELECT DISTINCT task_id FROM runlane.step WHERE status = 'unknown') s ON s.task_id = t.id
         WHERE CASE WHEN s.task_id IS NULL THEN t.state = 'needs_review'
                    ELSE t.state NOT IN ('running', 'queued', 'needs_review', 'cancelled') END""",
-    ),
-    (
-        10,
-        "No decision was made at a point that was off, and none in shadow changed a value",
-        """SELECT d.id::text FROM runlane.decision d
-        LEFT JOIN runlane.decision_policy p ON (p.point, p.version) = (d.point, d.policy_version)
-        WHERE (p.mode IN (d.mode, 'enforce')) IS NOT TRUE
-           OR d.mode = 'shadow' AND d.source <> 'guard' AND d.effective::jsonb IS DISTINCT FROM d.baseline::jsonb""",
-    ),
-    (
-        10,
-        "Every decision without an answer followed its failure semantics",
-        """SELECT d.id::text FROM runlane.decision d
-        JOIN runlane.decision_policy p ON (p.point, p.version) = (d.point, d.policy_version)
-        WHERE d.mode = 'enforce' AND d.status <> 'decided' AND d.source <> 'override' AND (
-            (d.reason = 'low_confidence' OR d.fallback = p.policy ->> 'on_error')
-            AND CASE WHEN d.fallback IN ('open', 'flag')
-                THEN d.source = 'baseline' AND d.effective::jsonb IS NOT DISTINCT FROM d.baseline::jsonb
-                ELSE d.source = 'safe_answer' END) IS NOT TRUE""",
-    ),
-    (
-        10,
-        "Every decision that a task applied was enforced, and applied by a run that held the task",
-        """SELECT o.decision_id::text FROM runlane.decision_outcome o
-        JOIN runlane.decision d ON d.id = o.decision_id JOIN runlane.task t ON t.id = d.task_id
-        WHERE o.outcome = 'applied' AND (d.mode <> 'enforce' OR o.fence IS NOT NULL AND NOT EXISTS (
-            SELECT FROM runlane.task_run r WHERE r.task_id = t.id AND r.id = o.fence
-              AND o.at BETWEEN r.started_at AND coalesce(r.ended_at, 'infinity')))""",
     ),
     (
         None,
@@ -215,25 +189,19 @@ CHECKS: list[tuple[int | None, str, str]] = [
         """SELECT DISTINCT b.task_id::text FROM runlane.budget b, jsonb_each_text(b.limits) l
         WHERE (to_jsonb(b) ->> l.key)::numeric > greatest(l.value::numeric, (b.overdrawn_to ->> l.key)::numeric)""",
     ),
-    (
-        5,
-        "Every receipt was written by a live run, and its use charged once",
-        """SELECT coalesce(r.id::text, charged.receipt) FROM runlane.receipt r
-        LEFT JOIN runlane.task_run run ON (run.task_id, run.attempt) = (r.task_id, (r.record ->> 'attempt')::integer)
-        FULL JOIN (
-            SELECT s.value ->> 'receipt' AS receipt, sum((s.value ->> 'tokens')::numeric) AS tokens
-            FROM runlane.step s WHERE s.kind = 'spend' GROUP BY 1) charged ON charged.receipt = r.id::text
-        WHERE (r.task_id IS NOT NULL OR charged.receipt IS NOT NULL) AND (
-            run.id IS NULL OR coalesce(r.ended_at, r.started_at) > run.ended_at OR charged.tokens
-            IS DISTINCT FROM (r.record ->> 'input_tokens')::numeric + (r.record ->> 'output_tokens')::numeric)""",
-    ),
-    *goal_audit.CHECKS,
 ]
 
 
-def audit() -> Op[list[Finding]]:
+def checks(features: Sequence[ModuleType]) -> list[Check]:
+    """A feature's `audit.py` has its own `CHECKS`, and `BUSY_SCHEDULES` if it can keep a schedule's task waiting."""
+    busy = "".join(f" UNION ALL {it.BUSY_SCHEDULES}" for it in features if hasattr(it, "BUSY_SCHEDULES"))
+    own = [(promise, check, sql.replace("{busy_schedules}", busy)) for promise, check, sql in CHECKS]
+    return own + [check for feature in features for check in feature.CHECKS]
+
+
+def audit(features: Sequence[ModuleType]) -> Op[list[Finding]]:
     findings = []
-    for promise, check, sql in CHECKS:
+    for promise, check, sql in checks(features):
         rows = yield Query(f"SELECT count(*) OVER () AS total, example FROM ({sql}) AS found (example) LIMIT 5")
         examples = [row["example"] for row in rows]
         findings.append(

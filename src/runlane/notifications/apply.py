@@ -1,13 +1,23 @@
 """The `notify` section."""
 
-from runlane.ledger.ops import Op, Query
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from runlane.ledger.ops import Op
+from runlane.ledger.sections import Planned, after, changes_to, distinct
 from runlane.notifications import queries as notices
 from runlane.notifications.models import NotifyRule
-from runlane.platform.apply.entries import after, changes_to
-from runlane.schemas.changes import Change
+from runlane.schemas.spec import Spec
 
 
-def plan(entries: list[NotifyRule], prune: bool) -> Op[tuple[list[Change], list[Query]]]:
+class Sections(Spec):
+    notify: Annotated[list[NotifyRule], AfterValidator(distinct)] | None = None
+
+
+def plan(file: Sections, prune: bool) -> Op[Planned]:
+    if (entries := file.notify) is None:
+        return Planned()
     found = yield from notices.rules()
     rules = {rule.id: rule for rule in entries}
     wanted = {id: rule.model_dump(mode="json", exclude_none=True) for id, rule in rules.items()}
@@ -21,7 +31,7 @@ def plan(entries: list[NotifyRule], prune: bool) -> Op[tuple[list[Change], list[
         if found.get(id) != wanted[id]
     ]
     removed = [change.id for change in changes if change.action == "remove"]
-    return changes, [notices.set_rules(rows, removed)] if rows or removed else []
+    return Planned(changes, [notices.set_rules(rows, removed)] if rows or removed else [])
 
 
 def _needs(rule: NotifyRule) -> str | None:

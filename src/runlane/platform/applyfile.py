@@ -1,54 +1,42 @@
-"""Reads the file for `apply`. It gives the whole file, checked, or says where each fault is."""
+"""Reads the file for `apply`, saying where each fault is, and stores its sections, all or none."""
 
 import os
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Any
 
-from pydantic import AfterValidator, ValidationError
+from pydantic import ValidationError
 
-from runlane.agents.specs import AgentName, AgentSpec
-from runlane.decisions.policies import DecisionsSection
-from runlane.notifications.models import NotifyRule
+from runlane.ledger.ops import Op, Together
+from runlane.ledger.sections import MOST_FAULTS_SHOWN, Planned, refusal
+from runlane.platform import features
+from runlane.platform.apply import retention, schedules, tenants
 from runlane.platform.yamlfile import Document, Malformed, content_of
-from runlane.routing.specs import ModelSpec, RouteSpec
-from runlane.scheduler.timetable import check_fires
+from runlane.scheduler.edits import afresh
+from runlane.schemas.changes import Change
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.fields import Name
-from runlane.schemas.retention import Retention
-from runlane.schemas.schedules import Schedule
-from runlane.schemas.spec import SUBJECT, Fault, InvalidAt, Place, Spec, faults
-from runlane.schemas.tenants import TenantPolicy
+from runlane.schemas.spec import SUBJECT, Fault, Place, faults
 from runlane.schemas.values import printable
 
-_MOST_FAULTS_SHOWN = 10
-_NESTED_SECTIONS = (("decisions", "points"), ("decisions", "providers"))
+PARTS = [retention, tenants, schedules, *features.parts("apply")]  # pruning locks retention's row before a schedule's
+_NESTED_SECTIONS = [place for part in PARTS for place in getattr(part, "NESTED", ())]
 
 
-def _fires(schedule: Schedule) -> Schedule:
-    check_fires(schedule, datetime.now(UTC))
-    return schedule
-
-
-def _distinct(entries: list[Any]) -> list[Any]:
-    seen: dict[str, int] = {}
-    for index, entry in enumerate(entries):
-        if (first := seen.setdefault(entry.id, index)) != index:
-            raise InvalidAt(f"Duplicate id: entries {first + 1} and {index + 1} both have it.", index, "id")
-    return entries
-
-
-class ApplyFile(Spec):
+class ApplyFile(*(part.Sections for part in reversed(PARTS))):  # type: ignore[misc]
     """A section is None when the file leaves it out. `--prune` leaves such a section alone, and clears an empty one."""
 
-    schedules: Annotated[list[Annotated[Schedule, AfterValidator(_fires)]], AfterValidator(_distinct)] | None = None
-    tenants: dict[Name, TenantPolicy] | None = None
-    notify: Annotated[list[NotifyRule], AfterValidator(_distinct)] | None = None
-    retention: Retention | None = None
-    decisions: DecisionsSection | None = None
-    models: dict[Name, ModelSpec] | None = None
-    routes: dict[Name, RouteSpec] | None = None
-    agents: dict[AgentName, AgentSpec] | None = None
+
+def apply(file: ApplyFile, *, dry_run: bool = False, prune: bool = False) -> Op[list[Change]]:
+    def attempt() -> Op[list[Change]]:
+        plans: list[Planned] = []
+        for part in reversed(PARTS):  # a guard must be read before what it guards
+            plans.insert(0, (yield from part.plan(file, prune)))
+        statements = [guard for plan in reversed(plans) for guard in plan.first]
+        statements += [statement for plan in plans for statement in plan.statements]
+        if statements and not dry_run:
+            yield Together(statements)
+        return [change for plan in plans for change in plan.changes]
+
+    return afresh(attempt)
 
 
 def read(path: str | os.PathLike[str]) -> ApplyFile:
@@ -66,21 +54,14 @@ def parse(content: bytes, name: str) -> ApplyFile:
         raise InvalidInput(printable(f"{name} is empty: it has none of {', '.join(ApplyFile.model_fields)}."))
     found = list(_ambiguities(document))
     try:
-        result = ApplyFile.model_validate(document.root)
+        result: ApplyFile = ApplyFile.model_validate(document.root)
     except ValidationError as error:
         found += faults(error)
     if not found:
         return result
     found.sort(key=lambda fault: document.line_of(fault.place) or 0)
-    lines = [_describe(name, document, fault, document.line_of(fault.place)) for fault in found[:_MOST_FAULTS_SHOWN]]
+    lines = [_describe(name, document, fault, document.line_of(fault.place)) for fault in found[:MOST_FAULTS_SHOWN]]
     raise refusal(lines, len(found))
-
-
-def refusal(lines: Sequence[str], count: int) -> InvalidInput:
-    """The first few of `count` faults, one on each line."""
-    shown = lines[:_MOST_FAULTS_SHOWN]
-    rest = [f"And {count - len(shown):,} more."] if count > len(shown) else []
-    return InvalidInput("\n".join([*shown, *rest]))
 
 
 def _ambiguities(document: Document) -> Iterator[Fault]:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from runlane.goals.plans import PLAN_TASK, Plan
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
 
 if TYPE_CHECKING:
+    from runlane.goals.plans import Plan
     from runlane.schemas.schedules import Schedule
 
 Length = str | float | timedelta
@@ -34,10 +34,9 @@ class ScheduleOptions(TypedDict, total=False):
     goal: Mapping[str, Any]
 
 
-def schedule_of(id: str | None, task: TaskRef | Plan, args: Arguments | None, options: ScheduleOptions) -> "Schedule":
+def schedule_of(id: str | None, task: "TaskRef | Plan", args: Arguments | None, options: ScheduleOptions) -> "Schedule":
     """Without an id, it is named after its task."""
-    from runlane.scheduler.timetable import check_fires  # slow to import
-    from runlane.schemas.schedules import Schedule
+    from runlane.goals.plans import PLAN_TASK, Plan
 
     if isinstance(task, Plan):
         goal = options.get("goal", {"title": task.name})
@@ -49,6 +48,14 @@ def schedule_of(id: str | None, task: TaskRef | Plan, args: Arguments | None, op
         if budget.on_exhausted == "ask":
             raise InvalidInput("A schedule's budget cannot ask for a top-up.")
         entry["budget"] = {"tokens": budget.tokens, "tool_calls": budget.tool_calls, "cost": budget.cost}
+    return checked(entry)
+
+
+def checked(entry: Mapping[str, Any]) -> "Schedule":
+    """`entry` is as in the file for `apply`."""
+    from runlane.goals.schedules import Schedule
+    from runlane.scheduler.timetable import check_fires  # slow to import
+
     schedule = Schedule.parse(entry)
     check_fires(schedule, datetime.now(UTC))
     return schedule

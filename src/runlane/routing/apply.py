@@ -3,21 +3,25 @@
 from collections.abc import Iterator, Mapping
 
 from runlane.decisions import queries as decisions
+from runlane.decisions.apply import Sections as DecisionSections
 from runlane.decisions.models import Fallback
 from runlane.decisions.policies import Point
-from runlane.ledger.ops import Op, Query
-from runlane.platform.apply.entries import after, changes_to, refuse_any, stored_form
-from runlane.platform.applyfile import ApplyFile
+from runlane.ledger.ops import Op
+from runlane.ledger.sections import Planned, after, changes_to, refuse_any, stored_form
 from runlane.routing import queries as ledger
 from runlane.routing.specs import ModelSpec, RouteSpec
-from runlane.schemas.changes import Change
 from runlane.schemas.errors import suggestion
+from runlane.schemas.fields import Name
 
 
-def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
-    """The statements must come before those of the `decisions` section."""
+class Sections(DecisionSections):
+    models: dict[Name, ModelSpec] | None = None
+    routes: dict[Name, RouteSpec] | None = None
+
+
+def plan(file: Sections, prune: bool) -> Op[Planned]:
     if file.models is None and file.routes is None and file.decisions is None:
-        return [], []
+        return Planned()
     found = yield from ledger.declared()
     stored_points = {name: it.policy for name, it in (yield from decisions.latest()).items() if it.policy}
     old_models = {id: ModelSpec.model_validate(spec) for id, spec in found.models.items()}
@@ -37,8 +41,8 @@ def plan(file: ApplyFile, prune: bool) -> Op[tuple[list[Change], list[Query]]]:
     changes = changes_to("models", old_models, models, file.models)
     changes += changes_to("routes", old_routes, routes, file.routes)
     if changed or renewed:
-        return changes, [ledger.hold(found), ledger.store(changed, renewed)]
-    return changes, [ledger.hold(found)] if file.decisions else []
+        return Planned(changes, first=[ledger.hold(found), ledger.store(changed, renewed)])
+    return Planned(changes, first=[ledger.hold(found)] if file.decisions else [])
 
 
 def _faults(route: RouteSpec, models: Mapping[str, ModelSpec], points: Mapping[str, Point]) -> Iterator[str]:

@@ -1,12 +1,12 @@
 """The clients' operations on receipts."""
 
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import tasks as task_reads
-from runlane.platform.client.scope import Scope
-from runlane.platform.client.tasks import task_id
 from runlane.routing import reads
 from runlane.routing.receipts import Receipt
 from runlane.schemas import checks
+from runlane.schemas.records import task_id
 
 
 def receipts(self: Scope, /, id: str) -> Op[list[Receipt]]:

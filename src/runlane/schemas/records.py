@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from runlane.decisions.models import StoredDecision
+from runlane.schemas import checks
 from runlane.schemas.runs import Ending
 from runlane.schemas.states import State
 
@@ -48,6 +48,10 @@ class Task(Record):
     def is_over(self) -> bool:
         """A task is `cancelled` at once, and may still go back in line to clean up."""
         return self.state.final and self.ending is None
+
+
+def task_id(id: object) -> str:
+    return checks.identifier(id.id if isinstance(id, Task) else id, "task")
 
 
 class Run(Record):
@@ -167,7 +171,6 @@ class Timeline(Record):
     steps: list[StepRecord]
     approvals: list[Approval]
     reviews: list[Review]
-    decisions: list[StoredDecision] = []
     usage: Usage
     signals: list[Signal]
     undos: list[Undo]

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from runlane.goals import plans, terms
 from runlane.schemas.checks import MAX_NAME
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import (
@@ -21,7 +20,6 @@ from runlane.schemas.fields import (
     Priority,
     Queue,
     Zone,
-    checked,
     one_of,
 )
 from runlane.schemas.limits import BudgetLimits
@@ -55,7 +53,8 @@ class Schedule(Spec):
     priority: Priority = 0
     budget: BudgetLimits | None = None
     deadline: PositiveDuration | None = None
-    goal: Annotated[dict[str, Any], checked(terms.scheduled)] | None = None
+    goal: dict[str, Any] | None = None
+    """The scheduler only stores it. The subclass that reads people's entries checks it."""
 
     cron: Cron | None = None
     every: Interval | None = None
@@ -69,15 +68,6 @@ class Schedule(Spec):
     misfire: Annotated[Misfire, one_of(Misfire)] = Misfire.RUN_LATEST
     max_catch_up: Count = 100
     overlap: Annotated[Overlap, one_of(Overlap)] = Overlap.ALLOW
-
-    @model_validator(mode="before")
-    @classmethod
-    def _a_plan_stands_for_the_task(cls, data: Any) -> Any:
-        if isinstance(data, dict) and isinstance(data.get("goal"), dict) and data["goal"].get("plan"):
-            if data.get("task", plans.PLAN_TASK) != plans.PLAN_TASK:
-                raise InvalidAt("A schedule whose goal has a plan takes no task.", "task")
-            return data | {"task": plans.PLAN_TASK}
-        return data
 
     @field_validator("id")
     @classmethod
@@ -107,8 +97,6 @@ class Schedule(Spec):
             raise InvalidAt("end is before start, so it never fires.", "end")
         if self.at and not (self.start or self.at) <= self.at <= (self.end or self.at):
             raise InvalidAt("at lies outside start and end, so it never fires.", "at")
-        if self.goal:
-            plans.small_arguments(self.args)
         if self.deadline and self.jitter >= self.deadline:
             raise InvalidAt("jitter must be shorter than deadline, or a task could expire before it starts.", "jitter")
         return self

@@ -8,10 +8,11 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
 from runlane.accounts import queries as accounts
-from runlane.accounts.models import Account, Role
+from runlane.accounts.models import Account
 from runlane.accounts.operations import digest
 from runlane.ledger.connections.database import AsyncDatabase
 from runlane.ledger.reading.ownership import Kind
+from runlane.schemas.roles import Role
 from runlane.server import query
 from runlane.server.problems import Problem
 from runlane.server.tenant_client import TenantClient

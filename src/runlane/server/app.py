@@ -1,10 +1,9 @@
-"""The application: the API, the health checks, and whatever is mounted beside them."""
+"""The application: the API, the health checks and the metrics. The console mounts itself on it."""
 
 from importlib.metadata import version as release
 
 from fastapi import FastAPI, Request
 
-from runlane import console
 from runlane.ledger import version
 from runlane.ledger.connections.database import AsyncDatabase, Locate
 from runlane.platform.settings import settings
@@ -32,7 +31,6 @@ def create_app(locate: Locate) -> FastAPI:
     app.get("/readyz", tags=["health"], responses=api.PROBLEMS)(readyz)
     api.mount(app)
     telemetry.mount(app)
-    console.mount(app)
     return app
 
 

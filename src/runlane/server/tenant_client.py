@@ -9,13 +9,15 @@ from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from runlane.accounts.models import Account, Role
+from runlane.accounts.models import Account
 from runlane.decisions import operations as decision_ops
 from runlane.decisions import reads as decision_reads
 from runlane.decisions.models import StoredDecision
 from runlane.goals import operations as goal_ops
 from runlane.goals.models import Goal, Version
 from runlane.goals.plans import Plan
+from runlane.goals.schedules import Schedule
+from runlane.ledger.access import Scope
 from runlane.ledger.connections.database import AsyncDatabase
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import approvals as approval_reads
@@ -30,19 +32,19 @@ from runlane.platform.client import reviews as review_ops
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
+from runlane.platform.client import timeline as timeline_ops
 from runlane.platform.client import why as why_ops
-from runlane.platform.client.scope import Scope
 from runlane.routing import operations as receipt_ops
 from runlane.routing import reads as receipt_reads
 from runlane.routing.receipts import Receipt
 from runlane.scheduler.timetable import check_fires
-from runlane.schemas import checks
+from runlane.schemas import checks, records
 from runlane.schemas.errors import NotFound
 from runlane.schemas.operations import BulkResult
 from runlane.schemas.options import Arguments, NewTask
 from runlane.schemas.records import Approval, Session, Task
 from runlane.schemas.reviews import ReviewQuestion
-from runlane.schemas.schedules import Schedule
+from runlane.schemas.roles import Role
 from runlane.schemas.slots import StoredSchedule
 from runlane.server.problems import Problem
 
@@ -114,7 +116,7 @@ class TenantClient:
 
     get = _by_id("task", Role.VIEWER, task_ops.get)
     runs = _by_id("task", Role.VIEWER, task_ops.runs)
-    timeline = _by_id("task", Role.VIEWER, task_ops.timeline)
+    timeline = _by_id("task", Role.VIEWER, timeline_ops.timeline)
     why = _by_id("task", Role.VIEWER, why_ops.why)
     artifacts = _by_id("task", Role.VIEWER, outputs.artifacts)
     artifact = _by_id("task", Role.VIEWER, outputs.artifact)
@@ -165,7 +167,7 @@ class TenantClient:
     ) -> list[Task]:
         """`filters` are `state`, `name`, `session` and `parent_id`. Without `values`, large values are empty."""
         equal = task_ops.task_filter(**filters, tenant=self.account.tenant)
-        before = None if before is None else task_ops.task_id(before)
+        before = None if before is None else records.task_id(before)
         return await self.run(task_reads.page(equal, before=before, limit=limit, values=values))
 
     async def retry(self, id: str, *, from_step: str | None = None, repeat_effects: bool = False) -> Task:
@@ -183,7 +185,7 @@ class TenantClient:
     async def correctable(self, id: str) -> list[ReviewQuestion]:
         """A task's questions whose answers can still be corrected."""
         await self.require("task", id, Role.APPROVER)
-        return await self.run(review_reads.answerable({"task_id": task_ops.task_id(id)}, again=True))
+        return await self.run(review_reads.answerable({"task_id": records.task_id(id)}, again=True))
 
     async def review(
         self,
@@ -299,7 +301,7 @@ class TenantClient:
         return replace(task, args=self._own_args(task.args), tenant=self.account.tenant, created_by=self.account.id)
 
     async def _created(self, id: str) -> bool:
-        return await self.run(task_reads.creator(task_ops.task_id(id))) == self.account.id
+        return await self.run(task_reads.creator(records.task_id(id))) == self.account.id
 
     async def _require_creator(self, id: str) -> None:
         await self.require("task", id, Role.SERVICE)

@@ -5,12 +5,12 @@ from typing import get_args
 
 from fastapi import APIRouter, Response
 
-from runlane.accounts.models import Role
 from runlane.console.rendering import link
 from runlane.console.visit import News, Visit
 from runlane.goals import reads
 from runlane.goals.models import Status
 from runlane.schemas.errors import Conflict, InvalidInput
+from runlane.schemas.roles import Role
 
 router = APIRouter()
 

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Response
 
-from runlane.accounts.models import Role
 from runlane.console import waterfall
 from runlane.console.visit import Visit
 from runlane.ledger.reading import inbox
+from runlane.schemas.roles import Role
 from runlane.server.downloads import download
 
 router = APIRouter()

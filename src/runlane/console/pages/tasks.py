@@ -8,7 +8,6 @@ from uuid import UUID
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
-from runlane.accounts.models import Role
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
 from runlane.ledger.reading import search
@@ -18,6 +17,7 @@ from runlane.platform.words import counted
 from runlane.schemas import checks
 from runlane.schemas.errors import Conflict, InvalidInput, NotFound
 from runlane.schemas.operations import BulkResult
+from runlane.schemas.roles import Role
 from runlane.schemas.shell import command
 from runlane.schemas.states import State
 from runlane.server.problems import Problem

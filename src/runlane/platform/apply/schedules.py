@@ -1,14 +1,32 @@
 """The `schedules` section. It takes over any schedule that it names, and prunes only those that came from a file."""
 
-from runlane.ledger.ops import Op, Query
+from datetime import UTC, datetime
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from runlane.goals.schedules import Schedule
+from runlane.ledger.ops import Op
+from runlane.ledger.sections import Planned, distinct
 from runlane.scheduler.edits import Edit
-from runlane.schemas.changes import Change
-from runlane.schemas.schedules import Schedule
+from runlane.scheduler.timetable import check_fires
+from runlane.schemas.spec import Spec
 
 
-def plan(entries: list[Schedule], prune: bool) -> Op[tuple[list[Change], list[Query]]]:
+def _fires(schedule: Schedule) -> Schedule:
+    check_fires(schedule, datetime.now(UTC))
+    return schedule
+
+
+class Sections(Spec):
+    schedules: Annotated[list[Annotated[Schedule, AfterValidator(_fires)]], AfterValidator(distinct)] | None = None
+
+
+def plan(file: Sections, prune: bool) -> Op[Planned]:
+    if (entries := file.schedules) is None:
+        return Planned()
     named = {entry.id for entry in entries}
     edit = yield from Edit.begin(named, also_from="file" if prune else None)
     changes = [edit.put(entry, "file") for entry in entries]
     changes += [edit.remove(edit.found[id]) for id in sorted(edit.found.keys() - named)]
-    return changes, edit.statements()
+    return Planned(changes, edit.statements())

@@ -1,16 +1,23 @@
 """The `tenants` section."""
 
-from runlane.ledger.ops import Op, Query
+from runlane.ledger.ops import Op
+from runlane.ledger.sections import Planned, after, changes_to
 from runlane.ledger.tasks import interventions
-from runlane.platform.apply.entries import after, changes_to
-from runlane.schemas.changes import Change
+from runlane.schemas.fields import Name
+from runlane.schemas.spec import Spec
 from runlane.schemas.tenants import TenantPolicy
 
 
-def plan(entries: dict[str, TenantPolicy], prune: bool) -> Op[tuple[list[Change], list[Query]]]:
+class Sections(Spec):
+    tenants: dict[Name, TenantPolicy] | None = None
+
+
+def plan(file: Sections, prune: bool) -> Op[Planned]:
+    if (entries := file.tenants) is None:
+        return Planned()
     found = yield from interventions.tenant_policies()
     wanted = {tenant: policy.model_dump(mode="json", exclude_none=True) for tenant, policy in entries.items()}
     changes = changes_to("tenants", found, after(found, wanted, prune), wanted)
     if all(change.action == "unchanged" for change in changes):
-        return changes, []
-    return changes, [interventions.set_tenant_policies(wanted, prune=prune)]
+        return Planned(changes)
+    return Planned(changes, [interventions.set_tenant_policies(wanted, prune=prune)])

@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from runlane.accounts import operations as account_ops
 from runlane.decisions import operations as decision_ops
 from runlane.goals import operations as goal_ops
+from runlane.ledger.access import Scope
 from runlane.ledger.connections.database import AsyncDatabase, Database
 from runlane.ledger.ops import Op
 from runlane.platform.client import apply as apply_ops
@@ -16,8 +17,8 @@ from runlane.platform.client import reviews as review_ops
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import sessions as session_ops
 from runlane.platform.client import tasks as task_ops
+from runlane.platform.client import timeline as timeline_ops
 from runlane.platform.client import why as why_ops
-from runlane.platform.client.scope import Scope
 from runlane.platform.location import locator
 from runlane.routing import operations as receipt_ops
 from runlane.routing.client import AsyncRouting, Routing
@@ -73,7 +74,7 @@ class Client(Routing):
     wait = _blocking(task_ops.wait)
     tasks = _blocking(task_ops.tasks)
     runs = _blocking(task_ops.runs)
-    timeline = _blocking(task_ops.timeline)
+    timeline = _blocking(timeline_ops.timeline)
     cancel = _blocking(task_ops.cancel)
     retry = _blocking(task_ops.retry)
     expedite = _blocking(task_ops.expedite)
@@ -164,7 +165,7 @@ class AsyncClient(AsyncRouting):
     wait = _awaited(task_ops.wait)
     tasks = _awaited(task_ops.tasks)
     runs = _awaited(task_ops.runs)
-    timeline = _awaited(task_ops.timeline)
+    timeline = _awaited(timeline_ops.timeline)
     cancel = _awaited(task_ops.cancel)
     retry = _awaited(task_ops.retry)
     expedite = _awaited(task_ops.expedite)

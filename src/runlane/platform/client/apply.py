@@ -2,8 +2,8 @@
 
 import os
 
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Blocking, Op
-from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
 from runlane.schemas.changes import Change
 from runlane.schemas.errors import InvalidInput
@@ -14,9 +14,9 @@ def apply(
 ) -> Op[list[Change]]:
     """Stores the file's sections, all or none, and gives what became of each entry."""
     from runlane.platform import applyfile  # slow to import
-    from runlane.platform.apply import apply
 
     if not isinstance(path, (str, os.PathLike)):
         raise InvalidInput(f"path must be text or a Path, not {type(path).__name__}.")
     file = yield Blocking(lambda: applyfile.read(path))
-    return (yield from apply(file, dry_run=checks.flag(dry_run, "dry_run"), prune=checks.flag(prune, "prune")))
+    dry_run, prune = checks.flag(dry_run, "dry_run"), checks.flag(prune, "prune")
+    return (yield from applyfile.apply(file, dry_run=dry_run, prune=prune))

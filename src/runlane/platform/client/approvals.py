@@ -2,10 +2,10 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import approvals as reads
 from runlane.ledger.tasks import interventions
-from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
 from runlane.schemas.records import Approval
 from runlane.telemetry import tracing

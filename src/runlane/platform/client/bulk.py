@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from functools import partial
 
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Blocking, Op
 from runlane.ledger.tasks import bulk
-from runlane.platform.client.scope import Scope
 from runlane.platform.client.tasks import task_filter
 from runlane.schemas import checks
 from runlane.schemas.errors import Conflict, InvalidInput

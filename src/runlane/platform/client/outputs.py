@@ -2,14 +2,13 @@
 
 from typing import Any
 
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op, Pause
 from runlane.ledger.reading import outputs as reads
 from runlane.ledger.reading import tasks as task_reads
-from runlane.platform.client.scope import Scope
-from runlane.platform.client.tasks import task_id
 from runlane.relay import payloads
 from runlane.schemas import checks
-from runlane.schemas.records import Artifact
+from runlane.schemas.records import Artifact, task_id
 
 _PAGE = 500
 _POLL_SECONDS = 0.1

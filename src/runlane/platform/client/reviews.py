@@ -5,13 +5,13 @@ import warnings
 from collections.abc import Iterable
 from typing import get_args
 
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.steps import reviews as ledger
 from runlane.platform.client import tasks
 from runlane.platform.client.bulk import Confirm, goes_ahead
-from runlane.platform.client.scope import Scope
-from runlane.schemas import checks
+from runlane.schemas import checks, records
 from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.operations import BulkResult, Refusal
 from runlane.schemas.records import Task
@@ -39,7 +39,7 @@ def questions(
     """What waits for a review, oldest first. For the next page, pass the last one's id as `after`."""
     equal = question_filter(effect, kind, tenant=tenant, session=session, name=name)
     if task_id is not None:
-        equal["task_id"] = tasks.task_id(task_id)
+        equal["task_id"] = records.task_id(task_id)
     if after is not None:
         equal["after"] = call_id(after, "after")
     found = yield from ledger.questions(equal, checks.integer(limit, "limit", least=0))
@@ -117,7 +117,7 @@ def question_filter(effect: str | None = None, kind: str | None = None, **names:
 
 
 def find(id: str, call: str | None, effect: str | None, correct: bool) -> Op[ReviewQuestion]:
-    id = tasks.task_id(id)
+    id = records.task_id(id)
     equal = question_filter(effect) | {"task_id": id}
     if call is not None:
         equal["id"] = call_id(call, "call")

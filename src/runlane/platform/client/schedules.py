@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Unpack
 
 from runlane.goals.plans import Plan
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.slots import schedules as ledger
-from runlane.platform.client.scope import Scope
 from runlane.platform.schedule_options import ScheduleOptions, schedule_of
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, NotFound

@@ -1,9 +1,9 @@
 """The clients' operations on sessions."""
 
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import sessions as reads
 from runlane.ledger.tasks import interventions
-from runlane.platform.client.scope import Scope
 from runlane.schemas import checks
 from runlane.schemas.records import Session
 

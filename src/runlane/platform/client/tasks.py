@@ -7,14 +7,13 @@ from datetime import datetime
 from typing import Any
 
 from runlane.ledger import audit as ledger_audit
-from runlane.ledger import version
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op, Pause, Row
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.reading import timeline as timeline_reads
 from runlane.ledger.tasks import enqueue as ledger
 from runlane.ledger.tasks import interventions, pointers
-from runlane.platform.client.scope import Scope
-from runlane.platform.timeline import timeline_of
+from runlane.platform import features
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectLost
 from runlane.schemas import checks
@@ -22,7 +21,7 @@ from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, Unavailable, suggestion
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, Budget, NewTask, OnFailure, TaskRef, task_row
-from runlane.schemas.records import Finding, Run, Task, Timeline
+from runlane.schemas.records import Finding, Run, Task, task_id
 from runlane.schemas.states import State
 from runlane.schemas.values import packing
 from runlane.telemetry import conventions
@@ -145,11 +144,6 @@ def runs(self: Scope, /, id: str) -> Op[list[Run]]:
     return timeline_reads.runs(task_id(id))
 
 
-def timeline(self: Scope, /, id: str) -> Op[Timeline]:
-    """A task's attempts, steps, approvals, reviews, undos, unread signals and spending."""
-    return timeline_of(task_id(id))
-
-
 def cancel(self: Scope, /, id: str, *, clean_up: bool = True) -> Op[Task]:
     """Cancels a task and its descendants. `Conflict` if the task has ended in another way.
 
@@ -184,11 +178,7 @@ def signal(self: Scope, /, id: str, name: str, value: object = None, *, key: str
 
 def audit(self: Scope, /) -> Op[list[Finding]]:
     """Checks from the stored rows that the promises were kept."""
-    return ledger_audit.audit()
-
-
-def task_id(id: object) -> str:
-    return checks.identifier(id.id if isinstance(id, Task) else id, "task")
+    return ledger_audit.audit(features.parts("audit"))
 
 
 def task_filter(*, state: str | None = None, parent_id: str | None = None, **names: str | None) -> dict[str, str]:
@@ -204,9 +194,8 @@ def task_filter(*, state: str | None = None, parent_id: str | None = None, **nam
 
 
 def _insert(scope: Scope, rows: Sequence[Row], connection: object) -> Op[ledger.Enqueued]:
-    if connection is not None and not scope.borrowed_schema_checked:
-        yield from version.require_current(connection)
-        scope.borrowed_schema_checked = True
+    if connection is not None:
+        yield from scope.check_connection(connection)
     store = payloads.configured()
     for row in rows:
         if store.takes(row["args"]):

@@ -1,10 +1,10 @@
 """The clients' `why`."""
 
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
-from runlane.platform.client.scope import Scope
-from runlane.platform.client.tasks import task_id
 from runlane.platform.why import explain
 from runlane.schemas.operations import Why
+from runlane.schemas.records import task_id
 
 
 def why(self: Scope, /, id: str) -> Op[Why]:

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, StrictBool, create_model
 
+from runlane.decisions.timeline import Timeline
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name, Quantity
 from runlane.schemas.ids import keyed_id
 from runlane.schemas.operations import BulkResult, Why
-from runlane.schemas.records import Artifact, Run, Task, Timeline
+from runlane.schemas.records import Artifact, Run, Task
 from runlane.schemas.spec import Spec
 from runlane.schemas.states import State
 from runlane.server.access import Admin, Service, Viewer

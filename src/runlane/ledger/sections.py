@@ -1,15 +1,37 @@
-"""What the sections share: the entries that a file leaves stored, and how that differs from before."""
+"""What the sections of the file for `apply` share.
+
+A part of the file is a module, such as a feature's `apply.py`. Its `Sections` declares its keys, and inherits those of
+another part that it refers to. Its `plan(file, prune)` reads what is stored, and gives a `Planned`. A statement that
+raises `Conflict` has every part planned again.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from runlane.ledger.ops import Row
-from runlane.platform.applyfile import refusal
+from runlane.ledger.ops import Query, Row
 from runlane.schemas.changes import Change, differences
-from runlane.schemas.spec import Spec
+from runlane.schemas.errors import InvalidInput
+from runlane.schemas.spec import InvalidAt, Spec
 from runlane.schemas.values import printable
 
 T = TypeVar("T")
+
+MOST_FAULTS_SHOWN = 10
+
+
+class Planned(NamedTuple):
+    changes: Sequence[Change] = ()
+    statements: Sequence[Query] = ()
+    first: Sequence[Query] = ()
+    """Statements that must come before those of the parts that this one builds on."""
+
+
+def distinct(entries: list[Any]) -> list[Any]:
+    seen: dict[str, int] = {}
+    for index, entry in enumerate(entries):
+        if (first := seen.setdefault(entry.id, index)) != index:
+            raise InvalidAt(f"Duplicate id: entries {first + 1} and {index + 1} both have it.", index, "id")
+    return entries
 
 
 def after(stored: Mapping[str, T], entries: Mapping[str, T] | None, prune: bool) -> dict[str, T]:
@@ -42,6 +64,13 @@ def refuse_any(section: str, entries: Mapping[str, object] | None, faults: Seque
     ]
     if lines:
         raise refusal(lines, len(lines))
+
+
+def refusal(lines: Sequence[str], count: int) -> InvalidInput:
+    """The first few of `count` faults, one on each line."""
+    shown = lines[:MOST_FAULTS_SHOWN]
+    rest = [f"And {count - len(shown):,} more."] if count > len(shown) else []
+    return InvalidInput("\n".join([*shown, *rest]))
 
 
 def stored_form(spec: Spec | None) -> Row | None:

@@ -1,0 +1,19 @@
+"""A task's whole timeline. A feature adds its part in `timeline.py`, by `extend(task_id, timeline)`."""
+
+from typing import cast
+
+from runlane.decisions.timeline import Timeline
+from runlane.ledger.access import Scope
+from runlane.ledger.ops import Op
+from runlane.ledger.reading import timeline as reads
+from runlane.platform import features
+from runlane.schemas.records import task_id
+
+
+def timeline(self: Scope, /, id: str) -> Op[Timeline]:
+    """A task's attempts, steps, approvals, reviews, undos, unread signals and spending."""
+    id = task_id(id)
+    found = yield from reads.timeline(id)
+    for feature in features.parts("timeline"):
+        found = yield from feature.extend(id, found)
+    return cast(Timeline, found)

@@ -31,7 +31,7 @@ from runlane.agents.storing import storable
 from runlane.agents.tool_guard import Gate
 from runlane.agents.transcript import Transcript
 from runlane.schemas import checks
-from runlane.schemas.containers import listed, names
+from runlane.schemas.checks import listed, names
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, RunlaneError
 from runlane.schemas.values import printable
 from runlane.workers.context import Context

@@ -6,10 +6,10 @@ from typing import Annotated, Self
 from pydantic import model_validator
 
 from runlane.schemas import checks
-from runlane.schemas.endpoints import DiscreetSpec, Url, Variable
+from runlane.schemas.endpoints import Url, Variable
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.fields import Count, Flag, Name, PositiveDuration, Queue, checked
-from runlane.schemas.spec import SUBJECT, InvalidAt
+from runlane.schemas.spec import Spec, refuse
 
 DEFAULT_MAX_CALLS = 1000
 
@@ -31,7 +31,7 @@ AgentName = Annotated[str, checked(_agent_name)]
 _Text = Annotated[str, checked(checks.text, limit=200_000)]
 
 
-class McpServer(DiscreetSpec):
+class McpServer(Spec):
     command: tuple[Annotated[str, checked(checks.text, limit=4096)], ...] = ()
     env: tuple[Variable, ...] = ()
     url: Url | None = None
@@ -40,15 +40,15 @@ class McpServer(DiscreetSpec):
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         if bool(self.command) == bool(self.url):
-            raise InvalidInput(f"{SUBJECT} needs either a command or a url.")
+            refuse("needs either a command or a url")
         if self.command and self.api_key_env:
-            raise InvalidAt(f"{SUBJECT} goes with a url. A command gets the variables listed in env.", "api_key_env")
+            refuse("goes with a url. A command gets the variables listed in env", "api_key_env")
         if self.url and self.env:
-            raise InvalidAt(f"{SUBJECT} goes with a command. A url's key is named in api_key_env.", "env")
+            refuse("goes with a command. A url's key is named in api_key_env", "env")
         return self
 
 
-class AgentSpec(DiscreetSpec):
+class AgentSpec(Spec):
     route: Name
     instructions: _Text | None = None
     description: Annotated[str, checked(checks.text, limit=10_000)] | None = None
@@ -70,10 +70,10 @@ class AgentSpec(DiscreetSpec):
         names = [path.partition(":")[2] for path in self.tools]
         for number, name in enumerate(names):
             if name in names[:number]:
-                raise InvalidAt(f"{SUBJECT} is a second tool named {name!r}.", "tools", number)
+                refuse(f"is a second tool named {name!r}", "tools", number)
         for field in () if self.mcp else ("approve", "effects"):  # a server's tools are known only to a run
             for number, name in enumerate(getattr(self, field)):
                 if name not in names:
                     advice = suggestion(name.rpartition(":")[2], names)
-                    raise InvalidAt(f"{SUBJECT} is {name!r}, which is no function under tools.{advice}", field, number)
+                    refuse(f"is {name!r}, which is no function under tools.{advice}", field, number)
         return self

@@ -8,32 +8,31 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 from runlane.decisions.models import RISKS, Fallback, Mode, QuestionType, Risk, Value
 from runlane.decisions.provider_specs import Number, ProviderSpec, one_answer
 from runlane.schemas import checks
-from runlane.schemas.endpoints import DiscreetSpec, refuse
 from runlane.schemas.errors import suggestion
-from runlane.schemas.fields import Name, checked, one_of
-from runlane.schemas.spec import InvalidAt, faults
+from runlane.schemas.fields import Flag, Name, checked, one_of
+from runlane.schemas.spec import InvalidAt, Spec, faults, refuse
 
 DEFAULT_THRESHOLD = 0.8
 
 
 def _threshold(given: Any) -> Any:
     def check(value: Any) -> float:
-        if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value <= 1:
-            refuse((), f"must be a number above 0 and at most 1, such as 0.8, not {value!r:.40}")
+        if not checks.is_number(value) or not 0 < value <= 1:
+            refuse(f"must be a number above 0 and at most 1, such as 0.8, not {value!r:.40}")
         return float(value)
 
     if not isinstance(given, dict):
         return check(given)
     if not given or not all(re.fullmatch("[0-9]{1,3}", str(count)) and int(count) >= 2 for count in given):
-        refuse((), "must be a number, or map numbers of options (2 or more) to one, as in {2: 0.8, 6: 0.6}")
+        refuse("must be a number, or map numbers of options (2 or more) to one, as in {2: 0.8, 6: 0.6}")
     return {int(count): check(value) for count, value in given.items()}
 
 
 def _percentage(given: Any) -> float:
     written = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?) ?%", given) if isinstance(given, str) else None
     number = float(written[1]) if written else given
-    if isinstance(number, bool) or not isinstance(number, (int, float)) or not 0 <= number <= 100:
-        refuse((), f"must be a percentage from 0 to 100, such as 25, not {given!r:.40}")
+    if not checks.is_number(number) or not 0 <= number <= 100:
+        refuse(f"must be a percentage from 0 to 100, such as 25, not {given!r:.40}")
     return float(number)
 
 
@@ -41,7 +40,7 @@ def _answer_by_risk(given: Any) -> Any:
     if not isinstance(given, dict):
         return one_answer(given)
     if not given or not set(given) <= {*RISKS, "default"}:
-        refuse((), "must be one answer, or map low, medium, high and default to answers")
+        refuse("must be one answer, or map low, medium, high and default to answers")
     return {risk: one_answer(answer) for risk, answer in given.items()}
 
 
@@ -53,7 +52,7 @@ _Timeout = Annotated[int, checked(checks.integer, least=1, most=60_000)]
 _StateBytes = Annotated[int, checked(checks.integer, least=1, most=2**20)]
 
 
-class Graduation(DiscreetSpec):
+class Graduation(Spec):
     """What a point must show in shadow before it is enforced."""
 
     min_decisions: Annotated[int, checked(checks.integer, least=1)] | None = None
@@ -67,11 +66,11 @@ class Graduation(DiscreetSpec):
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if all(value is None for _, value in self):
-            refuse((), f"needs at least one of {', '.join(type(self).model_fields)}")
+            refuse(f"needs at least one of {', '.join(type(self).model_fields)}")
         return self
 
 
-class QuestionPolicy(DiscreetSpec):
+class QuestionPolicy(Spec):
     """The settings of a point that may differ between the questions that it asks together."""
 
     type: QuestionType | None = None
@@ -107,14 +106,14 @@ class QuestionPolicy(DiscreetSpec):
         for name, given in (("safe_answer", self.safe_answer), ("override", self.override)):
             for answer in given.values() if isinstance(given, dict) else [given]:
                 if answer is not None and type(answer) not in kinds:
-                    refuse((*place, name), f"must be {wanted} for a {self.type}, not {answer!r:.40}")
+                    refuse(f"must be {wanted} for a {self.type}, not {answer!r:.40}", *place, name)
         if self.type == "noul" and self.threshold_for(2) <= 0.5:
-            refuse((*place, "threshold"), "must be above 0.5 for a noul")
+            refuse("must be above 0.5 for a noul", *place, "threshold")
         if self.type != "noul" and closes and self.safe_answer_for(None) is None:
-            refuse((*place, "safe_answer"), f"is required, for every risk, when a {self.type} fails closed")
+            refuse(f"is required, for every risk, when a {self.type} fails closed", *place, "safe_answer")
 
 
-class Defaults(DiscreetSpec):
+class Defaults(Spec):
     provider: Name | None = None
     threshold: _Threshold = DEFAULT_THRESHOLD
     timeout_ms: _Timeout = 2000
@@ -133,8 +132,8 @@ class Point(QuestionPolicy):
     on_unsure: _Fallback | None = None
     max_state_bytes: _StateBytes | None = None
     redact: tuple[Name, ...] = ()
-    keep_inputs: Annotated[bool, Field(strict=True)] = False
-    screens_secrets: Annotated[bool, Field(strict=True)] = False
+    keep_inputs: Flag = False
+    screens_secrets: Flag = False
     questions: dict[Name, QuestionPolicy] = Field(default_factory=dict)
     graduation: Graduation | None = None
     tasks: tuple[Name, ...] = ()  # for a seam: the only tasks that it is asked about
@@ -149,9 +148,9 @@ class Point(QuestionPolicy):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         if self.mode != Mode.OFF and self.on_error is None:
-            refuse(("on_error",), f"is required in mode {self.mode}: open, closed, review or flag")
+            refuse(f"is required in mode {self.mode}: open, closed, review or flag", "on_error")
         if self.keep_inputs and self.screens_secrets:
-            refuse(("keep_inputs",), "cannot be set on a point that screens for secrets")
+            refuse("cannot be set on a point that screens for secrets", "keep_inputs")
         closes = Fallback.CLOSED in (self.on_error, self.on_unsure)
         self._check_against_type((), closes)
         for name in self.questions:
@@ -169,7 +168,7 @@ class Policy(Point):
     max_state_bytes: _StateBytes
 
 
-class DecisionsSection(DiscreetSpec):
+class DecisionsSection(Spec):
     defaults: Defaults = Field(default_factory=Defaults)
     providers: dict[Name, ProviderSpec] = Field(default_factory=dict)
     points: dict[Name, Point] = Field(default_factory=dict)
@@ -180,13 +179,11 @@ class DecisionsSection(DiscreetSpec):
         named |= {("points", name, "provider"): point.provider for name, point in self.points.items()}
         for place, provider in named.items():
             if provider is not None and provider not in self.providers:
-                refuse(
-                    place,
-                    f"is {provider!r}, which is not under this file's providers.{suggestion(provider, self.providers)}",
-                )
+                advice = suggestion(provider, self.providers)
+                refuse(f"is {provider!r}, which is not under this file's providers.{advice}", *place)
         for name, point in self.points.items():
             if point.mode != Mode.OFF and not (point.provider or self.defaults.provider):
-                refuse(("points", name, "provider"), f"is required in mode {point.mode}, here or under defaults")
+                refuse(f"is required in mode {point.mode}, here or under defaults", "points", name, "provider")
             try:
                 self._policy(name)
             except ValidationError as error:  # what a point inherits may not fit it

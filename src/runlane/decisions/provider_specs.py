@@ -7,16 +7,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from runlane.decisions.models import Value
 from runlane.schemas import checks, values
-from runlane.schemas.endpoints import DiscreetSpec, Url, Variable, is_loopback, refuse, without_key
-from runlane.schemas.fields import Name, checked
-from runlane.schemas.spec import SUBJECT
+from runlane.schemas.endpoints import Url, Variable, is_loopback, without_key
+from runlane.schemas.fields import Flag, Name, checked
+from runlane.schemas.spec import SUBJECT, Spec, refuse
 
 LOCAL_MODELS = ("multilingual", "english")
 
 
 def one_answer(given: Any) -> Any:
     if not isinstance(given, (bool, int, str)):
-        refuse((), "must be true or false, an option's name or a level")
+        refuse("must be true or false, an option's name or a level")
     return checks.name(given, SUBJECT) if isinstance(given, str) else given
 
 
@@ -30,7 +30,7 @@ _Path = Annotated[str, checked(checks.text, limit=4096)]
 _Answer = Annotated[Value, BeforeValidator(one_answer)]
 
 
-class Rule(DiscreetSpec):
+class Rule(Spec):
     """Gives `answer` when every condition holds for `field` of the state. With no condition it always does."""
 
     answer: _Answer
@@ -46,27 +46,25 @@ class Rule(DiscreetSpec):
     def _tests_its_field(self) -> Self:
         values.encode(self.equals, "equals", limit=2**20)
         if self.field and (self.equals, self.contains, self.above, self.below) == (None,) * 4:
-            refuse(("field",), "needs one of equals, contains, above or below")
+            refuse("needs one of equals, contains, above or below", "field")
         return self
 
 
-_HTTP_FIELDS = ("url", "allow_remote", "api_key_env", "model")
-_FIELDS_OF_KIND = {
-    "rules": ("rules",),
-    "systemone": _HTTP_FIELDS,
-    "extension": ("url", "allow_remote", "api_key_env"),
-    "llm": _HTTP_FIELDS,
-    "local": ("model", "folder", "heads", "threads"),
-    "plugin": ("entry_point", "options"),
+_FIELDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # required, optional
+    "rules": ((), ("rules",)),
+    "systemone": (("url",), ("allow_remote", "api_key_env", "model")),
+    "extension": (("url",), ("allow_remote", "api_key_env")),
+    "llm": (("url", "model"), ("allow_remote", "api_key_env")),
+    "local": ((), ("model", "folder", "heads", "threads")),
+    "plugin": (("entry_point",), ("options",)),
 }
-_REQUIRED_OF_KIND = {"systemone": ("url",), "extension": ("url",), "llm": ("url", "model"), "plugin": ("entry_point",)}
 
 
-class ProviderSpec(DiscreetSpec):
+class ProviderSpec(Spec):
     kind: Literal["rules", "systemone", "extension", "llm", "local", "plugin"]
     concurrency: Annotated[int, checked(checks.integer, least=1, most=1024)] = 16
     url: Url | None = None
-    allow_remote: Annotated[bool, Field(strict=True)] = False
+    allow_remote: Flag = False
     api_key_env: Variable | None = None
     model: Name | None = None
     folder: _Path | None = None
@@ -74,23 +72,18 @@ class ProviderSpec(DiscreetSpec):
     threads: Annotated[int, checked(checks.integer, least=1, most=64)] = 1
     rules: tuple[Rule, ...] = ()
     entry_point: Name | None = None
-    options: Annotated[dict[str, Any], AfterValidator(_storable)] = Field(default_factory=dict)
+    options: Annotated[dict[str, Any], AfterValidator(_storable)] = {}  # noqa: RUF012 - pydantic copies it
 
     _holds_no_key = model_validator(mode="before")(without_key)
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        for name, field in type(self).model_fields.items():
-            foreign = name not in ("kind", "concurrency", *_FIELDS_OF_KIND[self.kind])
-            if foreign and getattr(self, name) != field.get_default(call_default_factory=True):
-                refuse((name,), f"does not apply to a provider of kind {self.kind}")
-        for name in _REQUIRED_OF_KIND.get(self.kind, ()):
-            if getattr(self, name) is None:
-                refuse((name,), f"is required for a provider of kind {self.kind}")
+        required, optional = _FIELDS[self.kind]
+        self._takes_only(required, ("kind", "concurrency", *optional), case=f"a provider of kind {self.kind}")
         if self.url and not self.allow_remote and not is_loopback(urlsplit(self.url).hostname or ""):
-            refuse(("url",), "is not on loopback; set allow_remote: true to let states leave this machine")
+            refuse("is not on loopback; set allow_remote: true to let states leave this machine", "url")
         if self.kind == "local" and self.model and self.folder:
-            refuse(("folder",), "takes the place of model; give one of the two")
+            refuse("takes the place of model; give one of the two", "folder")
         if self.kind == "local" and self.model not in (None, *LOCAL_MODELS):
-            refuse(("model",), f"must be {' or '.join(LOCAL_MODELS)}; give a model of your own as folder")
+            refuse(f"must be {' or '.join(LOCAL_MODELS)}; give a model of your own as folder", "model")
         return self

@@ -21,11 +21,6 @@ MAX_LEVELS = 32
 MAX_QUESTIONS = 64
 
 
-def _wording(value: object, field: str) -> None:
-    if not checks.text(value, field, limit=MAX_TEXT).strip():
-        raise InvalidInput(f"{field} is empty.")
-
-
 @dataclass(frozen=True)
 class Question:
     type: ClassVar[QuestionType]
@@ -35,7 +30,7 @@ class Question:
     screens_secrets: bool = False  # the inputs of such a question are never kept
 
     def __post_init__(self) -> None:
-        _wording(self.text, "The question's text")
+        checks.sentence(self.text, "The question's text", limit=MAX_TEXT)
 
     @property
     def answers(self) -> dict[str, Value]:
@@ -86,7 +81,7 @@ class Noul(Question):
         super().__post_init__()
         for field, meaning in (("yes", self.yes), ("no", self.no)):
             if meaning is not None:
-                _wording(meaning, field)
+                checks.sentence(meaning, field, limit=MAX_TEXT)
 
     @property
     def answers(self) -> dict[str, Value]:
@@ -144,7 +139,7 @@ class Score(Question):
         if not isinstance(self.levels, (list, tuple)) or not 2 <= len(self.levels) <= MAX_LEVELS:
             raise InvalidInput(f"A Score's levels must be a list of 2 to {MAX_LEVELS} descriptions.")
         for level in self.levels:
-            _wording(level, "A level")
+            checks.sentence(level, "A level", limit=MAX_TEXT)
         if len(set(self.levels)) < len(self.levels):
             raise InvalidInput("A Score's levels must differ from each other.")
         object.__setattr__(self, "levels", tuple(self.levels))

@@ -11,7 +11,7 @@ from runlane.goals.models import Event, Goal, Requirement, Snapshot, Status, Ver
 from runlane.goals.plans import PLAN_TASK, Plan
 from runlane.ledger.access import Scope
 from runlane.ledger.ops import Op
-from runlane.schemas import checks, containers
+from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import Conflict, InvalidInput, suggestion
 from runlane.schemas.ids import new_id
@@ -125,7 +125,7 @@ def goal_history(self: Scope, /, id: str, *, before: int | None = None, limit: i
 
 def edit_goal(self: Scope, /, id: str, *, expected_revision: int | None = None, **changes: Unpack[Changes]) -> Op[Goal]:
     """Replaces the terms that are given. The revision rises, so every mark goes stale and every binding is void."""
-    given = containers.keyed(changes, "The edit", required=[], optional=Changes.__annotations__)
+    given = checks.keyed(changes, "The edit", required=[], optional=Changes.__annotations__)
     if not given:
         raise InvalidInput(f"The edit changes nothing. Give one of {', '.join(Changes.__annotations__)}.")
     expected = None if expected_revision is None else _counter(expected_revision, "expected_revision")

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal
 
-from runlane.schemas import checks, containers, values
+from runlane.schemas import checks, values
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.options import Arguments, NewTask, TaskRef, task_row
 
@@ -46,10 +46,8 @@ class Step:
             task=task_name(task, "task"),
             args=None if args is None else json.loads(small_arguments(args)),
             name=task_name(task, "task") if name is None else checks.name(name, "name"),
-            after=containers.names(after, "after"),
-            alternatives=tuple(
-                task_name(each, "alternatives") for each in containers.listed(alternatives, "alternatives")
-            ),
+            after=checks.names(after, "after"),
+            alternatives=tuple(task_name(each, "alternatives") for each in checks.listed(alternatives, "alternatives")),
         )
 
 
@@ -67,9 +65,9 @@ class Plan:
     ) -> None:
         vars(self).update(
             name=checks.name(name, "name"),
-            steps=tuple(containers.listed(steps, "steps")),
+            steps=tuple(checks.listed(steps, "steps")),
             need=need,
-            after=containers.names(after, "after"),
+            after=checks.names(after, "after"),
         )
         if not self.steps or not all(isinstance(step, (Step, Plan)) for step in self.steps):
             raise InvalidInput(f"Plan {name!r} needs one or more steps, each a Step or a Plan.")
@@ -123,7 +121,7 @@ def _part(data: object, level: int) -> Step | Plan:
         return Step(data)
     if not (isinstance(data, Mapping) and "steps" in data):
         return Step(
-            **containers.keyed(data, "A step", required=["task"], optional=["args", "name", "after", "alternatives"])
+            **checks.keyed(data, "A step", required=["task"], optional=["args", "name", "after", "alternatives"])
         )
     return _compound(data, level)
 
@@ -131,8 +129,8 @@ def _part(data: object, level: int) -> Step | Plan:
 def _compound(data: object, level: int) -> Plan:
     if level > MAX_LEVELS:
         raise InvalidInput(f"A plan may be nested {MAX_LEVELS} deep.")
-    given = containers.keyed(data, "A plan", required=["name", "steps"], optional=["need", "after"])
-    given["steps"] = [_part(step, level + 1) for step in containers.listed(given["steps"], "steps")[: MAX_STEPS + 1]]
+    given = checks.keyed(data, "A plan", required=["name", "steps"], optional=["need", "after"])
+    given["steps"] = [_part(step, level + 1) for step in checks.listed(given["steps"], "steps")[: MAX_STEPS + 1]]
     return Plan(**given)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from runlane.goals import plans
-from runlane.schemas import checks, containers
+from runlane.schemas import checks, durations
 from runlane.schemas.errors import InvalidInput
 
 MAX_CRITERIA = 32
@@ -33,22 +33,14 @@ def some(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def scheduled(value: object, field: str) -> dict[str, Any]:
     """The `goal` of a schedule, where a cooldown may be written as in `15m`."""
-    from runlane.schemas import durations
-
-    given = containers.keyed(value, field, required=["title"], optional=[name for name in _CHECKS if name != "title"])
+    given = checks.keyed(value, field, required=["title"], optional=[name for name in _CHECKS if name != "title"])
     if isinstance(given.get("cooldown"), str):
         given["cooldown"] = durations.duration(given["cooldown"], "cooldown")
     return whole(given)
 
 
-def sentence(value: object, field: str, *, limit: int = 2000) -> str:
-    if not (text := checks.text(value, field, limit=limit)).strip():
-        raise InvalidInput(f"{field} is empty.")
-    return text
-
-
 def fields(value: object, field: str) -> list[str]:
-    names = containers.listed(value, field)
+    names = checks.listed(value, field)
     if not 1 <= len(names) <= MAX_FIELDS:
         raise InvalidInput(f"{field} must name 1 to {MAX_FIELDS} fields, not {len(names)}.")
     if len({checks.name(name, field) for name in names}) < len(names):
@@ -58,14 +50,14 @@ def fields(value: object, field: str) -> list[str]:
 
 def _criteria(value: object, field: str) -> dict[str, str]:
     given = _mapping(value, field, MAX_CRITERIA, "ids to sentences")
-    return {id: sentence(text, f"{field}[{id!r}]") for id, text in given.items()}
+    return {id: checks.sentence(text, f"{field}[{id!r}]") for id, text in given.items()}
 
 
 def _requirements(value: object, field: str) -> dict[str, dict[str, Any]]:
     checked = {}
     for key, entry in _mapping(value, field, MAX_REQUIREMENTS, "keys to a slot and its fields").items():
         place = f"{field}[{key!r}]"
-        given = containers.keyed(entry, place, required=["slot", "fields"])
+        given = checks.keyed(entry, place, required=["slot", "fields"])
         checked[key] = {
             "slot": checks.name(given["slot"], f"{place}.slot"),
             "fields": fields(given["fields"], f"{place}.fields"),
@@ -88,7 +80,7 @@ def _unless_none(check: Callable[..., Any], **options: int) -> Callable[[object,
 
 
 _CHECKS: Mapping[str, Callable[[Any, str], Any]] = {
-    "title": sentence,
+    "title": checks.sentence,
     "criteria": _criteria,
     "evaluator": _unless_none(plans.task_name),
     "requirements": _requirements,

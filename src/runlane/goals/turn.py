@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 from weakref import WeakKeyDictionary
 
 from runlane.goals import queries as ledger
-from runlane.goals import strict_json, terms
+from runlane.goals import strict_json
 from runlane.goals.models import Critique, Requirement, Snapshot, Version
 from runlane.ledger.ops import Op, Row
 from runlane.schemas import checks, values
@@ -92,7 +92,7 @@ class CurrentGoal(TurnFacts):
         known = self._briefing.facts["criteria"]
         if checks.name(criterion, "criterion") not in known:
             raise InvalidInput(f"The goal has no criterion {criterion!r}.{suggestion(criterion, known)}")
-        check = terms.sentence if checks.flag(passed, "passed") else checks.text
+        check = checks.sentence if checks.flag(passed, "passed") else checks.text
         if isinstance(evidence, (dict, list)):
             evidence = values.encode(evidence, "evidence") if evidence else ""
         proof = check(evidence, "evidence", limit=_LONGEST_EVIDENCE)
@@ -111,7 +111,7 @@ class CurrentGoal(TurnFacts):
         """Stops the goal when this task succeeds, and says why."""
         if self._role not in ("turn", "evaluation"):
             raise InvalidInput("Only a goal's turn or evaluator may concede it. A plan's step raises Infeasible.")
-        why = terms.sentence(reason, "reason", limit=_LONGEST_EVIDENCE)
+        why = checks.sentence(reason, "reason", limit=_LONGEST_EVIDENCE)
         return self._ask(partial(ledger.tell, self._journal.claim, concession=why))
 
     def snapshot(self) -> Pending[Snapshot]:

@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from runlane.schemas import checks
+from runlane.schemas.endpoints import is_http
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name, PositiveDuration, Queue, checked, one_of
-from runlane.schemas.spec import SUBJECT, InvalidAt, Spec
+from runlane.schemas.spec import InvalidAt, Spec, refuse
 from runlane.schemas.states import State
 
 T = TypeVar("T")
@@ -37,12 +38,7 @@ class Format(StrEnum):
 
 def web_address(value: object, field: str) -> str:
     address = checks.text(value, field, limit=2000).strip()
-    try:
-        parts = urlsplit(address)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or " " in address or not address.isprintable():
+    if not is_http(address) or " " in address or not address.isprintable():
         raise InvalidInput(f"{field} must be an address that starts with https:// or http://, with no spaces.")
     return address
 
@@ -69,7 +65,7 @@ def _variable(value: object, field: str) -> str:
 
 def _in_order(values: list[T]) -> list[T]:
     if not values:
-        raise InvalidInput(f"{SUBJECT} is an empty list, which nothing would match.")
+        refuse("is an empty list, which nothing would match")
     return sorted(set(values), key=str)
 
 

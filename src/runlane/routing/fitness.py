@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runlane.routing.specs import ModelSpec
 from runlane.schemas import checks
-from runlane.schemas.containers import keyed, names
+from runlane.schemas.checks import keyed, names
 from runlane.schemas.errors import InvalidInput
 
 NO_ROOM = "do not fit its context"

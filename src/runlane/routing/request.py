@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar
 
 from runlane.routing.model import Model
-from runlane.schemas import checks, containers
+from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ def checked(route: str, messages: Sequence[object], call: Callable[[Model], Any]
         checks.name(route, "route"),
         list(messages),
         call,
-        frozenset(containers.names(options.get("needs", ()), "needs")),
+        frozenset(checks.names(options.get("needs", ()), "needs")),
         None if tokens is None else checks.integer(tokens, "tokens", least=0),
         options.get("catalogue"),
         None if original is None else checks.name(original, "original"),

@@ -9,10 +9,10 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, model_validator
 
 from runlane.schemas import checks
-from runlane.schemas.endpoints import DiscreetSpec, Url, Variable, without_key
-from runlane.schemas.errors import InvalidInput, suggestion
+from runlane.schemas.endpoints import Url, Variable, without_key
+from runlane.schemas.errors import suggestion
 from runlane.schemas.fields import Amount, Count, Flag, Name, PositiveDuration, checked, one_of
-from runlane.schemas.spec import SUBJECT, InvalidAt, Place
+from runlane.schemas.spec import Place, Spec, refuse
 
 MAX_GROUP = 32
 MAX_BRANCHES = 16
@@ -28,32 +28,26 @@ class Strategy(StrEnum):
 
 def _group(models: tuple[str, ...]) -> tuple[str, ...]:
     if not models:
-        raise InvalidInput(f"{SUBJECT} is empty; a group needs at least one model.")
+        refuse("is empty; a group needs at least one model")
     if len(models) > MAX_GROUP:
-        raise InvalidInput(f"{SUBJECT} has {len(models):,} models; the limit is {MAX_GROUP}.")
+        refuse(f"has {len(models):,} models; the limit is {MAX_GROUP}")
     if repeated := [model for model in models if models.count(model) > 1]:
-        raise InvalidInput(f"{SUBJECT} lists {repeated[0]!r} twice.")
+        refuse(f"lists {repeated[0]!r} twice")
     return models
 
 
-def _wording(value: object, field: str) -> str:
-    if not (text := checks.text(value, field, limit=2048)).strip():
-        raise InvalidInput(f"{field} is empty.")
-    return text
-
-
 _Group = Annotated[tuple[Name, ...], AfterValidator(_group)]
-_Wording = Annotated[str, checked(_wording)]
+_Wording = Annotated[str, checked(checks.sentence, limit=2048)]
 
 
-class Price(DiscreetSpec):
+class Price(Spec):
     """In USD per million tokens."""
 
     input: Amount
     output: Amount
 
 
-class ModelSpec(DiscreetSpec):
+class ModelSpec(Spec):
     url: Url | None = None
     name: Name | None = None
     provider: Name = "openai"
@@ -82,24 +76,24 @@ class ModelSpec(DiscreetSpec):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         if self.url is None and self.provider == "openai":
-            raise InvalidAt(f"{SUBJECT} is missing. Only a model with another provider may leave it out.", "url")
+            refuse("is missing. Only a model with another provider may leave it out", "url")
         if self.free and self.price and (self.price.input or self.price.output):
-            raise InvalidAt(f"{SUBJECT} is above zero, but the model is marked free.", "price")
+            refuse("is above zero, but the model is marked free", "price")
         return self
 
 
-class Levels(DiscreetSpec):
+class Levels(Spec):
     simple: _Wording
     complex: _Wording
 
     @model_validator(mode="after")
     def _differ(self) -> Self:
         if self.simple == self.complex:
-            raise InvalidAt(f"{SUBJECT} must differ from simple.", "complex")
+            refuse("must differ from simple", "complex")
         return self
 
 
-class Branch(DiscreetSpec):
+class Branch(Spec):
     description: _Wording
     regular: _Group
     primary: _Group | None = None
@@ -118,7 +112,7 @@ _FIELDS: dict[Strategy, tuple[tuple[str, ...], tuple[str, ...]]] = {  # required
 }
 
 
-class RouteSpec(DiscreetSpec):
+class RouteSpec(Spec):
     strategy: Annotated[Strategy, one_of(Strategy)]
     point: Name | None = None
     models: _Group | None = None
@@ -148,16 +142,11 @@ class RouteSpec(DiscreetSpec):
     @model_validator(mode="after")
     def _fits_its_strategy(self) -> Self:
         required, optional = _FIELDS[self.strategy]
-        for name, field in type(self).model_fields.items():
-            if name not in ("strategy", *required, *optional) and getattr(self, name) != field.default:
-                raise InvalidAt(f"{SUBJECT} does not apply to the strategy {self.strategy}.", name)
-        for name in required:
-            if getattr(self, name) is None:
-                raise InvalidAt(f"{SUBJECT} is required for the strategy {self.strategy}.", name)
+        self._takes_only(required, ("strategy", *optional), case=f"the strategy {self.strategy}")
         if self.branches is not None:
             if not 2 <= len(self.branches) <= MAX_BRANCHES:
-                raise InvalidAt(f"{SUBJECT} must have 2 to {MAX_BRANCHES} categories.", "branches")
+                refuse(f"must have 2 to {MAX_BRANCHES} categories", "branches")
             if self.default not in self.branches:
                 advice = suggestion(self.default or "", self.branches)
-                raise InvalidAt(f"{SUBJECT} is {self.default!r}, which is not under branches.{advice}", "default")
+                refuse(f"is {self.default!r}, which is not under branches.{advice}", "default")
         return self

@@ -1,14 +1,17 @@
-"""Checks for the small inputs: names, ids, numbers, durations and moments. Each names the field that it refuses."""
+"""Checks for callers' arguments. Each names the field that it refuses, and `fields` makes pydantic types of them.
+
+They are plain functions because they run on every enqueue and step, and word their refusals for people.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from enum import StrEnum
+from typing import Any, TypeGuard
 from uuid import UUID
 
 from runlane.schemas.errors import InvalidInput, NotFound, suggestion
-from runlane.schemas.spec import listing
+from runlane.schemas.spec import key_advice, listing
 from runlane.schemas.values import text_fault
 
 Duration = float | timedelta
@@ -53,9 +56,9 @@ def flag(value: object, field: str) -> bool:
     return value
 
 
-def choice(value: object, field: str, *, among: Iterable[StrEnum]) -> str:
-    """The value, if it is one of an enum's. A refusal suggests the nearest."""
-    names = [member.value for member in among]
+def choice(value: object, field: str, *, among: Iterable[str]) -> str:
+    """The value, if it is one of those words or of an enum's. A refusal suggests the nearest."""
+    names = list(map(str, among))
     if isinstance(value, str) and value in names:
         return value
     advice = suggestion(value[:80].lower(), names) if isinstance(value, str) else ""
@@ -78,6 +81,10 @@ def identifier(value: object, noun: str) -> str:
         raise NotFound(f"There is no {noun} {value!r:.80}.") from None
 
 
+def is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, (int, float)) and not isinstance(value, bool)
+
+
 def integer(value: object, field: str, *, least: int, most: int = 2**31 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         raise InvalidInput(f"{field} must be a whole number from {least:,} to {most:,}, not {value!r:.80}.")
@@ -86,7 +93,7 @@ def integer(value: object, field: str, *, least: int, most: int = 2**31 - 1) -> 
 
 def amount(value: object, field: str) -> Decimal:
     """Exact, so that ten charges of 0.1 fit a budget of 1."""
-    if not isinstance(value, bool) and isinstance(value, (int, float, Decimal)):
+    if is_number(value) or isinstance(value, Decimal):
         exact = Decimal(str(value))
         if exact.is_finite() and 0 <= exact < 10**18:
             return exact
@@ -111,3 +118,26 @@ def moment(value: object, field: str) -> datetime:
     if not 1 < value.year < 9999:
         raise InvalidInput(f"{field} must lie between the years 2 and 9998.")
     return value.astimezone(UTC)
+
+
+def listed(items: Any, field: str) -> list[Any]:
+    if isinstance(items, (str, bytes, Mapping)) or not isinstance(items, Iterable):
+        raise InvalidInput(f"{field} must be a list, not {items!r:.80}.")
+    return list(items)
+
+
+def names(items: object, field: str) -> tuple[str, ...]:
+    return tuple(name(each, field) for each in listed(items, field))
+
+
+def keyed(data: object, field: str, *, required: Iterable[str], optional: Iterable[str] = ()) -> dict[str, Any]:
+    """A mapping with only known keys, since a misspelt one would otherwise be ignored."""
+    known = [*required, *optional]
+    if not isinstance(data, Mapping):
+        raise InvalidInput(f"{field} must be a mapping with the keys {', '.join(known)}, not {data!r:.80}.")
+    for key in data:
+        if key not in known:
+            raise InvalidInput(f"{field} has the key {key!r:.80}, which is not known.{key_advice(str(key), known)}")
+    if missing := [key for key in required if key not in data]:
+        raise InvalidInput(f"{field} lacks the key {missing[0]!r}.")
+    return dict(data)

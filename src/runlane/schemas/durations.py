@@ -1,4 +1,4 @@
-"""Lengths of time as people write them: `90s`, `1h30m`, `2 weeks`."""
+"""Lengths of time as people write them: `90s`, `1h30m`, `2 weeks`. pydantic reads only ISO 8601 and `01:30:00`."""
 
 import re
 from dataclasses import dataclass

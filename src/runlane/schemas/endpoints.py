@@ -5,32 +5,21 @@ No error here repeats its input, which may hold the very credential that it is r
 
 import ipaddress
 import re
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
-from runlane.schemas.spec import SUBJECT, InvalidAt, Place, Spec
+from runlane.schemas.spec import refuse
 
 _KEY_FIELDS = ("api_key", "apikey", "api-key", "key", "token", "secret", "password", "authorization")
-
-
-class DiscreetSpec(Spec):
-    """Pydantic's own errors leave out its input too."""
-
-    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
-
-
-def refuse(place: Place, message: str) -> NoReturn:
-    """`place` leads from the value being checked to the field at fault."""
-    raise InvalidAt(f"{SUBJECT} {message}{'' if message.endswith(('.', '?')) else '.'}", *place)
 
 
 def without_key(given: Any) -> Any:
     """A validator for a model that has `api_key_env`, to run before its fields are read."""
     for field in given if isinstance(given, dict) else ():
         if str(field).lower() in _KEY_FIELDS:
-            refuse((field,), "is never written in the file; name its variable in api_key_env")
+            refuse("is never written in the file; name its variable in api_key_env", field)
     return given
 
 
@@ -41,23 +30,27 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _url(url: str) -> str:
+def is_http(url: str) -> bool:
+    """pydantic's `HttpUrl` cannot serve: it rewrites the URL, and mends mistakes such as a missing slash."""
     try:
         parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        usable = False
-    if not usable or not re.fullmatch(r"[!-\[\]-~]+", url):
-        refuse((), "must be an http or https URL, such as http://127.0.0.1:8100")
-    if "@" in parts.netloc or "?" in url or "#" in url:
-        refuse((), "may carry no credentials, query or fragment; name the key's variable in api_key_env")
+        return False
+
+
+def _url(url: str) -> str:
+    if not is_http(url) or not re.fullmatch(r"[!-\[\]-~]+", url):
+        refuse("must be an http or https URL, such as http://127.0.0.1:8100")
+    if "@" in urlsplit(url).netloc or "?" in url or "#" in url:
+        refuse("may carry no credentials, query or fragment; name the key's variable in api_key_env")
     return url
 
 
 def _variable(name: str) -> str:
     looks_like_a_key = re.search("[A-Za-z0-9]{20}", name) and not name.isupper()
     if looks_like_a_key or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,127}", name):
-        refuse((), "must be the name of an environment variable, not the key itself")
+        refuse("must be the name of an environment variable, not the key itself")
     return name
 
 

@@ -49,7 +49,7 @@ def _amount(value: object, field: str) -> Decimal:
 
 def _rate(value: object, field: str) -> float:
     _refuse_quoted_number(value, field)
-    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value <= 10**9:
+    if not checks.is_number(value) or not 0 < value <= 10**9:
         raise InvalidInput(f"{field} must be a number above 0 and at most 1,000,000,000, not {value!r:.80}.")
     return float(value)
 

@@ -1,4 +1,7 @@
-"""Ids that sort by the time they were made (UUID version 7), so that indexes grow at one end."""
+"""Ids that sort by the time they were made (UUID version 7), so that indexes grow at one end.
+
+`uuid.uuid7` comes only with Python 3.14.
+"""
 
 import os
 import time

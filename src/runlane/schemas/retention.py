@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from pydantic import PlainValidator
 
 from runlane.schemas import durations
-from runlane.schemas.errors import InvalidInput
-from runlane.schemas.spec import SUBJECT
+from runlane.schemas.spec import SUBJECT, refuse
 
 Window = timedelta | Literal["forever"]
 
@@ -17,10 +16,10 @@ def _window(value: object) -> Window:
     if isinstance(value, str) and "".join(value.lower().split()) == "forever":
         return "forever"
     if not isinstance(value, str) or not value.strip()[:1].isdigit() or not value.strip()[-1].isalpha():
-        raise InvalidInput(f"{SUBJECT} must be a time with its unit, such as 30d, or forever, not {value!r:.60}.")
+        refuse(f"must be a time with its unit, such as 30d, or forever, not {value!r:.60}")
     length = durations.duration(value, SUBJECT)
     if length < timedelta(seconds=1):
-        raise InvalidInput(f"{SUBJECT} must be at least 1s. To delete nothing, write forever.")
+        refuse("must be at least 1s. To delete nothing, write forever")
     return length
 
 

@@ -1,8 +1,8 @@
 """The base of the models that people write by hand, and their validation errors as plain sentences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -23,6 +23,11 @@ class InvalidAt(InvalidInput):
         self.place = place
 
 
+def refuse(message: str, *place: str | int) -> NoReturn:
+    """For a validator. `message` follows the name of the field, to which `place` leads from the value being checked."""
+    raise InvalidAt(f"{SUBJECT} {message}{'' if message.endswith(('.', '?')) else '.'}", *place)
+
+
 class Fault(NamedTuple):
     place: Place
     cause: str
@@ -38,7 +43,8 @@ class Fault(NamedTuple):
 class Spec(BaseModel):
     """Frozen, and refuses a key that it does not know, since a misspelt limit would otherwise be no limit."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    # The input may hold the very credential that it is refused for.
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     @classmethod
     def parse(cls, data: object) -> Self:
@@ -54,9 +60,17 @@ class Spec(BaseModel):
         known = _keys(cls)
         if isinstance(data, Mapping) and not known.issuperset(data):
             key = next(str(key) for key in data if key not in known)
-            advice = suggestion(key[:80].lower(), known) or f" The keys are {listing(sorted(known), 'and')}."
-            raise InvalidAt(f"The key {key!r:.80} is not known.{advice}", key)
+            raise InvalidAt(f"The key {key!r:.80} is not known.{key_advice(key, known)}", key)
         return data
+
+    def _takes_only(self, required: Sequence[str], optional: Sequence[str], *, case: str) -> None:
+        """For a model whose kind decides which of its fields apply. `case` names the kind."""
+        for name, field in type(self).model_fields.items():
+            if name not in (*required, *optional) and getattr(self, name) != field.default:
+                refuse(f"does not apply to {case}", name)
+        for name in required:
+            if getattr(self, name) is None:
+                refuse(f"is required for {case}", name)
 
 
 def faults(error: ValidationError) -> list[Fault]:
@@ -79,6 +93,10 @@ def fault_of(detail: ErrorDetails) -> Fault:
     if kind in _SHAPES:
         return Fault(place, f"{SUBJECT} must be {_SHAPES[kind]}, not {given!r:.60}.")
     return Fault(place, f"{SUBJECT} is not valid: {detail['msg']}.")
+
+
+def key_advice(key: str, known: Collection[str]) -> str:
+    return suggestion(key[:80].lower(), known) or f" The keys are {listing(sorted(known), 'and')}."
 
 
 def listing(words: Sequence[str], conjunction: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from runlane.schemas import checks
-from runlane.schemas.containers import listed
+from runlane.schemas.checks import listed
 from runlane.schemas.errors import InvalidInput
 
 _LONGEST_TEXT = 100_000

@@ -7,8 +7,8 @@ from runlane.agents import queries as ledger
 from runlane.agents.delegation.choice import Chosen, choose
 from runlane.goals import serving
 from runlane.goals.failures import Drifted
-from runlane.goals.terms import sentence
 from runlane.schemas import checks
+from runlane.schemas.checks import sentence
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.values import MAX_BYTES
 from runlane.workers.context import Context

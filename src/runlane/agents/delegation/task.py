@@ -20,10 +20,8 @@ from runlane.agents.delegation.permission import Permissions
 from runlane.agents.delegation.process import DELEGATED
 from runlane.agents.delegation.report import Report
 from runlane.goals.failures import Drifted, Infeasible
-from runlane.goals.terms import sentence
 from runlane.schemas import checks
-from runlane.schemas.checks import Duration
-from runlane.schemas.containers import listed, names
+from runlane.schemas.checks import Duration, listed, names, sentence
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, NotPerformed
 from runlane.workers.context import Context
 

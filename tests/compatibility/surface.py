@@ -79,6 +79,7 @@ class Python:
             if not field.startswith("_") and field not in hidden:
                 members[field] = Gives(self._types(hint))
         for member in sorted({member for base in own for member in vars(base)} - hidden - set(dir(BaseModel))):
+            getattr(cls, member, None)  # a client makes each method on first use
             function = inspect.getattr_static(cls, member, None)
             if member.startswith("_") or not inspect.isfunction(function):
                 continue

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runlane.decisions.models import DecisionRecord, Example, Mode, OutcomeRecord
 from runlane.decisions.policies import Policy
-from runlane.ledger.ops import Borrowed, Op, Query, Row, call, invocation
+from runlane.ledger.ops import OnCallersConnection, Op, Query, Row, call, invocation
 from runlane.schemas.values import to_json
 
 _LATEST = """
@@ -68,7 +68,7 @@ def store(
 def conclude(outcomes: Sequence[OutcomeRecord], connection: object) -> Op[None]:
     """A decision keeps its first outcome."""
     query = Query(_CONCLUDE, {"outcomes": _array(outcomes)})
-    yield query if connection is None else Borrowed(connection, query)
+    yield query if connection is None else OnCallersConnection(connection, query)
 
 
 def clear_flag(decision_id: str, by: str) -> Op[None]:

@@ -29,7 +29,7 @@ class Together:
 
 
 @dataclass(slots=True)
-class Borrowed:
+class OnCallersConnection:
     """A statement on the caller's own connection, in the caller's transaction. Answered with its one value."""
 
     connection: Any
@@ -48,7 +48,7 @@ class Blocking:
     work: Callable[[], object]
 
 
-Op = Generator[Query | Together | Borrowed | Pause | Blocking, Any, T]
+Op = Generator[Query | Together | OnCallersConnection | Pause | Blocking, Any, T]
 
 
 def invocation(routine: str, /, **arguments: object) -> Query:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from runlane.ledger.ops import Borrowed, Op, Query
+from runlane.ledger.ops import OnCallersConnection, Op, Query
 from runlane.schemas.errors import Unavailable
 from runlane.schemas.states import moves
 
@@ -80,6 +80,6 @@ def _on_own(query: Query) -> Op[object]:
 
 def _on_borrowed(connection: object) -> Callable[[Query], Op[object]]:
     def ask(query: Query) -> Op[object]:
-        return (yield Borrowed(connection, query))
+        return (yield OnCallersConnection(connection, query))
 
     return ask

@@ -2,20 +2,39 @@ import hashlib
 import inspect
 import threading
 from datetime import UTC, datetime, timedelta, timezone
+from types import SimpleNamespace
 from uuid import UUID, uuid4
 
 import pytest
 
 from runlane import AsyncClient, Budget, Client, Conflict, NewTask, NotFound
 from runlane.ledger.steps import journal
+from runlane.platform.client.methods import Method
 from tests.support.lane import approval, signal
 
 
 def test_both_clients_have_the_same_methods_with_the_same_parameters():
     def methods(kind):
-        return {name: inspect.signature(method).parameters for name, method in vars(kind).items() if name[0] != "_"}
+        return {name: inspect.signature(getattr(kind, name)).parameters for name in dir(kind) if name[0] != "_"}
 
     assert methods(Client) == methods(AsyncClient)
+
+
+def test_a_subclass_keeps_its_override_of_a_method_that_is_made_on_first_use():
+    def double(self, /, number):
+        return number * 2
+
+    class Base:
+        twice = Method(double)
+
+    class Blocking(Base):
+        _awaits, _scope, _database = False, None, SimpleNamespace(run=lambda done: done)
+
+    class Own(Blocking):
+        def twice(self, number):
+            return super().twice(number) + 1
+
+    assert [Own().twice(1), Own().twice(1), Blocking().twice(1)] == [3, 3, 2]
 
 
 def test_a_task_is_read_back_with_every_option(either):

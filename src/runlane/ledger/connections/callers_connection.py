@@ -10,11 +10,11 @@ from typing import Any
 import psycopg
 from psycopg.rows import tuple_row
 
-from runlane.ledger.ops import Borrowed, Query
+from runlane.ledger.ops import OnCallersConnection, Query
 from runlane.schemas.errors import InvalidInput
 
 
-def execute(request: Borrowed) -> object:
+def execute(request: OnCallersConnection) -> object:
     connection, query = request.connection, request.query
     if _is_async(connection):
         raise InvalidInput("connection is async, so it needs AsyncClient.")
@@ -24,7 +24,7 @@ def execute(request: Borrowed) -> object:
     return connection.scalar(_for_sqlalchemy(query), query.params)
 
 
-async def execute_async(request: Borrowed) -> object:
+async def execute_async(request: OnCallersConnection) -> object:
     connection, query = request.connection, request.query
     if not _is_async(connection):
         # The caller blocks the loop with this connection too, and it may be bound to its thread.

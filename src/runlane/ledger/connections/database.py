@@ -26,7 +26,7 @@ from runlane.ledger import version
 from runlane.ledger.connections import callers_connection
 from runlane.ledger.connections import errors as faults
 from runlane.ledger.connections.address import connection_options, unreachable
-from runlane.ledger.ops import Blocking, Borrowed, Op, Pause, Query, Row, T, Together
+from runlane.ledger.ops import Blocking, OnCallersConnection, Op, Pause, Query, Row, T, Together
 
 Locate = Callable[[], str]
 """Gives the database's URL. It is asked for each new connection, and may start the embedded server."""
@@ -60,7 +60,7 @@ class _Pool(ABC, Generic[C]):
     async def _fetch(self, connection: C, query: Query) -> list[Row]: ...
 
     @abstractmethod
-    async def _outside_the_pool(self, request: Borrowed | Pause | Blocking) -> Any: ...
+    async def _outside_the_pool(self, request: OnCallersConnection | Pause | Blocking) -> Any: ...
 
     def _start_afresh(self) -> None:
         self._idle: list[C] = []
@@ -178,7 +178,7 @@ class Database(_Pool[psycopg.Connection[Row]]):
         cursor = connection.execute(query.sql, query.params)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
-    async def _outside_the_pool(self, request: Borrowed | Pause | Blocking) -> Any:
+    async def _outside_the_pool(self, request: OnCallersConnection | Pause | Blocking) -> Any:
         if isinstance(request, Pause):
             return time.sleep(request.seconds)
         return request.work() if isinstance(request, Blocking) else callers_connection.execute(request)
@@ -207,7 +207,7 @@ class AsyncDatabase(_Pool[psycopg.AsyncConnection[Row]]):
         cursor = await connection.execute(query.sql, query.params)
         return await cursor.fetchall() if cursor.rownumber is not None else []
 
-    async def _outside_the_pool(self, request: Borrowed | Pause | Blocking) -> Any:
+    async def _outside_the_pool(self, request: OnCallersConnection | Pause | Blocking) -> Any:
         if isinstance(request, Pause):
             return await asyncio.sleep(request.seconds)
         if isinstance(request, Blocking):

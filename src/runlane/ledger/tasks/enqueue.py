@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from runlane.ledger.ops import Borrowed, Op, Query, Row, call, call_procedure
+from runlane.ledger.ops import OnCallersConnection, Op, Query, Row, call, call_procedure
 from runlane.schemas.errors import Conflict, InvalidInput, RateLimited
 from runlane.schemas.values import to_json
 
@@ -49,7 +49,7 @@ def insert(rows: Sequence[Row], connection: object = None) -> Op[Enqueued]:
         reply = yield from _in_transaction(connection, batch, tenants)
         if "limited" in reply:
             # Only the caller's transaction sees its own earlier tasks, and only ours lets go of the limits' locks.
-            if full := (yield Borrowed(connection, Query(_BACKLOG_REFUSAL, {"tasks": batch["tasks"]}))):
+            if full := (yield OnCallersConnection(connection, Query(_BACKLOG_REFUSAL, {"tasks": batch["tasks"]}))):
                 raise RateLimited(f"{full} Try again in 1.00 s.", 1.0)
             yield from call("admit_once", tasks=batch["tasks"])
             reply = yield from _in_transaction(connection, batch, [])
@@ -59,4 +59,6 @@ def insert(rows: Sequence[Row], connection: object = None) -> Op[Enqueued]:
 
 
 def _in_transaction(connection: object, batch: Row, tenants: list[str]) -> Op[Any]:
-    return json.loads((yield Borrowed(connection, Query(_IN_TRANSACTION, {**batch, "tenants": to_json(tenants)}))))
+    return json.loads(
+        (yield OnCallersConnection(connection, Query(_IN_TRANSACTION, {**batch, "tenants": to_json(tenants)})))
+    )

@@ -4,6 +4,7 @@ import os
 
 from runlane.ledger.access import Scope
 from runlane.ledger.ops import Blocking, Op
+from runlane.platform import applyfile
 from runlane.schemas import checks
 from runlane.schemas.changes import Change
 from runlane.schemas.errors import InvalidInput
@@ -13,8 +14,6 @@ def apply(
     self: Scope, /, path: str | os.PathLike[str], *, dry_run: bool = False, prune: bool = False
 ) -> Op[list[Change]]:
     """Stores the file's sections, all or none, and gives what became of each entry."""
-    from runlane.platform import applyfile  # slow to import
-
     if not isinstance(path, (str, os.PathLike)):
         raise InvalidInput(f"path must be text or a Path, not {type(path).__name__}.")
     file = yield Blocking(lambda: applyfile.read(path))

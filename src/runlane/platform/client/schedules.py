@@ -1,8 +1,8 @@
-"""The clients' operations on schedules. The scheduler's modules are slow to import, so they are imported on use."""
+"""The clients' operations on schedules."""
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from runlane.goals.plans import Plan
 from runlane.ledger.access import Scope
@@ -10,14 +10,15 @@ from runlane.ledger.ops import Op
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.slots import schedules as ledger
 from runlane.platform.schedule_options import ScheduleOptions, schedule_of
+from runlane.scheduler import by_hand, stored
+from runlane.scheduler.edits import Edit, afresh
+from runlane.scheduler.history import history, slot_at
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, NotFound
 from runlane.schemas.options import Arguments, TaskRef
 from runlane.schemas.records import Task
+from runlane.schemas.schedules import Schedule
 from runlane.schemas.slots import Backfill, Slot, StoredSchedule
-
-if TYPE_CHECKING:
-    from runlane.schemas.schedules import Schedule
 
 
 def set_schedule(
@@ -27,9 +28,8 @@ def set_schedule(
     return (yield from store(self, schedule_of(_id(id), task, args, options)))
 
 
-def store(self: Scope, wanted: "Schedule") -> Op[StoredSchedule]:
+def store(self: Scope, wanted: Schedule) -> Op[StoredSchedule]:
     """All tenants share one set of ids, so an account may not take over another tenant's."""
-    from runlane.scheduler.edits import Edit, afresh
 
     def attempt() -> Op[None]:
         edit = yield from Edit.begin([wanted.id])
@@ -45,8 +45,6 @@ def store(self: Scope, wanted: "Schedule") -> Op[StoredSchedule]:
 
 def schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
     """One schedule, also if it was removed."""
-    from runlane.scheduler import stored
-
     row = yield from ledger.one(_id(id), or_removed=True)
     return stored.describe(row, (yield from ledger.now()))
 
@@ -55,8 +53,6 @@ def schedules(
     self: Scope, /, *, tenant: str | None = None, after: str | None = None, limit: int = 1000
 ) -> Op[list[StoredSchedule]]:
     """In order of id. For the next page, pass the last one's id as `after`."""
-    from runlane.scheduler import stored
-
     tenant = None if tenant is None else checks.name(tenant, "tenant")
     rows = yield from ledger.listed(
         tenant, after="" if after is None else _id(after), limit=checks.integer(limit, "limit", least=0)
@@ -67,7 +63,6 @@ def schedules(
 
 def remove_schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
     """Fires no further slot. Its tasks go on, and its history stays."""
-    from runlane.scheduler.edits import Edit, afresh
 
     def attempt() -> Op[None]:
         edit = yield from Edit.begin([_id(id)])
@@ -88,7 +83,6 @@ def pause_schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
 
 def resume_schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
     """Goes on from the next slot, and starts nothing by itself."""
-    from runlane.scheduler.edits import Edit, afresh
 
     def attempt() -> Op[None]:
         old = yield from ledger.one(_id(id))
@@ -102,11 +96,8 @@ def resume_schedule(self: Scope, /, id: str) -> Op[StoredSchedule]:
 
 def trigger_schedule(self: Scope, /, id: str, *, key: str | None = None) -> Op[Task]:
     """Runs the schedule's task now, also while it is paused. No slot is used up. `key` is as for `enqueue`."""
-    from runlane.scheduler.by_hand import trigger
-    from runlane.scheduler.edits import afresh
-
     key = None if key is None else checks.name(key, "key")
-    return (yield from task_reads.task((yield from afresh(lambda: trigger(_id(id), _asker(self), key)))))
+    return (yield from task_reads.task((yield from afresh(lambda: by_hand.trigger(_id(id), _asker(self), key)))))
 
 
 def backfill(
@@ -120,18 +111,15 @@ def backfill(
     progress: Callable[[Backfill], object] | None = None,
 ) -> Op[Backfill]:
     """Runs each past slot from `first` to `last`, both included, that has not run. `progress` follows each batch."""
-    from runlane.scheduler.by_hand import backfill
-
     first, last = checks.moment(first, "first"), checks.moment(last, "last")
-    return backfill(_id(id), first, last, by=_asker(self), dry_run=checks.flag(dry_run, "dry_run"), progress=progress)
+    dry_run = checks.flag(dry_run, "dry_run")
+    return by_hand.backfill(_id(id), first, last, by=_asker(self), dry_run=dry_run, progress=progress)
 
 
 def schedule_history(
     self: Scope, /, id: str, *, since: datetime | None = None, until: datetime | None = None, limit: int = 200
 ) -> Op[list[Slot]]:
     """What became of each slot, newest first."""
-    from runlane.scheduler.history import history
-
     since = None if since is None else checks.moment(since, "since")
     until = None if until is None else checks.moment(until, "until")
     if since and until and until < since:
@@ -141,8 +129,6 @@ def schedule_history(
 
 def schedule_slot(self: Scope, /, id: str, at: datetime) -> Op[Slot]:
     """What became of the slot at that time. `NotFound` says why there is none."""
-    from runlane.scheduler.history import slot_at
-
     return slot_at(_id(id), checks.moment(at, "at"))
 
 

@@ -1,0 +1,80 @@
+"""Makes an operation a method of both clients: one that blocks on `Client`, and one to await on `AsyncClient`."""
+
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from importlib import import_module
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+
+from runlane.ledger.access import Scope
+from runlane.ledger.ops import Op
+
+if TYPE_CHECKING:
+    from runlane.platform.client import AsyncClient, Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class OnUse:
+    """Stands for a module, or for a name in it, without importing it."""
+
+    def __init__(self, module: str, *path: str) -> None:
+        self._module, self._path = module, path
+
+    def __getattr__(self, name: str) -> "OnUse":
+        return OnUse(self._module, *self._path, name)
+
+    def load(self) -> Any:
+        return attrgetter(".".join(self._path))(import_module(self._module))
+
+
+class Method(Generic[P, T]):
+    """Its first use puts a plain function in the client's class, so later calls cost nothing more."""
+
+    def __init__(self, operation: Callable[Concatenate[Scope, P], Op[T]]) -> None:
+        self._target = operation
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @overload
+    def __get__(self, client: "Client", owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __get__(self, client: None, owner: type) -> Callable[..., Any]: ...
+    def __get__(self, client: object, owner: type) -> Any:
+        home: Any = next((it for it in owner.__mro__ if "_awaits" in vars(it)), None)  # not a subclass, which overrides
+        if home is None:
+            return self
+        target = self._target.load() if isinstance(self._target, OnUse) else self._target
+        function = wraps(target)(self._function(target, home._awaits))
+        if vars(home).get(self._name, self) is self:
+            setattr(home, self._name, function)
+        return function.__get__(client, owner)
+
+    def _function(self, target: Callable[..., Any], awaits: bool) -> Callable[..., Any]:
+        def blocking(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return self._database.run(target(self._scope, *args, **kwargs))
+
+        async def awaited(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return await self._database.run(target(self._scope, *args, **kwargs))
+
+        return awaited if awaits else blocking
+
+
+class _Hosted(Method[..., Any]):
+    def _function(self, target: Callable[..., Any], awaits: bool) -> Callable[..., Any]:
+        def blocking(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return target(self._host(), *args, **kwargs)
+
+        async def awaited(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return await target(self._host(), *args, **kwargs)
+
+        return awaited if awaits else blocking
+
+
+def hosted(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:
+    """A method of the object that the client's `_host` gives."""
+    return cast(Any, _Hosted(cast(Any, method)))  # type: ignore[no-any-return]

@@ -11,10 +11,9 @@ import typing
 from collections.abc import Coroutine, Generator
 
 from pydantic import BaseModel
-from typer.main import get_command
 from typing_extensions import is_typeddict
 
-from runlane.cli import cli
+from runlane.cli import COMMANDS, load
 from runlane.platform.applyfile import ApplyFile
 from runlane.platform.settings import Settings
 from runlane.relay.rocketmq.security import Security
@@ -39,7 +38,8 @@ INTERNAL = {
 
 
 def surface():
-    return Python().entries | commands(get_command(cli), "runlane") | http() | apply_file() | settings()
+    cli = {path: it for name in COMMANDS for path, it in commands(load(name), f"runlane {name}").items()}
+    return Python().entries | cli | http() | apply_file() | settings()
 
 
 class Python:

@@ -4,102 +4,90 @@ from typing import Annotated
 
 import typer
 
-from runlane.accounts.models import Account
-from runlane.cli.options import AsJson, TenantFilter
-from runlane.cli.output import literal, print_json, print_table, say
+from runlane.accounts.models import Account, NewToken, Token
+from runlane.cli.command import Commands
+from runlane.cli.options import TenantFilter
+from runlane.cli.output import literal, say, table
 from runlane.platform.client import Client
 from runlane.schemas import durations
 from runlane.schemas.roles import Role
 
-tokens = typer.Typer(help="Create and revoke tokens for the HTTP API and the console.", no_args_is_help=True)
-accounts = typer.Typer(help="Manage the accounts that tokens belong to.", no_args_is_help=True)
+tokens = Commands()
+accounts = Commands()
 
 _FIRST_STEP = "Run `runlane tokens create --name NAME --role ROLE`."
+_print_tokens = table(
+    "id, tenant, account, role, status, created_at, expires_at", empty=f"There are no tokens. {_FIRST_STEP}"
+)
+_print_accounts = table(
+    "tenant, name, on_record_as, role, status, created_at",
+    on_record_as="id",
+    empty=f"There are no accounts. {_FIRST_STEP}",
+)
 
 
-@tokens.command()
+def _print_new_token(made: NewToken) -> None:
+    notice = f"Token {made.id} is for {made.account}, {made.role} in tenant {made.tenant}. It is shown only once:"
+    typer.echo(literal(notice), err=True)
+    print(made.token)
+
+
+def _print_account(account: Account) -> None:
+    say(f"Account {account.id}, {account.role} in tenant {account.tenant}, is {account.status}.")
+
+
+@tokens.add(_print_new_token)
 def create(
+    client: Client,
     name: Annotated[str, typer.Option(help="The account, which is made if it is new.")],
     role: Annotated[Role, typer.Option(help="Each role may also do all that those before it may.")],
     tenant: str = "default",
     expires: Annotated[str | None, typer.Option(help="A duration, such as 90d.", show_default="never")] = None,
-    as_json: AsJson = False,
-) -> None:
+) -> NewToken:
     """Create a token. Only the token goes to standard output, and it cannot be shown again."""
     lifetime = None if expires is None else durations.duration(expires, "--expires", positive=True)
-    with Client() as client:
-        made = client.create_token(name, tenant=tenant, role=role, expires=lifetime)
-    if as_json:
-        return print_json(made)
-    notice = f"Token {made.id} is for {made.account}, {made.role} in tenant {made.tenant}. It is shown only once:"
-    typer.echo(literal(notice), err=True)
-    return print(made.token)
+    return client.create_token(name, tenant=tenant, role=role, expires=lifetime)
 
 
-@tokens.command("list")
-def list_tokens(tenant: TenantFilter = None, as_json: AsJson = False) -> None:
+@tokens.add(_print_tokens, name="list")
+def list_tokens(client: Client, tenant: TenantFilter = None) -> list[Token]:
     """List tokens, without their secrets."""
-    with Client() as client:
-        found = client.tokens(tenant=tenant)
-    if as_json:
-        return print_json(found)
-    rows = ((t.id, t.tenant, t.account, t.role, t.status, t.created_at, t.expires_at) for t in found)
-    headers = ("id", "tenant", "account", "role", "status", "created", "expires")
-    return print_table(headers, rows, empty=f"There are no tokens. {_FIRST_STEP}")
+    return client.tokens(tenant=tenant)
 
 
-@tokens.command()
+@tokens.add(lambda token: say("Token", token.id, "of", token.account, "is revoked."))
 def revoke(
-    token: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token itself.")], as_json: AsJson = False
-) -> None:
+    client: Client, token: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token itself.")]
+) -> Token:
     """Revoke a token, on every server at once."""
-    with Client() as client:
-        revoked = client.revoke_token(token)
-    return print_json(revoked) if as_json else say("Token", revoked.id, "of", revoked.account, "is revoked.")
+    return client.revoke_token(token)
 
 
-@accounts.command("list")
-def list_accounts(tenant: TenantFilter = None, as_json: AsJson = False) -> None:
+@accounts.add(_print_accounts, name="list")
+def list_accounts(client: Client, tenant: TenantFilter = None) -> list[Account]:
     """List accounts."""
-    with Client() as client:
-        found = client.accounts(tenant=tenant)
-    if as_json:
-        return print_json(found)
-    rows = ((a.tenant, a.name, a.id, a.role, a.status, a.created_at) for a in found)
-    headers = ("tenant", "name", "on record as", "role", "status", "created")
-    return print_table(headers, rows, empty=f"There are no accounts. {_FIRST_STEP}")
+    return client.accounts(tenant=tenant)
 
 
-@accounts.command()
-def set_role(name: str, role: Role, tenant: str = "default", as_json: AsJson = False) -> None:
+@accounts.add(_print_account)
+def set_role(client: Client, name: str, role: Role, tenant: str = "default") -> Account:
     """Change the role of an account and all its tokens."""
-    with Client() as client:
-        _report(client.set_role(name, role, tenant=tenant), as_json)
+    return client.set_role(name, role, tenant=tenant)
 
 
-@accounts.command()
-def disable(name: str, tenant: str = "default", as_json: AsJson = False) -> None:
+@accounts.add(_print_account)
+def disable(client: Client, name: str, tenant: str = "default") -> Account:
     """Refuse an account's tokens, and fail each task that it created when that would next run."""
-    with Client() as client:
-        _report(client.disable_account(name, tenant=tenant), as_json)
+    return client.disable_account(name, tenant=tenant)
 
 
-@accounts.command()
-def enable(name: str, tenant: str = "default", as_json: AsJson = False) -> None:
+@accounts.add(_print_account)
+def enable(client: Client, name: str, tenant: str = "default") -> Account:
     """Undo `disable`. Tasks that failed meanwhile can then be retried."""
-    with Client() as client:
-        _report(client.enable_account(name, tenant=tenant), as_json)
+    return client.enable_account(name, tenant=tenant)
 
 
-@accounts.command()
-def remove(name: str, tenant: str = "default", as_json: AsJson = False) -> None:
+@accounts.add(_print_account)
+def remove(client: Client, name: str, tenant: str = "default") -> Account:
     """Disable an account for good. A later one of that name inherits nothing."""
-    with Client() as client:
-        _report(client.remove_account(name, tenant=tenant), as_json)
-
-
-def _report(account: Account, as_json: bool) -> None:
-    if as_json:
-        print_json(account)
-    else:
-        say(f"Account {account.id}, {account.role} in tenant {account.tenant}, is {account.status}.")
+    return client.remove_account(name, tenant=tenant)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from runlane.cli.command import command
 from runlane.cli.options import AsJson
 from runlane.cli.output import brief, console, literal, print_json
 from runlane.platform.client import Client
@@ -15,19 +16,16 @@ from runlane.schemas.changes import WARNING, Change
 _MARKS = {"create": "+", "update": "~", "remove": "-", "unchanged": "="}
 
 
+@command()
 def apply(
+    client: Client,
     file: Annotated[Path, typer.Argument(help="YAML or JSON.", readable=False)],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the difference, and store nothing.")] = False,
     prune: Annotated[bool, typer.Option("--prune", help="Remove what the file's sections no longer list.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Store a file's sections in the ledger, all or none."""
-    with Client() as client:
-        changes = client.apply(file, dry_run=dry_run, prune=prune)
-    if as_json:
-        print_json(changes)
-    else:
-        print_changes(changes, dry_run=dry_run)
+    changes = client.apply(file, dry_run=dry_run, prune=prune)
+    return print_json(changes) if as_json else print_changes(changes, dry_run=dry_run)
 
 
 def print_changes(changes: Sequence[Change], *, dry_run: bool = False) -> None:

@@ -5,24 +5,19 @@ from typing import Annotated
 
 import typer
 
-from runlane.cli.options import AsJson, By, Note, TenantFilter, person
-from runlane.cli.output import literal, print_json, say, state
+from runlane.cli.command import Commands
+from runlane.cli.options import By, Note, TenantFilter, person
+from runlane.cli.output import literal, say, state
 from runlane.platform.client import Client
 from runlane.schemas.records import Approval
 from runlane.schemas.shell import visible
 
-commands = typer.Typer(help="Answer the requests that tasks wait on.", no_args_is_help=True)
+commands = Commands()
 
 ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL_ID")]
 
 
-@commands.command("list")
-def list_approvals(tenant: TenantFilter = None, as_json: AsJson = False) -> None:
-    """List pending approvals, oldest first, with their exact details."""
-    with Client() as client:
-        pending = client.approvals(tenant=tenant)
-    if as_json:
-        return print_json(pending)
+def _print_pending(pending: list[Approval]) -> None:
     for approval in pending:
         say(approval.id, visible(approval.name), style="bold")
         expiry = f", expires {literal(approval.expires_at)}" if approval.expires_at else ""
@@ -32,29 +27,31 @@ def list_approvals(tenant: TenantFilter = None, as_json: AsJson = False) -> None
             say(f"  {_progress(approval)}, from {', '.join(approval.approvers or ['anyone'])}")
         # This is what gets approved, so none of it is cut or invisible.
         say(" ", visible(json.dumps(approval.details, ensure_ascii=False)))
-    return None if pending else say("No approvals are pending.")
+    if not pending:
+        say("No approvals are pending.")
 
 
-@commands.command()
-def approve(approval_id: ApprovalId, by: By = None, note: Note = None, as_json: AsJson = False) -> None:
+def _print_status(approval: Approval) -> None:
+    progress = f"({_progress(approval)})" if approval.status == "pending" else ""
+    say("Approval", approval.id, "is", state(approval.status), progress)
+
+
+@commands.add(_print_pending, name="list")
+def list_approvals(client: Client, tenant: TenantFilter = None) -> list[Approval]:
+    """List pending approvals, oldest first, with their exact details."""
+    return client.approvals(tenant=tenant)
+
+
+@commands.add(_print_status)
+def approve(client: Client, approval_id: ApprovalId, by: By = None, note: Note = None) -> Approval:
     """Approve a request."""
-    with Client() as client:
-        _report(client.approve(approval_id, by=person(by), note=note), as_json)
+    return client.approve(approval_id, by=person(by), note=note)
 
 
-@commands.command()
-def reject(approval_id: ApprovalId, by: By = None, note: Note = None, as_json: AsJson = False) -> None:
+@commands.add(_print_status)
+def reject(client: Client, approval_id: ApprovalId, by: By = None, note: Note = None) -> Approval:
     """Reject a request. One rejection ends it."""
-    with Client() as client:
-        _report(client.reject(approval_id, by=person(by), note=note), as_json)
-
-
-def _report(approval: Approval, as_json: bool) -> None:
-    if as_json:
-        print_json(approval)
-    else:
-        progress = f"({_progress(approval)})" if approval.status == "pending" else ""
-        say("Approval", approval.id, "is", state(approval.status), progress)
+    return client.reject(approval_id, by=person(by), note=note)
 
 
 def _progress(approval: Approval) -> str:

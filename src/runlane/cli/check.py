@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from runlane.cli.options import AsJson, TenantFilter, name_filter
+from runlane.cli.options import AsJson, NameFilter, TenantFilter, name_filter
 from runlane.cli.output import print_json, say
 from runlane.platform import checking
 from runlane.platform.loading import load_app
@@ -23,10 +23,9 @@ _HEADINGS = {
 def check(
     app: Annotated[str, typer.Argument(metavar="APP", help="module:attribute, found from the current directory.")],
     tenant: TenantFilter = None,
-    name: Annotated[str | None, typer.Option(help="Only tasks of this name.")] = None,
+    name: NameFilter = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replay the unfinished tasks against this code, running no step and writing nothing. Exits 1 if any would stop."""
     filters = name_filter(tenant, "--tenant"), name_filter(name, "--name")
     count, groups = asyncio.run(checking.check(load_app(app), *filters))
     stopping = {id for group in groups if group.verdict in ("stops", "fails") for id in group.task_ids}

@@ -3,12 +3,13 @@
 import asyncio
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from runlane.cli.command import Commands
 from runlane.cli.options import AsJson, Port
 from runlane.cli.output import literal
 from runlane.decisions.policies import DecisionsSection, Policy
@@ -21,28 +22,56 @@ if TYPE_CHECKING:
     from runlane.decisions.tools.calibrate import Calibration
     from runlane.decisions.tools.labels import LabelledSet
 
-commands = typer.Typer()
+commands = Commands()
 
 Rows = Annotated[Path, typer.Argument(metavar="FILE", help="Labelled rows, as JSON lines or CSV.")]
 QuestionName = Annotated[str | None, typer.Option(help="Which question, if its file holds several.")]
 Encoding = Annotated[str, typer.Option(help="Of the labelled rows.")]
-Config = Annotated[Path | None, typer.Option(help="An apply file, to use the provider and redaction of its --point.")]
-Point = Annotated[str | None, typer.Option(help="A decision point in --config.")]
-Model = Annotated[str | None, typer.Option(help="The local model: multilingual (the default) or english.")]
-Folder = Annotated[Path | None, typer.Option(help="A local model of your own: model.onnx and tokenizer.json.")]
 Heads = Annotated[list[Path] | None, typer.Option("--head", help="A head from `train`. May be repeated.")]
 _QUESTION_HELP = "A JSON file with the question, as /v1/systemone takes it."
 
 
-@commands.command()
+@dataclass
+class LocalModel:
+    model: Annotated[str | None, typer.Option(help="The local model: multilingual (the default) or english.")] = None
+    folder: Annotated[Path | None, typer.Option(help="A local model of your own: model.onnx and tokenizer.json.")] = (
+        None
+    )
+
+    def spec(self, heads: list[Path] | None, **more: object) -> ProviderSpec:
+        given = {"model": self.model, "folder": self.folder and str(self.folder), "heads": list(map(str, heads or ()))}
+        return ProviderSpec.parse({"kind": "local", **given, **more})
+
+
+@dataclass
+class Provider(LocalModel):
+    config: Annotated[Path | None, typer.Option(help="An apply file, for its --point's provider and redaction.")] = None
+    point: Annotated[str | None, typer.Option(help="A decision point in --config.")] = None
+
+    def policy(self, heads: list[Path] | None = None) -> Policy:
+        from runlane.decisions.tools.asking import bare_policy
+        from runlane.platform import yamlfile
+
+        config, point = self.config, self.point
+        if config is None and point is None:
+            return bare_policy(self.spec(heads))
+        if config is None or point is None or self.model or self.folder or heads:
+            raise typer.BadParameter("--config and --point go together, in place of --model, --folder and --head.")
+        root = yamlfile.read(config)
+        section = root.get("decisions") if isinstance(root, dict) else None
+        policies = DecisionsSection.parse(section or {}).policies()
+        if point not in policies:
+            raise InvalidInput(f"{config} declares no decision point {point!r}.{suggestion(point, policies)}")
+        # A slow answer is as good as any for measuring how right the provider is.
+        return policies[point].model_copy(update={"timeout_ms": 60_000})
+
+
+@commands.add()
 def calibrate(
     file: Rows,
+    provider: Provider,
     question: Annotated[Path | None, typer.Option(help=f"{_QUESTION_HELP} For rows with no probabilities.")] = None,
     name: QuestionName = None,
-    config: Config = None,
-    point: Point = None,
-    model: Model = None,
-    folder: Folder = None,
     heads: Heads = None,
     allow: Annotated[str | None, typer.Option(help="The answer that lets something through. For a Noul, true.")] = None,
     max_error: Annotated[float, typer.Option(help="The share of decided rows that may be wrong.")] = 0.05,
@@ -55,7 +84,7 @@ def calibrate(
     from runlane.decisions.tools.calibrate import calibrate as measure
     from runlane.decisions.tools.plot import reliability_svg
 
-    policy = _policy(config, point, model, folder, heads)
+    policy = provider.policy(heads)
     asked = labels.read_question(question, name) if question else None
     labelled = labels.read_labelled(file, asked, encoding)
     allowing = labels.key_for(allow, labelled.keys, noun="--allow answer") if allow else None
@@ -69,17 +98,14 @@ def calibrate(
     typer.echo(json.dumps(asdict(result) | {"left_out": left_out}) if as_json else _in_words(result, left_out))
 
 
-@commands.command()
+@commands.add()
 def train(
     file: Rows,
+    provider: Provider,
     question: Annotated[Path, typer.Option(help=_QUESTION_HELP)],
     out: Annotated[Path, typer.Option(help="Where to write the head.")] = Path("head.json"),
     held_out: Annotated[Path | None, typer.Option(help="Write held-out answers here, for `calibrate`.")] = None,
     name: QuestionName = None,
-    config: Config = None,
-    point: Point = None,
-    model: Model = None,
-    folder: Folder = None,
     encoding: Encoding = "utf-8-sig",
     as_json: AsJson = False,
 ) -> None:
@@ -91,7 +117,7 @@ def train(
     from runlane.decisions.local.encoder import Encoder
     from runlane.decisions.tools import train as training
 
-    policy = _policy(config, point, model, folder, None)
+    policy = provider.policy()
     if policy.spec is None or policy.spec.kind != "local":
         raise InvalidInput(f"Only a local provider can be trained, and {policy.name!r} does not use one.")
     asked = labels.read_question(question, name)
@@ -111,13 +137,12 @@ def train(
     typer.echo(f"Wrote {out}. List it under the provider's heads.")
 
 
-@commands.command()
+@commands.add()
 def serve(
+    local: LocalModel,
     port: Port = 8100,
     host: Annotated[str, typer.Option(help="Any address but loopback needs --api-key-env.")] = "127.0.0.1",
     api_key_env: Annotated[str | None, typer.Option(help="The variable that holds the key clients must send.")] = None,
-    model: Model = None,
-    folder: Folder = None,
     heads: Heads = None,
     threads: Annotated[int, typer.Option(min=1, max=64)] = 1,
 ) -> None:
@@ -133,7 +158,7 @@ def serve(
 
     from runlane.decisions.sidecar import create_app
 
-    spec = ProviderSpec.parse(_local(model, folder, heads) | {"threads": threads})
+    spec = local.spec(heads, threads=threads)
     listener = listen(host, port)
 
     async def run() -> None:
@@ -145,29 +170,6 @@ def serve(
 
     with listener:
         asyncio.run(run())
-
-
-def _local(model: str | None, folder: Path | None, heads: list[Path] | None) -> dict[str, Any]:
-    return {"kind": "local", "model": model, "folder": folder and str(folder), "heads": list(map(str, heads or ()))}
-
-
-def _policy(
-    config: Path | None, point: str | None, model: str | None, folder: Path | None, heads: list[Path] | None
-) -> Policy:
-    from runlane.decisions.tools.asking import bare_policy
-    from runlane.platform import yamlfile
-
-    if config is None and point is None:
-        return bare_policy(ProviderSpec.parse(_local(model, folder, heads)))
-    if config is None or point is None or model or folder or heads:
-        raise typer.BadParameter("--config and --point go together, in place of --model, --folder and --head.")
-    root = yamlfile.read(config)
-    section = root.get("decisions") if isinstance(root, dict) else None
-    policies = DecisionsSection.parse(section or {}).policies()
-    if point not in policies:
-        raise InvalidInput(f"{config} declares no decision point {point!r}.{suggestion(point, policies)}")
-    # A slow answer is as good as any for measuring how right the provider is.
-    return policies[point].model_copy(update={"timeout_ms": 60_000})
 
 
 def _write(path: Path, text: str, *inputs: Path) -> None:

@@ -1,29 +1,29 @@
 """Decision records, and a point's report, drawn for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from runlane.cli.output import brief, print_table, say
+from runlane.cli.output import brief, say, table
+from runlane.cli.timeline import Part
 from runlane.decisions.models import StoredDecision
+from runlane.decisions.timeline import Timeline
 from runlane.decisions.tools import stored
 from runlane.decisions.words import question_of
+from runlane.platform.client import Client
+from runlane.schemas.records import Task
 
 
-def print_decisions(found: Sequence[StoredDecision]) -> None:
-    headers = ("id", "at", "point", "task", "mode", "status", "baseline", "suggestion", "effective", "outcome")
-    rows = (
-        (it.id, it.at, question_of(it), it.task_id, it.mode, _finding(it), *_answers(it), _outcome(it)) for it in found
-    )
-    print_table(headers, rows, empty="No decisions are on record.")
+def of_task(client: Client, task: Task, timeline: Timeline) -> Part:
+    return Part({}, [line for record in timeline.decisions for line in _lines(record)])
 
 
-def print_decision(record: StoredDecision) -> None:
-    baseline, suggestion, effective = _answers(record)
-    point = f"{question_of(record)} (version {record.policy_version}, {record.mode})"
-    say("Decision", record.id, point, f"{_finding(record)},", _outcome(record))
-    sure = "" if record.confidence is None else f" at {record.confidence:.2f} against {record.threshold:g}"
-    say(f"  baseline {baseline}, suggestion {suggestion}{sure}, effective {effective} from {record.source}")
-    if record.detail:
-        say(" ", record.detail)
+def _lines(it: StoredDecision) -> Iterator[Sequence[object]]:
+    point = f"{question_of(it)} (version {it.policy_version}, {it.mode})"
+    yield "Decision", it.id, point, f"{_finding(it)},", _outcome(it)
+    sure = "" if it.confidence is None else f" at {it.confidence:.2f} against {it.threshold:g}"
+    answers = f"baseline {_answer(it.baseline)}, suggestion {_answer(it.suggestion)}{sure}"
+    yield (f"  {answers}, effective {_answer(it.effective)} from {it.source}",)
+    if it.detail:
+        yield " ", it.detail
 
 
 def print_report(it: stored.PointReport) -> None:
@@ -61,11 +61,24 @@ def _finding(record: StoredDecision) -> str:
     return f"{record.status} ({record.reason})" if record.reason else record.status
 
 
-def _answers(record: StoredDecision) -> list[str]:
-    return ["-" if value is None else brief(value) for value in (record.baseline, record.suggestion, record.effective)]
+def _answer(value: object) -> str:
+    return "-" if value is None else brief(value)
 
 
 def _outcome(record: StoredDecision) -> str:
     if record.cleared_by:
         return f"{record.outcome}, flag cleared by {record.cleared_by}"
     return f"{record.outcome}, flagged" if record.flagged else record.outcome
+
+
+print_decisions = table(
+    "id, at, point, task, mode, status, baseline, suggestion, effective, outcome",
+    point=question_of,
+    task="task_id",
+    status=_finding,
+    baseline=lambda it: _answer(it.baseline),
+    suggestion=lambda it: _answer(it.suggestion),
+    effective=lambda it: _answer(it.effective),
+    outcome=_outcome,
+    empty="No decisions are on record.",
+)

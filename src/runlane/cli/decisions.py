@@ -10,66 +10,67 @@ import typer
 from pydantic_core import to_jsonable_python
 
 from runlane.cli import decision_tools
+from runlane.cli.command import Commands
 from runlane.cli.decision_view import print_decisions, print_report
 from runlane.cli.options import AsJson, Limit, TenantFilter, name_filter
-from runlane.cli.output import print_json, print_table, say, state
+from runlane.cli.output import print_json, say, state, table
+from runlane.decisions.models import StoredDecision
+from runlane.decisions.policies import Policy
 from runlane.decisions.tools import stored
+from runlane.ledger.connections.database import Database
 from runlane.platform.client import Client
-from runlane.platform.location import open_ledger
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, NotFound, Unavailable, suggestion
 
-commands = typer.Typer(help="Typed decisions: their records, and their providers.", no_args_is_help=True)
+commands = Commands()
 commands.add_typer(decision_tools.commands)
 
 _MOST_DAYS = 36_500
+_print_points = table(
+    "point, version, mode, rollout, provider, on_error, on_unsure",
+    point="name",
+    rollout=lambda it: f"{it.rollout:g}%",
+    empty="No decision point is declared, so all are off.",
+)
 
 AnyPoint = Annotated[str | None, typer.Argument(metavar="[POINT]", help="By default, every point.")]
 SamePoint = Annotated[str | None, typer.Option("--point", help="The same as the argument.")]
 
 
-@commands.command("list")
+@commands.add(print_decisions, name="list")
 def list_decisions(
+    client: Client,
     point: AnyPoint = None,
     named: SamePoint = None,
     task: Annotated[str | None, typer.Option(help="Only this task's.")] = None,
     tenant: TenantFilter = None,
     flagged: Annotated[bool, typer.Option("--flagged", help="Only those that await a look.")] = False,
     limit: Limit = 100,
-    as_json: AsJson = False,
-) -> None:
+) -> list[StoredDecision]:
     """List decision records, newest first."""
-    with Client() as client:
-        found = client.decisions(point=point or named, task=task, tenant=tenant, flagged=flagged, limit=limit)
-    return print_json(found) if as_json else print_decisions(found)
+    return client.decisions(point=point or named, task=task, tenant=tenant, flagged=flagged, limit=limit)
 
 
-@commands.command()
+@commands.add()
 def clear(
+    client: Client,
     decision: Annotated[str, typer.Argument(metavar="ID", help="From `decisions list --flagged`.")],
     by: Annotated[str, typer.Option(help="Who has looked at it.")],
 ) -> None:
     """Take a flagged decision off the list."""
-    with Client() as client:
-        client.clear_flag(decision, by=by)
+    client.clear_flag(decision, by=by)
     say("The flag is cleared.")
 
 
-@commands.command()
-def points(as_json: AsJson = False) -> None:
+@commands.add(_print_points)
+def points(database: Database) -> list[Policy]:
     """List the declared points."""
-    with open_ledger() as database:
-        found = stored.policies(database)
-    if as_json:
-        print_json(found)
-        return
-    rows = [(it.name, it.version, it.mode, f"{it.rollout:g}%", it.provider, it.on_error, it.on_unsure) for it in found]
-    headers = ("point", "version", "mode", "rollout", "provider", "on error", "on unsure")
-    print_table(headers, rows, empty="No decision point is declared, so all are off.")
+    return stored.policies(database)
 
 
-@commands.command()
+@commands.add()
 def report(
+    database: Database,
     point: AnyPoint = None,
     named: SamePoint = None,
     tenant: TenantFilter = None,
@@ -81,8 +82,7 @@ def report(
         raise typer.BadParameter(f"--days must be above 0 and at most {_MOST_DAYS:,}.")
     since = None if days is None else datetime.now(UTC) - timedelta(days=days)
     point, tenant = point or named, name_filter(tenant, "tenant")
-    with open_ledger() as database:
-        reports = [stored.report(database, policy, tenant, since) for policy in stored.policies(database, point)]
+    reports = [stored.report(database, policy, tenant, since) for policy in stored.policies(database, point)]
     if as_json:
         shown = [_as_json(it) for it in reports]
         print_json(shown[0] if point else shown)
@@ -93,8 +93,9 @@ def report(
         say("No decision point is declared.")
 
 
-@commands.command()
+@commands.add()
 def probe(
+    database: Database,
     name: Annotated[str | None, typer.Argument(help="A point or a provider. By default, every point's.")] = None,
     named: SamePoint = None,
     as_json: AsJson = False,
@@ -103,10 +104,9 @@ def probe(
     from runlane.decisions.tools import asking
 
     name = name or named
-    with open_ledger() as database:
-        declared = [policy for policy in stored.policies(database) if policy.spec]
-        chosen = [it for it in declared if name in (None, it.name)]
-        chosen = chosen or [it for it in declared if it.provider == name][:1]
+    declared = [policy for policy in stored.policies(database) if policy.spec]
+    chosen = [it for it in declared if name in (None, it.name)]
+    chosen = chosen or [it for it in declared if it.provider == name][:1]
     if not chosen and name is None:
         raise NotFound("No declared decision point has a provider. Declare one with `runlane apply`.")
     if name is not None and not chosen:
@@ -119,17 +119,15 @@ def probe(
     else:
         for policy, found in probes:
             told = f"answered {found.answer!r}, expected {found.expected!r}" if found.answer else found.detail
-            say(
-                state("ok" if found.ok else "FAILED"),
-                f"{policy.name} ({policy.provider}), {found.latency_ms} ms:",
-                told,
-            )
+            verdict = state("ok" if found.ok else "FAILED")
+            say(verdict, f"{policy.name} ({policy.provider}), {found.latency_ms} ms:", told)
     if failed := [policy.name for policy, found in probes if not found.ok]:
         raise Unavailable(f"The probe failed for {', '.join(failed)}.")
 
 
-@commands.command()
+@commands.add()
 def export(
+    database: Database,
     point: Annotated[str, typer.Argument(metavar="POINT")],
     name: Annotated[str | None, typer.Option(help="Only this question's, if the point asks several.")] = None,
     tenant: TenantFilter = None,
@@ -137,12 +135,11 @@ def export(
     """Print the inputs that a point with keep_inputs has kept, as JSON lines to be labelled."""
     point, name, tenant = checks.name(point, "point"), name_filter(name, "name"), name_filter(tenant, "tenant")
     rows = 0
-    with open_ledger() as database:
-        for row in stored.dataset(database, point, tenant, name):
-            typer.echo(json.dumps(to_jsonable_python(row), ensure_ascii=False).encode())
-            rows += 1
-        if not rows and not stored.policies(database, point)[0].keep_inputs:
-            raise InvalidInput(f"The point {point!r} keeps no inputs. Set keep_inputs: true on it.")
+    for row in stored.dataset(database, point, tenant, name):
+        typer.echo(json.dumps(to_jsonable_python(row), ensure_ascii=False).encode())
+        rows += 1
+    if not rows and not stored.policies(database, point)[0].keep_inputs:
+        raise InvalidInput(f"The point {point!r} keeps no inputs. Set keep_inputs: true on it.")
 
 
 def _as_json(it: stored.PointReport) -> dict[str, Any]:

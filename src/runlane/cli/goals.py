@@ -5,23 +5,31 @@ from typing import Annotated, Any
 
 import typer
 
+from runlane.cli.command import Commands
 from runlane.cli.goal_view import print_goal, print_status, used
 from runlane.cli.options import AsJson, Limit, TenantFilter, parsed_json
-from runlane.cli.output import print_json, print_table, state
+from runlane.cli.output import print_json, table
 from runlane.goals import plans
 from runlane.goals.models import Goal
 from runlane.goals.operations import Changes
+from runlane.platform import yamlfile
 from runlane.platform.client import Client
 from runlane.schemas import durations
 from runlane.schemas.errors import InvalidInput
 
-commands = typer.Typer(help="Create, inspect and steer goals.", no_args_is_help=True)
+commands = Commands()
 
 _EVENTS_SHOWN = 20
+_print_goals = table(
+    "id, status, turns, tenant, created_at, title",
+    turns=lambda goal: used(goal.turns, goal.max_turns),
+    empty="There are no goals. Start one with `runlane goals create`.",
+)
 
 
-@commands.command()
+@commands.add(print_status)
 def create(
+    client: Client,
     title: str,
     task: Annotated[str | None, typer.Argument(help="The task that each turn runs.")] = None,
     plan: Annotated[Path | None, typer.Option(help="A YAML or JSON file with a plan, in place of a task.")] = None,
@@ -36,51 +44,41 @@ def create(
     planner: Annotated[str | None, typer.Option(help="The task that replans a compound.")] = None,
     reasoner: str | None = None,
     max_adaptations: int | None = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Goal:
     """Create a goal, and queue its first turn."""
     if (task is None) == (plan is None):
         raise typer.BadParameter("Give either a TASK or --plan.")
-    with Client() as client:
-        goal = client.create_goal(
-            title,
-            _plan_in(plan) if plan else task or "",
-            parsed_json(args, "--args"),
-            tenant=tenant,
-            criteria=_pairs(criterion, "--criterion", "ID=SENTENCE"),
-            evaluator=evaluator,
-            requirements={
-                key: _requirement(text) for key, text in _pairs(require, "--require", "KEY=SLOT:FIELD,FIELD").items()
-            },
-            max_turns=max_turns,
-            max_calls=max_calls,
-            cooldown=durations.duration(cooldown, "--cooldown"),
-            planner=planner,
-            reasoner=reasoner,
-            max_adaptations=max_adaptations,
-        )
-    _report(goal, as_json)
+    return client.create_goal(
+        title,
+        _plan_in(plan) if plan else task or "",
+        parsed_json(args, "--args"),
+        tenant=tenant,
+        criteria=_pairs(criterion, "--criterion", "ID=SENTENCE"),
+        evaluator=evaluator,
+        requirements={
+            key: _requirement(text) for key, text in _pairs(require, "--require", "KEY=SLOT:FIELD,FIELD").items()
+        },
+        max_turns=max_turns,
+        max_calls=max_calls,
+        cooldown=durations.duration(cooldown, "--cooldown"),
+        planner=planner,
+        reasoner=reasoner,
+        max_adaptations=max_adaptations,
+    )
 
 
-@commands.command("list")
+@commands.add(_print_goals, name="list")
 def list_goals(
-    status: str | None = None, tenant: TenantFilter = None, limit: Limit = 100, as_json: AsJson = False
-) -> None:
+    client: Client, status: str | None = None, tenant: TenantFilter = None, limit: Limit = 100
+) -> list[Goal]:
     """List goals, newest first."""
-    with Client() as client:
-        found = client.goals(status=status, tenant=tenant, limit=limit)
-    if as_json:
-        return print_json(found)
-    rows = ((g.id, state(g.status), used(g.turns, g.max_turns), g.tenant, g.created_at, g.title) for g in found)
-    headers = ("id", "status", "turns", "tenant", "created", "title")
-    return print_table(headers, rows, empty="There are no goals. Start one with `runlane goals create`.")
+    return client.goals(status=status, tenant=tenant, limit=limit)
 
 
-@commands.command()
-def show(id: str, as_json: AsJson = False) -> None:
+@commands.add()
+def show(client: Client, id: str, as_json: AsJson = False) -> None:
     """Show a goal's evidence, its plan with each adaptation, and its latest events."""
-    with Client() as client:
-        snapshot, events = client.goal_snapshot(id), client.goal_history(id, limit=_EVENTS_SHOWN)
+    snapshot, events = client.goal_snapshot(id), client.goal_history(id, limit=_EVENTS_SHOWN)
     if as_json:
         evidence = {name: value for name, value in snapshot if name != "goal"}
         evidence["marks"] = evidence.pop("criteria")
@@ -88,8 +86,9 @@ def show(id: str, as_json: AsJson = False) -> None:
     return print_goal(snapshot, events)
 
 
-@commands.command()
+@commands.add(print_status)
 def edit(
+    client: Client,
     id: str,
     title: str | None = None,
     criterion: Annotated[list[str] | None, typer.Option(help="ID=SENTENCE. They replace all criteria.")] = None,
@@ -98,8 +97,7 @@ def edit(
     max_calls: Annotated[str | None, typer.Option(help="A number, or none.")] = None,
     cooldown: str | None = None,
     expected_revision: Annotated[int | None, typer.Option(help="Refuse if the goal is at another.")] = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Goal:
     """Change a goal's terms. Its marks go stale, and its requirements must be checked again."""
     changes = Changes()
     if title is not None:
@@ -114,48 +112,34 @@ def edit(
         changes["max_calls"] = _most(max_calls, "--max-calls")
     if cooldown is not None:
         changes["cooldown"] = durations.duration(cooldown, "--cooldown")
-    with Client() as client:
-        _report(client.edit_goal(id, expected_revision=expected_revision, **changes), as_json)
+    return client.edit_goal(id, expected_revision=expected_revision, **changes)
 
 
-@commands.command()
-def pause(id: str, as_json: AsJson = False) -> None:
+@commands.add(print_status)
+def pause(client: Client, id: str) -> Goal:
     """Start nothing further for a goal."""
-    with Client() as client:
-        _report(client.pause_goal(id), as_json)
+    return client.pause_goal(id)
 
 
-@commands.command()
-def resume(id: str, as_json: AsJson = False) -> None:
+@commands.add(print_status)
+def resume(client: Client, id: str) -> Goal:
     """Let a paused goal go on."""
-    with Client() as client:
-        _report(client.resume_goal(id), as_json)
+    return client.resume_goal(id)
 
 
-@commands.command()
-def cancel(id: str, as_json: AsJson = False) -> None:
+@commands.add(print_status)
+def cancel(client: Client, id: str) -> Goal:
     """Cancel a goal and its unfinished tasks."""
-    with Client() as client:
-        _report(client.cancel_goal(id), as_json)
+    return client.cancel_goal(id)
 
 
-@commands.command()
-def complete(id: str, as_json: AsJson = False) -> None:
+@commands.add(print_status)
+def complete(client: Client, id: str) -> Goal:
     """Ask the gate to complete a goal."""
-    with Client() as client:
-        _report(client.complete_goal(id), as_json)
-
-
-def _report(goal: Goal, as_json: bool) -> None:
-    if as_json:
-        print_json(goal)
-    else:
-        print_status(goal)
+    return client.complete_goal(id)
 
 
 def _plan_in(path: Path) -> plans.Plan:
-    from runlane.platform import yamlfile  # slow to import
-
     root = yamlfile.read(path)
     try:
         return plans.read(root)

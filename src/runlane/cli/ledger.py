@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from runlane.cli.options import AsJson
-from runlane.cli.output import print_json, say, state
+from runlane.cli.command import command
+from runlane.cli.output import say, state
 from runlane.ledger import version
 from runlane.platform.client import Client
 from runlane.platform.location import locator
@@ -12,22 +12,10 @@ from runlane.schemas.records import Finding
 
 
 def migrate() -> None:
-    """Create or upgrade the schema. Safe to run from many processes at once."""
-    from runlane.ledger.migrate import migrate
+    from runlane.ledger.migrate import migrate  # Alembic is slow to import
 
     changed = migrate(locator()())
     say(f"The schema {'was brought to' if changed else 'is at'} revision {version.revision()}.")
-
-
-def audit(as_json: AsJson = False) -> None:
-    """Check from the stored rows that the promises were kept."""
-    with Client() as client:
-        findings = client.audit()
-    if as_json:
-        print_json(findings)
-    else:
-        print_findings(findings)
-    require_clean(findings)
 
 
 def print_findings(findings: Sequence[Finding]) -> None:
@@ -41,3 +29,8 @@ def print_findings(findings: Sequence[Finding]) -> None:
 def require_clean(findings: Sequence[Finding]) -> None:
     if failed := sum(bool(finding.violations) for finding in findings):
         raise Conflict(f"The audit failed {failed} of its {len(findings)} checks.")
+
+
+@command(print_findings, verify=require_clean)
+def audit(client: Client) -> list[Finding]:
+    return client.audit()

@@ -12,6 +12,8 @@ from runlane.schemas.errors import InvalidInput
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TenantFilter = Annotated[str | None, typer.Option("--tenant", help="Only this tenant's.")]
+SessionFilter = Annotated[str | None, typer.Option("--session", help="Only this session's.")]
+NameFilter = Annotated[str | None, typer.Option("--name", help="Only tasks of this name.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]

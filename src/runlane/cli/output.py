@@ -2,21 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from runlane.platform.words import tone
+
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_COLOURS = {
-    "green": ("succeeded", "done", "approved", "ok", "completed", "passed", "bound"),
-    "red": ("failed", "dead_letter", "lost", "timed_out", "rejected", "unknown", "needs_review", "FAILED", "refused"),
-    "yellow": ("waiting", "waiting_approval", "retrying", "pending", "suspended"),
-    "cyan": ("running",),
-}
+_COLOURS = {"good": "green", "bad": "red", "person": "yellow", "busy": "cyan"}
 
 
 def console() -> Console:
@@ -36,8 +34,7 @@ def literal(value: object, *, lines: bool = False) -> str:
 
 
 def state(word: str | None, label: str | None = None) -> Text:
-    colour = next((colour for colour, words in _COLOURS.items() if word in words), "")
-    return Text(literal(label or word), style=colour)
+    return Text(literal(label or word), style=_COLOURS.get(tone(literal(word).lower()), ""))
 
 
 def brief(value: object, limit: int = 120) -> str:
@@ -55,13 +52,29 @@ def print_json(data: object) -> None:
     print(json.dumps(to_jsonable_python(data), indent=2))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> None:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
-        table.add_column(header, overflow="fold", no_wrap=header == "id")
-    for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(literal(cell)) for cell in row))
-    if table.rows:
-        console().print(table, soft_wrap=False)
-    else:
-        say(empty)
+def table(columns: str, *, empty: str, **cells: str | Callable[[Any], object]) -> Callable[[Iterable[object]], None]:
+    """A function that prints records as a table, with the `columns` that commas part.
+
+    A cell is the attribute of that name, unless `cells` gives another or a function. `created_at` is headed `created`.
+    """
+
+    names = columns.split(", ")
+
+    def cell(record: object, column: str) -> Text:
+        source = cells.get(column, column)
+        value = getattr(record, source) if isinstance(source, str) else source(record)
+        return state(str(value)) if column in ("state", "status") else Text(literal(value))
+
+    def show(records: Iterable[object]) -> None:
+        drawn = Table(box=None, pad_edge=False, header_style="bold")
+        for column in names:
+            header = column.removesuffix("_at").replace("_", " ") if column.isidentifier() else column
+            drawn.add_column(header, overflow="fold", no_wrap=column == "id")
+        for record in records:
+            drawn.add_row(*(cell(record, column) for column in names))
+        if drawn.rows:
+            console().print(drawn, soft_wrap=False)
+        else:
+            say(empty)
+
+    return show

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from runlane.cli import bulk
-from runlane.cli.options import AsJson, By, Limit, Note, TenantFilter, parsed_json, person
+from runlane.cli.command import command
+from runlane.cli.options import AsJson, By, Limit, NameFilter, Note, SessionFilter, TenantFilter, parsed_json, person
 from runlane.cli.output import print_json, say, state
 from runlane.cli.timeline import print_standing
 from runlane.platform.client import Client
@@ -21,11 +22,13 @@ Kind = Annotated[str | None, typer.Option(help="Only of this kind: doubt, diverg
 _MOST_UNMET_SHOWN = 10
 
 
+@command()
 def reviews(
+    client: Client,
     task_id: Annotated[str | None, typer.Argument(metavar="[TASK_ID]", help="Only this task's.")] = None,
     tenant: TenantFilter = None,
-    session: bulk.SessionFilter = None,
-    name: bulk.NameFilter = None,
+    session: SessionFilter = None,
+    name: NameFilter = None,
     effect: Effect = None,
     kind: Kind = None,
     after: Annotated[str | None, typer.Option(help="Only those after this call's id, for the next page.")] = None,
@@ -33,10 +36,9 @@ def reviews(
     as_json: AsJson = False,
 ) -> None:
     """List the questions that tasks have for a reviewer, oldest first."""
-    with Client() as client:
-        found = client.questions(
-            task_id, tenant=tenant, session=session, name=name, effect=effect, kind=kind, after=after, limit=limit + 1
-        )
+    found = client.questions(
+        task_id, tenant=tenant, session=session, name=name, effect=effect, kind=kind, after=after, limit=limit + 1
+    )
     if as_json:
         return print_json(found[:limit])
     for question in found[:limit]:
@@ -46,8 +48,10 @@ def reviews(
     return None if found else say("Nothing waits for a review.")
 
 
+@command()
 def review(
-    task_id: bulk.OneTask = None,
+    client: Client,
+    chosen: bulk.Choice,
     call: Annotated[str | None, typer.Option(help="The id of the call to answer for, such as 412-1.")] = None,
     happened: Annotated[
         bool | None, typer.Option("--happened/--not-happened", help="If not, the call is made again.")
@@ -61,25 +65,17 @@ def review(
     correct: Annotated[
         bool, typer.Option("--correct", help="Replace an earlier --happened or --not-happened, until the task goes on.")
     ] = False,
-    tenant: TenantFilter = None,
-    session: bulk.SessionFilter = None,
-    name: bulk.NameFilter = None,
     effect: Effect = None,
     kind: Kind = None,
-    at_most: bulk.AtMost = None,
-    dry_run: bulk.DryRun = False,
-    yes: bulk.Yes = False,
     by: By = None,
     note: Note = None,
-    as_json: AsJson = False,
 ) -> None:
     """Answer one of a task's questions, or all that match the filters."""
     same = True if same is None and same_as is not None else same
     if (happened is None) == (same is None):
         raise typer.BadParameter("Give one of --happened, --not-happened, --same and --go-on.")
-    filters = {"tenant": tenant, "session": session, "name": name, "kind": kind}
-    many = bulk.Request(filters | ({"effect": effect} if task_id is None else {}), at_most, dry_run, yes, "question")
-    many.check(task_id)
+    task_id = chosen.task_id
+    filters = chosen.filters(kind=kind, **({"effect": effect} if task_id is None else {}))
     if task_id is None and (call is not None or same_as is not None or correct):
         raise typer.BadParameter("--call, --same-as and --correct are for one task.")
     answer: dict[str, Any] = {
@@ -89,24 +85,15 @@ def review(
         "by": person(by),
         "note": note,
     }
-    with Client() as client:
-        if task_id is None:
-            return many.run(partial(client.review_many, **answer), "Answer", "answered", as_json)
-        task = client.review(task_id, call=call, effect=effect, same_as=same_as, correct=correct, **answer)
-    return print_standing(task, as_json)
+    if task_id is None:
+        return chosen.run(partial(client.review_many, **filters, **answer), "Answer", "answered", "question")
+    task = client.review(task_id, call=call, effect=effect, same_as=same_as, correct=correct, **answer)
+    return print_standing(task, chosen.as_json)
 
 
 def _print(question: ReviewQuestion) -> None:
-    say(
-        "Call",
-        question.id,
-        question.kind,
-        "in task",
-        question.task_id,
-        f"({question.task_name}):",
-        state(question.task_state),
-        style="bold",
-    )
+    heading = f"Call {question.id} {question.kind} in task {question.task_id} ({question.task_name}):"
+    say(heading, state(question.task_state), style="bold")
     say(" ", question.message)
     facts: list[tuple[str, Any]] = [
         ("asked at", question.asked_at),
@@ -122,8 +109,8 @@ def _print(question: ReviewQuestion) -> None:
     for label, value in facts:
         if value:
             say(f"  {label:11}", value)
-    for command in commands_for(question):
-        say("   ", command, style="bold")
+    for line in commands_for(question):
+        say("   ", line, style="bold")
 
 
 def _call(it: ReviewQuestion | UnmetCall) -> str:

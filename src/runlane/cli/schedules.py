@@ -2,45 +2,62 @@
 
 import sys
 from datetime import UTC, datetime
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
 
 import typer
 
+from runlane.cli.command import Commands
 from runlane.cli.options import AsJson, Limit, TenantFilter
-from runlane.cli.output import literal, print_json, print_table, say
+from runlane.cli.output import literal, print_json, say, table
 from runlane.platform.client import Client
 from runlane.platform.words import trigger_of
 from runlane.schemas.fields import moment
+from runlane.schemas.records import Task
 from runlane.schemas.slots import Backfill, StoredSchedule
 from runlane.schemas.zones import zone_name
 
-commands = typer.Typer(help="Inspect and steer schedules.", no_args_is_help=True)
+commands = Commands()
 
 ScheduleId = Annotated[str, typer.Argument(metavar="ID")]
 _TIME = "A time such as 2027-01-05T08:00. Without an offset it is in the schedule's time zone."
 
 
-@commands.command("list")
-def list_schedules(tenant: TenantFilter = None, limit: Limit = 1000, as_json: AsJson = False) -> None:
-    """List the schedules, with the next fire time of each."""
-    with Client() as client:
-        found = client.schedules(tenant=tenant, limit=limit)
-    if as_json:
-        return print_json(found)
-    headers = ("id", "task", "tenant", "when", "status", "next", "from")
-    rows = ((s.id, s.task, s.tenant, timing(s), s.status, s.next_fire_time, s.origin) for s in found)
-    print_table(headers, rows, empty="There are no schedules. `runlane apply FILE` adds some.")
+def timing(schedule: StoredSchedule) -> str:
+    zone = schedule.definition.get("timezone", "UTC")
+    return trigger_of(schedule) if zone == "UTC" else f"{trigger_of(schedule)} ({zone})"
+
+
+def _print_schedules(found: list[StoredSchedule]) -> None:
+    cells: dict[str, Any] = {"when": timing, "next": "next_fire_time", "from": "origin"}
+    empty = "There are no schedules. `runlane apply FILE` adds some."
+    table("id, task, tenant, when, status, next, from", empty=empty, **cells)(found)
     for schedule in found:
         if schedule.error:
             say(f"{schedule.id} is broken: {schedule.error}")
     if any(schedule.status == "overdue" for schedule in found):
         say("No scheduler has reached the overdue ones. Is `runlane scheduler` running?")
-    return None
 
 
-@commands.command()
+def _print_status(schedule: StoredSchedule) -> None:
+    upcoming = f" Its next slot is {literal(schedule.next_fire_time)}." if schedule.next_fire_time else ""
+    say(f"Schedule {schedule.id} is {schedule.status}.{upcoming}")
+
+
+def _print_triggered(task: Task) -> None:
+    say("Task", task.id, "waits for the schedule's task before it." if task.state == "scheduled" else "is queued.")
+
+
+@commands.add(_print_schedules, name="list")
+def list_schedules(client: Client, tenant: TenantFilter = None, limit: Limit = 1000) -> list[StoredSchedule]:
+    """List the schedules, with the next fire time of each."""
+    return client.schedules(tenant=tenant, limit=limit)
+
+
+@commands.add()
 def history(
+    client: Client,
     id: ScheduleId,
     at: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only this slot. {_TIME}")] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME")] = None,
@@ -51,14 +68,13 @@ def history(
     """Show whether each slot ran, and if not, why. Newest first."""
     if at is not None and (since or until):
         raise typer.BadParameter("it takes neither --since nor --until.", param_hint="--at")
-    with Client() as client:
-        zone = _zone(client.schedule(id))
-        if at is not None:
-            slots = [client.schedule_slot(id, _moment(at, "--at", zone))]
-        else:
-            first = None if since is None else _moment(since, "--since", zone)
-            last = None if until is None else _moment(until, "--until", zone, end_of_day=True)
-            slots = client.schedule_history(id, since=first, until=last, limit=limit)
+    zone = _zone(client.schedule(id))
+    if at is not None:
+        slots = [client.schedule_slot(id, _moment(at, "--at", zone))]
+    else:
+        first = None if since is None else _moment(since, "--since", zone)
+        last = None if until is None else _moment(until, "--until", zone, end_of_day=True)
+        slots = client.schedule_history(id, since=first, until=last, limit=limit)
     if as_json:
         return print_json(slots if at is None else slots[0])
     for slot in slots:
@@ -69,41 +85,33 @@ def history(
     return None if slots else say("It has no slots to show.")
 
 
-@commands.command()
-def pause(id: ScheduleId, as_json: AsJson = False) -> None:
+@commands.add(_print_status)
+def pause(client: Client, id: ScheduleId) -> StoredSchedule:
     """Fire no slot until it is resumed. They are recorded as missed."""
-    with Client() as client:
-        _report(client.pause_schedule(id), as_json)
+    return client.pause_schedule(id)
 
 
-@commands.command()
-def resume(id: ScheduleId, as_json: AsJson = False) -> None:
+@commands.add(_print_status)
+def resume(client: Client, id: ScheduleId) -> StoredSchedule:
     """Go on from the next slot. This starts nothing by itself."""
-    with Client() as client:
-        _report(client.resume_schedule(id), as_json)
+    return client.resume_schedule(id)
 
 
-@commands.command()
-def remove(id: ScheduleId, as_json: AsJson = False) -> None:
+@commands.add(_print_status)
+def remove(client: Client, id: ScheduleId) -> StoredSchedule:
     """End a schedule. Its history stays."""
-    with Client() as client:
-        _report(client.remove_schedule(id), as_json)
+    return client.remove_schedule(id)
 
 
-@commands.command()
-def trigger(id: ScheduleId, as_json: AsJson = False) -> None:
+@commands.add(_print_triggered)
+def trigger(client: Client, id: ScheduleId) -> Task:
     """Run a schedule's task now."""
-    with Client() as client:
-        task = client.trigger_schedule(id)
-    if as_json:
-        return print_json(task)
-    return say(
-        "Task", task.id, "waits for the schedule's task before it." if task.state == "scheduled" else "is queued."
-    )
+    return client.trigger_schedule(id)
 
 
-@commands.command()
+@commands.add()
 def backfill(
+    client: Client,
     id: ScheduleId,
     first: Annotated[str, typer.Argument(metavar="FROM", help=_TIME)],
     last: Annotated[str, typer.Argument(metavar="TO", help="Included. A bare date includes the whole day.")],
@@ -116,10 +124,9 @@ def backfill(
         end = "\r" if sys.stderr.isatty() and so_far.done < so_far.total else "\n"
         print(f"{so_far.done:,} of {so_far.total:,} slots", end=end, file=sys.stderr, flush=True)
 
-    with Client() as client:
-        zone = _zone(schedule := client.schedule(id))
-        span = _moment(first, "FROM", zone), _moment(last, "TO", zone, end_of_day=True)
-        result = client.backfill(id, *span, dry_run=dry_run, progress=None if dry_run else show)
+    zone = _zone(schedule := client.schedule(id))
+    span = _moment(first, "FROM", zone), _moment(last, "TO", zone, end_of_day=True)
+    result = client.backfill(id, *span, dry_run=dry_run, progress=None if dry_run else show)
     if as_json:
         return print_json(result)
     verb = "would fire" if dry_run else "fired"
@@ -134,7 +141,7 @@ def backfill(
     return None
 
 
-@commands.command()
+@commands.add()
 def preview(
     cron: Annotated[str, typer.Argument(help='In quotes, such as "0 8 * * mon-fri".')],
     timezone: str = "UTC",
@@ -148,22 +155,8 @@ def preview(
     zone = ZoneInfo(zone_name(timezone, "--timezone"))
     start = datetime.now(UTC) if after is None else _moment(after, "--after", zone)
     times = timetable.preview(cron, zone.key, after=start, count=count)
-    if as_json:
-        return print_json(times)
-    rows = ((time, _local(time, zone)) for time in times)
-    return print_table(("slot", f"in {zone.key}"), rows, empty="It does not fire after that.")
-
-
-def timing(schedule: StoredSchedule) -> str:
-    zone = schedule.definition.get("timezone", "UTC")
-    return trigger_of(schedule) if zone == "UTC" else f"{trigger_of(schedule)} ({zone})"
-
-
-def _report(schedule: StoredSchedule, as_json: bool) -> None:
-    if as_json:
-        return print_json(schedule)
-    upcoming = f" Its next slot is {literal(schedule.next_fire_time)}." if schedule.next_fire_time else ""
-    return say(f"Schedule {schedule.id} is {schedule.status}.{upcoming}")
+    cells: dict[str, Any] = {"slot": literal, f"in {zone.key}": partial(_local, zone=zone)}
+    (print_json if as_json else table(", ".join(cells), empty="It does not fire after that.", **cells))(times)
 
 
 def _local(time: datetime, zone: ZoneInfo) -> str:

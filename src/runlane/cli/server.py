@@ -29,7 +29,6 @@ def serve(
     port: Port = DEFAULT_PORT,
     host: Annotated[str, typer.Option(help="Beyond loopback, put a proxy with TLS in front.")] = "127.0.0.1",
 ) -> None:
-    """Serve the HTTP API and the console. Start any number of servers."""
     _check_ledger()
     server = _with_console(locator(), host, port)
     log.info("Serving on %s. Callers need a token from `runlane tokens create`.", server.url)

@@ -7,12 +7,11 @@ from typing import Annotated
 
 import typer
 
-from runlane.agents import extra
-from runlane.agents import queries as agents
 from runlane.cli.apply import print_changes
 from runlane.cli.options import Port
 from runlane.cli.output import literal, say
 from runlane.cli.process import run_services
+from runlane.cli.registry import SERVED_WITHOUT_APP, imported
 from runlane.cli.schedules import timing
 from runlane.cli.server import DEFAULT_PORT, for_dev, print_sign_in
 from runlane.ledger.connections.database import Database
@@ -40,7 +39,6 @@ Grace = Annotated[float, typer.Option(min=0, help="Seconds for runs to finish af
 def worker(
     app: AppSpec = NO_APP, concurrency: Concurrency = DEFAULT_CONCURRENCY, queues: Queues = None, grace: Grace = 10
 ) -> None:
-    """Run an app's tasks and the declared agents. Start any number of workers."""
     alone = isolated_command(app)
     loaded = _loaded(app)
     working = worker_for(loaded, concurrency=concurrency, queues=queues, isolated_command=alone)
@@ -49,7 +47,6 @@ def worker(
 
 
 def scheduler() -> None:
-    """Fire the schedules' slots. Start any number of schedulers."""
     from runlane.scheduler.service import Scheduler
 
     run_services(Scheduler(locator()).run)
@@ -63,7 +60,6 @@ def dev(
     port: Port = DEFAULT_PORT,
     tenant: Annotated[str, typer.Option(help="The tenant that the printed tokens are for.")] = "default",
 ) -> None:
-    """Run the database, a scheduler, a worker for an app and the server, in one process."""
     from runlane.scheduler.service import Scheduler
 
     alone = isolated_command(app)
@@ -78,14 +74,15 @@ def dev(
         server = for_dev(locate, port)
         print_sign_in(client, server, tenant)
         with closing(Database(locate)) as database:
-            _print_next_steps(client, [*handlers_of(loaded), *database.run(agents.policies())])
+            declared = [name for place in SERVED_WITHOUT_APP for name in imported(place).names(database)]
+        _print_next_steps(client, [*handlers_of(loaded), *declared])
     relays = [relay] if (relay := relay_service(locate)) else []
     run_services(Scheduler(locate).run, server.run, *relays, worker=working, grace=grace)
 
 
 def _loaded(app: str) -> App:
-    if app == NO_APP:
-        extra.require()
+    for place in SERVED_WITHOUT_APP if app == NO_APP else ():
+        imported(place).require()
     return load_app(app)
 
 

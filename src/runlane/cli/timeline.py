@@ -2,32 +2,21 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
-from runlane.cli.decision_view import print_decision
 from runlane.cli.output import brief, literal, print_json, say, state
-from runlane.decisions.timeline import Timeline
-from runlane.platform import words
-from runlane.routing import explain
-from runlane.routing.receipts import Receipt
-from runlane.schemas.records import Artifact, StepRecord, Task
+from runlane.platform import task_view, words
+from runlane.schemas.records import Artifact, StepRecord, Task, Timeline
 from runlane.schemas.shell import visible
 
-_FACTS = (
-    "tenant",
-    "session",
-    "queue",
-    "key",
-    "parent_id",
-    "schedule_id",
-    "scheduled_fire_time",
-    "created_at",
-    "created_by",
-    "due_at",
-    "deadline",
-    "ended_at",
-    "restarts",
-    "error",
-)
+Lines = Sequence[Sequence[object]]
+
+
+class Part(NamedTuple):
+    """What a feature adds to `tasks show`."""
+
+    json: dict[str, object]
+    lines: Lines
 
 
 def print_standing(task: Task, as_json: bool) -> None:
@@ -37,9 +26,10 @@ def print_standing(task: Task, as_json: bool) -> None:
         say("Task", task.id, "is", state(task.state), _ending(task))
 
 
-def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact], receipts: Sequence[Receipt]) -> None:
+def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact], added: Lines) -> None:
     say(task.name, task.id, state(task.state), _ending(task), style="bold")
-    facts = {name: getattr(task, name) for name in _FACTS} | {"args": brief(task.args, 2000)}
+    facts = {it.name: getattr(task, it.name) for it in task_view.FACTS if it.only != "console"}
+    facts["args"] = brief(task.args, 2000)
     if task.state == "succeeded":
         facts["result"] = brief(task.result, 2000)
     facts["undos"] = timeline.undos and words.progress_of(timeline.undos)
@@ -60,16 +50,13 @@ def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact]
         if run.cut:
             say("  Cut while busy outside a step, at", run.cut)
 
-    if timeline.approvals or timeline.reviews or timeline.decisions or timeline.signals or artifacts or receipts:
+    if timeline.approvals or timeline.reviews or timeline.signals or artifacts or added:
         say()
     for signal in timeline.signals:
         status = signal.status.replace("_", " ")
         say("Signal", signal.name, status, signal.sent_at, brief(signal.value), signal.reason)
-    for decision in timeline.decisions:
-        print_decision(decision)
-    for receipt in receipts:
-        grounds = f"Reason: {receipt.reason}, by {receipt.source}{', relayed' if receipt.relayed else ''}."
-        say("Receipt", receipt.id, explain.headline(receipt), grounds, f"Cost: {explain.money(receipt.cost)}.")
+    for line in added:
+        say(*line)
     for approval in timeline.approvals:
         details = visible(brief(approval.details, 2000))
         say("Approval", approval.id, visible(approval.name), state(approval.status), details)
@@ -77,16 +64,8 @@ def print_timeline(task: Task, timeline: Timeline, artifacts: Sequence[Artifact]
             say(" ", "approved" if answer.approved else "rejected", "by", answer.by, answer.answered_at, answer.note)
     for review in timeline.reviews:
         call = review.call and f"(call {review.call})"
-        say(
-            "Review:",
-            review.effect,
-            call,
-            words.finding_of(review),
-            "according to",
-            review.by,
-            review.reviewed_at,
-            review.note,
-        )
+        finding = f"{words.finding_of(review)} according to {review.by}"
+        say("Review:", review.effect, call, finding, review.reviewed_at, review.note)
     for artifact in artifacts:
         say("Artifact", artifact.name, f"{artifact.size:,} bytes, sha256 {artifact.sha256}")
 
@@ -118,12 +97,9 @@ def _took(start: datetime, end: datetime | None) -> str:
 
 
 def _spending(timeline: Timeline) -> str:
-    limits = timeline.usage.limits
-    used = {measure: getattr(timeline.usage, measure) for measure in ("tokens", "tool_calls", "cost")}
     amounts = [
-        f"{measure} {amount}" + (f" of {limits[measure]}" if measure in limits else "")
-        for measure, amount in used.items()
-        if amount or measure in limits
+        f"{measure} {amount}" + ("" if limit is None else f" of {limit}")
+        for measure, amount, limit in task_view.spending(timeline.usage)
     ]
     if unknown := timeline.usage.unknown_costs:
         amounts.append(f"{unknown:,} model call(s) of unknown cost")

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from runlane.cli.options import AsJson, Limit, TenantFilter, name_filter
-from runlane.cli.output import print_json, print_table
+from runlane.cli.command import command
+from runlane.cli.options import AsJson, Limit, SessionFilter, TenantFilter, name_filter
+from runlane.cli.output import print_json, table
 from runlane.cli.process import run_services
 from runlane.ledger.channels import channels as ledger
 from runlane.ledger.connections.database import Database
-from runlane.platform.location import locator, open_ledger
+from runlane.platform.location import locator
 from runlane.platform.transports import relay_service
 from runlane.schemas import checks
 from runlane.schemas.channels import Channel
@@ -18,7 +19,6 @@ from runlane.schemas.errors import InvalidInput
 
 
 def relay() -> None:
-    """Publish the outbox to RocketMQ. Start any number of relays."""
     if (service := relay_service(locator())) is None:
         raise InvalidInput(
             "The postgres transport needs no relay: workers read the outbox themselves. "
@@ -27,40 +27,23 @@ def relay() -> None:
     run_services(service)
 
 
+@command()
 def channels(
+    database: Database,
     tenant: TenantFilter = None,
-    session: Annotated[str | None, typer.Option(help="Only this session's.")] = None,
+    session: SessionFilter = None,
     set_aside: Annotated[bool, typer.Option("--set-aside", help="List malformed and foreign messages.")] = False,
     limit: Limit = 100,
     as_json: AsJson = False,
 ) -> None:
-    """List the broker's channels that had a message in the last day."""
     limit = checks.integer(limit, "--limit", least=1)
     tenant, session = name_filter(tenant, "--tenant"), name_filter(session, "--session")
     if set_aside and (tenant or session):
         raise typer.BadParameter("a message that was set aside has no tenant or session", param_hint="--set-aside")
-    with open_ledger() as database:
-        if set_aside:
-            return _print_set_aside(database, limit, as_json)
-        found = database.run(ledger.list_channels(tenant, session, limit))
-    if as_json:
-        return print_json([_described(channel) for channel in found])
-    return print_table(
-        ("channel", "last message", "messages", "unacknowledged", "republished", "redeliveries"),
-        ((_path(c), c.last_message_at, c.messages, c.unacknowledged, c.republished, c.redeliveries) for c in found),
-        empty="No relay has published a message in the last day.",
-    )
-
-
-def _print_set_aside(database: Database, limit: int, as_json: bool) -> None:
-    found = database.run(ledger.list_set_aside(limit))
-    if as_json:
-        return print_json(found)
-    return print_table(
-        ("received", "id", "queue", "reason", "begins"),
-        ((m.received_at, m.message_id, m.queue, m.reason, m.excerpt[:80]) for m in found),
-        empty="No message has been set aside.",
-    )
+    if set_aside:
+        return (print_json if as_json else _print_set_aside)(database.run(ledger.list_set_aside(limit)))
+    found = database.run(ledger.list_channels(tenant, session, limit))
+    return print_json(list(map(_described, found))) if as_json else _print_channels(found)
 
 
 def _path(channel: Channel) -> str:
@@ -72,3 +55,16 @@ def _described(channel: Channel) -> dict[str, object]:
 
     lite_topic = channel.session and channel_name(channel.tenant, channel.session)
     return {"channel": _path(channel), "lite_topic": lite_topic, **asdict(channel)}
+
+
+_print_channels = table(
+    "channel, last_message_at, messages, unacknowledged, republished, redeliveries",
+    channel=_path,
+    empty="No relay has published a message in the last day.",
+)
+_print_set_aside = table(
+    "received_at, id, queue, reason, begins",
+    id="message_id",
+    begins=lambda it: it.excerpt[:80],
+    empty="No message has been set aside.",
+)

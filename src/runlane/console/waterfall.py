@@ -9,11 +9,12 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from runlane.console.details import brief
-from runlane.console.wording import amount, answer, percent, tone
+from runlane.console.wording import amount, answer, percent
 from runlane.decisions.models import StoredDecision
 from runlane.decisions.timeline import Timeline
 from runlane.decisions.words import question_of
 from runlane.platform import words
+from runlane.platform.words import tone
 from runlane.routing import explain
 from runlane.routing.receipts import Receipt
 from runlane.schemas.records import Approval, Run, StepRecord, Task

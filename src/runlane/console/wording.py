@@ -7,24 +7,11 @@ from decimal import Decimal
 from typing import Any
 
 from runlane.console.details import brief
+from runlane.platform.words import tone
 
 NOTHING = "\N{EN DASH}"
-_TONES = {
-    "good": "succeeded approved fired completed passed bound answered decided cleaned_up restarted",
-    "bad": "failed dead_letter expired rejected lost timed_out missed broken overdue error refused exhausted corrupt "
-    "incomplete not_performed",
-    "busy": "running retrying active enforce unfinished replanning done",
-    "person": "waiting_approval needs_review asking paused unknown inconclusive stale conceded unchecked superseded "
-    "requirement_edited goal_edited unread set_aside",
-    "model": "shadow",
-}
-_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 _NAMED_ID = re.compile(r"\b(task|approval) ([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\b")
 _WHEN = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)Z")
-
-
-def tone(word: str) -> str:
-    return _TONE_OF.get(word, "idle")
 
 
 def words(word: str) -> str:

@@ -17,10 +17,25 @@ _FINDINGS = {
 _STATUSES = {"unknown": "in doubt", "abandoned": "given up", "unfinished": "not finished", "pending": "not begun"}
 _SUBJECTS = {"join": "children", "timer": "of asyncio", "now": "the time", "uuid": "an id", "random": "a number"}
 _MOST_NAMED = 5
+_TONES = {
+    "good": "succeeded approved fired completed passed bound answered decided cleaned_up restarted ok",
+    "bad": "failed dead_letter expired rejected lost timed_out missed broken overdue error refused exhausted corrupt "
+    "incomplete not_performed",
+    "busy": "running retrying active enforce unfinished replanning done",
+    "person": "waiting_approval needs_review asking paused unknown inconclusive stale conceded unchecked superseded "
+    "requirement_edited goal_edited unread set_aside",
+    "model": "shadow",
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tone(word: str) -> str:
+    """What colours a state or a status."""
+    return _TONE_OF.get(word, "idle")
 
 
 def trigger_of(schedule: StoredSchedule) -> str:

@@ -293,7 +293,7 @@ def test_the_manuals_example_is_what_the_command_prints(client, lane, url, monke
     worker.suspend(*worker.claim(), signal("goods returned"))
     task = client.enqueue("ship", session="order-7")
     monkeypatch.setenv("RUNLANE_DATABASE_URL", url)
-    cli_why.why(task.id)
+    cli_why.why(task_id=task.id)
 
     printed = capsys.readouterr().out
     assert holder.id in printed

@@ -1,11 +1,9 @@
 """The tasks that the demo's workers run."""
 
 import asyncio
-import json
 import os
 from pathlib import Path
 
-from runlane.goals import current_goal
 from runlane.platform.app import App
 from runlane.workers.context import Context
 
@@ -63,13 +61,3 @@ async def pay_invoices(ctx: Context, bank: Path, books: Path) -> None:
 async def refund(ctx: Context, order: int, amount: float) -> dict[str, object]:
     verdict = await ctx.approval("refund", {"order": order, "amount": amount})
     return {"refunded": amount if verdict.approved else 0, "by": verdict.by}
-
-
-@app.task(name="demo.reconcile")
-async def reconcile(ctx: Context) -> None:
-    """It claims to be done in every turn, and leaves the total out until it is told to look again."""
-    goal = current_goal(ctx)
-    statement = {"invoices": 12, "total": 4310.5 if goal.recheck else None}
-    await goal.publish("statement", json.dumps(statement), expected_generation=goal.turn - 1)
-    await goal.check("totals")
-    await goal.complete()

@@ -2,7 +2,7 @@
 
 import time
 
-from runlane.cli.demo import scenes
+from runlane.cli.demo import goal, scenes
 from runlane.cli.demo.stage import Stage
 from runlane.cli.output import say
 
@@ -11,8 +11,8 @@ SCENES = [
     ("Sessions run side by side, each in order", scenes.ordered_sessions),
     ("A worker is killed in mid-task, and its successor replays the stored steps", scenes.killed_worker),
     ("A payment loop is killed part-way, and pays each invoice once", scenes.payment_loop),
-    ("A task waits for approval with its slot free, and resumes as a new attempt", scenes.approval),
-    ("A goal is refused by its gate, and then accepted on evidence", scenes.goal),
+    ("A task waits for approval without holding a worker, and resumes as a new attempt", scenes.approval),
+    ("A goal is refused by its gate, and then accepted on evidence", goal.scene),
     ("The audit checks the promises against the stored rows", scenes.audit),
 ]
 

@@ -97,30 +97,13 @@ def approval(stage: Stage) -> None:
     say(f"  attempt {asking.attempt} on {asking.worker} asked for {request.name!r}", brief(request.details))
 
     other = stage.reach(stage.enqueue(jobs.reply, {"message": 1}).id)
-    meanwhile = f"another task {other.state} in the only slot of {client.runs(other.id)[-1].worker}"
+    meanwhile = f"another task {other.state} on {client.runs(other.id)[-1].worker}, which runs one at a time"
     say("  while it is", state(client.get(task.id).state), meanwhile)
 
     [answer] = client.approve(request.id, by="finance-lead").answers
     say(f"  approved by {answer.by} at", answer.answered_at)
     task = stage.reach(task.id)
     say(f"  attempt {task.attempt}", state(task.state), brief(task.result))
-
-
-def goal(stage: Stage) -> None:
-    client = stage.client
-    required = {"totals": {"slot": "statement", "fields": ["invoices", "total"]}}
-    id = client.create_goal(
-        "Reconcile the invoices", jobs.reconcile, tenant=stage.tenant, requirements=required, max_turns=3
-    ).id
-    stage.until(lambda: client.goal(id).ended_at, "the goal to end")
-
-    versions = client.goal_snapshot(id).versions
-    verdicts = [event for event in reversed(client.goal_history(id)) if event.kind in ("refused", "completed")]
-    for version, verdict in zip(versions, verdicts, strict=True):
-        say(f"  turn {verdict.turn} published", client.read_version(id, version.id), "and asked to complete")
-        accepted = verdict.details.get("requirements", {}).values()
-        proof = (f"on generation {each['generation']}, sha256 {each['sha256'][:12]}" for each in accepted)
-        say("   ", state(verdict.kind), *verdict.details.get("recheck", proof))
 
 
 def audit(stage: Stage) -> None:

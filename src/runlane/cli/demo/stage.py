@@ -1,4 +1,4 @@
-"""The demo's processes, its client, and its patience."""
+"""The demo's processes, its client, and its waiting."""
 
 import os
 import secrets
@@ -23,7 +23,7 @@ from runlane.schemas.records import Task
 T = TypeVar("T")
 
 LEASE_SECONDS = 3
-_PATIENCE_SECONDS = 90
+_LONGEST_WAIT_SECONDS = 90
 
 
 class Service:
@@ -74,7 +74,7 @@ class Stage:
     def __enter__(self) -> Self:
         if self._relayed:
             self.start("relay")
-        self.worker = self.start_worker(slots=8)
+        self.worker = self.start_worker(concurrency=8)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -86,14 +86,14 @@ class Stage:
         self._cleanup.callback(service.stop)
         return service
 
-    def start_worker(self, *, slots: int) -> Service:
-        return self.start("worker", f"{jobs.__name__}:app", "--concurrency", str(slots), "--grace", "0")
+    def start_worker(self, *, concurrency: int) -> Service:
+        return self.start("worker", f"{jobs.__name__}:app", "--concurrency", str(concurrency), "--grace", "0")
 
     def replace_worker(self) -> int:
-        """Kills it, starts one with a single slot, and gives the dead one's process id."""
+        """Kills it, starts one that runs one task at a time, and gives the dead one's process id."""
         dead = self.worker
         dead.kill()
-        self.worker = self.start_worker(slots=1)
+        self.worker = self.start_worker(concurrency=1)
         return dead.process.pid
 
     def enqueue(self, task: TaskRef, args: Arguments | None = None, **options: Any) -> Task:
@@ -109,7 +109,7 @@ class Stage:
         return self.until(arrived, f"task {task_id} to be {state}")
 
     def until(self, condition: Callable[[], T | None], what: str) -> T:
-        give_up = time.monotonic() + _PATIENCE_SECONDS
+        give_up = time.monotonic() + _LONGEST_WAIT_SECONDS
         while not (found := condition()):
             for service in self._services:
                 if service.expected_to_run and service.process.poll() is not None:

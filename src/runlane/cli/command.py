@@ -1,0 +1,67 @@
+"""Makes a command of a function, which then only asks for something and gives it back.
+
+A parameter of type `Client` or `Database` is opened for the call. One whose type is a dataclass stands for the options
+that are its fields. With `show`, the command takes `--json`, and prints what the function returns either way.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import is_dataclass
+from inspect import Parameter, Signature, signature
+from typing import Any
+
+import typer
+
+from runlane.cli.options import AsJson
+from runlane.cli.output import print_json
+from runlane.ledger.connections.database import Database
+from runlane.platform.client import Client
+from runlane.platform.location import open_ledger
+
+Use = Callable[[Any], object]
+Decorator = Callable[[Callable[..., object]], Callable[..., None]]
+
+_OPENERS: list[tuple[type, Callable[[], Any]]] = [(Client, Client), (Database, open_ledger)]
+_AS_JSON = Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=AsJson)
+
+
+def command(show: Use | None = None, *, verify: Use | None = None) -> Decorator:
+    """`verify` may fail the command once the result is printed."""
+
+    def decorate(function: Callable[..., object]) -> Callable[..., None]:
+        taken = signature(function).parameters
+        openers = {name: opener for name, it in taken.items() for kind, opener in _OPENERS if it.annotation is kind}
+        groups: dict[str, Any] = {name: it.annotation for name, it in taken.items() if is_dataclass(it.annotation)}
+
+        def run(**given: Any) -> None:
+            as_json = show and given.pop("as_json", False)
+            for name, group in groups.items():
+                fields = given.keys() & signature(group).parameters
+                given[name] = group(**{field: given.pop(field) for field in fields})
+            with ExitStack() as stack:
+                result = function(**given, **{name: stack.enter_context(opener()) for name, opener in openers.items()})
+            if show:
+                (print_json if as_json else show)(result)
+            if verify:
+                verify(result)
+
+        options = [
+            option.replace(kind=Parameter.KEYWORD_ONLY)
+            for name, it in taken.items()
+            if name not in openers
+            for option in (signature(groups[name]).parameters.values() if name in groups else [it])
+        ]
+        options += [_AS_JSON] if show else []
+        run.__name__, run.__doc__ = function.__name__, function.__doc__
+        run.__annotations__ = {option.name: option.annotation for option in options}
+        vars(run)["__signature__"] = Signature(options)
+        return run
+
+    return decorate
+
+
+class Commands(typer.Typer):
+    """A group, such as `runlane tasks`."""
+
+    def add(self, show: Use | None = None, *, name: str | None = None) -> Decorator:
+        return lambda function: self.command(name)(command(show)(function))

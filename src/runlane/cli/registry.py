@@ -1,0 +1,51 @@
+"""Where each command's code is. None of it is imported until the command runs, which keeps `--help` quick."""
+
+from importlib import import_module
+from typing import Any
+
+COMMANDS = {
+    "demo": ("demo:demo", "Show the whole chain with real processes, on the embedded database, and exit."),
+    "dev": ("services:dev", "Run the database, a scheduler, a worker for an app and the server, in one process."),
+    "migrate": ("ledger:migrate", "Create or upgrade the schema. Safe to run from many processes at once."),
+    "worker": ("services:worker", "Run an app's tasks and the declared agents. Start any number of workers."),
+    "scheduler": ("services:scheduler", "Fire the schedules' slots. Start any number of schedulers."),
+    "check": (
+        "check:check",
+        "Replay the unfinished tasks against this code, running no step and writing nothing. "
+        "Exits 1 if any would stop.",
+    ),
+    "relay": ("transport:relay", "Publish the outbox to RocketMQ. Start any number of relays."),
+    "serve": ("server:serve", "Serve the HTTP API and the console. Start any number of servers."),
+    "enqueue": ("tasks:enqueue", "Add a task, and print its id."),
+    "apply": ("apply:apply", "Store a file's sections in the ledger, all or none."),
+    "why": ("why:why", "Say what a task waits for, and what would release it."),
+    "channels": ("transport:channels", "List the broker's channels that had a message in the last day."),
+    "audit": ("ledger:audit", "Check from the stored rows that the promises were kept."),
+    "doctor": ("doctor:doctor", "Make a round trip through every configured part, and say what to fix."),
+    "tasks": ("tasks:commands", "List, inspect, cancel, retry and review tasks."),
+    "schedules": ("schedules:commands", "Inspect and steer schedules."),
+    "approvals": ("approvals:commands", "Answer the requests that tasks wait on."),
+    "sessions": ("sessions:commands", "List, pause and resume sessions."),
+    "goals": ("goals:commands", "Create, inspect and steer goals."),
+    "tokens": ("accounts:tokens", "Create and revoke tokens for the HTTP API and the console."),
+    "accounts": ("accounts:accounts", "Manage the accounts that tokens belong to."),
+    "decisions": ("decisions:commands", "Typed decisions: their records, and their providers."),
+    "routes": ("routes:commands", "What routed calls used, and why each went where it did."),
+}
+"""By name: the function or the group of functions, as `module:attribute`, and its help."""
+
+# What features add to the core's commands.
+TASK_PARTS = [
+    "decision_view:of_task",
+    "routes:of_task",
+]
+"""Each gives a `timeline.Part` of `tasks show`."""
+SERVED_WITHOUT_APP = [
+    "agents:Declared",
+]
+"""Each can `require()` what it needs, and gives the `names(database)` that a worker serves for it."""
+
+
+def imported(place: str) -> Any:
+    module, attribute = place.split(":")
+    return getattr(import_module(f"runlane.cli.{module}"), attribute)

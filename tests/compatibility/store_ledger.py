@@ -17,7 +17,7 @@ import psycopg
 from runlane import Budget, Client, Plan, Step
 from runlane.decisions import Noul
 from runlane.embedded import EmbeddedPostgres
-from runlane.ledger import migrate, scratch, version
+from runlane.ledger import migrate, scratch
 from runlane.ledger.channels import channels
 from tests.agents.support import ScriptedModels, call
 from tests.compatibility.jobs import DECADES, LARGE
@@ -182,7 +182,7 @@ def main():
         files = filter(Path.is_file, payloads.rglob("*"))
         objects = {str(file.relative_to(payloads)): file.read_text().replace(LARGE, "LARGE") for file in files}
         readings = ",\n".join(f"{json.dumps(key)}: {json.dumps(it)}" for key, it in read_everything(client).items())
-        facts = {"routines": version.digest(), "migrations": migration_digests(), "token": token, "objects": objects}
+        facts = {"migrations": migration_digests(), "token": token, "objects": objects}
         lines = "".join(f'"{key}": {json.dumps(it)},\n' for key, it in facts.items())
         kept = f'{{{lines}"readings": {{\n{readings}\n}}}}\n'
         PRESENT.mkdir(parents=True, exist_ok=True)

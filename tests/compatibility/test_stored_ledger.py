@@ -1,5 +1,6 @@
 """A ledger that an earlier release left in mid-work is migrated, read back whole, and finished."""
 
+import json
 import re
 from collections import Counter
 from contextlib import closing
@@ -9,7 +10,7 @@ import httpx2
 import psycopg
 import pytest
 
-from runlane.ledger import scratch, version
+from runlane.ledger import routines, scratch, version
 from runlane.ledger.migrate import migrate
 from tests.agents.support import ScriptedModels, results_in, text_of
 from tests.compatibility.jobs import DECADES
@@ -91,10 +92,16 @@ def test_no_released_migration_is_edited(folder):
     assert not edited, f"Add a migration instead. If revision {folder.name} was never released, run `{REPLACE}`."
 
 
-def test_changed_routines_have_a_revision_of_their_own():
+def test_this_revision_has_a_stored_ledger():
     assert PRESENT.exists(), f"Revision {PRESENT.name} has no stored ledger. Run `{REMAKE}`."
-    assert read_kept(PRESENT)["routines"] == version.digest(), (
-        f"Add a migration, even an empty one. If revision {PRESENT.name} was never released, run `{REPLACE}`."
+
+
+def test_changed_routines_have_a_version_of_their_own():
+    recorded = json.loads(LEDGERS.with_name("routines.json").read_bytes())
+    assert max(map(int, recorded)) == routines.VERSION, "Add this version to routines.json."
+    assert recorded[str(routines.VERSION)] == version.digest(), (
+        f"If version {routines.VERSION} of the routines was released, raise `VERSION` in ledger/routines.py. "
+        f"Then give that version the digest {version.digest()} in routines.json."
     )
 
 

@@ -8,7 +8,7 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import create_engine
 
 from runlane import Client, State, Unavailable
-from runlane.ledger import scratch
+from runlane.ledger import routines, scratch, version
 from runlane.ledger.migrate import migrate
 from runlane.schemas.states import TRANSITIONS
 from tests.support.tables import metadata
@@ -78,6 +78,31 @@ def test_other_routines_are_refused_until_migrate_replaces_them(url, sql, client
             fresh.get(task.id)
         assert migrate(url)
         assert fresh.get(task.id) == task
+
+
+def migrate_as_the_next_release(url, oldest_served):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(routines, "VERSION", routines.VERSION + 1)
+        patch.setattr(routines, "OLDEST_SERVED", oldest_served)
+        patch.setattr(version, "digest", lambda: "later")
+        assert migrate(url)
+
+
+def test_later_routines_go_on_serving_this_release_and_its_migrate_leaves_them(empty):
+    migrate_as_the_next_release(empty, oldest_served=routines.VERSION)
+    with Client(empty) as client, psycopg.connect(empty, autocommit=True) as connection:
+        connection.execute("UPDATE runlane.alembic_version SET version_num = '9999'")
+        assert not migrate(empty)
+        assert client.enqueue("job").state == "queued"
+        assert connection.execute("SELECT runlane.stamp() ->> 'digest'").fetchone() == ("later",)
+
+
+def test_later_routines_that_no_longer_serve_this_release_are_refused_and_left_alone(empty):
+    migrate_as_the_next_release(empty, oldest_served=routines.VERSION + 1)
+    with Client(empty) as client, pytest.raises(Unavailable, match=r"no longer serve.*Upgrade runlane"):
+        client.enqueue("job")
+    with pytest.raises(Unavailable, match="Upgrade runlane"):
+        migrate(empty)
 
 
 def test_the_transition_table_has_a_row_for_every_state():

@@ -27,10 +27,9 @@ BEGIN
     VALUES (token_id, hashed, a.tenant, a.id, now(), runlane.from_now(seconds)) ON CONFLICT DO NOTHING;
 END $$;
 
--- `disabled` or `removed` if nothing may be done in this name, else null. A name that is no account's is never barred.
-CREATE FUNCTION runlane.account_bar(of_tenant text, account_id text) RETURNS text LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT a.status FROM runlane.account a
-        WHERE a.tenant = of_tenant AND a.id = account_id AND a.status <> 'enabled');
-END $$;
+CREATE FUNCTION runlane.claim_facts__accounts(ids uuid[], tenants text[], creators text[])
+RETURNS TABLE (task_id uuid, name text, value jsonb) LANGUAGE sql STABLE AS $$
+    SELECT t.id, 'creator_bar', to_jsonb(a.status) FROM unnest(ids, tenants, creators) AS t (id, tenant, creator),
+        LATERAL (SELECT x.status FROM runlane.account x WHERE x.tenant = t.tenant AND x.id = t.creator OFFSET 0) a
+    WHERE t.creator IS NOT NULL AND a.status <> 'enabled'
+$$;

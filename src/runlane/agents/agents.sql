@@ -6,3 +6,11 @@ BEGIN
     INSERT INTO runlane.agent (id, spec, policy)
     SELECT a.key, a.value -> 'spec', a.value -> 'policy' FROM json_each(agents) a WHERE json_typeof(a.value) = 'object';
 END $$;
+
+CREATE FUNCTION runlane.route_dependents__agents() RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object('agents', json_agg(a ORDER BY a.id)::text) FROM runlane.agent a
+$$;
+
+CREATE FUNCTION runlane.more_delivery_facts__agents(t runlane.task) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object('is_agent', EXISTS (SELECT FROM runlane.agent a WHERE a.id = t.name))
+$$;

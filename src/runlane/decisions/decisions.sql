@@ -5,7 +5,7 @@ BEGIN
     RETURN coalesce((SELECT max(p.revision) FROM runlane.decision_policy p), 0);
 END $$;
 
--- Writers take turns, so revisions commit in order and whoever has read one has read all before it.
+-- Writers go one at a time, so revisions commit in order and whoever has read one has read all before it.
 CREATE FUNCTION runlane.store_decision_policies(seen bigint, versions json) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     LOCK TABLE runlane.decision_policy IN SHARE ROW EXCLUSIVE MODE;
@@ -50,16 +50,6 @@ BEGIN
     ON CONFLICT DO NOTHING;
 END $$;
 
--- `store_steps`, for a batch in which some steps are decisions.
-CREATE FUNCTION runlane.store_decided_steps(entries json) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    stopped json := runlane.store_steps(entries);
-BEGIN
-    PERFORM runlane.conclude_decisions(
-        entries, ARRAY(SELECT s.key::bigint FROM json_each_text(stopped) s WHERE s.value = 'lost'));
-    RETURN stopped;
-END $$;
-
 CREATE FUNCTION runlane.clear_flag(wanted uuid, person text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE runlane.decision_outcome o
@@ -91,8 +81,8 @@ BEGIN
 END $$;
 
 -- What goes by its own age: kept inputs, counts of drops, and outcomes whose record was never written.
--- Gives whether there may be more.
-CREATE FUNCTION runlane.prune_decision_remains(cutoff timestamptz, batch integer) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Gives null once there is no more.
+CREATE FUNCTION runlane.prune_decision_remains(cutoff timestamptz, batch integer) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     inputs uuid[] := ARRAY(SELECT e.decision_id FROM runlane.decision_example e WHERE e.at < cutoff LIMIT batch);
     drops uuid[] := ARRAY(SELECT d.id FROM runlane.decision_drop d WHERE d.at < cutoff LIMIT batch);
@@ -103,5 +93,5 @@ BEGIN
     DELETE FROM runlane.decision_example WHERE decision_id = ANY (inputs);
     DELETE FROM runlane.decision_drop WHERE id = ANY (drops);
     DELETE FROM runlane.decision_outcome WHERE decision_id = ANY (orphans);
-    RETURN batch IN (cardinality(inputs), cardinality(drops), cardinality(orphans));
+    RETURN CASE WHEN batch IN (cardinality(inputs), cardinality(drops), cardinality(orphans)) THEN '{}'::text[] END;
 END $$;

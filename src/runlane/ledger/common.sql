@@ -70,3 +70,11 @@ BEGIN
     END IF;
     RETURN locked;
 END $$;
+
+CREATE FUNCTION runlane.family_of(roots uuid[]) RETURNS TABLE (root uuid, id uuid) LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE tree (root, id) AS (
+        SELECT r, r FROM unnest(roots) r
+        UNION ALL
+        SELECT tree.root, c.id FROM tree, LATERAL (SELECT t.id FROM runlane.task t WHERE t.parent_id = tree.id OFFSET 0) c)
+    SELECT * FROM tree
+$$;

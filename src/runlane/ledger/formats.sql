@@ -5,10 +5,13 @@ CREATE FUNCTION runlane.first_id_at(moment timestamptz) RETURNS uuid LANGUAGE sq
     SELECT rpad(lpad(to_hex(greatest(floor(extract(epoch FROM moment) * 1000), 0)::bigint), 12, '0') || '70008', 32, '0')::uuid
 $$;
 
-CREATE FUNCTION runlane.new_id() RETURNS uuid LANGUAGE sql AS $$
-    SELECT (left(runlane.first_id_at(clock_timestamp())::text, 15) || substr(gen_random_uuid()::text, 16))::uuid
-$$;
-
 CREATE FUNCTION runlane.iso(moment timestamptz) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT replace(to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'), '.000000', '')
+$$;
+
+-- UUID version 7, as `schemas/ids.py` makes them, so that tasks are listed in the order of their making.
+CREATE FUNCTION runlane.new_id() RETURNS uuid LANGUAGE sql AS $$
+    SELECT (lpad(to_hex(micros / 1000), 12, '0') || '7' || lpad(to_hex(micros % 1000 * 4096 / 1000), 3, '0')
+        || right(replace(gen_random_uuid()::text, '-', ''), 16))::uuid
+    FROM (SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) now (micros)
 $$;

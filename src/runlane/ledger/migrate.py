@@ -10,7 +10,7 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from runlane.ledger import version
+from runlane.ledger import routines, version
 from runlane.ledger.connections import errors as faults
 from runlane.ledger.connections.address import connection_options, unreachable
 from runlane.schemas.errors import Unavailable
@@ -44,6 +44,7 @@ END $$
 _STAMP = """
 CREATE FUNCTION runlane.stamp() RETURNS json LANGUAGE sql STABLE AS $$
     SELECT json_build_object('revision', (SELECT max(version_num) FROM runlane.alembic_version), 'digest', '{digest}',
+        'routines', {routines}, 'oldest_served', {oldest_served},
         'isolation', current_setting('default_transaction_isolation'))
 $$
 """
@@ -84,18 +85,19 @@ def _upgrade(connection: Connection) -> bool:
     # Asked of the catalogue itself: this session's name cache may date from before the lock was won.
     if not value("SELECT count(*) FROM pg_namespace WHERE nspname = 'runlane'"):
         raw.execute("CREATE SCHEMA runlane")
-    found = MigrationContext.configure(connection, opts={"version_table_schema": "runlane"}).get_current_revision()
-    version.refuse_unknown(found)
-    stamped = value("SELECT to_regprocedure('runlane.stamp()') IS NOT NULL")
-    if found == version.revision() and stamped and value("SELECT runlane.stamp() ->> 'digest'") == version.digest():
+    if value("SELECT to_regprocedure('runlane.stamp()') IS NOT NULL") and version.is_current(
+        value("SELECT runlane.stamp()")
+    ):
         return False
+    context = MigrationContext.configure(connection, opts={"version_table_schema": "runlane"})
+    version.refuse_unknown(context.get_current_revision())
 
     raw.execute(_DROP_ROUTINES)
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     command.upgrade(config, "head")
     raw.execute("SET LOCAL check_function_bodies = off")  # the routines refer to each other in any order
-    raw.execute(version.routines())
+    raw.execute(routines.source())
     raw.execute(_PIN_PLANS)
-    raw.execute(_STAMP.format(digest=version.digest()))
+    raw.execute(_STAMP.format(digest=version.digest(), routines=routines.VERSION, oldest_served=routines.OLDEST_SERVED))
     return True

@@ -10,10 +10,8 @@ BEGIN
     UPDATE runlane.signal SET sent_at = sent_at - span WHERE consumed_at IS NULL;
     UPDATE runlane.approval SET expires_at = expires_at - span, requested_at = requested_at - span
     WHERE status = 'pending';
-    UPDATE runlane.goal SET deadline = deadline - span WHERE ended_at IS NULL AND deadline IS NOT NULL;
-    UPDATE runlane.goal_version SET expires_at = expires_at - span WHERE runlane.goal_is_live(goal_id);
-    UPDATE runlane.cooldown SET until = until - span, asked_until = asked_until - span;
     UPDATE runlane.bucket SET drawn_at = drawn_at - span;
     UPDATE runlane.outbox SET published_at = published_at - span, deferred_until = deferred_until - span,
         offered_at = offered_at - span;
+    PERFORM runlane.on_skip_ahead(span);
 END $$;

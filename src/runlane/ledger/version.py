@@ -1,7 +1,6 @@
-"""Which schema this release needs, and the check that refuses any other.
+"""Which schema this release needs, and the check that refuses any that would not serve it.
 
-The tables are at an Alembic revision. The routines in `sql/` have one current form, which `migrate` installs whole and
-stamps with its digest.
+The tables are at an Alembic revision, and the routines have a version of their own. `runlane.stamp()` gives both.
 """
 
 import hashlib
@@ -9,10 +8,11 @@ import json
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from runlane.ledger import routines
 from runlane.ledger.ops import OnCallersConnection, Op, Query
 from runlane.schemas.errors import Unavailable
-from runlane.schemas.states import moves
 
 _HERE = Path(__file__).parent
 
@@ -33,16 +33,8 @@ def revision() -> str:
 
 
 @cache
-def routines() -> str:
-    """The source of every routine, and of the guard that enforces the transition table."""
-    legal = ",".join(f"{old}>{new}" for old, new in moves())
-    sources = (path.read_text(encoding="utf-8") for path in sorted(_HERE.parent.rglob("*.sql")))
-    return "\n".join(sources).replace("LEGAL_MOVES", legal)
-
-
-@cache
 def digest() -> str:
-    return hashlib.sha256(routines().encode()).hexdigest()[:16]
+    return hashlib.sha256((revision() + routines.source()).encode()).hexdigest()[:16]
 
 
 def require_current(connection: object = None) -> Op[None]:
@@ -51,8 +43,7 @@ def require_current(connection: object = None) -> Op[None]:
     if not (yield from ask(_IS_STAMPED)):
         raise OutOfDate("The database has no runlane schema. Run `runlane migrate`, then start again.")
     stamp = json.loads(str((yield from ask(_STAMP))))
-    refuse_unknown(stamp["revision"])
-    if (stamp["revision"], stamp["digest"]) != (revision(), digest()):
+    if not is_current(stamp):
         raise OutOfDate(
             f"The database has runlane schema {stamp['revision']} ({stamp['digest']}), and this release needs "
             f"{revision()} ({digest()}). Run `runlane migrate`, then start again."
@@ -64,6 +55,19 @@ def require_current(connection: object = None) -> Op[None]:
         )
     if connection is None:
         yield _ISO_DATES
+
+
+def is_current(stamp: dict[str, Any]) -> bool:
+    """False if `migrate` has work to do. Refuses what a later release left, unless that still serves this one."""
+    if stamp.get("routines", 0) <= routines.VERSION:
+        refuse_unknown(stamp["revision"])
+        return (stamp["revision"], stamp["digest"]) == (revision(), digest())
+    if stamp["oldest_served"] > routines.VERSION:
+        raise Unavailable(
+            f"The database has runlane's routines at version {stamp['routines']}, which no longer serve this "
+            f"release's {routines.VERSION}. Upgrade runlane to the release that last ran `runlane migrate` there."
+        )
+    return True
 
 
 def refuse_unknown(found: str | None) -> None:

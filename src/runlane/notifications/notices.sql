@@ -64,10 +64,11 @@ CREATE FUNCTION runlane.task_subject(t runlane.task) RETURNS json LANGUAGE sql S
         'schedule', t.schedule_id, 'scheduled_fire_time', runlane.iso(t.scheduled_fire_time))
 $$;
 
--- Successes are the hot path, so `settle` calls this once for a batch, and only if there is a rule.
-CREATE FUNCTION runlane.notify_succeeded(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Successes are the hot path, so they are looked at once for a batch, and not by the trigger.
+CREATE FUNCTION runlane.on_settled__notifications(outcomes json, ids uuid[], refused bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    IF ids IS NOT NULL AND runlane.is_watched('task.ended') THEN
+    IF ids IS NOT NULL AND EXISTS (SELECT FROM runlane.notify_rule r WHERE r.definition -> 'events' ? 'task.ended') THEN
         PERFORM runlane.raise_notices('task.ended', ARRAY(
             SELECT runlane.task_subject(t) FROM runlane.task t WHERE t.id = ANY (ids) AND t.name <> 'runlane.notify'));
     END IF;
@@ -140,23 +141,10 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- A feature that pauses a session for a cause of its own sends its own notice.
 CREATE TRIGGER notify_pause AFTER UPDATE OF paused_at ON runlane.session FOR EACH ROW
-WHEN (OLD.paused_at IS NULL AND NEW.paused_at IS NOT NULL AND NEW.pause_reason <> 'its goal is paused')
+WHEN (OLD.paused_at IS NULL AND NEW.paused_at IS NOT NULL AND NEW.pause_cause IN ('manual', 'failure', 'budget'))
 EXECUTE FUNCTION runlane.notify_pause();
-
--- Never its args or what was published.
-CREATE FUNCTION runlane.notify_goal() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM runlane.raise_notices(CASE NEW.status WHEN 'paused' THEN 'goal.paused' ELSE 'goal.ended' END, ARRAY[
-        json_build_object(
-            'tenant', NEW.tenant, 'goal_id', NEW.id, 'title', NEW.title, 'status', NEW.status, 'turns', NEW.turns,
-            'reason', left(NEW.reason, 2000), 'task', NEW.task, 'schedule', NEW.schedule_id)]);
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER notify_goal AFTER UPDATE OF status ON runlane.goal FOR EACH ROW
-WHEN (OLD.status <> NEW.status AND NEW.status <> 'active')
-EXECUTE FUNCTION runlane.notify_goal();
 
 -- One notice for all that a schedule missed at once. Slots that passed during a pause were not missed by accident.
 CREATE FUNCTION runlane.notify_missed() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -190,3 +178,7 @@ BEGIN
         SELECT runlane.approval_subject(a) FROM runlane.approval a WHERE a.status = 'pending'), r.id)
     FROM runlane.notify_rule r WHERE r.id = ANY (touched) AND r.after_seconds IS NOT NULL;
 END $$;
+
+CREATE FUNCTION runlane.on_tasks_deleted__notifications(ids uuid[]) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM runlane.notice WHERE task_id = ANY (ids)
+$$;

@@ -80,7 +80,7 @@ BEGIN
     WHERE b.task_id = ANY (t.budgets);
     UPDATE runlane.session s SET tokens = s.tokens + more_tokens, cost = s.cost + more_cost
     WHERE s.tenant = t.tenant AND s.name = ANY (ARRAY(SELECT o.session FROM runlane.budgets_over(t) o));
-    PERFORM runlane.pause_session(t.tenant, o.session, format('its session budget ran out in task %s', t.id))
+    PERFORM runlane.pause_session(t.tenant, o.session, format('its session budget ran out in task %s', t.id), 'budget')
     FROM runlane.budgets_over(t) o WHERE o.session IS NOT NULL AND runlane.used_up(o.limits, o.used, false) IS NOT NULL;
 
     IF runlane.budget_bar(t.id, true) IS NOT NULL THEN

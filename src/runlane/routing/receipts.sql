@@ -102,15 +102,3 @@ BEGIN
         'bar', runlane.budget_bar(of_task, NOT starts), 'cooldowns', runlane.cooldowns(),
         'cancelled', t.state = 'cancelled');
 END $$;
-
--- A task's receipts go with it. These are the ones that have no task. Gives the rows deleted.
-CREATE FUNCTION runlane.prune_receipts(cutoff timestamptz, batch integer) RETURNS integer LANGUAGE plpgsql AS $$
-DECLARE
-    deleted integer;
-BEGIN
-    DELETE FROM runlane.receipt r WHERE r.id = ANY (ARRAY(
-        SELECT x.id FROM runlane.receipt x WHERE x.task_id IS NULL AND x.started_at < cutoff
-        LIMIT batch FOR UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS deleted = ROW_COUNT;
-    RETURN deleted;
-END $$;

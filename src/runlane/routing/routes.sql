@@ -4,7 +4,7 @@ CREATE FUNCTION runlane.routing_stamp() RETURNS text LANGUAGE plpgsql STABLE AS 
 BEGIN
     RETURN md5(concat(
         (SELECT json_agg(m ORDER BY m.id) FROM runlane.model m), (SELECT json_agg(r ORDER BY r.id) FROM runlane.route r),
-        (SELECT json_agg(a ORDER BY a.id) FROM runlane.agent a), runlane.decision_revision()));
+        runlane.route_dependents(), runlane.decision_revision()));
 END $$;
 
 -- The first statement of an `apply` that was checked against the models, routes, agents and points as they were at `seen`.

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+from runlane.schemas.waits import WaitKind
+
 Ending = Literal[
     "succeeded",
     "failed",
@@ -26,7 +28,7 @@ NO_FENCE = 0
 
 
 class Claim(NamedTuple):
-    """One attempt that a worker has won. `runlane.start_runs` gives the fields in this order."""
+    """One attempt that a worker has won. `runlane.start_runs` gives the fields by name."""
 
     task_id: str
     fence: int
@@ -41,12 +43,12 @@ class Claim(NamedTuple):
     scheduled_fire_time: str | None
     created_by: str | None
     traceparent: str | None
-    policies: int = 0  # the decision policies' revision when it was claimed
     goal_id: str | None = None
-    creator_bar: str | None = None  # `disabled` or `removed`, if its creator's account is
     arg_types: str | None = None
     restarts: int | None = None
     ending: str | None = None  # for a clean-up attempt, the state that its task ends in
+    policies: int = 0  # the decision policies' revision when it was claimed
+    creator_bar: str | None = None  # `disabled` or `removed`, if its creator's account is
 
 
 class Details(TypedDict, total=False):
@@ -94,7 +96,7 @@ class Stop(TypedDict, total=False):
 class Wait(TypedDict):
     """What a run waits for: `awaits` depends on the kind, and an approval also carries its `request`."""
 
-    kind: str
+    kind: WaitKind | str  # for a step that backs off, the step's own
     name: str
     occurrence: int
     seconds: float | None

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from runlane import Budget, InvalidInput, NewTask, NotFound
-from runlane.ledger import version
+from runlane.ledger import routines
 from runlane.ledger.retention import retention
 from runlane.platform import applyfile
 from runlane.relay.objects import ObjectStore
@@ -263,7 +263,7 @@ def test_a_pass_reaches_every_table_that_grows_with_work():
     declared = "account agent decision_policy handler model notify_rule retention route schedule tenant_policy token"
     bounded = "channel cooldown counter presence receiver relay relayed_queue schedule_nudge set_aside"
     kept_for_good = "approval approval_answer review"
-    bodies = dict(re.findall(r"FUNCTION runlane\.(\w+)\((?!\);).*?\$\$(.*?)\$\$", version.routines(), re.DOTALL))
+    bodies = dict(re.findall(r"FUNCTION runlane\.(\w+)\((?!\);).*?\$\$(.*?)\$\$", routines.source(), re.DOTALL))
 
     def deleted_by(routine):
         body = bodies.pop(routine, "")

@@ -2,16 +2,9 @@
 -- that is a settle, a recovery, a cancel or an expiry: the next turn can be neither lost nor doubled.
 -- Each of those holds the goal's session and the task already, and advances the session afterwards.
 
--- UUID version 7, as `schemas/ids.py` makes them, so that a goal's tasks are listed in their order.
-CREATE FUNCTION runlane.new_goal_task_id() RETURNS uuid LANGUAGE sql AS $$
-    SELECT (lpad(to_hex(micros / 1000), 12, '0') || '7' || lpad(to_hex(micros % 1000 * 4096 / 1000), 3, '0')
-        || right(replace(gen_random_uuid()::text, '-', ''), 16))::uuid
-    FROM (SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) now (micros)
-$$;
-
 CREATE FUNCTION runlane.start_for_goal(g runlane.goal, as_role text, delay float8) RETURNS uuid LANGUAGE plpgsql AS $$
 DECLARE
-    started uuid := runlane.new_goal_task_id();
+    started uuid := runlane.new_id();
     is_turn boolean := as_role = 'turn';
 BEGIN
     PERFORM runlane.insert_tasks(json_build_array(json_build_object(

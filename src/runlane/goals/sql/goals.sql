@@ -1,4 +1,4 @@
--- A goal's life: its start, its owner's edits and its end.
+-- A goal's lock, its start and its end.
 --
 -- A goal's lock comes after sessions and tasks, and before budgets. A `caller` is a run, {"task", "fence"}, or else an
 -- account, {"account", "admin"}, which is null for whoever holds the database's own credentials.
@@ -11,7 +11,7 @@ BEGIN
             THEN 'The run that asked no longer held its lease.' END;
     END IF;
     RETURN CASE WHEN caller ->> 'account' IS NULL THEN NULL
-        WHEN runlane.account_bar(g.tenant, caller ->> 'account') IS NOT NULL
+        WHEN (SELECT a.status <> 'enabled' FROM runlane.account a WHERE a.tenant = g.tenant AND a.id = caller ->> 'account')
         THEN format('The account %L is not enabled.', caller ->> 'account')
         WHEN NOT caller ? 'admin' AND caller ->> 'account' IS DISTINCT FROM g.owner
         THEN format('The account %L does not own the goal.', caller ->> 'account') END;
@@ -122,13 +122,6 @@ BEGIN
     RETURN wanted;
 END $$;
 
--- For the tasks that a schedule has just fired. Those that carry a goal's terms become its first turn.
-CREATE FUNCTION runlane.open_scheduled_goals(tasks json) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM runlane.open_goal(n.id, n.goal::json) FROM json_to_recordset(tasks) AS n (id uuid, goal text)
-    WHERE n.goal IS NOT NULL AND EXISTS (SELECT FROM runlane.task t WHERE t.id = n.id OFFSET 0);
-END $$;
-
 -- `g.ended_at`, if set, is the moment at which the gate judged it. The caller holds the goal's session.
 CREATE FUNCTION runlane.end_goal(g runlane.goal, how text, why text, facts jsonb DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
@@ -137,8 +130,8 @@ BEGIN
         status = how, reason = why, ended_at = coalesce(g.ended_at, clock_timestamp()), current_task = NULL, asked = false
     WHERE id = g.id RETURNING * INTO g;
     PERFORM runlane.note_goal(g, how, facts || jsonb_build_object('reason', why));
-    UPDATE runlane.session s SET paused_at = NULL, pause_reason = NULL
-    WHERE s.tenant = g.tenant AND s.name = g.session AND s.pause_reason = 'its goal is paused';
+    UPDATE runlane.session s SET paused_at = NULL, pause_reason = NULL, pause_cause = NULL
+    WHERE s.tenant = g.tenant AND s.name = g.session AND s.pause_cause = 'goal';
     IF g.schedule_id IS NOT NULL THEN
         INSERT INTO runlane.schedule_nudge (schedule_id) VALUES (g.schedule_id);
     END IF;
@@ -149,121 +142,11 @@ CREATE FUNCTION runlane.hold_goal(g runlane.goal, why text, facts jsonb DEFAULT 
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE runlane.goal SET status = 'paused', reason = why WHERE id = g.id;
-    PERFORM runlane.pause_session(g.tenant, g.session, 'its goal is paused');
+    PERFORM runlane.pause_session(g.tenant, g.session, 'its goal is paused', 'goal');
     PERFORM runlane.note_goal(g, 'paused', facts || jsonb_build_object('reason', why));
-END $$;
-
-CREATE FUNCTION runlane.pause_goal(wanted uuid, caller jsonb) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    g runlane.goal := runlane.locked_goal_and_tasks(wanted, caller);
-BEGIN
-    PERFORM runlane.require_live_goal(g);
-    IF g.status = 'active' THEN
-        PERFORM runlane.hold_goal(g, 'It was paused by hand.', jsonb_build_object('by', caller -> 'account'));
-    END IF;
-END $$;
-
-CREATE FUNCTION runlane.resume_goal(wanted uuid, caller jsonb, request uuid) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    g runlane.goal := runlane.locked_goal_and_tasks(wanted, caller);
-BEGIN
-    IF runlane.goal_has_answered(wanted, request) THEN
-        RETURN;
-    END IF;
-    PERFORM runlane.require_live_goal(g);
-    IF g.status = 'paused' THEN
-        -- Promise 9. The next turn is a retry of one that was cancelled, and would repeat its effect under a new key.
-        PERFORM runlane.refuse('conflict', format(
-            'An effect of task %1$s may or may not have happened. Run `runlane tasks review %1$s` first.', s.task_id))
-        FROM (SELECT x.task_id FROM runlane.step x WHERE x.status = 'unknown' OFFSET 0) s
-        WHERE (SELECT t.goal_id = wanted AND t.state = 'cancelled' FROM runlane.task t WHERE t.id = s.task_id);
-        UPDATE runlane.goal SET status = 'active', reason = NULL, failures = 0 WHERE id = wanted RETURNING * INTO g;
-        PERFORM runlane.note_goal(g, 'resumed', jsonb_build_object('by', caller -> 'account'), request);
-        IF g.current_task IS NULL THEN
-            PERFORM runlane.continue_goal(g, caller, 0);
-        END IF;
-    END IF;
-    PERFORM runlane.resume_session(g.tenant, g.session);
-END $$;
-
-CREATE FUNCTION runlane.cancel_goal(wanted uuid, caller jsonb) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    g runlane.goal := runlane.locked_goal_and_tasks(wanted, caller);
-BEGIN
-    IF g.status <> 'cancelled' THEN
-        PERFORM runlane.require_live_goal(g);
-        PERFORM runlane.end_goal(g, 'cancelled', 'It was cancelled.', jsonb_build_object('by', caller -> 'account'));
-        PERFORM runlane.cancel_tasks(runlane.unfinished_for_goal(wanted), 'Its goal was cancelled.');
-    END IF;
-END $$;
-
--- Gives the gate's objections, which are none if it completed the goal.
-CREATE FUNCTION runlane.complete_goal(wanted uuid, caller jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
-DECLARE
-    g runlane.goal := runlane.locked_goal_and_tasks(wanted, caller);
-    objections text[] := '{}';
-BEGIN
-    IF g.status <> 'completed' THEN
-        PERFORM runlane.require_live_goal(g);
-        objections := runlane.pass_gate(g, caller);
-        IF objections = '{}' THEN
-            PERFORM runlane.cancel_tasks(runlane.unfinished_for_goal(wanted), 'Its goal was completed.');
-        END IF;
-    END IF;
-    RETURN objections;
-END $$;
-
--- `changes` holds only the terms to replace. Every edit raises the revision, and so voids all marks and bindings.
-CREATE FUNCTION runlane.edit_goal(wanted uuid, caller jsonb, request uuid, expected bigint, changes json) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    g runlane.goal := runlane.locked_goal_and_tasks(wanted, caller);
-BEGIN
-    IF runlane.goal_has_answered(wanted, request) THEN
-        RETURN;
-    END IF;
-    PERFORM runlane.require_live_goal(g);
-    IF expected <> g.revision THEN
-        PERFORM runlane.refuse('conflict', format(
-            'Goal %s is at revision %s, not %s. Read it again before you edit it.', g.id, g.revision, expected));
-    END IF;
-    g := json_populate_record(g, changes);
-    UPDATE runlane.goal SET
-        revision = revision + 1, title = g.title, criteria = g.criteria, evaluator = g.evaluator,
-        max_turns = g.max_turns, max_calls = g.max_calls, cooldown = g.cooldown
-    WHERE id = wanted RETURNING * INTO g;
-    PERFORM runlane.note_goal(g, 'edited', jsonb_build_object(
-        'criteria', g.criteria, 'changed', ARRAY(SELECT json_object_keys(changes)), 'by', caller -> 'account'), request);
-
-    -- The next turn may be waiting already, with a budget that no longer allows it.
-    IF runlane.goal_exhaustion(g) IS NOT NULL AND EXISTS (
-        SELECT FROM runlane.task t JOIN runlane.goal_task w ON w.task_id = g.current_task
-        WHERE t.id = g.current_task AND t.attempt = 0 AND w.role = 'turn'
-    ) THEN
-        PERFORM runlane.end_goal(g, 'exhausted', runlane.goal_exhaustion(g));
-        PERFORM runlane.cancel_tasks(ARRAY[g.current_task], 'Its goal had no budget left.');
-    END IF;
 END $$;
 
 CREATE FUNCTION runlane.goal_is_live(wanted uuid) RETURNS boolean LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     RETURN coalesce((SELECT g.ended_at IS NULL FROM runlane.goal g WHERE g.id = wanted), false);
-END $$;
-
--- Deletes up to `batch` goals that ended before `older_than`, each whole, and gives how many.
--- One stays while a task of it is unfinished, as that may still read it. Its tasks may go once it has gone.
-CREATE FUNCTION runlane.prune_goals(older_than timestamptz, batch integer) RETURNS integer LANGUAGE plpgsql AS $$
-DECLARE
-    ids uuid[] := ARRAY(
-        SELECT g.id FROM runlane.goal g WHERE g.ended_at < older_than AND runlane.unfinished_for_goal(g.id) = '{}'
-        ORDER BY g.ended_at LIMIT batch FOR UPDATE SKIP LOCKED);
-BEGIN
-    DELETE FROM runlane.goal_check WHERE goal_id = ANY (ids);
-    DELETE FROM runlane.goal_version WHERE goal_id = ANY (ids);
-    DELETE FROM runlane.goal_requirement WHERE goal_id = ANY (ids);
-    DELETE FROM runlane.goal_mark WHERE goal_id = ANY (ids);
-    DELETE FROM runlane.goal_event WHERE goal_id = ANY (ids);
-    DELETE FROM runlane.goal_task WHERE goal_id = ANY (ids);
-    DELETE FROM runlane.goal WHERE id = ANY (ids);
-    RETURN cardinality(ids);
 END $$;

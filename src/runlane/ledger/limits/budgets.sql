@@ -65,7 +65,7 @@ BEGIN
             'message', format('The budget of task %s is spent (%s).', short.task_id, short.words));
     END IF;
 
-    PERFORM runlane.pause_session(t.tenant, spent, format('its session budget ran out in task %s', t.id))
+    PERFORM runlane.pause_session(t.tenant, spent, format('its session budget ran out in task %s', t.id), 'budget')
     FROM unnest(CASE WHEN session_short IS NULL THEN reached ELSE ARRAY[session_name] END) spent;
     IF session_short IS NOT NULL THEN
         RETURN json_build_object(

@@ -43,39 +43,7 @@ FOR EACH STATEMENT EXECUTE FUNCTION runlane.count_missed_slots();
 CREATE TRIGGER count_refused AFTER UPDATE OF outcome ON runlane.slot FOR EACH ROW
 WHEN (OLD.outcome = 'asking' AND NEW.outcome = 'missed') EXECUTE FUNCTION runlane.count_missed_slots();
 
--- The upper bounds of the histogram of decisions' durations, in seconds.
-CREATE FUNCTION runlane.decision_buckets() RETURNS numeric[] LANGUAGE sql IMMUTABLE AS $$
+-- The upper bounds of a histogram of durations, in seconds.
+CREATE FUNCTION runlane.duration_buckets() RETURNS numeric[] LANGUAGE sql IMMUTABLE AS $$
     SELECT '{0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30}'::numeric[]
 $$;
-
--- Failure, agreement and duration mean what they do in `runlane decisions report`.
-CREATE FUNCTION runlane.count_decisions() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM runlane.count_up(d.tenant, c.name, c.labels, sum(c.amount))
-    FROM added d,
-        LATERAL (SELECT d.status <> 'decided' OR d.probabilities IS NOT NULL) provider (asked),
-        LATERAL (VALUES
-            ('decisions', ARRAY[d.point, d.mode, d.status], 1, true),
-            ('decision_failures', ARRAY[d.point, coalesce(d.reason, d.status)], 1, asked AND d.probabilities IS NULL),
-            ('decision_comparisons', ARRAY[d.point, coalesce(d.suggestion::jsonb = d.baseline::jsonb, false)::text], 1,
-                asked AND d.status = 'decided' AND d.baseline IS NOT NULL),
-            ('decision_seconds', ARRAY[d.point], d.latency_ms / 1000, asked AND NOT d.cached),
-            ('decision_bucket', ARRAY[d.point, coalesce((
-                SELECT min(b)::text FROM unnest(runlane.decision_buckets()) b WHERE b * 1000 >= d.latency_ms), '+Inf')],
-                1, asked AND NOT d.cached)
-        ) c (name, labels, amount, applies)
-    WHERE c.applies GROUP BY d.tenant, c.name, c.labels;
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER count_decisions AFTER INSERT ON runlane.decision REFERENCING NEW TABLE AS added
-FOR EACH STATEMENT EXECUTE FUNCTION runlane.count_decisions();
-
-CREATE FUNCTION runlane.count_dropped_decisions() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM runlane.count_up(NEW.tenant, 'decisions_dropped', ARRAY[NEW.point], NEW.count);
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER count_dropped AFTER INSERT ON runlane.decision_drop
-FOR EACH ROW EXECUTE FUNCTION runlane.count_dropped_decisions();

@@ -104,6 +104,6 @@ BEGIN
             'relays', (SELECT count(*) FROM runlane.relay r WHERE r.alive_until > moment),
             'queues', ARRAY(SELECT h.queue FROM runlane.handler h WHERE of_tenant IS NULL UNION SELECT 'default'),
             'attempts', (SELECT f.last_value * f.is_called::integer FROM runlane.fence f WHERE of_tenant IS NULL),
-            'buckets', runlane.decision_buckets()::text[])
+            'buckets', runlane.duration_buckets()::text[])
         FROM open);
 END $$;

@@ -46,8 +46,8 @@ BEGIN
                 'busy', coalesce(busy -> w.id, '0'), 'on_broker', r.worker IS NOT NULL,
                 'subscribed', coalesce(envelope.queue = ANY (r.queues) AND r.ready_until > now(), false))
             FROM runlane.worker w LEFT JOIN runlane.receiver r ON r.worker = w.id WHERE w.alive_until > now()),
-        'is_agent', EXISTS (SELECT FROM runlane.agent a WHERE a.id = t.name),
-        'known_names', ARRAY(SELECT h.name FROM runlane.handler h WHERE declared IS NULL LIMIT 1000));
+        'known_names', ARRAY(SELECT h.name FROM runlane.handler h WHERE declared IS NULL LIMIT 1000)
+    )::jsonb || runlane.more_delivery_facts(t);
 END $$;
 
 CREATE FUNCTION runlane.wait_facts(s runlane.step) RETURNS json LANGUAGE plpgsql STABLE AS $$
@@ -73,21 +73,6 @@ BEGIN
             FROM runlane.task c WHERE c.id = ANY (ARRAY(SELECT json_array_elements_text(s.awaits -> 'children')::uuid))));
 END $$;
 
--- Null if retention has deleted the goal.
-CREATE FUNCTION runlane.goal_facts(t runlane.task) RETURNS json LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT json_build_object(
-            'id', g.id, 'status', g.status, 'reason', left(g.reason, 1000), 'session', g.session,
-            'current_task', g.current_task, 'role', w.role, 'turn', w.turn,
-            'moved_on', w.role IS NOT NULL OR g.ended_at IS NOT NULL,
-            'steps', (
-                SELECT json_build_object('count', count(*), 'example',
-                    (array_agg(c.id ORDER BY c.state NOT IN ('needs_review', 'waiting_approval'), c.id))[1])
-                FROM runlane.task c WHERE c.parent_id = t.id AND c.ended_at IS NULL AND g.plan IS NOT NULL))
-        FROM runlane.goal g LEFT JOIN runlane.goal_task w ON w.task_id = t.id WHERE g.id = t.goal_id);
-END $$;
-
 CREATE FUNCTION runlane.circumstances(wanted uuid, most integer) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     t runlane.task;
@@ -107,7 +92,7 @@ BEGIN
         'cut', (SELECT r.cut FROM runlane.task_run r WHERE r.task_id = t.id AND r.attempt = t.attempt),
         'ending', runlane.bound_for(t.id), 'cause_of_ending', left(t.ending ->> 'error', 1000),
         'any_worker', EXISTS (SELECT FROM runlane.worker w WHERE w.alive_until > now()),
-        'line', runlane.line_facts(t, most), 'goal', CASE WHEN t.goal_id IS NOT NULL THEN runlane.goal_facts(t) END,
+        'line', runlane.line_facts(t, most),
         'delivery', CASE WHEN t.state = 'queued' THEN runlane.delivery_facts(t) END,
         'earlier_slot', CASE WHEN t.state = 'scheduled' AND t.due_at IS NULL THEN
             (runlane.first_live(t.schedule_id)).id END,
@@ -117,5 +102,6 @@ BEGIN
                 t.state IN ('waiting', 'waiting_approval', 'retrying') OR t.lease_until > now() AND s.awaits -> 'live' IS NOT NULL
                 AND (SELECT a.status FROM runlane.approval a WHERE a.id = (s.awaits ->> 'approval')::uuid) = 'pending')
             ORDER BY s.position LIMIT 20),
-        'has_question', runlane.has_unknown_effect(t.id));
+        'has_question', runlane.has_unknown_effect(t.id)
+    )::jsonb || runlane.more_task_facts(t);
 END $$;

@@ -4,19 +4,11 @@
 -- a pass reads the primary key only up to the start of the window: what it deletes, and the old work that must stay.
 -- Ids come from clients' clocks, so they only say where to look. `ended_at` decides.
 
-CREATE FUNCTION runlane.family_of(roots uuid[]) RETURNS TABLE (root uuid, id uuid) LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE tree (root, id) AS (
-        SELECT r, r FROM unnest(roots) r
-        UNION ALL
-        SELECT tree.root, c.id FROM tree, LATERAL (SELECT t.id FROM runlane.task t WHERE t.parent_id = tree.id OFFSET 0) c)
-    SELECT * FROM tree
-$$;
-
 -- A review starts the window afresh, so that whoever made it can still retry the task.
 CREATE FUNCTION runlane.spent_tasks(ids uuid[], cutoff timestamptz) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
     SELECT t.id FROM runlane.task t
     WHERE t.id = ANY (ids) AND t.ended_at < cutoff AND t.fence IS NULL
-      AND (t.goal_id IS NULL OR NOT EXISTS (SELECT FROM runlane.goal g WHERE g.id = t.goal_id OFFSET 0))
+      AND NOT EXISTS (SELECT FROM runlane.references_to(t) OFFSET 0)
       AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown' OFFSET 0)
       AND NOT EXISTS (SELECT FROM runlane.review r WHERE r.task_id = t.id AND r.reviewed_at >= cutoff OFFSET 0)
 $$;
@@ -28,9 +20,8 @@ BEGIN
     DELETE FROM runlane.step WHERE task_id = ANY (ids);
     DELETE FROM runlane.signal WHERE task_id = ANY (ids);
     DELETE FROM runlane.artifact WHERE task_id = ANY (ids);
-    DELETE FROM runlane.receipt WHERE task_id = ANY (ids);
     DELETE FROM runlane.budget WHERE task_id = ANY (ids);
-    DELETE FROM runlane.notice WHERE task_id = ANY (ids);
+    PERFORM runlane.on_tasks_deleted(ids);
     -- A row that is locked is being taken, and its claim will find it a duplicate.
     DELETE FROM runlane.outbox WHERE ctid = ANY (ARRAY(
         SELECT o.ctid FROM runlane.outbox o WHERE o.task_id = ANY (ids) FOR UPDATE SKIP LOCKED));
@@ -134,7 +125,8 @@ END $$;
 -- One batch, if one is due and no other scheduler is at it. Gives whether more is due, and the tasks deleted.
 CREATE FUNCTION runlane.prune(batch integer) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    stages constant text[] := '{tasks,tasks ahead,goals,slots,receipts,decisions,decision remains,sessions,buckets,workers}';
+    stages constant text[] := '{tasks,tasks ahead,slots}'::text[]
+        || ARRAY(SELECT s.stage FROM runlane.retention_stages(NULL, NULL, NULL, batch) s) || '{sessions,buckets,workers}';
     moment timestamptz := clock_timestamp();
     r runlane.retention;
     cutoff timestamptz;
@@ -156,22 +148,17 @@ BEGIN
         SELECT nullif(ARRAY[p.reached::text], '{NULL}'), p.deleted INTO reached, deleted FROM runlane.prune_tasks(
             coalesce(r.position[1]::uuid, runlane.first_id_at(CASE r.stage WHEN 'tasks' THEN 'epoch' ELSE moment END)),
             CASE r.stage WHEN 'tasks' THEN runlane.first_id_at(cutoff) ELSE repeat('f', 32)::uuid END, cutoff, batch) p;
-    WHEN r.stage = 'goals' THEN  -- few at a time, since one may be large. The next pass takes their tasks
-        reached := CASE WHEN runlane.prune_goals(cutoff, greatest(batch / 25, 1)) > 0 THEN '{}'::text[] END;
     WHEN r.stage = 'slots' THEN
         reached := CASE WHEN runlane.prune_slots(cutoff, batch) = batch THEN '{}'::text[] END;
-    WHEN r.stage = 'receipts' THEN
-        reached := CASE WHEN runlane.prune_receipts(cutoff, batch) = batch THEN '{}'::text[] END;
-    WHEN r.stage = 'decisions' THEN
-        reached := runlane.prune_decisions(r.position, cutoff, batch);
-    WHEN r.stage = 'decision remains' THEN
-        reached := CASE WHEN runlane.prune_decision_remains(cutoff, batch) THEN '{}'::text[] END;
     WHEN r.stage = 'sessions' THEN
         reached := runlane.prune_sessions(coalesce(r.position, '{"",""}'), batch);
     WHEN r.stage = 'buckets' THEN
         reached := runlane.prune_buckets(coalesce(r.position, '{"","",""}'), idle_since, batch);
     WHEN r.stage = 'workers' THEN
         reached := CASE WHEN runlane.prune_workers(idle_since, batch) = batch THEN '{}'::text[] END;
+    ELSE
+        SELECT s.reached INTO reached FROM runlane.retention_stages(r.stage, r.position, cutoff, batch) s
+        WHERE s.stage = r.stage;
     END CASE;
 
     IF reached IS NULL THEN

@@ -22,7 +22,7 @@ DECLARE
 BEGIN
     INSERT INTO runlane.worker (id, queues, names, concurrency, started_at, alive_until)
     VALUES (claimant, served, ARRAY(SELECT jsonb_object_keys(serves)), slots, clock_timestamp(), runlane.from_now(lease))
-    ON CONFLICT (id) DO UPDATE SET names = excluded.names;  -- declared agents come and go
+    ON CONFLICT (id) DO UPDATE SET names = excluded.names;  -- handlers that the ledger declares come and go
     INSERT INTO runlane.handler (name, queue, policy)
     SELECT h.key, h.value ->> 'queue', h.value FROM jsonb_each(serves) h ORDER BY h.key
     ON CONFLICT (name) DO UPDATE SET queue = excluded.queue, policy = excluded.policy;

@@ -5,10 +5,10 @@ CREATE FUNCTION runlane.start_runs(ids uuid[], claimant text, serves jsonb, leas
 LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
-    policies bigint := runlane.decision_revision();
     claims json;
-    late uuid[];
-    won integer;
+    won uuid[];
+    tenants text[];
+    creators text[];
 BEGIN
     WITH started AS (
         UPDATE runlane.task t SET
@@ -27,25 +27,27 @@ BEGIN
         SELECT s.id, s.attempt, s.fence, s.tenant, s.ticket, claimant, moment FROM started s
     )
     -- A column for each field of `Claim`, which is cheaper to write than rows. A run fetches large arguments itself.
-    SELECT json_build_array(
-        json_agg(s.id), json_agg(s.fence), json_agg(s.attempt), json_agg(s.failures), json_agg(s.name),
-        json_agg(s.tenant), json_agg(s.session), json_agg(s.args), json_agg(s.isolated),
-        json_agg(extract(epoch FROM s.deadline - moment)), json_agg(s.scheduled_fire_time), json_agg(s.created_by),
-        json_agg(s.traceparent), json_agg(policies), json_agg(s.goal_id),
-        json_agg(CASE WHEN s.created_by IS NOT NULL THEN runlane.account_bar(s.tenant, s.created_by) END),
-        json_agg(s.arg_types), json_agg(s.restarts), json_agg(s.ending ->> 'state')),
-        CASE WHEN count(*) < cardinality(ids) THEN ids END, count(*)
-    INTO claims, late, won FROM (SELECT * FROM started ORDER BY priority DESC, ticket) s;
+    SELECT json_build_object(
+        'task_id', json_agg(s.id), 'fence', json_agg(s.fence), 'attempt', json_agg(s.attempt),
+        'failures', json_agg(s.failures), 'name', json_agg(s.name), 'tenant', json_agg(s.tenant),
+        'session', json_agg(s.session), 'args', json_agg(s.args), 'isolated', json_agg(s.isolated),
+        'seconds_to_deadline', json_agg(extract(epoch FROM s.deadline - moment)),
+        'scheduled_fire_time', json_agg(s.scheduled_fire_time), 'created_by', json_agg(s.created_by),
+        'traceparent', json_agg(s.traceparent), 'goal_id', json_agg(s.goal_id), 'arg_types', json_agg(s.arg_types),
+        'restarts', json_agg(s.restarts), 'ending', json_agg(s.ending ->> 'state')),
+        array_agg(s.id), array_agg(s.tenant), array_agg(s.created_by)
+    INTO claims, won, tenants, creators FROM (SELECT * FROM started ORDER BY priority DESC, ticket) s;
 
-    IF late IS NOT NULL THEN
-        PERFORM runlane.expire(late);
+    IF coalesce(cardinality(won), 0) < cardinality(ids) THEN
+        PERFORM runlane.expire(ids);
     END IF;
     IF serves @? '$.*.rate' THEN
         PERFORM runlane.draw(t.tenant, 'starts', t.name, (serves -> t.name -> 'rate')::float8, count(*))
         FROM runlane.task t WHERE t.id = ANY (ids) AND t.state = 'running' AND serves -> t.name ? 'rate'
         GROUP BY t.tenant, t.name;
     END IF;
-    RETURN CASE WHEN won > 0 THEN claims END;
+    RETURN CASE WHEN won IS NOT NULL THEN json_build_object(
+        'columns', claims, 'facts', (SELECT json_agg(f) FROM runlane.claim_facts(won, tenants, creators) f)) END;
 END $$;
 
 -- `offered` is a broker's envelopes, or null to read the outbox itself.
@@ -117,9 +119,6 @@ BEGIN
     IF reported IS NOT NULL THEN
         SELECT s.refused, s.eventful INTO refused, wrote_envelopes
         FROM runlane.settle(outcomes, reported, fences, results, types) s;
-        IF strpos(outcomes::text, '"decided":') > 0 THEN  -- far cheaper than parsing them again
-            PERFORM runlane.conclude_decisions(outcomes, refused);
-        END IF;
     END IF;
 
     IF woken_sessions IS NOT NULL THEN
@@ -153,7 +152,7 @@ BEGIN
     END IF;
 
     reply := json_build_object(
-        'claims', coalesce(claims, '[]'), 'refused', coalesce(refused, '{}'), 'served_last', served_last,
+        'claims', claims, 'refused', coalesce(refused, '{}'), 'served_last', served_last,
         'more', more OR wrote_envelopes,
         'isolated_waiting', EXISTS (
             SELECT FROM runlane.outbox o WHERE o.isolated AND o.queue = ANY (queues) AND serves ? o.name));

@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
-from runlane.ledger.ops import Op, call, call_procedure
+from runlane.ledger.ops import Op, Row, call, call_procedure
 from runlane.schemas.runs import Claim, Outcome
 from runlane.schemas.values import to_json
+
+_claim_columns = itemgetter(*Claim._fields[:-2])
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,18 @@ def poll(
         served_last=served_last,
         offered=None if offered is None else to_json([{"task_id": id, "attempt": number} for id, number in offered]),
     )
-    reply["claims"] = list(map(Claim, *reply["claims"])) if reply["claims"] else []
-    return Poll(**reply)
+    claims = _claims(reply["claims"]) if reply["claims"] else []
+    return Poll(claims, reply["refused"], reply["served_last"], reply["more"], reply["isolated_waiting"])
+
+
+def _claims(won: Row) -> list[Claim]:
+    claims = list(map(Claim, *_claim_columns(won["columns"])))
+    if not (facts := won["facts"]):
+        return claims
+    return [
+        claim._replace(**{fact["name"]: fact["value"] for fact in facts if fact["task_id"] in (None, claim.task_id)})
+        for claim in claims
+    ]
 
 
 def register(claimant: Claimant, concurrency: int) -> Op[None]:

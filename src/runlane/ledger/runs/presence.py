@@ -1,4 +1,4 @@
-"""Holds the connection by which the ledger knows that a worker's process is there. See `sql/presence.sql`."""
+"""Holds the connection by which the ledger knows that a worker's process is there. See `presence.sql`."""
 
 import threading
 from collections.abc import Callable

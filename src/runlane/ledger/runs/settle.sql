@@ -1,42 +1,4 @@
--- How runs end, and what follows from a task's end. Callers hold the locks of `lock_tasks`, and advance the sessions.
-
-CREATE FUNCTION runlane.has_unknown_effect(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = of_task AND s.status = 'unknown');
-END $$;
-
--- These tasks have just become final.
-CREATE FUNCTION runlane.after_ending(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    ended record;
-    in_a_row integer;
-BEGIN
-    PERFORM runlane.withdraw_approvals(ARRAY(SELECT a.id FROM runlane.approval a WHERE a.task_id = ANY (ids)));
-
-    FOR ended IN
-        SELECT t.id, t.tenant, t.session, t.state, p.pause_after_failures,
-            t.hold_on_failure OR p.on_failure = 'hold' AS holds
-        FROM runlane.task t LEFT JOIN runlane.tenant_policy p ON p.tenant = t.tenant
-        WHERE t.id = ANY (ids) AND t.session IS NOT NULL
-          AND (t.state IN ('failed', 'dead_letter') OR t.state = 'succeeded' AND p.pause_after_failures IS NOT NULL)
-    LOOP
-        UPDATE runlane.session s
-        SET failures = CASE WHEN ended.state = 'succeeded' OR ended.pause_after_failures IS NULL THEN 0
-                            ELSE s.failures + 1 END
-        WHERE s.tenant = ended.tenant AND s.name = ended.session RETURNING s.failures INTO in_a_row;
-        IF ended.holds AND ended.state <> 'succeeded' THEN
-            PERFORM runlane.pause_session(
-                ended.tenant, ended.session, format('task %s failed, and on_failure is hold', ended.id));
-        ELSIF in_a_row >= ended.pause_after_failures THEN
-            PERFORM runlane.pause_session(
-                ended.tenant, ended.session, format('%s failures in a row, the last in task %s', in_a_row, ended.id));
-        END IF;
-    END LOOP;
-
-    PERFORM runlane.wake(family.parent_id)
-    FROM (SELECT DISTINCT t.parent_id FROM runlane.task t WHERE t.id = ANY (ids) OFFSET 0) family
-    WHERE family.parent_id IS NOT NULL;
-END $$;
+-- How runs end. Callers hold the locks of `lock_tasks`, and advance the sessions.
 
 -- Ends a task's current run in any way, and gives the task's new state. `outcome` is an `Outcome` of schemas/runs.py.
 CREATE FUNCTION runlane.end_run(of_task uuid, outcome json) RETURNS text LANGUAGE plpgsql AS $$
@@ -111,8 +73,9 @@ BEGIN
     WHERE r.task_id = t.id AND r.attempt = t.attempt;
 
     final := next_state IN ('succeeded', 'failed', 'dead_letter', 'cancelled', 'expired');
-    IF final AND o.causes IS NOT NULL THEN
-        PERFORM runlane.note_causes(t.id, o.causes);
+    IF final AND o.causes IS NOT NULL THEN  -- so that a retry by hand can tell them from failures that it went on from
+        UPDATE runlane.step s SET call = coalesce(s.call, '{}') || '{"fatal": true}'
+        WHERE s.task_id = t.id AND s.voided = 0 AND (s.kind, s.name, s.occurrence) IN (SELECT * FROM runlane.keys_in(o.causes));
     END IF;
     IF o.unwound IS NOT NULL THEN
         UPDATE runlane.step s SET call = coalesce(s.call, '{}') || '{"unwound": true}'
@@ -173,7 +136,7 @@ DECLARE
     moment timestamptz := clock_timestamp();
     succeeded uuid[];
     settled bigint[];
-    awaited boolean;  -- by a parent or a goal
+    awaited boolean;  -- some task served a larger piece of work, which may go on now
     other record;
 BEGIN
     -- Plain successes are nearly all outcomes, so they go together.
@@ -193,7 +156,6 @@ BEGIN
     SELECT array_agg(plain.id), array_agg(plain.fence), bool_or(coalesce(plain.parent_id, plain.goal_id) IS NOT NULL)
     INTO succeeded, settled, awaited FROM plain;
 
-    PERFORM runlane.notify_succeeded(succeeded) WHERE EXISTS (SELECT FROM runlane.notify_rule);
     eventful := coalesce(awaited, false);
     IF eventful OR EXISTS (SELECT FROM runlane.approval a WHERE a.task_id = ANY (succeeded))
         OR EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.pause_after_failures IS NOT NULL)
@@ -201,6 +163,7 @@ BEGIN
         PERFORM runlane.after_ending(succeeded);
     END IF;
     IF cardinality(succeeded) = cardinality(ids) THEN
+        PERFORM runlane.on_settled(outcomes, succeeded, NULL);
         RETURN;
     END IF;
 
@@ -221,43 +184,5 @@ BEGIN
             PERFORM runlane.count_fenced(other.id, 'outcome');
         END IF;
     END LOOP;
-END $$;
-
--- Tasks that ended outside a run leave their lines.
-CREATE FUNCTION runlane.withdraw(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    -- A row that is locked is being taken, and its claim will find it a duplicate.
-    DELETE FROM runlane.outbox WHERE ctid = ANY (ARRAY(
-        SELECT o.ctid FROM runlane.outbox o WHERE o.task_id = ANY (ids) FOR UPDATE SKIP LOCKED));
-    PERFORM runlane.after_ending(ids);
-    PERFORM runlane.advance(array_agg(t.tenant), array_agg(t.session)) FROM runlane.task t WHERE t.id = ANY (ids);
-    PERFORM runlane.wake_workers();
-END $$;
-
-CREATE FUNCTION runlane.expiry_error(state text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
-    SELECT format('Its deadline passed while it was %s.', replace(state, '_', ' for '))
-$$;
-
--- A running task is ended by its worker, and one in review outlives its deadline.
-CREATE FUNCTION runlane.expire(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    late uuid[] := ARRAY(
-        SELECT t.id FROM runlane.task t WHERE t.id = ANY (ids) AND (t.deadline <= clock_timestamp()
-            AND t.state IN ('scheduled', 'queued', 'retrying', 'waiting', 'waiting_approval')) IS TRUE);
-    ended uuid[];
-BEGIN
-    IF late = '{}' THEN
-        RETURN;
-    END IF;
-    UPDATE runlane.task t SET state = 'needs_review' WHERE t.id = ANY (late) AND runlane.has_unknown_effect(t.id);
-    PERFORM runlane.begin_cleanup(t.id, 'expired', runlane.expiry_error(t.state))
-    FROM runlane.task t WHERE t.id = ANY (late) AND runlane.owes_cleanup(t);
-    WITH expired AS (
-        UPDATE runlane.task t SET
-            state = 'expired', place = NULL, due_at = NULL, ended_at = clock_timestamp(),
-            error = runlane.expiry_error(t.state)
-        WHERE t.id = ANY (late) AND t.state <> 'needs_review' AND t.ending IS NULL RETURNING t.id
-    )
-    SELECT array_agg(expired.id) INTO ended FROM expired;
-    PERFORM runlane.withdraw(ended);
+    PERFORM runlane.on_settled(outcomes, succeeded, refused);
 END $$;

@@ -56,11 +56,12 @@ BEGIN
         ) behind));
 END $$;
 
-CREATE FUNCTION runlane.pause_session(of_tenant text, session_name text, reason text) RETURNS void
-LANGUAGE plpgsql AS $$
+-- `cause` is for code, and `reason` for people.
+CREATE FUNCTION runlane.pause_session(of_tenant text, session_name text, reason text, cause text DEFAULT 'manual')
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM runlane.lock_sessions(ARRAY[of_tenant], ARRAY[session_name]);
-    UPDATE runlane.session s SET paused_at = clock_timestamp(), pause_reason = reason
+    UPDATE runlane.session s SET paused_at = clock_timestamp(), pause_reason = reason, pause_cause = cause
     WHERE s.tenant = of_tenant AND s.name = session_name AND s.paused_at IS NULL;
 END $$;
 
@@ -68,12 +69,10 @@ END $$;
 CREATE FUNCTION runlane.resume_session(of_tenant text, session_name text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM runlane.lock_sessions(ARRAY[of_tenant], ARRAY[session_name]);
-    PERFORM runlane.refuse('conflict', format(
-        'Session %L is paused with its goal. Run `runlane goals resume %s`.', session_name, g.id))
-    FROM runlane.goal g WHERE g.tenant = of_tenant AND g.status = 'paused' AND g.session = session_name;
+    PERFORM runlane.on_session_resuming(of_tenant, session_name);
     UPDATE runlane.session s SET tokens = 0, tool_calls = 0, cost = 0
-    WHERE s.tenant = of_tenant AND s.name = session_name AND s.pause_reason LIKE 'its session budget%';
-    UPDATE runlane.session s SET paused_at = NULL, pause_reason = NULL, failures = 0
+    WHERE s.tenant = of_tenant AND s.name = session_name AND s.pause_cause = 'budget';
+    UPDATE runlane.session s SET paused_at = NULL, pause_reason = NULL, pause_cause = NULL, failures = 0
     WHERE s.tenant = of_tenant AND s.name = session_name AND s.paused_at IS NOT NULL;
     PERFORM runlane.advance(ARRAY[of_tenant], ARRAY[session_name]);
     PERFORM runlane.wake_workers();

@@ -14,10 +14,7 @@ BEGIN
         (SELECT t.id, t.scheduled_fire_time AS at FROM runlane.task t
          WHERE t.schedule_id = of_schedule AND (t.place IS NOT NULL OR t.due_at IS NOT NULL)
          ORDER BY t.scheduled_fire_time LIMIT 1)
-        UNION ALL  -- a slot's goal is live from the end of its first turn to its own
-        (SELECT coalesce(g.current_task, g.id), g.scheduled_fire_time FROM runlane.goal g
-         WHERE g.schedule_id = of_schedule AND g.ended_at IS NULL AND g.current_task IS DISTINCT FROM g.id
-         ORDER BY g.scheduled_fire_time LIMIT 1)
+        UNION ALL SELECT * FROM runlane.live_work(of_schedule)
     ) live ORDER BY live.at LIMIT 1;
 END $$;
 

@@ -9,7 +9,6 @@ DECLARE
     moment timestamptz := clock_timestamp();
     tasks json;
     held uuid[];
-    goals boolean;
     moot uuid[];  -- the approvals of slots that a backfill has now run
     fired integer := 0;
 BEGIN
@@ -59,9 +58,9 @@ BEGIN
             'task', j.task, 'args', j.args::json)) d (details)
         WHERE j.action = 'ask' AND (j.approval IN (SELECT w.approval_id FROM written w)) IS TRUE
     )
-    SELECT json_agg(t), array_agg(j.task_id) FILTER (WHERE j.action = 'hold'), bool_or(j.goal IS NOT NULL),
+    SELECT json_agg(t), array_agg(j.task_id) FILTER (WHERE j.action = 'hold'),
         ARRAY(SELECT w.approval_id FROM written w WHERE w.approval_id IS NOT NULL AND w.task_id IS NOT NULL)
-    INTO tasks, held, goals, moot
+    INTO tasks, held, moot
     FROM judged j, LATERAL (
         SELECT j.task_id AS id, j.task AS name, j.args, j.tenant, j.session, j.queue, j.priority, j.budget::json,
             CASE WHEN j.action = 'hold' THEN 'infinity' ELSE j.run_at END AS run_at, j.deadline,
@@ -70,9 +69,7 @@ BEGIN
 
     IF tasks IS NOT NULL THEN
         fired := runlane.insert_tasks(tasks);
-    END IF;
-    IF goals THEN
-        PERFORM runlane.open_scheduled_goals(tasks);
+        PERFORM runlane.on_slots_fired(tasks);
     END IF;
     IF held IS NOT NULL THEN
         PERFORM runlane.hold_tasks(held);
@@ -126,7 +123,7 @@ BEGIN
     WHERE l.approval_id = NEW.id;
     PERFORM runlane.insert_tasks(json_build_array(
         asked.proposed_task::jsonb || jsonb_build_object('run_at', CASE WHEN waits THEN 'infinity' END)));
-    PERFORM runlane.open_scheduled_goals(json_build_array(asked.proposed_task));
+    PERFORM runlane.on_slots_fired(json_build_array(asked.proposed_task));
     IF waits THEN
         PERFORM runlane.hold_tasks(ARRAY[(asked.proposed_task ->> 'id')::uuid]);
     END IF;

@@ -20,9 +20,8 @@ SELECT s.kind, s.name, s.occurrence, s.status, CASE WHEN s.kind <> 'emit' THEN s
 """
 _ENTRIES = f"{_STORED} FROM runlane.step s WHERE s.task_id = %(id)s AND s.voided = 0"
 _ENDED = f"""{_STORED}
-FROM json_to_recordset(%(waits)s) AS w (kind text, name text, occurrence integer) CROSS JOIN LATERAL (
-    SELECT * FROM runlane.step x
-    WHERE (x.task_id, x.kind, x.name, x.occurrence, x.voided) = (%(id)s, w.kind, w.name, w.occurrence, 0) OFFSET 0) s
+FROM json_to_recordset(%(waits)s) AS w (kind text, name text, occurrence integer),
+    runlane.stored_call(%(id)s, w.kind, w.name, w.occurrence) s
 WHERE s.status = 'done' ORDER BY ended
 """
 _SAME_ARTIFACT = """
@@ -56,8 +55,7 @@ def results(task_ids: Sequence[str]) -> Op[dict[str, Packed]]:
 
 def store(entries: Sequence[Entry]) -> Op[dict[int, str]]:
     """Gives each fence that may go no further, with why: `lost` or `cancelled`."""
-    routine = "store_decided_steps" if any("decided" in entry for entry in entries) else "store_steps"
-    stopped = yield from call(routine, entries=pydantic_core.to_json(entries).decode())
+    stopped = yield from call("store_steps", entries=pydantic_core.to_json(entries).decode())
     return {int(fence): why for fence, why in stopped.items()}
 
 

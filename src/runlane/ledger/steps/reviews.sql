@@ -16,10 +16,9 @@ RETURNS TABLE (id text, kind text, name text, occurrence integer, subject text) 
         AS called (name)
 $$;
 
-CREATE FUNCTION runlane.stored_call(of_task uuid, of_kind text, of_name text, number integer)
-RETURNS SETOF runlane.step LANGUAGE sql STABLE AS $$
-    SELECT * FROM runlane.step s
-    WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, of_kind, of_name, number, 0) OFFSET 0
+-- Whether a person may give the value of an entry of this kind.
+CREATE FUNCTION runlane.is_replaceable(kind text) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT kind IN ('undo', 'signal') OR runlane.is_step(kind)
 $$;
 
 -- Those that `answer_review` would take.
@@ -31,7 +30,7 @@ CREATE FUNCTION runlane.answers_to(s runlane.step) RETURNS text[] LANGUAGE sql S
                 AND s.call #>> '{new,kind}' IN (SELECT k.kind FROM runlane.keys_in((s.call -> 'unmet')::json) k)
             THEN '{same,go_on}'::text[] ELSE '{go_on}' END
         WHEN s.call -> 'about' IS NULL THEN '{happened}'
-        WHEN s.call #>> '{about,0}' NOT IN ('step', 'route', 'undo', 'signal') THEN '{}'
+        WHEN NOT runlane.is_replaceable(s.call #>> '{about,0}') THEN '{}'
         WHEN EXISTS (
             SELECT FROM runlane.stored_call(
                 s.task_id, s.call #>> '{about,0}', s.call #>> '{about,1}', (s.call #>> '{about,2}')::integer) stale
@@ -47,11 +46,6 @@ CREATE FUNCTION runlane.can_correct(s runlane.step, latest_attempt integer) RETU
            END AND EXISTS (SELECT FROM runlane.review r WHERE r.task_id = s.task_id AND r.call = runlane.call_id(s))
 $$;
 
-CREATE FUNCTION runlane.has_doubt(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = of_task AND s.status = 'unknown' AND s.kind <> 'stop');
-END $$;
-
 -- The worker that ran an effect, if it might still be making the call. An effect that stored its exception has stopped.
 CREATE FUNCTION runlane.possible_caller(effect runlane.step) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -59,12 +53,6 @@ BEGIN
         SELECT r.worker FROM runlane.task_run r
         WHERE r.task_id = effect.task_id AND r.attempt = effect.attempt AND effect.failure IS NULL AND effect.kind <> 'stop'
           AND NOT EXISTS (SELECT FROM runlane.worker w WHERE w.id = r.worker AND w.stopped_at IS NOT NULL));
-END $$;
-
-CREATE FUNCTION runlane.drop_stops(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE runlane.step s SET status = 'abandoned', voided = s.position, ended_at = clock_timestamp()
-    WHERE s.task_id = ANY (ids) AND s.status = 'unknown' AND (s.kind = 'stop') IS TRUE;
 END $$;
 
 -- Once no question is left, a task goes on. One that was cancelled meanwhile cleans up, if it has to.
@@ -168,15 +156,13 @@ CREATE FUNCTION runlane.mend_value(stop runlane.step, did_happen boolean, return
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     key jsonb := stop.call -> 'about';
-    stale runlane.step := (
-        SELECT s FROM runlane.step s
-        WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (stop.task_id, key ->> 0, key ->> 1, (key ->> 2)::integer, 0));
+    stale runlane.step := (SELECT s FROM runlane.stored_call(stop.task_id, key ->> 0, key ->> 1, (key ->> 2)::integer) s);
 BEGIN
     IF key IS NULL AND did_happen AND json_typeof(returned) = 'object' THEN
         UPDATE runlane.task t SET args = returned, arg_types = returned_types WHERE t.id = stop.task_id;
     ELSIF key IS NULL THEN
         PERFORM runlane.refuse('invalid', 'The stale value is the task''s args. Give new ones as the result, or mend the code.');
-    ELSIF (stale.kind IN ('step', 'route', 'undo', 'signal')) IS NOT TRUE THEN
+    ELSIF runlane.is_replaceable(stale.kind) IS NOT TRUE THEN
         PERFORM runlane.refuse('invalid', 'This value cannot be replaced. Mend the code, or cancel the task.');
     ELSIF NOT did_happen AND stale.effect AND stale.status = 'done' AND (stale.call ? 'reviewed') IS NOT TRUE THEN
         PERFORM runlane.refuse('invalid', format('The effect %L did happen. Give its result, or mend the code.', stale.name));

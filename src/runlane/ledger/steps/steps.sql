@@ -49,6 +49,7 @@ BEGIN
     IF fenced IS NOT NULL THEN
         PERFORM runlane.count_fenced(f, 'step') FROM unnest(fenced) f;
     END IF;
+    PERFORM runlane.on_steps_stored(entries, stopped);
     RETURN coalesce(stopped, '{}');
 END $$;
 
@@ -69,26 +70,6 @@ BEGIN
             arrival = coalesce(m.arrival, s.arrival), call = coalesce(s.call || m.call, s.call, m.call)
         WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (m.id, m.kind, m.name, m.occurrence, 0);
     END LOOP;
-END $$;
-
-CREATE FUNCTION runlane.stored_value(of_task uuid, of_kind text, of_name text, number integer) RETURNS json
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT s.value FROM runlane.step s
-        WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, of_kind, of_name, number, 0));
-END $$;
-
-CREATE FUNCTION runlane.note_done(
-    t runlane.task, of_kind text, of_name text, number integer, stored json, identity jsonb DEFAULT NULL
-) RETURNS json LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO runlane.step (
-        task_id, kind, name, occurrence, tenant, attempt, status, started_at, ended_at, value, digest, origin, call)
-    VALUES (
-        t.id, of_kind, of_name, number, t.tenant, t.attempt, 'done', clock_timestamp(), clock_timestamp(), stored,
-        identity ->> 'digest', identity ->> 'origin', identity -> 'call');
-    RETURN stored;
 END $$;
 
 -- Makes a child and records it in one transaction, so a replay finds the same child. Gives its id.

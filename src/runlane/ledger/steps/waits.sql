@@ -1,84 +1,7 @@
--- Waits: approvals, timers, signals and joins. Each is a step row with the status `waiting`. So is a step that is
+-- Waits, of the kinds in wait_kinds.sql. Each is a step row with the status `waiting`. So is a step that is
 -- backing off before its next try, and only that kind has a `failure`.
 --
 -- No wake-up is lost: suspending a task and whatever might wake it both lock the task's row, and then look.
-
--- The value that ends a join, or null while it is open. Children that are no longer needed are cancelled.
--- With no `need`, it ends when every child has.
-CREATE FUNCTION runlane.join_value(awaits json) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    children uuid[] := ARRAY(SELECT json_array_elements_text(awaits -> 'children')::uuid);
-    need integer := awaits ->> 'need';
-    succeeded uuid[];
-    failed uuid[];
-    unfinished uuid[];
-    failures json;
-BEGIN
-    SELECT coalesce(array_agg(t.id) FILTER (WHERE t.state = 'succeeded'), '{}'),
-        array_agg(t.id) FILTER (WHERE t.state <> 'succeeded' AND t.ended_at IS NOT NULL),
-        array_agg(t.id) FILTER (WHERE t.ended_at IS NULL)
-    INTO succeeded, failed, unfinished FROM runlane.task t WHERE t.id = ANY (children);
-    IF cardinality(succeeded) >= need THEN
-        IF unfinished IS NOT NULL THEN
-            PERFORM runlane.cancel_tasks(unfinished, 'Its parent no longer needed it.');
-        END IF;
-        RETURN json_build_object('succeeded', succeeded);
-    ELSIF NOT coalesce(cardinality(succeeded || unfinished) < need, unfinished IS NULL) THEN
-        RETURN NULL;
-    END IF;
-    -- A budget that a child was given for itself is no concern of its parent's.
-    SELECT coalesce(json_agg(json_build_object(
-        'id', t.id, 'name', t.name, 'state', t.state, 'error', left(t.error, 1000),
-        'overspent', nullif(t.overspent, t.id))), '[]')
-    INTO failures FROM runlane.task t WHERE t.id = ANY (failed);
-    RETURN CASE WHEN need IS NULL THEN json_build_object('succeeded', succeeded, 'unsuccessful', failures)
-                ELSE json_build_object('failed', failures) END;
-END $$;
-
--- Gives a wait the first unread signal that was sent in time for it.
-CREATE FUNCTION runlane.take_signal(s runlane.step) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    taken runlane.signal;
-BEGIN
-    UPDATE runlane.signal g SET consumed_at = clock_timestamp()
-    WHERE g.task_id = s.task_id AND g.id = (
-        SELECT x.id FROM runlane.signal x
-        WHERE x.task_id = s.task_id AND x.name = s.awaits ->> 'signal' AND x.consumed_at IS NULL
-          AND (x.sent_at <= s.due_at) IS NOT FALSE
-        ORDER BY x.position LIMIT 1)
-    RETURNING * INTO taken;
-    IF NOT FOUND THEN
-        RETURN NULL;
-    END IF;
-    UPDATE runlane.step w SET types = taken.types, call = coalesce(w.call, '{}') || jsonb_build_object('signal', taken.id)
-    WHERE (w.task_id, w.kind, w.name, w.occurrence, w.voided) = (s.task_id, s.kind, s.name, s.occurrence, 0);
-    RETURN json_build_object('value', taken.value);
-END $$;
-
--- The value that ends a wait, or null while it is open. A signal or a join that ran out of time ends with `{}`.
-CREATE FUNCTION runlane.wait_value(s runlane.step) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    due boolean := s.due_at <= clock_timestamp();
-BEGIN
-    CASE s.kind
-    WHEN 'approval' THEN
-        RETURN runlane.approval_value((s.awaits ->> 'approval')::uuid);
-    WHEN 'join' THEN
-        RETURN coalesce(runlane.join_value(s.awaits), CASE WHEN due THEN '{}'::json END);
-    WHEN 'signal' THEN
-        RETURN coalesce(runlane.take_signal(s), CASE WHEN due THEN '{}'::json END);
-    ELSE
-        RETURN CASE WHEN due THEN 'null'::json END;
-    END CASE;
-END $$;
-
--- Lets steps that are backing off be tried again.
-CREATE FUNCTION runlane.end_backoffs(of_task uuid, due_by timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE runlane.step s SET status = CASE WHEN s.effect THEN 'not_performed' ELSE 'unfinished' END
-    WHERE s.task_id = of_task AND s.status = 'waiting' AND s.failure IS NOT NULL AND s.due_at <= due_by;
-    RETURN FOUND;
-END $$;
 
 -- Ends those of a task's waits that can end, and says whether any did.
 CREATE FUNCTION runlane.end_waits(of_task uuid) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -117,27 +40,8 @@ BEGIN
     END IF;
 END $$;
 
--- Drops a wait that the handler gave up, so that it asks nobody. A signal that it took unseen is unread again.
-CREATE FUNCTION runlane.drop_wait(of_task uuid, of_kind text, of_name text, number integer) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    dropped runlane.step;
-BEGIN
-    UPDATE runlane.step s
-    SET voided = s.position, status = CASE WHEN s.status = 'waiting' THEN 'abandoned' ELSE s.status END
-    WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, of_kind, of_name, number, 0)
-    RETURNING * INTO dropped;
-    PERFORM runlane.withdraw_approvals(ARRAY[(dropped.awaits ->> 'approval')::uuid]);
-    UPDATE runlane.signal g SET consumed_at = NULL
-    WHERE (g.task_id, g.id) = (of_task, (dropped.call ->> 'signal')::uuid) AND dropped.arrival IS NULL;
-END $$;
-
-CREATE FUNCTION runlane.drop_open_waits(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM runlane.end_backoffs(of_task, 'infinity');
-    PERFORM runlane.drop_wait(of_task, s.kind, s.name, s.occurrence) FROM runlane.step s
-    WHERE s.task_id = of_task AND s.status = 'waiting';
-END $$;
+-- Through a hook, since this is the state machine's one recursion: a join that ends cancels children, which then end.
+CREATE FUNCTION runlane.on_child_ended__waits(parent uuid) RETURNS void LANGUAGE sql AS $$ SELECT runlane.wake(parent) $$;
 
 -- Records a wait, unless an earlier attempt did. An approval of other details does not count, and is asked anew.
 CREATE FUNCTION runlane.open_wait(t runlane.task, wait json) RETURNS void LANGUAGE plpgsql AS $$
@@ -148,8 +52,7 @@ BEGIN
     SELECT * INTO w FROM json_to_record(wait) AS x (
         kind text, name text, occurrence integer, seconds float8, awaits json, request json, replaces integer,
         digest text, origin text, call jsonb);
-    SELECT * INTO earlier FROM runlane.step s
-    WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (t.id, w.kind, w.name, w.occurrence, 0);
+    SELECT * INTO earlier FROM runlane.stored_call(t.id, w.kind, w.name, w.occurrence);
     IF FOUND THEN
         IF earlier.awaits ->> 'digest' IS NOT DISTINCT FROM w.awaits ->> 'digest'
             OR (w.awaits -> 'accepts')::jsonb ? (earlier.awaits ->> 'digest')
@@ -161,17 +64,7 @@ BEGIN
     IF w.replaces IS NOT NULL AND runlane.stored_value(t.id, w.kind, w.name, w.replaces) IS NULL THEN
         PERFORM runlane.drop_wait(t.id, w.kind, w.name, w.replaces);
     END IF;
-    IF w.kind = 'approval' THEN
-        PERFORM runlane.request_approval(t, w.awaits, w.request, runlane.from_now(w.seconds));
-    ELSIF w.kind = 'join' THEN
-        PERFORM runlane.refuse('invalid', CASE
-            WHEN c.parent_id IS DISTINCT FROM t.id THEN format('Task %s is not a child of this task.', named.id)
-            ELSE format('Child %s was given the session %L, so joining it could deadlock. Spawn it with no session.',
-                named.id, c.session) END)
-        FROM json_array_elements_text(w.awaits -> 'children') AS named (id)
-        LEFT JOIN runlane.task c ON c.id = ANY (ARRAY[named.id::uuid])
-        WHERE c.parent_id IS DISTINCT FROM t.id OR c.session IS NOT NULL;
-    END IF;
+    PERFORM runlane.begin_wait(t, w.kind, w.awaits, w.request, w.seconds);
     INSERT INTO runlane.step (
         task_id, kind, name, occurrence, tenant, attempt, status, started_at, due_at, awaits, digest, origin, call)
     VALUES (t.id, w.kind, w.name, w.occurrence, t.tenant, t.attempt, 'waiting', clock_timestamp(),
@@ -221,14 +114,13 @@ BEGIN
     PERFORM runlane.open_wait(t, w) FROM json_array_elements(waits) w;
     PERFORM runlane.end_waits(t.id);
     SELECT CASE WHEN bool_and(s.status = 'waiting') IS NOT TRUE THEN 'queued'
-                WHEN bool_or(s.kind = 'approval') THEN 'waiting_approval'
-                WHEN bool_or(s.failure IS NOT NULL) AND NOT bool_or(s.kind IN ('signal', 'join')) THEN 'retrying'
+                WHEN bool_or(runlane.state_of_wait(s.kind) = 'waiting_approval') THEN 'waiting_approval'
+                WHEN bool_or(s.failure IS NOT NULL) AND count(runlane.state_of_wait(s.kind)) = 0 THEN 'retrying'
                 ELSE 'waiting' END,
         CASE WHEN bool_and(s.status = 'waiting') THEN min(s.due_at) END
     INTO next_state, due
-    FROM json_to_recordset(waits) AS w (kind text, name text, occurrence integer) CROSS JOIN LATERAL (
-        SELECT * FROM runlane.step s
-        WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (t.id, w.kind, w.name, w.occurrence, 0) LIMIT 1) s;
+    FROM json_to_recordset(waits) AS w (kind text, name text, occurrence integer),
+        runlane.stored_call(t.id, w.kind, w.name, w.occurrence) s;
 END $$;
 
 -- `signal_id` makes a repeat after a lost reply harmless.

@@ -1,44 +1,6 @@
 -- What a person does to a task: cancel, expedite, retry.
 -- A `request` is an id that makes a repeat after a lost reply harmless. The task remembers its latest.
 
--- Cancels the unfinished among these tasks and all their descendants. A cancelled run keeps its lease and its session
--- until it settles or the lease ends. One that has cleaning up to do ends only after that, unless `clean_up` is false.
-CREATE FUNCTION runlane.cancel_tasks(roots uuid[], reason text, clean_up boolean DEFAULT true) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    family uuid[];
-    locked uuid[] := '{}';
-    ended uuid[];
-BEGIN
-    LOOP  -- until no child was spawned while the locks were being taken
-        family := ARRAY(SELECT DISTINCT f.id FROM runlane.family_of(roots) f);
-        EXIT WHEN cardinality(family) <= cardinality(locked);
-        PERFORM runlane.lock_tasks(family);
-        locked := family;
-    END LOOP;
-    IF NOT clean_up THEN  -- also for those that were cancelled before, and have yet to begin theirs
-        UPDATE runlane.task t SET ending = '{}'
-        WHERE t.id = ANY (family) AND (t.state = 'cancelled' AND runlane.bound_for(t.id) IS NOT NULL) IS TRUE;
-    END IF;
-    family := ARRAY(
-        SELECT t.id FROM runlane.task t
-        WHERE t.id = ANY (family) AND (t.ended_at IS NULL AND (t.ending IS NULL OR NOT clean_up)) IS TRUE);
-    PERFORM runlane.drop_stops(family);
-    PERFORM runlane.begin_cleanup(
-        t.id, 'cancelled', CASE WHEN t.id = ANY (roots) THEN reason ELSE 'Its parent was cancelled.' END)
-    FROM runlane.task t WHERE t.id = ANY (family) AND (clean_up AND t.state <> 'running' AND runlane.owes_cleanup(t)) IS TRUE;
-    WITH cancelled AS (
-        UPDATE runlane.task t SET
-            state = 'cancelled', due_at = NULL, ended_at = clock_timestamp(),
-            place = CASE WHEN t.state = 'running' THEN t.place END,
-            error = CASE WHEN t.id = ANY (roots) THEN reason ELSE 'Its parent was cancelled.' END,
-            ending = CASE WHEN NOT clean_up THEN coalesce(t.ending, '{}') END
-        WHERE t.id = ANY (family) AND (t.ending IS NULL OR NOT clean_up) RETURNING t.id
-    )
-    SELECT array_agg(cancelled.id) INTO ended FROM cancelled;
-    PERFORM runlane.withdraw(ended);
-END $$;
-
 CREATE FUNCTION runlane.cancel(wanted uuid, clean_up boolean DEFAULT true) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     t runlane.task;
@@ -100,18 +62,6 @@ BEGIN
     UPDATE runlane.task SET due_at = least(due_at, clock_timestamp()), retry_request = request WHERE id = t.id;
 END $$;
 
--- Notes the stored failures that ended a task, so that a retry by hand can tell them from those that it went on from.
-CREATE FUNCTION runlane.note_causes(of_task uuid, causes json) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE runlane.step s SET call = coalesce(s.call, '{}') || '{"fatal": true}'
-    WHERE s.task_id = of_task AND s.voided = 0 AND (s.kind, s.name, s.occurrence) IN (SELECT * FROM runlane.keys_in(causes));
-END $$;
-
-CREATE FUNCTION runlane.keys_in(keys json) RETURNS TABLE (kind text, name text, occurrence integer)
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT k ->> 0, k ->> 1, (k ->> 2)::integer FROM json_array_elements(keys) k
-$$;
-
 -- Readies a journal for a retry by hand. Open waits begin again, and every step gets new attempts. So does a failure
 -- that ended the task, or that nothing was stored after; that may be a join, since its children can be retried too.
 CREATE FUNCTION runlane.renew_journal(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
@@ -125,7 +75,7 @@ BEGIN
       AND (s.kind <> 'join' OR s.value -> 'failed' IS NULL);
     UPDATE runlane.step s SET voided = s.position
     WHERE s.task_id = of_task AND s.voided = 0 AND (s.call ? 'fatal' OR s.position > went_on_until)
-      AND s.kind NOT IN ('step', 'route') AND (s.status <> 'done' OR s.kind IN ('signal', 'join'));
+      AND NOT runlane.is_step(s.kind) AND (s.status <> 'done' OR s.kind IN ('signal', 'join'));
     -- An effect whose result could not be stored is done. With its failure gone, the replay asks for the result.
     UPDATE runlane.step s SET
         status = CASE WHEN s.status <> 'failed' THEN s.status WHEN s.effect THEN 'not_performed' ELSE 'unfinished' END,

@@ -1,18 +1,17 @@
-"""Tasks, their attempts, their sessions and the outbox.
+"""Tasks and the outbox.
 
 The hot tables have no foreign keys: each would cost a lookup and a row lock for every task.
 """
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Identity, Index, Integer, Numeric, Sequence, Table, Text, Uuid
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Identity, Index, Integer, Sequence, Table, Text, Uuid
 from sqlalchemy import text as sql
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from runlane.ledger.metadata import Moment, Name, metadata, required
 
 Sequence("ticket", metadata=metadata)
-Sequence("fence", metadata=metadata)
 
-_NOT_RUNNING = "nullif(state, 'running') IS NOT NULL"  # see sql/pages.sql
+_NOT_RUNNING = "nullif(state, 'running') IS NOT NULL"  # see reading/pages.sql
 
 task = Table(
     "task",
@@ -85,36 +84,6 @@ task = Table(
     ),
 )
 
-task_run = Table(
-    "task_run",
-    metadata,
-    required("task_id", Uuid, primary_key=True),
-    required("attempt", Integer, primary_key=True, autoincrement=False),  # promise 3
-    required("id", BigInteger),  # also its fence
-    required("tenant", Name),
-    required("ticket", BigInteger),
-    required("worker", Name),
-    required("started_at", Moment),
-    Column("ended_at", Moment),
-    Column("outcome", Name),
-    Column("error", Text),
-    Column("traceback", Text),
-    Column("cut", Text),  # the branches that were still busy outside any step when it was suspended
-)
-
-session = Table(
-    "session",
-    metadata,
-    required("tenant", Name, primary_key=True),
-    required("name", Name, primary_key=True),
-    Column("paused_at", Moment),
-    Column("pause_reason", Text),
-    required("failures", Integer, default="0"),  # in a row
-    required("tokens", Numeric, default="0"),
-    required("tool_calls", Numeric, default="0"),
-    required("cost", Numeric, default="0"),
-    Index("session_paused", "tenant", "name", postgresql_where=sql("paused_at IS NOT NULL")),
-)
 
 outbox = Table(
     "outbox",
@@ -136,33 +105,4 @@ outbox = Table(
     Index("outbox_lane", "queue", "tenant", "name", "isolated", sql("priority DESC"), "position"),
     Index("outbox_session", "tenant", "session", postgresql_where=sql("session IS NOT NULL")),
     Index("outbox_isolated", "queue", "name", postgresql_where=sql("isolated")),
-)
-
-worker = Table(
-    "worker",
-    metadata,
-    required("id", Name, primary_key=True),
-    required("queues", ARRAY(Text)),
-    required("names", ARRAY(Text)),
-    required("concurrency", Integer),
-    required("started_at", Moment),
-    required("alive_until", Moment),
-    Column("stopped_at", Moment),
-)
-
-presence = Table(
-    "presence",
-    metadata,
-    required("worker", Name, primary_key=True),
-    required("server_started_at", Moment),
-    Column("missed_at", Moment),
-    prefixes=["UNLOGGED"],
-)
-
-handler = Table(
-    "handler",
-    metadata,
-    required("name", Name, primary_key=True),
-    required("queue", Name),
-    required("policy", JSON),
 )

@@ -1,4 +1,4 @@
-"""Calls' identities and order, values' types, clean-up attempts and restarts. Every new column starts empty."""
+"""Calls' identities and order, values' types, clean-up attempts, restarts and the causes of pauses."""
 
 from typing import Any
 
@@ -28,6 +28,7 @@ _COLUMNS: dict[str, dict[str, Any]] = {
         "call": postgresql.JSONB(),
         "excused": sa.Boolean(),
     },
+    "session": {"pause_cause": sa.Text(collation="C")},
     "signal": {"types": sa.Text(), "refusal": sa.Text()},
     "review": {"call": sa.Text(), "answer": sa.Text(collation="C")},
 }
@@ -41,6 +42,11 @@ def upgrade() -> None:
     op.execute(
         "UPDATE runlane.task t SET has_cleanup = true "
         "WHERE t.ended_at IS NULL AND EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id)"
+    )
+    op.execute(
+        "UPDATE runlane.session SET pause_cause = CASE WHEN pause_reason = 'its goal is paused' THEN 'goal' "
+        "WHEN starts_with(pause_reason, 'its session budget') THEN 'budget' "
+        "WHEN pause_reason = 'it was paused by hand' THEN 'manual' ELSE 'failure' END WHERE paused_at IS NOT NULL"
     )
     for table in ("task", "outbox"):
         op.alter_column(table, "solo", new_column_name="isolated", schema="runlane")

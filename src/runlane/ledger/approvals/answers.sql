@@ -1,0 +1,52 @@
+-- A person's answer to an approval.
+
+-- The run that awaits it `live` has lost its lease, and no sweep has withdrawn it yet.
+CREATE FUNCTION runlane.has_lost_its_asker(a runlane.approval) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM runlane.task t WHERE t.id = a.task_id AND t.lease_until <= clock_timestamp())
+        AND EXISTS (
+            SELECT FROM runlane.step s WHERE s.task_id = a.task_id AND s.status = 'waiting'
+            AND s.awaits ->> 'approval' = a.id::text AND s.awaits -> 'live' IS NOT NULL);
+END $$;
+
+CREATE FUNCTION runlane.answer_approval(wanted uuid, person text, approves boolean, remark text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    a runlane.approval;
+    verdict text := CASE WHEN approves THEN 'approved' ELSE 'rejected' END;
+    asking uuid := (SELECT x.task_id FROM runlane.approval x WHERE x.id = wanted);
+BEGIN
+    PERFORM runlane.lock_tasks(ARRAY[asking]);
+    PERFORM runlane.expire(ARRAY[asking]);
+    SELECT * INTO a FROM runlane.approval x WHERE x.id = wanted FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        PERFORM runlane.refuse('not found', format('There is no approval %s.', wanted));
+    ELSIF person <> ALL (a.approvers) THEN
+        PERFORM runlane.refuse('invalid', format(
+            '%L may not answer approval %s. Its approvers are: %s.', person, a.id, array_to_string(a.approvers, ', ')),
+            'person');
+    ELSIF approves AND person = a.barred THEN
+        PERFORM runlane.refuse(
+            'invalid', format('%L created this task, so someone else must approve it.', person), 'person');
+    ELSIF a.status = verdict THEN
+        RETURN;
+    ELSIF a.status = 'withdrawn' THEN
+        PERFORM runlane.refuse('conflict', format(
+            'Approval %s was withdrawn: its task has ended, or no longer asks for this.', a.id));
+    ELSIF a.status IN ('approved', 'rejected') THEN
+        PERFORM runlane.refuse('conflict', format(
+            'Approval %s was already %s by %s.', a.id, a.status, runlane.approval_value(a.id) ->> 'by'));
+    ELSIF a.status = 'expired' OR a.expires_at <= clock_timestamp() THEN
+        PERFORM runlane.refuse('conflict', format('Approval %s has expired.', a.id));
+    ELSIF runlane.has_lost_its_asker(a) THEN
+        PERFORM runlane.refuse('conflict', format('The run that asked for approval %s was lost.', a.id));
+    END IF;
+
+    INSERT INTO runlane.approval_answer (approval_id, by, approved, tenant, note, answered_at)
+    VALUES (a.id, person, approves, a.tenant, remark, clock_timestamp()) ON CONFLICT DO NOTHING;
+    IF NOT approves OR (SELECT count(*) FROM runlane.approval_answer w WHERE w.approval_id = a.id) >= a.quorum THEN
+        UPDATE runlane.approval x SET status = verdict, decided_at = clock_timestamp() WHERE x.id = a.id;
+        PERFORM runlane.wake(a.task_id);
+        PERFORM runlane.wake_workers();
+    END IF;
+END $$;

@@ -1,0 +1,48 @@
+-- The core's extension points. To extend one, define a function with the same arguments and result, named after the
+-- hook and its owner, such as `on_settled__mine`. `migrate` replaces the body here with calls of them all: see
+-- routines.py. They run in the core's transaction and under its locks. For a change to a row, use a trigger.
+
+-- A poll has settled these `Outcome`s, except those whose fences are `refused`. `succeeded` are the tasks that did.
+CREATE FUNCTION runlane.on_settled(outcomes json, succeeded uuid[], refused bigint[]) RETURNS void
+LANGUAGE sql AS $$ SELECT NULL::void $$;
+
+-- These `Entry`s are stored, except those of the fences that `stopped` maps to `lost`.
+CREATE FUNCTION runlane.on_steps_stored(entries json, stopped json) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+
+CREATE FUNCTION runlane.on_child_ended(parent uuid) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+
+-- It may refuse.
+CREATE FUNCTION runlane.on_session_resuming(of_tenant text, session_name text) RETURNS void
+LANGUAGE sql AS $$ SELECT NULL::void $$;
+
+-- Slots have fired these tasks, given as `insert_tasks` took them.
+CREATE FUNCTION runlane.on_slots_fired(tasks json) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+
+CREATE FUNCTION runlane.on_tasks_deleted(ids uuid[]) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+
+-- The test clock brings every timer nearer by `span`.
+CREATE FUNCTION runlane.on_skip_ahead(span interval) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+
+-- The `facts` of the claims on these tasks. A row with no task is for all of them.
+CREATE FUNCTION runlane.claim_facts(ids uuid[], tenants text[], creators text[])
+RETURNS TABLE (task_id uuid, name text, value jsonb) LANGUAGE sql STABLE AS $$ SELECT NULL::uuid, '', '0'::jsonb LIMIT 0 $$;
+
+-- Further kinds of entry that a retry and a review treat as steps.
+CREATE FUNCTION runlane.step_kinds() RETURNS SETOF text LANGUAGE sql STABLE AS $$ SELECT '' LIMIT 0 $$;
+
+-- The oldest work that keeps a schedule busy after its slot's own task has ended.
+CREATE FUNCTION runlane.live_work(of_schedule text) RETURNS TABLE (id uuid, slot timestamptz)
+LANGUAGE sql STABLE AS $$ SELECT NULL::uuid, now() LIMIT 0 $$;
+
+-- The ids of what still needs a task that has ended. Retention keeps it while there is one.
+CREATE FUNCTION runlane.references_to(t runlane.task) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$ SELECT t.id LIMIT 0 $$;
+
+-- Further stages of retention, a row for each. The `current` one deletes a batch of what is older than `cutoff`. It
+-- gives the place that it `reached`, which comes back as `after`, or null when it is done.
+CREATE FUNCTION runlane.retention_stages(current text, after text[], cutoff timestamptz, batch integer)
+RETURNS TABLE (stage text, reached text[]) LANGUAGE sql AS $$ SELECT '', after LIMIT 0 $$;
+
+-- Further facts for `why`: about any task, and about the delivery of one that is queued.
+CREATE FUNCTION runlane.more_task_facts(t runlane.task) RETURNS jsonb LANGUAGE sql STABLE AS $$ SELECT '{}'::jsonb $$;
+
+CREATE FUNCTION runlane.more_delivery_facts(t runlane.task) RETURNS jsonb LANGUAGE sql STABLE AS $$ SELECT '{}'::jsonb $$;

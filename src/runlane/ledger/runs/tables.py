@@ -1,0 +1,54 @@
+"""Attempts, and the workers that make them."""
+
+from sqlalchemy import JSON, BigInteger, Column, Integer, Sequence, Table, Text, Uuid
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from runlane.ledger.metadata import Moment, Name, metadata, required
+
+Sequence("fence", metadata=metadata)
+
+task_run = Table(
+    "task_run",
+    metadata,
+    required("task_id", Uuid, primary_key=True),
+    required("attempt", Integer, primary_key=True, autoincrement=False),  # promise 3
+    required("id", BigInteger),  # also its fence
+    required("tenant", Name),
+    required("ticket", BigInteger),
+    required("worker", Name),
+    required("started_at", Moment),
+    Column("ended_at", Moment),
+    Column("outcome", Name),
+    Column("error", Text),
+    Column("traceback", Text),
+    Column("cut", Text),  # the branches that were still busy outside any step when it was suspended
+)
+
+worker = Table(
+    "worker",
+    metadata,
+    required("id", Name, primary_key=True),
+    required("queues", ARRAY(Text)),
+    required("names", ARRAY(Text)),
+    required("concurrency", Integer),
+    required("started_at", Moment),
+    required("alive_until", Moment),
+    Column("stopped_at", Moment),
+)
+
+presence = Table(
+    "presence",
+    metadata,
+    required("worker", Name, primary_key=True),
+    required("server_started_at", Moment),
+    Column("missed_at", Moment),
+    prefixes=["UNLOGGED"],
+)
+
+handler = Table(
+    "handler",
+    metadata,
+    required("name", Name, primary_key=True),
+    required("queue", Name),
+    required("policy", JSON),
+)

@@ -1,0 +1,50 @@
+-- Finding and marking the entries of a task's journal.
+
+CREATE FUNCTION runlane.keys_in(keys json) RETURNS TABLE (kind text, name text, occurrence integer)
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT k ->> 0, k ->> 1, (k ->> 2)::integer FROM json_array_elements(keys) k
+$$;
+
+CREATE FUNCTION runlane.stored_call(of_task uuid, of_kind text, of_name text, number integer)
+RETURNS SETOF runlane.step LANGUAGE sql STABLE AS $$
+    SELECT * FROM runlane.step s
+    WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, of_kind, of_name, number, 0) OFFSET 0
+$$;
+
+CREATE FUNCTION runlane.stored_value(of_task uuid, of_kind text, of_name text, number integer) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT s.value FROM runlane.stored_call(of_task, of_kind, of_name, number) s);
+END $$;
+
+CREATE FUNCTION runlane.note_done(
+    t runlane.task, of_kind text, of_name text, number integer, stored json, identity jsonb DEFAULT NULL
+) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO runlane.step (
+        task_id, kind, name, occurrence, tenant, attempt, status, started_at, ended_at, value, digest, origin, call)
+    VALUES (
+        t.id, of_kind, of_name, number, t.tenant, t.attempt, 'done', clock_timestamp(), clock_timestamp(), stored,
+        identity ->> 'digest', identity ->> 'origin', identity -> 'call');
+    RETURN stored;
+END $$;
+
+CREATE FUNCTION runlane.has_unknown_effect(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = of_task AND s.status = 'unknown');
+END $$;
+
+CREATE FUNCTION runlane.has_doubt(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = of_task AND s.status = 'unknown' AND s.kind <> 'stop');
+END $$;
+
+CREATE FUNCTION runlane.drop_stops(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE runlane.step s SET status = 'abandoned', voided = s.position, ended_at = clock_timestamp()
+    WHERE s.task_id = ANY (ids) AND s.status = 'unknown' AND (s.kind = 'stop') IS TRUE;
+END $$;
+
+CREATE FUNCTION runlane.is_step(kind text) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT kind = 'step' OR kind IN (SELECT * FROM runlane.step_kinds())
+$$;

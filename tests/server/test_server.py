@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 from runlane.cli import cli
 from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
+from runlane.ledger.reading import sessions
 from runlane.server.entrance import SECURITY_HEADERS
-from runlane.server.tenant_client import TenantClient
 from tests.server.support import address, http, ok, refused, running
 from tests.support.waiting import PATIENCE, until
 
@@ -41,10 +41,10 @@ def test_a_body_is_not_read_if_it_is_past_the_limit_or_has_no_token(url, client,
 
 
 def test_every_answer_has_the_security_headers_and_every_refusal_is_a_problem(as_, served, monkeypatch):
-    async def broken(self, **options):
+    def broken(tenant, **options):
         raise ValueError("an internal detail")
 
-    monkeypatch.setattr(TenantClient, "sessions", broken)
+    monkeypatch.setattr(sessions, "page", broken)
     viewer = as_("viewer")
     with http(served.url) as anonymous:
         answers = [anonymous.get("/api/v1/nothing"), viewer.get("/nothing"), viewer.delete("/tasks")]

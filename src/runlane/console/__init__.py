@@ -1,4 +1,4 @@
-"""The console: pages rendered on the server, which act through the same tenant-scoped client as the API."""
+"""The console: pages rendered on the server, which act through the same guarded operations as the API."""
 
 from fastapi import FastAPI
 

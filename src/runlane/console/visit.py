@@ -9,12 +9,12 @@ from fastapi import Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from runlane.console import browser, rendering
+from runlane.ledger.access import Operation, P
 from runlane.ledger.ops import Op, Row, T
 from runlane.ledger.reading import overview
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.roles import Role
 from runlane.server.access import Caller, admit
-from runlane.server.tenant_client import TenantClient
 
 _LONGEST_NEWS = 300  # a character can take twelve bytes of a cookie's 4,096
 
@@ -33,8 +33,8 @@ class _Visit:
     inbox: Row
 
     @property
-    def client(self) -> TenantClient:
-        return self.caller.client
+    def account_id(self) -> str:
+        return self.caller.account.id
 
     @property
     def tenant(self) -> str:
@@ -45,12 +45,15 @@ class _Visit:
         moment: datetime = self.inbox["now"]
         return moment
 
+    async def do(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.caller.do(operation, *args, **kwargs)
+
     async def read(self, op: Op[T]) -> T:
         """Checks nothing, so the operation must be given the tenant."""
-        return await self.client.run(op)
+        return await self.caller.run(op)
 
     def owns(self, creator: str | None) -> bool:
-        return self.caller.may(Role.ADMIN) or creator == self.caller.account.id
+        return self.caller.may(Role.ADMIN) or creator == self.account_id
 
     def stored_name(self, field: str) -> str:
         """A name that the page wrote with the `segment` filter, since a browser would change its line breaks."""
@@ -90,11 +93,11 @@ class _Visit:
 
 
 async def _signed_in(request: Request) -> _Visit:
-    """Any role may come in. The client checks the role that each action needs."""
+    """Any role may come in. Each action's operation has the role that it needs."""
     token = browser.cookie(request, "token") or ""
     caller = await admit(request, token, Role.VIEWER)
     form = browser.Form() if request.method == "GET" else await browser.proven_form(request, token)
-    inbox = await caller.client.run(overview.inbox_size(caller.account.tenant))
+    inbox = await caller.run(overview.inbox_size(caller.account.tenant))
     return _Visit(request, caller, browser.proof(token), form, inbox)
 
 

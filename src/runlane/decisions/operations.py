@@ -1,5 +1,6 @@
 """The clients' operations on decision records."""
 
+from datetime import datetime
 from typing import Any
 
 from runlane.decisions import queries as ledger
@@ -7,10 +8,11 @@ from runlane.decisions import reads
 from runlane.decisions.decision import Decision
 from runlane.decisions.judge import Judgement
 from runlane.decisions.models import StoredDecision
-from runlane.ledger.access import Scope
+from runlane.ledger.access import Scope, allow
 from runlane.ledger.ops import Op
 from runlane.schemas import checks
-from runlane.schemas.errors import InvalidInput
+from runlane.schemas.errors import InvalidInput, NotFound
+from runlane.schemas.roles import Role
 
 
 def decisions(
@@ -24,10 +26,36 @@ def decisions(
     limit: int = 100,
 ) -> Op[list[StoredDecision]]:
     """Records with their outcomes, newest first. `flagged` gives only those that still await a look."""
-    return reads.records(record_filter(point, tenant, task, flagged), checks.integer(limit, "limit", least=1))
+    return reads.records(_filter(point, tenant, task, flagged), checks.integer(limit, "limit", least=1))
 
 
-def record_filter(point: str | None, tenant: str | None, task: str | None, flagged: bool) -> dict[str, object]:
+@allow(Role.VIEWER)
+def page(
+    self: Scope,
+    /,
+    *,
+    tenant: str = "default",
+    point: str | None = None,
+    task: str | None = None,
+    flagged: bool = False,
+    before: tuple[datetime, str] | None = None,
+    limit: int = 100,
+) -> Op[list[StoredDecision]]:
+    """Newest first. `before` is the `at` and id of the last one seen."""
+    filters = _filter(point, tenant, task, flagged)
+    if before:
+        filters["before_at"], filters["before_id"] = before
+    return reads.records(filters, limit)
+
+
+@allow(Role.VIEWER, "decision")
+def decision(self: Scope, /, id: str) -> Op[StoredDecision]:
+    for found in (yield from reads.records({"id": checks.identifier(id, "decision")}, 1)):
+        return found
+    raise NotFound(f"There is no decision {id!r}.")
+
+
+def _filter(point: str | None, tenant: str | None, task: str | None, flagged: bool) -> dict[str, object]:
     return {
         "point": None if point is None else checks.name(point, "point"),
         "tenant": None if tenant is None else checks.name(tenant, "tenant"),
@@ -36,6 +64,7 @@ def record_filter(point: str | None, tenant: str | None, task: str | None, flagg
     }
 
 
+@allow(Role.APPROVER, "decision")
 def clear_flag(self: Scope, /, id: str, *, by: str) -> Op[None]:
     """Says that a person has looked at a flagged decision."""
     return ledger.clear_flag(checks.identifier(id, "decision"), checks.name(by, "by"))

@@ -9,17 +9,24 @@ from runlane.goals import queries as ledger
 from runlane.goals import terms as goal_terms
 from runlane.goals.models import Event, Goal, Requirement, Snapshot, Status, Version
 from runlane.goals.plans import PLAN_TASK, Plan
-from runlane.ledger.access import Scope
+from runlane.ledger.access import Forbidden, Owner, Scope, allow
 from runlane.ledger.ops import Op
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
-from runlane.schemas.errors import Conflict, InvalidInput, suggestion
+from runlane.schemas.errors import Conflict, InvalidInput, NotFound, suggestion
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
 from runlane.schemas.roles import Role
 from runlane.telemetry import conventions
 
 _LARGEST = 2**63 - 1
+
+
+def _owner_of(id: str) -> Op[str | None]:
+    return (yield from ledger.goal(id)).owner
+
+
+_OWNER = Owner(_owner_of, "Only the goal's owner or an admin has access to this.")
 
 
 class Changes(TypedDict, total=False):
@@ -31,6 +38,7 @@ class Changes(TypedDict, total=False):
     cooldown: Duration
 
 
+@allow(Role.SERVICE)
 def create_goal(
     self: Scope,
     /,
@@ -58,6 +66,9 @@ def create_goal(
     `budget` and `deadline` cover all of its tasks together. The same `key` in a tenant gives the first goal back.
     The last three options are for a plan.
     """
+    for step in task.leaves() if self.account and isinstance(task, Plan) else ():
+        if step.args != self.own_args(step.args):
+            raise Forbidden(f"Step {step.name!r} gives a prompt for another user than {owner!r}.")
     terms = goal_terms.whole(
         {
             "title": title,
@@ -85,16 +96,18 @@ def create_goal(
         deadline=deadline,
         created_by=None if owner is None else checks.name(owner, "owner"),
     )
-    row = task_row(first, id) | {"args": plans.small_arguments(args), "arg_types": None}
+    row = task_row(first, id) | {"args": plans.small_arguments(self.own_args(args)), "arg_types": None}
     with conventions.enqueuing([row]):
         id = yield from ledger.create(row, terms)
     return (yield from ledger.goal(id))
 
 
+@allow(Role.VIEWER, "goal")
 def goal(self: Scope, /, id: str) -> Op[Goal]:
     return ledger.goal(goal_id(id))
 
 
+@allow(Role.VIEWER)
 def goals(
     self: Scope, /, *, status: str | None = None, tenant: str | None = None, before: str | None = None, limit: int = 100
 ) -> Op[list[Goal]]:
@@ -112,17 +125,20 @@ def goals(
     return ledger.goals(filters, checks.integer(limit, "limit", least=0))
 
 
+@allow(Role.VIEWER, "goal", only=_OWNER)
 def goal_snapshot(self: Scope, /, id: str) -> Op[Snapshot]:
     """The goal, its marks, requirements and versions, and the gate's objections, all read under one lock."""
     return ledger.snapshot(goal_id(id), _caller(self))
 
 
+@allow(Role.VIEWER, "goal", only=_OWNER)
 def goal_history(self: Scope, /, id: str, *, before: int | None = None, limit: int = 100) -> Op[list[Event]]:
     """The newest events first. For the next page, pass the last one's position as `before`."""
     position = _LARGEST if before is None else checks.integer(before, "before", least=0, most=_LARGEST)
     return ledger.events(goal_id(id), position, checks.integer(limit, "limit", least=0))
 
 
+@allow(Role.SERVICE, "goal", only=_OWNER)
 def edit_goal(self: Scope, /, id: str, *, expected_revision: int | None = None, **changes: Unpack[Changes]) -> Op[Goal]:
     """Replaces the terms that are given. The revision rises, so every mark goes stale and every binding is void."""
     given = checks.keyed(changes, "The edit", required=[], optional=Changes.__annotations__)
@@ -133,23 +149,27 @@ def edit_goal(self: Scope, /, id: str, *, expected_revision: int | None = None, 
     return (yield from goal(self, id))
 
 
+@allow(Role.SERVICE, "goal", only=_OWNER)
 def pause_goal(self: Scope, /, id: str) -> Op[Goal]:
     """A run in progress goes on to its end. Nothing follows it, not even completion, before the resume."""
     yield from ledger.pause(goal_id(id), _caller(self))
     return (yield from goal(self, id))
 
 
+@allow(Role.SERVICE, "goal", only=_OWNER)
 def resume_goal(self: Scope, /, id: str) -> Op[Goal]:
     yield from ledger.resume(goal_id(id), _caller(self))
     return (yield from goal(self, id))
 
 
+@allow(Role.SERVICE, "goal", only=_OWNER)
 def cancel_goal(self: Scope, /, id: str) -> Op[Goal]:
     """Cancels the goal and its unfinished tasks. `Conflict` if it has ended in another way."""
     yield from ledger.cancel(goal_id(id), _caller(self))
     return (yield from goal(self, id))
 
 
+@allow(Role.SERVICE, "goal", only=_OWNER)
 def complete_goal(self: Scope, /, id: str) -> Op[Goal]:
     """Asks the gate, which raises `Conflict` with its objections, or completes the goal and cancels its tasks."""
     if objections := (yield from ledger.complete(goal_id(id), _caller(self))):
@@ -157,6 +177,7 @@ def complete_goal(self: Scope, /, id: str) -> Op[Goal]:
     return (yield from goal(self, id))
 
 
+@allow(Role.SERVICE, "goal", only=_OWNER)
 def set_requirement(
     self: Scope, /, id: str, key: str, *, slot: str, fields: Iterable[str], expected_revision: int
 ) -> Op[Requirement]:
@@ -171,6 +192,7 @@ def set_requirement(
     )
 
 
+@allow(Role.SERVICE, "goal", only=_OWNER)
 def publish_version(self: Scope, /, id: str, slot: str, text: str, *, expected_generation: int) -> Op[Version]:
     """Appends a version to a required slot. An empty slot's generation is 0."""
     expected = _counter(expected_generation, "expected_generation")
@@ -178,6 +200,7 @@ def publish_version(self: Scope, /, id: str, slot: str, text: str, *, expected_g
     return ledger.publish(goal_id(id), _caller(self), new_id(), checks.name(slot, "slot"), expected, content)
 
 
+@allow(Role.SERVICE, "goal", only=_OWNER)
 def check_requirement(self: Scope, /, id: str, key: str) -> Op[Requirement]:
     """Has the ledger check the latest version in the requirement's slot, and bind the two if it is `.eligible`."""
     return ledger.check(goal_id(id), _caller(self), checks.name(key, "key"))
@@ -186,6 +209,16 @@ def check_requirement(self: Scope, /, id: str, key: str) -> Op[Requirement]:
 def read_version(self: Scope, /, id: str, version_id: str) -> Op[str]:
     """The text of a version, exactly as it was published."""
     return ledger.content(goal_id(id), checks.identifier(version_id, "version"))
+
+
+@allow(Role.VIEWER, "goal", only=_OWNER)
+def version(self: Scope, /, id: str, version_id: str) -> Op[tuple[Version, str]]:
+    """A published version, and its text."""
+    snapshot, version_id = (yield from goal_snapshot(self, id)), checks.identifier(version_id, "version")
+    for found in snapshot.versions:
+        if found.id == version_id:
+            return found, (yield from read_version(self, id, version_id))
+    raise NotFound(f"Goal {id} has no version {version_id!r}.")
 
 
 def goal_id(id: object) -> str:

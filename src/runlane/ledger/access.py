@@ -1,11 +1,31 @@
-"""For whom an operation runs."""
+"""For whom an operation runs, and what an account may do.
 
-from dataclasses import dataclass
-from typing import Protocol
+`@allow` states an operation's rule beside it, and `Scope.guarded` holds an account to it: in its tenant, within its
+role, and under its own name. An operation without a rule cannot be run for an account, and so not over HTTP.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from inspect import signature
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from runlane.ledger import version
-from runlane.ledger.ops import Op
+from runlane.ledger.ops import Op, Query, T
+from runlane.schemas import checks
+from runlane.schemas.errors import NotFound, RunlaneError
 from runlane.schemas.roles import Role
+
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
+Operation = Callable[Concatenate["Scope", P], Op[T]]
+
+_PINNED = {"tenant": "tenant", "by": "id", "owner": "id"}
+"""An operation's parameters that are always the account's own, whatever was passed."""
+
+
+class Forbidden(RunlaneError):
+    """The account's role does not allow it, or it is for another account."""
 
 
 class Principal(Protocol):
@@ -17,13 +37,80 @@ class Principal(Protocol):
     def role(self) -> Role: ...
 
 
+class Owner(NamedTuple):
+    of: Callable[[str], Op[str | None]]
+    """Reads which account an id belongs to."""
+    refusal: str
+
+
+class Rule(NamedTuple):
+    role: Role
+    kind: str | None
+    only: Owner | None
+    pinned: frozenset[str]
+
+
+RULES: dict[Callable[..., Any], Rule] = {}
+
+
+def allow(role: Role, kind: str | None = None, *, only: Owner | None = None) -> Callable[[F], F]:
+    """Opens an operation to accounts with at least that role.
+
+    `kind` is the table that its first argument is an id of, and that row must be in the account's tenant. With `only`,
+    it must also be the account's own, unless that is an admin.
+    """
+
+    def mark(operation: F) -> F:
+        RULES[operation] = Rule(role, kind, only, frozenset(_PINNED.keys() & signature(operation).parameters))
+        return operation
+
+    return mark
+
+
 @dataclass
 class Scope:
     """What one client remembers between its operations. Each operation takes it first, in the place of `self`."""
 
     account: Principal | None = None
     """Whom the server acts for. None is whoever holds the database's own credentials."""
+    in_tenant: set[tuple[str, str]] = field(default_factory=set)
+    """The kinds and ids that have been found to be its tenant's. An account's scope lasts for one request."""
     _schema_checked: bool = False
+
+    def guarded(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Op[T]:
+        rule, account = RULES[operation], self.account
+        if account is None:
+            raise TypeError("Only an account's scope guards an operation.")
+        self.needs(rule.role)
+        if rule.kind:
+            id = yield from self.require(rule.kind, args[0])
+            if rule.only and not self.may(Role.ADMIN) and (yield from rule.only.of(id)) != account.id:
+                raise Forbidden(rule.only.refusal)
+        kwargs.update({name: getattr(account, _PINNED[name]) for name in rule.pinned})
+        return (yield from operation(self, *args, **kwargs))
+
+    def may(self, role: Role) -> bool:
+        return self.account is None or self.account.role.covers(role)
+
+    def needs(self, role: Role) -> None:
+        if self.account and not self.may(role):
+            raise Forbidden(f"This needs the role {role}, and {self.account.id!r} has the role {self.account.role}.")
+
+    def require(self, kind: str, given: object) -> Op[str]:
+        """Gives the id, checked. Another tenant's gets the very answer that an unknown one gets."""
+        id = checks.name(given, "The schedule's id") if kind == "schedule" else checks.identifier(given, kind)
+        if self.account and (kind, id) not in self.in_tenant:
+            rows = yield Query(f"SELECT tenant FROM runlane.{kind} WHERE id = %(id)s", {"id": id})
+            if not rows or rows[0]["tenant"] != self.account.tenant:
+                raise NotFound(f"There is no {kind} {id!r}.")
+            self.in_tenant.add((kind, id))
+        return id
+
+    def own_args(self, args: Any) -> Any:
+        """Beside a `prompt`, `user` says whose history an agent loads. That is the account's, whatever was sent."""
+        if self.account and isinstance(args, Mapping) and "prompt" in args and "user" in args:
+            return {**args, "user": self.account.id}
+        return args
 
     def check_connection(self, connection: object) -> Op[None]:
         """That a caller's connection reaches this release's schema. Only the first is asked."""

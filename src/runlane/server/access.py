@@ -10,14 +10,14 @@ from fastapi.security import HTTPBearer
 from runlane.accounts import queries as accounts
 from runlane.accounts.models import Account
 from runlane.accounts.operations import digest
+from runlane.ledger.access import Operation, P, Scope
 from runlane.ledger.connections.database import AsyncDatabase
-from runlane.ledger.reading.ownership import Kind
+from runlane.ledger.ops import Op, T
 from runlane.schemas.roles import Role
 from runlane.server import query
 from runlane.server.problems import Problem
-from runlane.server.tenant_client import TenantClient
 
-OWNED: Mapping[str, Kind] = {
+OWNED: Mapping[str, str] = {
     "task_id": "task",
     "approval_id": "approval",
     "schedule_id": "schedule",
@@ -38,7 +38,20 @@ _SCHEME = HTTPBearer(auto_error=False, scheme_name="token", description="From `r
 class Caller:
     account: Account
     token_id: str
-    client: TenantClient
+    scope: Scope
+    database: AsyncDatabase
+
+    async def do(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs the operation under its rule."""
+        return await self.run(self.scope.guarded(operation, *args, **kwargs))
+
+    async def run(self, op: Op[T]) -> T:
+        """Checks nothing."""
+        return await self.database.run(op)
+
+    async def require(self, kind: str, id: str, role: Role = Role.VIEWER) -> None:
+        self.scope.needs(role)
+        await self.run(self.scope.require(kind, id))
 
     def may(self, role: Role) -> bool:
         return self.account.role.covers(role)
@@ -76,28 +89,32 @@ async def _authenticate(request: Request, token: str | None) -> Caller:
     if (found := await database.run(accounts.bearer(digest(token)))) is None:
         raise refused_token()
     account, token_id = found
-    return Caller(account, token_id, TenantClient(database, account))
+    return Caller(account, token_id, Scope(account), database)
 
 
 async def _authorise(request: Request, caller: Caller, role: Role) -> Caller:
-    caller.client.needs(role)
+    caller.scope.needs(role)
     for name, value in request.path_params.items():
         if name not in LOCAL and (request.method, name) != _MAY_BE_NEW:
             # A name in neither table fails here, so a new route cannot go unchecked.
-            await caller.client.require(OWNED[name], value)
+            await caller.require(OWNED[name], value)
     return caller
 
 
-def _bearer_with(role: Role) -> Callable[..., Awaitable[Caller]]:
+def bearer_with(role: Role) -> Callable[..., Awaitable[Caller]]:
     async def caller(request: Request, _described: Annotated[object, Depends(_SCHEME)]) -> Caller:
-        admitted = await _authorise(request, await bearer(request), role)
+        request.state.admitted = admitted = await _authorise(request, await bearer(request), role)
         query.check(request, admitted.account.tenant)
         return admitted
 
     return caller
 
 
-Viewer = Annotated[Caller, Depends(_bearer_with(Role.VIEWER))]
-Service = Annotated[Caller, Depends(_bearer_with(Role.SERVICE))]
-Approver = Annotated[Caller, Depends(_bearer_with(Role.APPROVER))]
-Admin = Annotated[Caller, Depends(_bearer_with(Role.ADMIN))]
+async def _admitted(request: Request) -> Caller:
+    caller: Caller = request.state.admitted
+    return caller
+
+
+Viewer = Annotated[Caller, Depends(bearer_with(Role.VIEWER))]
+Admitted = Annotated[Caller, Depends(_admitted)]
+"""The caller of a route over an operation, whose role has been checked. It fails in any other route."""

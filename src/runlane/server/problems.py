@@ -13,6 +13,7 @@ from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from runlane.ledger.access import Forbidden
 from runlane.ledger.connections.errors import NotAllowed
 from runlane.schemas import spec
 from runlane.schemas.errors import Conflict, InvalidInput, NotFound, RateLimited, RunlaneError, Unavailable
@@ -22,7 +23,7 @@ log = logging.getLogger("runlane")
 MEDIA_TYPE = "application/problem+json"
 
 _FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/readyz", "/openapi.json")
-_STATUSES = {NotAllowed: 403, InvalidInput: 422, NotFound: 404, Conflict: 409}
+_STATUSES = {Forbidden: 403, NotAllowed: 403, InvalidInput: 422, NotFound: 404, Conflict: 409}
 _MOST_FAULTS = 10
 
 

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
+from runlane.decisions import operations as decision_ops
 from runlane.decisions import queries as ledger
 from runlane.decisions import reads
 from runlane.decisions.models import Status, StoredDecision
@@ -44,19 +45,19 @@ async def decisions(visit: Visit, point: str = "") -> Response:
         points={name: (name, link("/decisions", point=name)) for name in declared},
         policy=policy,
         study=policy and await _study(visit, policy),
-        flagged=await visit.client.decisions(flagged=True, limit=20),
+        flagged=await visit.do(decision_ops.page, flagged=True, limit=20),
         report_command=policy and command("decisions report", policy.name, tenant=visit.tenant),
     )
 
 
 @router.post("/decisions/{decision_id}/clear")
 async def clear_flag(visit: Visit, decision_id: str) -> Response:
-    await visit.client.clear_flag(decision_id)
+    await visit.do(decision_ops.clear_flag, decision_id, by=visit.account_id)
     return visit.done("The flag is cleared.")
 
 
 async def _study(visit: Visit, policy: Policy) -> Study:
-    records = await visit.client.decisions(point=policy.name, limit=SAMPLE + 1)
+    records = await visit.do(decision_ops.page, point=policy.name, limit=SAMPLE + 1)
     sampled, records = len(records) > SAMPLE, records[:SAMPLE]
     drops = await visit.read(reads.drops(policy.name, visit.tenant, records[-1].at if sampled else None))
     compared = [it for it in records if it.confidence is not None and it.baseline is not None]

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 
 from runlane.console.rendering import link
 from runlane.console.visit import News, Visit
+from runlane.goals import operations as goal_ops
 from runlane.goals import reads
 from runlane.goals.models import Status
 from runlane.schemas.errors import Conflict, InvalidInput
@@ -19,7 +20,7 @@ PAGE = 20
 
 @router.get("/goals")
 async def goals(visit: Visit, status: str = "", before: str = "") -> Response:
-    found = await visit.client.goals(status=status or None, before=before or None, limit=PAGE + 1)
+    found = await visit.do(goal_ops.goals, status=status or None, before=before or None, limit=PAGE + 1)
     return visit.page(
         "goals",
         goals=found[:PAGE],
@@ -38,22 +39,21 @@ async def goal_page(visit: Visit, goal_id: str) -> Response:
 
 @router.get("/goals/{goal_id}/versions/{version_id}")
 async def version_page(visit: Visit, goal_id: str, version_id: str) -> Response:
-    version, content = await visit.client.version(goal_id, version_id)
-    return visit.page("version", goal=await visit.client.goal(goal_id), version=version, content=content)
+    version, content = await visit.do(goal_ops.version, goal_id, version_id)
+    return visit.page("version", goal=await visit.do(goal_ops.goal, goal_id), version=version, content=content)
 
 
 @router.post("/goals/{goal_id}/steer")
 async def steer(visit: Visit, goal_id: str) -> Response:
-    client = visit.client
     verbs = {
-        "pause": client.pause_goal,
-        "resume": client.resume_goal,
-        "complete": client.complete_goal,
-        "cancel": client.cancel_goal,
+        "pause": goal_ops.pause_goal,
+        "resume": goal_ops.resume_goal,
+        "complete": goal_ops.complete_goal,
+        "cancel": goal_ops.cancel_goal,
     }
     if (verb := verbs.get(visit.form.get("verb", ""))) is None:
         raise InvalidInput("Choose pause, resume, complete or cancel.")
-    return visit.done(f"The goal is {(await verb(goal_id)).status}.")
+    return visit.done(f"The goal is {(await visit.do(verb, goal_id)).status}.")
 
 
 @router.post("/goals/{goal_id}/require")
@@ -61,20 +61,20 @@ async def require(visit: Visit, goal_id: str) -> Response:
     key = visit.stored_name("edited") or visit.form.get("key", "").strip()
     fields = [name for line in visit.form.get("fields", "").split("\n") if (name := line.strip())]
     slot, revision = visit.form.get("slot", "").strip(), visit.count("revision")
-    saving = visit.client.set_requirement(goal_id, key, slot=slot, fields=fields, expected_revision=revision)
+    saving = visit.do(goal_ops.set_requirement, goal_id, key, slot=slot, fields=fields, expected_revision=revision)
     return await _keeping_the_draft(visit, goal_id, saving, f"Saved the requirement “{key}”. It needs a new check.")
 
 
 @router.post("/goals/{goal_id}/publish")
 async def publish(visit: Visit, goal_id: str) -> Response:
     slot, text, generation = visit.stored_name("slot"), visit.form.get("text", ""), visit.count("generation")
-    publishing = visit.client.publish_version(goal_id, slot, text, expected_generation=generation)
+    publishing = visit.do(goal_ops.publish_version, goal_id, slot, text, expected_generation=generation)
     return await _keeping_the_draft(visit, goal_id, publishing, f"Published version {generation + 1} of “{slot}”.")
 
 
 @router.post("/goals/{goal_id}/check")
 async def check(visit: Visit, goal_id: str) -> Response:
-    checked = await visit.client.check_requirement(goal_id, visit.stored_name("key"))
+    checked = await visit.do(goal_ops.check_requirement, goal_id, visit.stored_name("key"))
     told = checked.reason or f"Version {checked.generation} of “{checked.slot}” meets “{checked.key}”."
     return visit.done(told, warning=not checked.eligible)
 
@@ -84,7 +84,7 @@ async def _keeping_the_draft(visit: Visit, goal_id: str, change: Awaitable[objec
     try:
         await change
     except (InvalidInput, Conflict) as refusal:
-        if (await visit.client.goal(goal_id)).ended_at:
+        if (await visit.do(goal_ops.goal, goal_id)).ended_at:
             raise  # its page has no form left to hold the draft
         code = 409 if isinstance(refusal, Conflict) else 422
         return await _goal_page(visit, goal_id, visit.form, code, news=News(str(refusal), "bad"))
@@ -92,14 +92,14 @@ async def _keeping_the_draft(visit: Visit, goal_id: str, change: Awaitable[objec
 
 
 async def _goal_page(visit: Visit, id: str, draft: Mapping[str, str], code: int = 200, **more: object) -> Response:
-    goal = await visit.client.goal(id)
-    snapshot = await visit.client.goal_snapshot(id) if visit.owns(goal.owner) else None
+    goal = await visit.do(goal_ops.goal, id)
+    snapshot = await visit.do(goal_ops.goal_snapshot, id) if visit.owns(goal.owner) else None
     return visit.page(
         "goal",
         code=code,
         goal=snapshot.goal if snapshot else goal,
         snapshot=snapshot,
-        events=await visit.client.goal_history(id, limit=10) if snapshot else [],
+        events=await visit.do(goal_ops.goal_history, id, limit=10) if snapshot else [],
         may_steer=snapshot and visit.caller.may(Role.SERVICE),
         draft=dict(draft),
         **more,

@@ -8,6 +8,8 @@ from fastapi import APIRouter, Response
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
 from runlane.ledger.reading import inbox as ledger
+from runlane.platform.client import approvals as approval_ops
+from runlane.platform.client import reviews as review_ops
 from runlane.platform.words import counted
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput
@@ -31,7 +33,7 @@ async def inbox(visit: Visit, only: Literal["approvals", "reviews"] | None = Non
         last = cursor and checks.identifier(cursor, "request")
         approvals = await visit.read(ledger.pending(visit.tenant, after=last, limit=PAGE + 1))
     if only != "approvals":
-        questions = await visit.client.questions(after=cursor, limit=PAGE + 1)
+        questions = await visit.do(review_ops.questions, after=cursor, limit=PAGE + 1)
     return visit.page(
         "inbox",
         only=only,
@@ -52,7 +54,7 @@ async def approval_page(visit: Visit, approval_id: str) -> Response:
 
 @router.post("/approvals/{approval_id}/approve")
 async def approve(visit: Visit, approval_id: str) -> Response:
-    approval = await visit.client.approve(approval_id, note=visit.form.get("note"))
+    approval = await visit.do(approval_ops.approve, approval_id, by=visit.account_id, note=visit.form.get("note"))
     missing = approval.quorum - len(approval.answers) if approval.status == "pending" else 0
     still = f" It needs {counted(missing, 'more approval')}." if missing else ""
     return visit.done(f"Approved “{approval.name}”.{still}")
@@ -60,7 +62,7 @@ async def approve(visit: Visit, approval_id: str) -> Response:
 
 @router.post("/approvals/{approval_id}/reject")
 async def reject(visit: Visit, approval_id: str) -> Response:
-    approval = await visit.client.reject(approval_id, note=visit.form.get("note"))
+    approval = await visit.do(approval_ops.reject, approval_id, by=visit.account_id, note=visit.form.get("note"))
     return visit.done(f"Rejected “{approval.name}”.")
 
 
@@ -74,11 +76,21 @@ async def review(visit: Visit, task_id: str) -> Response:
     answer, told = _ANSWERS[word]
     try:
         result = _result(form.get("result", ""))
-        _, warning = await visit.client.review(
-            task_id, call=call, same_as=same_as, correct=correct, result=result, note=form.get("note"), **answer
+        _, warning = await visit.do(
+            review_ops.answer,
+            task_id,
+            by=visit.account_id,
+            call=call,
+            same_as=same_as,
+            correct=correct,
+            result=result,
+            note=form.get("note"),
+            **answer,
         )
     except InvalidInput as refusal:
-        for question in await (visit.client.correctable if correct else visit.client.questions)(task_id):
+        for question in await (
+            visit.do(review_ops.correctable, task_id) if correct else visit.do(review_ops.questions, task_id)
+        ):
             if question.id == call:
                 askers = await visit.read(ledger.askers(visit.tenant, [question.task_id]))
                 return visit.page("review", code=422, question=question, askers=askers, refusal=refusal, typed=form)

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Response
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
 from runlane.routing import explain, reads
+from runlane.routing import operations as receipt_ops
 
 router = APIRouter()
 
@@ -14,9 +15,9 @@ SUMMED = 1000
 
 @router.get("/routes")
 async def routes(visit: Visit, route: str = "", before: str = "") -> Response:
-    last = await visit.client.receipt(before) if before else None
+    last = await visit.do(receipt_ops.receipt, before) if before else None
     cursor = (last.started_at, last.id) if last and last.started_at else None
-    receipts = await visit.client.latest_receipts(route=route or None, before=cursor, limit=PAGE + 1)
+    receipts = await visit.do(receipt_ops.page, route=route or None, before=cursor, limit=PAGE + 1)
     since = await visit.read(reads.start_of_newest(visit.tenant, SUMMED))
     return visit.page(
         "routes",
@@ -32,7 +33,7 @@ async def routes(visit: Visit, route: str = "", before: str = "") -> Response:
 
 @router.get("/receipts/{receipt_id}")
 async def receipt_page(visit: Visit, receipt_id: str) -> Response:
-    receipt = await visit.client.receipt(receipt_id)
+    receipt = await visit.do(receipt_ops.receipt, receipt_id)
     return visit.page(
         "receipt", receipt=receipt, headline=explain.headline(receipt), sentences=explain.sentences(receipt)
     )

@@ -10,6 +10,7 @@ from pydantic import AwareDatetime
 
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
+from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.words import trigger_of
 from runlane.scheduler.timetable import Timetable
 from runlane.schemas.schedules import Schedule
@@ -31,7 +32,7 @@ class Shown(NamedTuple):
 
 @router.get("/schedules")
 async def schedules(visit: Visit, after: str = "") -> Response:
-    found = await visit.client.schedules(after=after or None, limit=PAGE + 1)
+    found = await visit.do(schedule_ops.schedules, after=after or None, limit=PAGE + 1)
     return visit.page(
         "schedules",
         schedules=[await _shown(visit, schedule) for schedule in found[:PAGE]],
@@ -42,7 +43,7 @@ async def schedules(visit: Visit, after: str = "") -> Response:
 
 @router.get("/schedules/{schedule_id:path}")
 async def schedule_page(visit: Visit, schedule_id: str, until: AwareDatetime | None = None) -> Response:
-    shown = await _shown(visit, await visit.client.schedule(schedule_id), until)
+    shown = await _shown(visit, await visit.do(schedule_ops.schedule, schedule_id), until)
     path = visit.request.scope["raw_path"].decode("latin-1")
     older = shown.slots[-1].scheduled_fire_time - timedelta(microseconds=1) if len(shown.slots) == SLOTS else None
     return visit.page("schedule", it=shown, newest=until and path, older=older and link(path, until=older.isoformat()))
@@ -50,24 +51,24 @@ async def schedule_page(visit: Visit, schedule_id: str, until: AwareDatetime | N
 
 @router.post("/schedules/pause/{schedule_id:path}")
 async def pause(visit: Visit, schedule_id: str) -> Response:
-    await visit.client.pause_schedule(schedule_id)
+    await visit.do(schedule_ops.pause_schedule, schedule_id)
     return visit.done("The schedule is paused. Its slots are missed until it is resumed.")
 
 
 @router.post("/schedules/resume/{schedule_id:path}")
 async def resume(visit: Visit, schedule_id: str) -> Response:
-    await visit.client.resume_schedule(schedule_id)
+    await visit.do(schedule_ops.resume_schedule, schedule_id)
     return visit.done("The schedule goes on from its next slot.")
 
 
 @router.post("/schedules/trigger/{schedule_id:path}")
 async def trigger(visit: Visit, schedule_id: str) -> Response:
-    task = await visit.client.trigger_schedule(schedule_id)
+    task = await visit.do(schedule_ops.trigger_schedule, schedule_id)
     return visit.done("The schedule made this task. No slot was used up.", to=f"/tasks/{task.id}")
 
 
 async def _shown(visit: Visit, stored: StoredSchedule, until: datetime | None = None) -> Shown:
-    slots = await visit.client.schedule_history(stored.id, until=until, limit=SLOTS)
+    slots = await visit.do(schedule_ops.schedule_history, stored.id, until=until, limit=SLOTS)
     given = stored.definition
     timing = " · ".join([stored.task, trigger_of(stored), *([str(given.get("timezone"))] if "cron" in given else [])])
     if stored.status not in ("active", "overdue"):

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Response
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
 from runlane.ledger.reading import sessions as ledger
+from runlane.platform.client import sessions as session_ops
 from runlane.schemas import checks
 
 router = APIRouter()
@@ -31,11 +32,11 @@ async def sessions(visit: Visit, name: str = "", paused: bool = False, after: st
 
 @router.post("/sessions/pause")
 async def pause(visit: Visit) -> Response:
-    await visit.client.pause(name := visit.stored_name("session"))
+    await visit.do(session_ops.pause, name := visit.stored_name("session"))
     return visit.done(f"Paused “{name}”. An attempt that is running goes on.")
 
 
 @router.post("/sessions/resume")
 async def resume(visit: Visit) -> Response:
-    await visit.client.resume(name := visit.stored_name("session"))
+    await visit.do(session_ops.resume, name := visit.stored_name("session"))
     return visit.done(f"Resumed “{name}”.")

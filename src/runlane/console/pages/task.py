@@ -5,6 +5,12 @@ from fastapi import APIRouter, Response
 from runlane.console import waterfall
 from runlane.console.visit import Visit
 from runlane.ledger.reading import inbox
+from runlane.platform.client import outputs as output_ops
+from runlane.platform.client import reviews as review_ops
+from runlane.platform.client import tasks as task_ops
+from runlane.platform.client import timeline as timeline_ops
+from runlane.platform.client import why as why_ops
+from runlane.routing import operations as receipt_ops
 from runlane.schemas.roles import Role
 from runlane.server.downloads import download
 
@@ -16,18 +22,17 @@ _MOST_CHILDREN = 100
 
 @router.get("/tasks/{task_id}")
 async def task_page(visit: Visit, task_id: str) -> Response:
-    client = visit.client
-    task = await client.get(task_id)
-    timeline, receipts = await client.timeline(task.id), await client.receipts(task.id)
-    children = await client.tasks(parent_id=task.id, limit=_MOST_CHILDREN, values=False)
+    task = await visit.do(task_ops.get, task_id)
+    timeline, receipts = await visit.do(timeline_ops.timeline, task.id), await visit.do(receipt_ops.receipts, task.id)
+    children = await visit.do(task_ops.page, parent_id=task.id, limit=_MOST_CHILDREN, values=False)
     bars = waterfall.bars(task, timeline, receipts, children, visit.now)
     left_out = max(len(bars) - MOST_BARS, 0)
-    questions = await client.questions(task.id) if task.state in ("needs_review", "cancelled") else []
+    questions = await visit.do(review_ops.questions, task.id) if task.state in ("needs_review", "cancelled") else []
     may_correct = timeline.reviews and visit.caller.may(Role.APPROVER)
     return visit.page(
         "task",
         task=task,
-        why=await client.why(task.id),
+        why=await visit.do(why_ops.why, task.id),
         usage=timeline.usage,
         bars=bars[: MOST_BARS // 2] + bars[MOST_BARS // 2 + left_out :],
         left_out=left_out,
@@ -35,34 +40,34 @@ async def task_page(visit: Visit, task_id: str) -> Response:
         approvals=await visit.read(inbox.pending_of_task(visit.tenant, task.id)),
         questions=questions,
         askers=await visit.read(inbox.askers(visit.tenant, [task.id])) if questions else {},
-        correctable=await client.correctable(task.id) if may_correct else [],
+        correctable=await visit.do(review_ops.correctable, task.id) if may_correct else [],
         findings={review.call: review for review in timeline.reviews},
         undos=timeline.undos,
-        artifacts=await client.artifacts(task.id),
+        artifacts=await visit.do(output_ops.artifacts, task.id),
         may_steer=visit.caller.may(Role.SERVICE) and visit.owns(task.created_by),
     )
 
 
 @router.get("/tasks/{task_id}/artifact")
 async def artifact(visit: Visit, task_id: str, name: str) -> Response:
-    return download(name, await visit.client.artifact(task_id, name))
+    return download(name, await visit.do(output_ops.artifact, task_id, name))
 
 
 @router.post("/tasks/{task_id}/retry")
 async def retry(visit: Visit, task_id: str) -> Response:
-    await visit.client.retry(task_id)
+    await visit.do(task_ops.retry, task_id)
     return visit.done("The task was put back in line.")
 
 
 @router.post("/tasks/{task_id}/expedite")
 async def expedite(visit: Visit, task_id: str) -> Response:
-    await visit.client.expedite(task_id)
+    await visit.do(task_ops.expedite, task_id)
     return visit.done("The task is due now.")
 
 
 @router.post("/tasks/{task_id}/cancel")
 async def cancel(visit: Visit, task_id: str) -> Response:
-    task = await visit.client.cancel(task_id, clean_up="no_cleanup" not in visit.form)
+    task = await visit.do(task_ops.cancel, task_id, clean_up="no_cleanup" not in visit.form)
     return visit.done(
         "The task was cancelled." if task.state.final else "The task is cancelled once it has cleaned up."
     )

@@ -10,8 +10,11 @@ from fastapi.responses import RedirectResponse
 
 from runlane.console.rendering import link
 from runlane.console.visit import Visit
+from runlane.ledger.access import Forbidden
 from runlane.ledger.reading import search
 from runlane.ledger.reading import tasks as task_reads
+from runlane.platform.client import bulk as bulk_ops
+from runlane.platform.client import tasks as task_ops
 from runlane.platform.client.tasks import task_filter
 from runlane.platform.words import counted
 from runlane.schemas import checks
@@ -20,7 +23,6 @@ from runlane.schemas.operations import BulkResult
 from runlane.schemas.roles import Role
 from runlane.schemas.shell import command
 from runlane.schemas.states import State
-from runlane.server.problems import Problem
 
 router = APIRouter()
 
@@ -33,7 +35,7 @@ async def tasks(visit: Visit, q: str = "", before: str = "") -> Response:
     equal, text = _filter(visit.request.query_params), checks.text(q.strip(), "The search", limit=checks.MAX_NAME)
     cursor = checks.identifier(before, "task") if before else None
     if not text:
-        page = await visit.client.tasks(**equal, before=cursor, limit=PAGE + 1, values=False)
+        page = await visit.do(task_ops.page, **equal, before=cursor, limit=PAGE + 1, values=False)
         found, older = page[:PAGE], page[PAGE - 1].id if page[PAGE:] else None
     elif not (equal or cursor) and (task_id := await _named_by(visit, text)):
         return RedirectResponse(f"/tasks/{task_id}", 303)
@@ -59,13 +61,13 @@ async def change_chosen(visit: Visit) -> Response:
     verb = _verb(visit)
     ids = sorted(set(visit.form.getlist("id")), reverse=verb == "cancel")
     for id in ids:
-        await visit.client.require("task", id, Role.SERVICE)
+        await visit.caller.require("task", id, Role.SERVICE)
     refused = {}
     for id in ids:
         try:
-            await (visit.client.retry(id) if verb == "retry" else visit.client.cancel(id))
-        except (Conflict, Problem) as refusal:
-            refused[id] = refusal.detail if isinstance(refusal, Problem) else str(refusal)
+            await (visit.do(task_ops.retry, id) if verb == "retry" else visit.do(task_ops.cancel, id))
+        except (Conflict, Forbidden) as refusal:
+            refused[id] = str(refusal)
     return _report(visit, verb, BulkResult.of(len(ids), refused))
 
 
@@ -76,9 +78,9 @@ async def change_matching(visit: Visit) -> Response:
     if not equal:
         raise InvalidInput("Filter the list by state, name or session first.")
     at_most = visit.count("at_most") if "at_most" in visit.form else None
-    change = visit.client.retry_many if verb == "retry" else visit.client.cancel_many
+    change = bulk_ops.retry_many if verb == "retry" else bulk_ops.cancel_many
     state, name, session = map(equal.get, ("state", "name", "session"))
-    result = await change(state=state, name=name, session=session, at_most=at_most, dry_run=at_most is None)
+    result = await visit.do(change, state=state, name=name, session=session, at_most=at_most, dry_run=at_most is None)
     if at_most is not None:
         return _report(visit, verb, result)
     if not result.matched:
@@ -93,7 +95,7 @@ def _filter(given: Mapping[str, str]) -> dict[str, str]:
 async def _named_by(visit: Visit, text: str) -> str | None:
     """A whole id or key is found however old its task is."""
     with suppress(NotFound):
-        await visit.client.require("task", text)
+        await visit.caller.require("task", text)
         return checks.identifier(text, "task")
     keyed = await visit.read(task_reads.keyed(visit.tenant, text))
     return keyed["id"] if keyed else None

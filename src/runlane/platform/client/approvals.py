@@ -1,13 +1,15 @@
 """The clients' operations on approvals."""
 
 from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime
 
-from runlane.ledger.access import Scope
+from runlane.ledger.access import Scope, allow
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import approvals as reads
 from runlane.ledger.tasks import interventions
 from runlane.schemas import checks
 from runlane.schemas.records import Approval
+from runlane.schemas.roles import Role
 from runlane.telemetry import tracing
 
 
@@ -16,16 +18,27 @@ def approvals(self: Scope, /, *, tenant: str | None = None) -> Op[list[Approval]
     return reads.pending(None if tenant is None else checks.name(tenant, "tenant"))
 
 
+@allow(Role.VIEWER)
+def page(
+    self: Scope, /, *, tenant: str = "default", after: tuple[datetime, str] | None = None, limit: int = 100
+) -> Op[list[Approval]]:
+    """Those pending, oldest first. `after` is the `requested_at` and id of the last one seen."""
+    return reads.page(tenant, after, limit)
+
+
+@allow(Role.VIEWER, "approval")
 def approval(self: Scope, /, id: str) -> Op[Approval]:
     """One approval, pending or not, with its answers."""
     return reads.approval(checks.identifier(id, "approval"))
 
 
+@allow(Role.APPROVER, "approval")
 def approve(self: Scope, /, id: str, *, by: str, note: str | None = None) -> Op[Approval]:
     """`Conflict` if it was rejected, has expired or was withdrawn. The same answer twice is harmless."""
     return _answer(id, True, by, note)
 
 
+@allow(Role.APPROVER, "approval")
 def reject(self: Scope, /, id: str, *, by: str, note: str | None = None) -> Op[Approval]:
     """One rejection ends it. `Conflict` if it was approved, has expired or was withdrawn."""
     return _answer(id, False, by, note)

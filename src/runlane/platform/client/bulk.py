@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection
 from functools import partial
 
-from runlane.ledger.access import Scope
+from runlane.ledger.access import Scope, allow
 from runlane.ledger.ops import Blocking, Op
 from runlane.ledger.tasks import bulk
 from runlane.platform.client.tasks import task_filter
 from runlane.schemas import checks
 from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.operations import BulkResult
+from runlane.schemas.roles import Role
 from runlane.schemas.spec import listing
 from runlane.schemas.states import State
 
@@ -20,6 +21,7 @@ _RETRIABLE = (*_FAILED, State.CANCELLED, State.EXPIRED)
 _UNFINISHED = tuple(state for state in State if not state.final)
 
 
+@allow(Role.ADMIN)
 def retry_many(
     self: Scope,
     /,
@@ -44,6 +46,7 @@ def retry_many(
     return BulkResult.of(len(chosen), (yield from bulk.retry(chosen)))
 
 
+@allow(Role.ADMIN)
 def cancel_many(
     self: Scope,
     /,

@@ -2,22 +2,25 @@
 
 from typing import Any
 
-from runlane.ledger.access import Scope
+from runlane.ledger.access import Scope, allow
 from runlane.ledger.ops import Op, Pause
 from runlane.ledger.reading import outputs as reads
 from runlane.ledger.reading import tasks as task_reads
 from runlane.relay import payloads
 from runlane.schemas import checks
 from runlane.schemas.records import Artifact, task_id
+from runlane.schemas.roles import Role
 
 _PAGE = 500
 _POLL_SECONDS = 0.1
 
 
+@allow(Role.VIEWER, "task")
 def artifacts(self: Scope, /, id: str) -> Op[list[Artifact]]:
     return reads.artifacts(task_id(id))
 
 
+@allow(Role.VIEWER, "task")
 def artifact(self: Scope, /, id: str, name: str) -> Op[bytes | str]:
     """An artifact's content, as the bytes or the text that was stored."""
     row = yield from reads.artifact(task_id(id), checks.name(name, "name"))

@@ -2,10 +2,10 @@
 
 import json
 import warnings
-from collections.abc import Iterable
-from typing import get_args
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
 
-from runlane.ledger.access import Scope
+from runlane.ledger.access import Forbidden, Scope, allow
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.steps import reviews as ledger
@@ -16,6 +16,7 @@ from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.operations import BulkResult, Refusal
 from runlane.schemas.records import Task
 from runlane.schemas.reviews import Kind, ReviewQuestion, call_id, check_result
+from runlane.schemas.roles import Role
 from runlane.schemas.spec import listing
 from runlane.schemas.values import classes, packing
 
@@ -23,6 +24,7 @@ _KINDS: tuple[str, ...] = get_args(Kind)
 _KEEPS = ("happened", "same")
 
 
+@allow(Role.VIEWER)
 def questions(
     self: Scope,
     /,
@@ -37,15 +39,21 @@ def questions(
     after: str | None = None,
 ) -> Op[list[ReviewQuestion]]:
     """What waits for a review, oldest first. For the next page, pass the last one's id as `after`."""
-    equal = question_filter(effect, kind, tenant=tenant, session=session, name=name)
+    equal = _filter(effect, kind, tenant=tenant, session=session, name=name)
     if task_id is not None:
-        equal["task_id"] = records.task_id(task_id)
+        equal["task_id"] = yield from self.require("task", records.task_id(task_id))
     if after is not None:
         equal["after"] = call_id(after, "after")
     found = yield from ledger.questions(equal, checks.integer(limit, "limit", least=0))
     if not found and task_id is not None:
         yield from task_reads.state(equal["task_id"])  # tells a task with none from no task
-    return found
+    return found if self.may(Role.APPROVER) else [it.without_calls() for it in found]
+
+
+@allow(Role.APPROVER, "task")
+def correctable(self: Scope, /, id: str) -> Op[list[ReviewQuestion]]:
+    """A task's questions whose answers can still be corrected."""
+    return ledger.answerable({"task_id": records.task_id(id)}, again=True)
 
 
 def review(
@@ -69,10 +77,10 @@ def review(
     a replay that diverged: the new call is the stored one (or the one that `same_as` names), or the task is to go on.
     With `correct`, it replaces an earlier `happened`, until the task goes on.
     """
-    reply = Reply(happened=happened, same=same, result=result, by=by, note=note)
-    question = yield from find(id, call, effect, correct)
-    _warn((yield from reply.to_one(question, same_as, correct)))
-    return (yield from tasks.get(self, id))
+    given: dict[str, Any] = {"happened": happened, "same": same, "result": result, "by": by, "note": note}
+    task, warning = yield from answer(self, id, call=call, effect=effect, same_as=same_as, correct=correct, **given)
+    _warn(warning)
+    return task
 
 
 def review_many(
@@ -97,15 +105,56 @@ def review_many(
 
     Without `kind`, `happened` answers the doubts, and `same` the replays that diverged.
     """
-    equal = question_filter(effect, kind, tenant=tenant, session=session, name=name)
-    done, warning = yield from Reply(happened=happened, same=same, result=result, by=by, note=note).to_many(
-        equal, at_most, confirm, dry_run
+    filters = {"session": session, "name": name, "effect": effect, "kind": kind}
+    given: dict[str, Any] = {"happened": happened, "same": same, "result": result, "by": by, "note": note}
+    done, warning = yield from answer_many(
+        self, filters, tenant=tenant, at_most=at_most, confirm=confirm, dry_run=dry_run, **given
     )
     _warn(warning)
     return done
 
 
-def question_filter(effect: str | None = None, kind: str | None = None, **names: str | None) -> dict[str, str]:
+@allow(Role.APPROVER, "task")
+def answer(
+    self: Scope,
+    /,
+    id: str,
+    *,
+    by: str,
+    call: str | None = None,
+    effect: str | None = None,
+    same_as: str | None = None,
+    correct: bool = False,
+    **given: Any,
+) -> Op[tuple[Task, str | None]]:
+    """As `review`, but gives the warning that the effect's call may still go through."""
+    reply = _Reply(**given, by=by)
+    question = yield from _find(id, call, effect, correct)
+    if not self.may(Role.ADMIN) and (objection := reply.needs_another(question)):
+        raise Forbidden(objection)
+    warning = yield from reply.to_one(question, same_as, correct)
+    return (yield from tasks.get(self, id)), warning
+
+
+@allow(Role.APPROVER)
+def answer_many(
+    self: Scope,
+    /,
+    filters: Mapping[str, str | None],
+    *,
+    by: str,
+    tenant: str | None = None,
+    at_most: int | None = None,
+    confirm: Confirm | None = None,
+    dry_run: bool = False,
+    **given: Any,
+) -> Op[tuple[BulkResult, str | None]]:
+    """As `review_many`, but gives the warning. `filters` are `session`, `name`, `effect` and `kind`."""
+    equal = _filter(**filters, tenant=tenant)
+    return _Reply(**given, by=by).to_many(equal, at_most, confirm, dry_run, own=self.may(Role.ADMIN))
+
+
+def _filter(effect: str | None = None, kind: str | None = None, **names: str | None) -> dict[str, str]:
     equal = tasks.task_filter(**names)
     if effect is not None:
         equal["effect"] = checks.text(effect, "effect", limit=1000)
@@ -116,9 +165,9 @@ def question_filter(effect: str | None = None, kind: str | None = None, **names:
     return equal
 
 
-def find(id: str, call: str | None, effect: str | None, correct: bool) -> Op[ReviewQuestion]:
+def _find(id: str, call: str | None, effect: str | None, correct: bool) -> Op[ReviewQuestion]:
     id = records.task_id(id)
-    equal = question_filter(effect) | {"task_id": id}
+    equal = _filter(effect) | {"task_id": id}
     if call is not None:
         equal["id"] = call_id(call, "call")
     found = yield from ledger.answerable(equal, again=checks.flag(correct, "correct"))
@@ -140,7 +189,7 @@ def find(id: str, call: str | None, effect: str | None, correct: bool) -> Op[Rev
     raise Conflict(f"Task {id} is {state}, with no {what} to review.")
 
 
-class Reply:
+class _Reply:
     """An answer, to be given to one question or to many. Either way gives a warning, if a call may still go through."""
 
     def __init__(
@@ -180,7 +229,7 @@ class Reply:
         return self._warning([worker])
 
     def to_many(
-        self, equal: dict[str, str], at_most: int | None, confirm: Confirm | None, dry_run: bool, own: bool = True
+        self, equal: dict[str, str], at_most: int | None, confirm: Confirm | None, dry_run: bool, own: bool
     ) -> Op[tuple[BulkResult, str | None]]:
         """Without `own`, it leaves the questions that need another person."""
         if not equal:

@@ -3,11 +3,12 @@
 import json
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from runlane.ledger import audit as ledger_audit
-from runlane.ledger.access import Scope
+from runlane.ledger.access import Owner, Scope, allow
 from runlane.ledger.ops import Op, Pause, Row
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.reading import timeline as timeline_reads
@@ -22,11 +23,15 @@ from runlane.schemas.errors import InvalidInput, Unavailable, suggestion
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, Budget, NewTask, OnFailure, TaskRef, task_row
 from runlane.schemas.records import Finding, Run, Task, task_id
+from runlane.schemas.roles import Role
 from runlane.schemas.states import State
 from runlane.schemas.values import packing
 from runlane.telemetry import conventions
 
 _FIRST_POLL, _SLOWEST_POLL = 0.002, 0.1
+_CREATOR = Owner(
+    task_reads.creator, "Only an admin, or the account that created a task, may cancel, retry or expedite it."
+)
 
 
 def enqueue(
@@ -68,13 +73,17 @@ def enqueue(
     return (yield from enqueue_one(self, new, connection))
 
 
+@allow(Role.SERVICE)
 def enqueue_one(self: Scope, new: NewTask, connection: Any = None) -> Op[Task]:
-    row = task_row(new, new_id(), payloads.configured().limit)
+    row = task_row(_as_own(self, new), new_id(), payloads.configured().limit)
     given = json.loads(row["args"])
     enqueued = yield from _insert(self, [row], connection)
+    if self.account:
+        self.in_tenant.add(("task", enqueued.task["id"]))
     return (yield from _with_payloads(Task.model_validate({**enqueued.task, "args": given}), "result"))
 
 
+@allow(Role.SERVICE)
 def enqueue_many(self: Scope, /, tasks: Iterable[NewTask], *, connection: Any = None) -> Op[list[str]]:
     """Adds all of the tasks or none, and gives their ids in order."""
     if not isinstance(tasks, Iterable):
@@ -84,13 +93,14 @@ def enqueue_many(self: Scope, /, tasks: Iterable[NewTask], *, connection: Any = 
         if not isinstance(task, NewTask):
             raise InvalidInput(f"tasks[{index}] must be a NewTask, not {type(task).__name__}.")
         try:
-            rows.append(task_row(task, new_id(), limit))
+            rows.append(task_row(_as_own(self, task), new_id(), limit))
         except InvalidInput as error:
             raise InvalidInput(f"tasks[{index}]: {error}") from None
     winners = (yield from _insert(self, rows, connection)).winners if rows else {}
     return [winners.get(row["id"], row["id"]) for row in rows]
 
 
+@allow(Role.VIEWER, "task")
 def get(self: Scope, /, id: str) -> Op[Task]:
     return (yield from _with_payloads((yield from task_reads.task(task_id(id))), "args", "result"))
 
@@ -139,11 +149,29 @@ def tasks(
     return task_reads.page(equal, before=before, limit=limit)
 
 
+@allow(Role.VIEWER)
+def page(
+    self: Scope,
+    /,
+    *,
+    tenant: str = "default",
+    before: str | None = None,
+    limit: int = 100,
+    values: bool = True,
+    **filters: str | None,
+) -> Op[list[Task]]:
+    """`filters` are `state`, `name`, `session` and `parent_id`. Without `values`, large values are empty."""
+    equal = task_filter(**filters, tenant=tenant)
+    return task_reads.page(equal, before=None if before is None else task_id(before), limit=limit, values=values)
+
+
+@allow(Role.VIEWER, "task")
 def runs(self: Scope, /, id: str) -> Op[list[Run]]:
     """A task's attempts, oldest first."""
     return timeline_reads.runs(task_id(id))
 
 
+@allow(Role.SERVICE, "task", only=_CREATOR)
 def cancel(self: Scope, /, id: str, *, clean_up: bool = True) -> Op[Task]:
     """Cancels a task and its descendants. `Conflict` if the task has ended in another way.
 
@@ -153,22 +181,27 @@ def cancel(self: Scope, /, id: str, *, clean_up: bool = True) -> Op[Task]:
     return (yield from get(self, id))
 
 
+@allow(Role.SERVICE, "task", only=_CREATOR)
 def retry(self: Scope, /, id: str, *, from_step: str | None = None, repeat_effects: bool = False) -> Op[Task]:
     """Runs a task that ended badly again, with its steps kept, or only those before `from_step`.
 
     If that would repeat an effect, it raises `Conflict` unless `repeat_effects` is set.
     """
+    if repeat_effects:
+        self.needs(Role.ADMIN)  # a person may have approved the effect, so it is not the creator's call
     step = None if from_step is None else checks.text(from_step, "from_step", limit=1000)
     yield from interventions.retry(task_id(id), step, repeat_effects=checks.flag(repeat_effects, "repeat_effects"))
     return (yield from get(self, id))
 
 
+@allow(Role.SERVICE, "task", only=_CREATOR)
 def expedite(self: Scope, /, id: str) -> Op[Task]:
     """Makes a task that is backing off, or is scheduled for later, due now. `Conflict` for any other."""
     yield from interventions.expedite(task_id(id))
     return (yield from get(self, id))
 
 
+@allow(Role.SERVICE, "task")
 def signal(self: Scope, /, id: str, name: str, value: object = None, *, key: str | None = None) -> Op[None]:
     """Sends a value to a task's `wait_for`. It is kept until that takes it. A task gets each `key` once."""
     key = None if key is None else checks.name(key, "key")
@@ -191,6 +224,12 @@ def task_filter(*, state: str | None = None, parent_id: str | None = None, **nam
             raise InvalidInput(f"state must be one of {', '.join(known)}.{suggestion(str(state), known)}")
         equal["state"] = str(state)
     return equal
+
+
+def _as_own(scope: Scope, task: NewTask) -> NewTask:
+    if (account := scope.account) is None:
+        return task
+    return replace(task, args=scope.own_args(task.args), tenant=account.tenant, created_by=account.id)
 
 
 def _insert(scope: Scope, rows: Sequence[Row], connection: object) -> Op[ledger.Enqueued]:

@@ -3,13 +3,15 @@
 from typing import cast
 
 from runlane.decisions.timeline import Timeline
-from runlane.ledger.access import Scope
+from runlane.ledger.access import Scope, allow
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import timeline as reads
 from runlane.platform import features
 from runlane.schemas.records import task_id
+from runlane.schemas.roles import Role
 
 
+@allow(Role.VIEWER, "task")
 def timeline(self: Scope, /, id: str) -> Op[Timeline]:
     """A task's attempts, steps, approvals, reviews, undos, unread signals and spending."""
     id = task_id(id)

@@ -1,4 +1,4 @@
-"""The routes under /api/v1. Each is a thin shell over the caller's `TenantClient`."""
+"""The routes under /api/v1. Each parses and shapes, and leaves the rules to its operation."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 def mount(app: FastAPI) -> None:
     app.get(f"{PREFIX}/account", tags=["account"], responses=PROBLEMS)(get_account)
     for module in (tasks, streams, sessions, approvals, reviews, schedules, decisions, receipts, goals):
-        app.include_router(module.router, prefix=PREFIX, responses=PROBLEMS)
+        app.include_router(module.routes.router, prefix=PREFIX, responses=PROBLEMS)
 
 
 async def get_account(caller: Viewer) -> Account:

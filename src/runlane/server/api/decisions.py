@@ -1,17 +1,17 @@
 """Routes for decision records."""
 
-from fastapi import APIRouter
-
+from runlane.decisions import operations as decision_ops
 from runlane.decisions.models import StoredDecision
-from runlane.server.access import Approver, Viewer
+from runlane.server.access import Admitted
 from runlane.server.api.paging import BY_TIME, Cursor, Limit, Page, page, position
+from runlane.server.api.routes import Routes
 
-router = APIRouter(prefix="/decisions", tags=["decisions"])
+routes = Routes("/decisions", tag="decisions")
 
 
-@router.get("")
+@routes.over("GET", decision_ops.page)
 async def list_decisions(
-    caller: Viewer,
+    caller: Admitted,
     point: str | None = None,
     task_id: str | None = None,
     flagged: bool = False,
@@ -20,16 +20,13 @@ async def list_decisions(
 ) -> Page[StoredDecision]:
     """Newest first. `flagged` gives only those that still await a look."""
     before = position(cursor, BY_TIME)
-    found = await caller.client.decisions(point=point, task=task_id, flagged=flagged, before=before, limit=limit + 1)
+    found = await caller.do(
+        decision_ops.page, point=point, task=task_id, flagged=flagged, before=before, limit=limit + 1
+    )
     return page(found, limit, lambda decision: (decision.at, decision.id))
 
 
-@router.get("/{decision_id}")
-async def get_decision(caller: Viewer, decision_id: str) -> StoredDecision:
-    return await caller.client.decision(decision_id)
-
-
-@router.post("/{decision_id}/clear-flag", status_code=204)
-async def clear_flag(caller: Approver, decision_id: str) -> None:
-    """Says that a person has looked at a flagged decision."""
-    await caller.client.clear_flag(decision_id)
+routes.offer("GET /{decision_id}", decision_ops.decision, name="get_decision")
+routes.offer(
+    "POST /{decision_id}/clear-flag", decision_ops.clear_flag, "Says that a person has looked at a flagged decision."
+)

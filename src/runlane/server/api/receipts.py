@@ -1,29 +1,22 @@
 """Routes for the receipts of routed calls."""
 
-from fastapi import APIRouter
-
+from runlane.routing import operations as receipt_ops
 from runlane.routing.receipts import Receipt
-from runlane.server.access import Viewer
+from runlane.server.access import Admitted
 from runlane.server.api.paging import BY_TIME, Cursor, Limit, Page, page, position
+from runlane.server.api.routes import Routes
 
-router = APIRouter(tags=["receipts"])
+routes = Routes(tag="receipts")
 
 
-@router.get("/receipts")
+@routes.over("GET /receipts", receipt_ops.page)
 async def list_receipts(
-    caller: Viewer, route: str | None = None, cursor: Cursor = None, limit: Limit = 100
+    caller: Admitted, route: str | None = None, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[Receipt]:
     """Newest first."""
-    found = await caller.client.latest_receipts(route=route, before=position(cursor, BY_TIME), limit=limit + 1)
+    found = await caller.do(receipt_ops.page, route=route, before=position(cursor, BY_TIME), limit=limit + 1)
     return page(found, limit, lambda receipt: (receipt.started_at, receipt.id))
 
 
-@router.get("/receipts/{receipt_id}")
-async def get_receipt(caller: Viewer, receipt_id: str) -> Receipt:
-    return await caller.client.receipt(receipt_id)
-
-
-@router.get("/tasks/{task_id}/receipts")
-async def list_task_receipts(caller: Viewer, task_id: str) -> Page[Receipt]:
-    """Oldest first."""
-    return Page(items=await caller.client.receipts(task_id), next=None)
+routes.offer("GET /receipts/{receipt_id}", receipt_ops.receipt, name="get_receipt")
+routes.offer("GET /tasks/{task_id}/receipts", receipt_ops.receipts, "Oldest first.", name="list_task_receipts")

@@ -2,19 +2,20 @@
 
 from typing import Any
 
-from fastapi import APIRouter
 from pydantic import Field, StrictBool
 
+from runlane.platform.client import reviews as review_ops
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.fields import Name, Quantity
 from runlane.schemas.operations import BulkResult
 from runlane.schemas.records import Task
 from runlane.schemas.reviews import Kind, ReviewQuestion
-from runlane.server.access import Approver, Viewer
+from runlane.server.access import Admitted
 from runlane.server.api.approvals import AnswerBody
 from runlane.server.api.paging import BY_CALL, Cursor, Limit, Page, page, position
+from runlane.server.api.routes import Routes
 
-router = APIRouter(tags=["reviews"])
+routes = Routes(tag="reviews")
 
 _FILTERS = ("session", "name", "effect", "kind")
 
@@ -53,9 +54,9 @@ class BulkReviewed(BulkResult):
     warning: str | None
 
 
-@router.get("/reviews")
+@routes.over("GET /reviews", review_ops.questions)
 async def list_questions(
-    caller: Viewer,
+    caller: Admitted,
     task_id: str | None = None,
     name: str | None = None,
     session: str | None = None,
@@ -66,23 +67,23 @@ async def list_questions(
 ) -> Page[ReviewQuestion]:
     """What waits for a review, oldest first. Only approvers and admins are given functions, keys and arguments."""
     filters = {"name": name, "session": session, "effect": effect, "kind": kind}
-    found = await caller.client.questions(task_id, after=position(cursor, BY_CALL), limit=limit + 1, **filters)
+    found = await caller.do(review_ops.questions, task_id, after=position(cursor, BY_CALL), limit=limit + 1, **filters)
     return page(found, limit, lambda question: question.id)
 
 
-@router.post("/tasks/review")
-async def review_many(caller: Approver, body: BulkReviewBody) -> BulkReviewed:
+@routes.over("POST /tasks/review", review_ops.answer_many)
+async def review_many(caller: Admitted, body: BulkReviewBody) -> BulkReviewed:
     """Gives one answer to every question that matches. Without `kind`, those are the doubts, or the diverged."""
     answer = dict(body)
     filters = {name: answer.pop(name) for name in _FILTERS}
     if not any(filters.values()):
         raise InvalidInput("Give at least one of session, name, effect and kind.")
-    done, warning = await caller.client.review_many(filters, **answer)
+    done, warning = await caller.do(review_ops.answer_many, filters, by=caller.account.id, **answer)
     return BulkReviewed(**dict(done), warning=warning)
 
 
-@router.post("/tasks/{task_id}/review")
-async def review(caller: Approver, task_id: str, body: ReviewBody) -> ReviewedTask:
+@routes.over("POST /tasks/{task_id}/review", review_ops.answer)
+async def review(caller: Admitted, task_id: str, body: ReviewBody) -> ReviewedTask:
     """Answers one of a task's questions."""
-    task, warning = await caller.client.review(task_id, **dict(body))
+    task, warning = await caller.do(review_ops.answer, task_id, by=caller.account.id, **dict(body))
     return ReviewedTask(**dict(task), warning=warning)

@@ -8,21 +8,23 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import format_sse_event
 
+from runlane.platform.client import tasks as task_ops
 from runlane.platform.client.outputs import EventStream
 from runlane.schemas.errors import Conflict, InvalidInput, RunlaneError
 from runlane.schemas.records import Task
 from runlane.schemas.values import to_json
-from runlane.server.access import Caller, Service, Viewer
+from runlane.server.access import Admitted, Caller
+from runlane.server.api.routes import Routes
 from runlane.server.api.shapes import IdempotencyKey, TaskOptions, new_task
 from runlane.server.api.tasks import location
 from runlane.server.api.waiting import LONGEST_WAIT, Wait, final
 from runlane.server.problems import Problem, problem_of
 
-router = APIRouter()
+routes = Routes()
 
 EVENT_STREAM = "text/event-stream"
 KEEP_ALIVE_SECONDS = 15
@@ -41,18 +43,23 @@ class MessageBody(TaskOptions):
     prompt: str
 
 
-@router.get(
-    "/tasks/{task_id}/events", tags=["tasks"], response_class=StreamingResponse, responses={200: {"content": _EVENTS}}
+@routes.over(
+    "GET /tasks/{task_id}/events",
+    task_ops.get,
+    tags=["tasks"],
+    response_class=StreamingResponse,
+    responses={200: {"content": _EVENTS}},
 )
 async def follow_events(
-    request: Request, caller: Viewer, task_id: str, last_event_id: LastEventId = None, wait: Wait = LONGEST_WAIT
+    request: Request, caller: Admitted, task_id: str, last_event_id: LastEventId = None, wait: Wait = LONGEST_WAIT
 ) -> Response:
     """Server-sent events: each `ctx.emit` as a message, then the final task as the event `result`."""
     return _stream(_events(request, caller, task_id, _last_seen(last_event_id)[1], wait))
 
 
-@router.post(
-    "/sessions/{session:text}/messages",
+@routes.over(
+    "POST /sessions/{session:text}/messages",
+    task_ops.enqueue_one,
     tags=["sessions"],
     response_model=Task,
     responses={200: {"content": _EVENTS}, 202: {"model": Task, "description": "Not final within `wait`."}},
@@ -60,7 +67,7 @@ async def follow_events(
 async def chat(
     request: Request,
     response: Response,
-    caller: Service,
+    caller: Admitted,
     session: str,
     body: MessageBody,
     idempotency_key: IdempotencyKey = None,
@@ -74,14 +81,14 @@ async def chat(
     """
     resumed, seen = _last_seen(last_event_id)
     if resumed:
-        task = await caller.client.get(resumed)
+        task = await caller.do(task_ops.get, resumed)
         if (task.session, task.name, task.args.get("prompt")) != (session, body.name, body.prompt):
             raise Conflict("Last-Event-ID is from another turn. Leave it out to begin a new one.")
     elif last_event_id:
         raise InvalidInput("Last-Event-ID must be the whole id of an event of this turn.")
     else:
         turn = {"session": session, "args": {"prompt": body.prompt, "user": caller.account.id}}
-        task = await caller.client.enqueue(new_task(body.options(caller, "prompt") | turn, idempotency_key))
+        task = await caller.do(task_ops.enqueue_one, new_task(body.options(caller, "prompt") | turn, idempotency_key))
         if task.session != session:
             raise Conflict(f"The key {idempotency_key!r} already names task {task.id}, which is in another session.")
     if EVENT_STREAM in request.headers.get("accept", ""):
@@ -124,10 +131,10 @@ async def _events(
         yield format_sse_event(event="task", id=f"{prefix}0", data_str=first.model_dump_json())
     try:
         while not watch.closed.is_set():
-            for event in await caller.client.run(stream.page()):
+            for event in await caller.run(stream.page()):
                 seen += 1
                 yield format_sse_event(id=f"{prefix}{seen}", data_str=to_json(event))
-            if stream.ended and (task := await caller.client.get(task_id)).is_over:
+            if stream.ended and (task := await caller.do(task_ops.get, task_id)).is_over:
                 yield format_sse_event(event="result", data_str=task.model_dump_json())
                 return
             if (left := give_up - time.monotonic()) <= 0:

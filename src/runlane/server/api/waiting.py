@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import Query, Request
 
+from runlane.platform.client import tasks as task_ops
 from runlane.schemas.records import Task
 from runlane.server.access import Caller
 
@@ -24,6 +25,6 @@ async def final(request: Request, caller: Caller, task: Task, seconds: float) ->
         left = give_up - time.monotonic()
         woken = await watch.until(task.id, caller.token_id, min(left, HANG_UP_SECONDS))
         if not woken and (left <= HANG_UP_SECONDS or watch.closed.is_set() or await request.is_disconnected()):
-            return await caller.client.get(task.id)
-        task = await caller.client.get(task.id) if woken else task
+            return await caller.do(task_ops.get, task.id)
+        task = await caller.do(task_ops.get, task.id) if woken else task
     return task

@@ -77,7 +77,7 @@ async def bare_loop(transport: str, messages: int, channels: int) -> float:
             if not missing:
                 done.set()
 
-    async with Producer(address) as producer, Consumer(address, hold=10) as consumer:
+    async with Producer(address) as producer, Consumer(address, invisible_for=10) as consumer:
         await consumer.join()
         began = time.perf_counter()
         async with asyncio.timeout(RUN_SECONDS), asyncio.TaskGroup() as group:

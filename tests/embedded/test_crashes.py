@@ -39,7 +39,7 @@ def test_a_backend_still_computing_after_a_crash_does_not_block_the_restart(serv
     busy.close()
 
 
-def test_a_killed_keeper_leaves_no_orphan(server):
+def test_a_killed_supervisor_leaves_no_orphan(server):
     server.start()
     pid = server.pid
     os.kill(parent_of(pid), signal.SIGKILL)

@@ -80,11 +80,11 @@ def test_no_process_is_left_after_every_user_is_killed(server, command):
     users = [command(server.home) for _ in range(2)]
     assert all(user.stdout.readline() for user in users)
     pid = server.pid
-    keeper = parent_of(pid)
+    supervisor = parent_of(pid)
     for user in users:
         user.kill()
 
-    until(lambda: not is_running(pid) and not is_running(keeper))
+    until(lambda: not is_running(pid) and not is_running(supervisor))
 
 
 def test_a_forked_child_that_closes_does_not_take_the_server_from_its_parent(server, command):

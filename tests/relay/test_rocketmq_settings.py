@@ -109,10 +109,10 @@ def test_a_bad_ca_file_is_refused_before_connecting(nowhere, tmp_path, content):
         Producer(nowhere, Security(True, tmp_path / "ca.pem"))
 
 
-@pytest.mark.parametrize("hold", [9.9, 43_201, float("nan")])
-def test_a_hold_that_the_proxy_would_refuse_is_refused_at_once(nowhere, hold):
-    with pytest.raises(InvalidInput, match="hold must be"):
-        Consumer(nowhere, Security(), hold=hold)
+@pytest.mark.parametrize("seconds", [9.9, 43_201, float("nan")])
+def test_an_invisible_time_that_the_proxy_would_refuse_is_refused_at_once(nowhere, seconds):
+    with pytest.raises(InvalidInput, match="invisible_for must be"):
+        Consumer(nowhere, Security(), invisible_for=seconds)
 
 
 async def test_a_proxy_that_is_down_is_unavailable(nowhere):

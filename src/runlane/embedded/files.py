@@ -40,8 +40,9 @@ def make_passable(directory: Path) -> None:
         directory.chmod(mode)  # whatever the umask
 
 
-def flush_directory(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
+def flush(path: Path) -> None:
+    """Put a file or a directory on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -20,9 +20,9 @@ class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.directory = path / "postgres"
-        self.turn_lock = self.directory / "turn.lock"  # held by the one process that is joining or leaving
+        self.join_lock = self.directory / "turn.lock"  # held by the one process that is joining or leaving
         self.users_lock = self.directory / "users.lock"  # shared by all who use the server
-        self.server_lock = self.directory / "server.lock"  # held until the keeper and every server process have gone
+        self.server_lock = self.directory / "server.lock"  # held until the supervisor and all of the server have gone
         self.log = self.directory / "server.log"
         self.identity_record = self.directory / "identity"
         self.data_record = self.directory / "data-location"  # only when the data is kept elsewhere
@@ -40,8 +40,8 @@ class Home:
             hide_from_git(self.path)
         make_passable(self.directory)
         self.check_owner()
-        # The turn lock is the first file made, so it is there if a rival start has just made any.
-        if any(self.directory.iterdir()) and not (self.turn_lock.exists() or self.identity_record.exists()):
+        # The join lock is the first file made, so it is there if a rival start has just made any.
+        if any(self.directory.iterdir()) and not (self.join_lock.exists() or self.identity_record.exists()):
             raise Unavailable(
                 f"{self.directory} holds files that are not runlane's; set RUNLANE_HOME to another directory."
             )

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from runlane.embedded import binaries, supervisor
-from runlane.embedded.cluster import SUPERUSER, last_words
+from runlane.embedded.cluster import SUPERUSER, output_tail
 from runlane.embedded.files import open_private, write_path
 from runlane.embedded.home import PORT, Home
 from runlane.embedded.locks import LockFile
@@ -24,10 +24,10 @@ SILENCE_SECONDS = 60
 LARGEST_LOG = 4 * 2**20
 
 
-class Answer(Enum):
+class Status(Enum):
     READY = auto()
     RECOVERING = auto()
-    NONE = auto()
+    DOWN = auto()
 
 
 def url_of(home: Home) -> str:
@@ -37,7 +37,7 @@ def url_of(home: Home) -> str:
     return f"{url}&hostaddr=" if "PGHOSTADDR" in os.environ else url
 
 
-def knock(url: str) -> Answer:
+def ping(url: str) -> Status:
     import psycopg
 
     try:
@@ -45,15 +45,15 @@ def knock(url: str) -> Answer:
     except psycopg.OperationalError as refusal:
         reason = str(refusal)  # a failed connection carries no SQLSTATE
         if "FATAL:" not in reason or "is shutting down" in reason or "terminating connection" in reason:
-            return Answer.NONE
+            return Status.DOWN
         if "the database system is" in reason:
-            return Answer.RECOVERING
+            return Status.RECOVERING
         # Any other refusal, such as too many clients, comes from a server that is up.
-    return Answer.READY
+    return Status.READY
 
 
 def bring_up(home: Home, *, durable: bool) -> str:
-    """Wait for the server, starting it if need be, and give its URL. The caller holds the turn and is a user."""
+    """Wait for the server, starting it if need be, and give its URL. The caller holds the join lock and is a user."""
     url = url_of(home)
     launched = False
     log_start = 0
@@ -61,10 +61,10 @@ def bring_up(home: Home, *, durable: bool) -> str:
     with closing(LockFile(home.server_lock)) as alive:
         while time.monotonic() < deadline:
             if not alive.is_free():
-                answer = knock(url)
-                if answer is Answer.READY:
+                status = ping(url)
+                if status is Status.READY:
                     return url
-                if answer is Answer.RECOVERING:  # giving up would only make the next start begin it again
+                if status is Status.RECOVERING:  # giving up would only make the next start begin it again
                     deadline = time.monotonic() + SILENCE_SECONDS
                 time.sleep(0.01)
             elif launched:
@@ -82,7 +82,7 @@ def bring_up(home: Home, *, durable: bool) -> str:
 
 
 def _launch(home: Home, url: str, *, durable: bool) -> bool:
-    """Start a keeper. False if another got there first, which happens when its launcher was killed."""
+    """Start a supervisor. False if another got there first, which happens when its launcher was killed."""
     data = home.data
     account = SystemAccount.for_data(data)
     if not account.can_reach(data.parent):
@@ -94,7 +94,7 @@ def _launch(home: Home, url: str, *, durable: bool) -> bool:
     programs = binaries.choose(data, account)
     socket_directory = home.socket_directory(data)
     _make_private(socket_directory, account)
-    if any(socket_directory.iterdir()) and knock(url) is not Answer.NONE:
+    if any(socket_directory.iterdir()) and ping(url) is not Status.DOWN:
         raise Unavailable(f"A PostgreSQL server that runlane did not start is running on {data}; stop it first.")
     write_path(home.binaries_record, programs)
 
@@ -105,7 +105,7 @@ def _launch(home: Home, url: str, *, durable: bool) -> bool:
         "unix_socket_permissions": "0700",
         "max_connections": MAX_CONNECTIONS,
         "fsync": "on" if durable else "off",
-        "lc_messages": "C",  # `knock` reads them
+        "lc_messages": "C",  # `ping` reads them
     }
     options = [f"--{name}={value}" for name, value in settings.items()]
     orders = supervisor.Orders(
@@ -154,4 +154,4 @@ def _rotate_log(home: Home) -> int:
 
 
 def _log_since(home: Home, position: int) -> str:
-    return last_words(home.log.read_bytes()[position:].decode(errors="replace"))
+    return output_tail(home.log.read_bytes()[position:].decode(errors="replace"))

@@ -1,4 +1,7 @@
-"""File locks. The kernel releases them however their holder ends, so they cannot go stale."""
+"""File locks. The kernel releases them however their holder ends, so they cannot go stale.
+
+filelock cannot serve: these are shared as well as exclusive, and are handed on to child processes.
+"""
 
 import os
 import time
@@ -9,7 +12,6 @@ class LockFile:
     """One open handle on a lock file. A forked child shares the handle, and so the lock."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
         # A bare descriptor, so that garbage collection never gives a lock up.
         self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
@@ -38,13 +40,6 @@ class LockFile:
         free = self.take(shared=shared, within=within)
         self.release()
         return free
-
-    def is_in_place(self) -> bool:
-        """False once the file has been deleted, moved or replaced."""
-        try:
-            return os.path.samestat(os.fstat(self.descriptor), self.path.stat())
-        except (FileNotFoundError, NotADirectoryError):
-            return False
 
     def close(self) -> None:
         os.close(self.descriptor)

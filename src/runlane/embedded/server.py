@@ -1,7 +1,7 @@
 """One process's use of the server that all users of a home share.
 
-Each user holds a shared lock, and a detached keeper stops the server when it gets that lock to itself. Users join and
-leave one at a time, each in its turn, so only one of them starts the server and exactly one knows that it was the last.
+Each user holds a shared lock, and a detached supervisor stops the server when it gets that lock to itself. Users join
+and leave one at a time, under the join lock, so only one starts the server and exactly one knows that it was the last.
 """
 
 import os
@@ -21,7 +21,7 @@ from runlane.embedded.locks import LockFile
 from runlane.embedded.system_account import SystemAccount
 from runlane.schemas.errors import Unavailable
 
-TURN_SECONDS = 120
+JOIN_SECONDS = 120
 STOP_SECONDS = supervisor.FAST_SHUTDOWN_SECONDS + supervisor.IMMEDIATE_SHUTDOWN_SECONDS + 5
 
 
@@ -48,9 +48,9 @@ class EmbeddedPostgres:
         if sys.platform == "win32":
             raise Unavailable("The embedded database does not run on Windows; set RUNLANE_DATABASE_URL.")
         with self._mutex, self._explaining_file_errors():
-            if self._membership and not self._membership.users.is_in_place():
+            if self._membership and not self._is_in_place(self._membership):
                 self.close()
-            if self._membership and launch.knock(self.url) is launch.Answer.READY:
+            if self._membership and launch.ping(self.url) is launch.Status.READY:
                 return self.url
             newcomer = self._membership is None
             try:
@@ -67,9 +67,9 @@ class EmbeddedPostgres:
             if membership is None:
                 return
             with closing(membership.server):
-                if membership.users.is_in_place():
+                if self._is_in_place(membership):
                     self._leave(membership)
-                else:  # the keeper stops the server of a home that is gone, whoever still uses it
+                else:  # the supervisor stops the server of a home that is gone, whoever still uses it
                     membership.users.close()
                     membership.server.is_free(within=STOP_SECONDS)
 
@@ -80,8 +80,8 @@ class EmbeddedPostgres:
             if self._files.server_lock.exists():
                 self._files.check_owner()
                 self._store = root_data.store_of(self._files)
-                with self._turn(), closing(LockFile(self._files.server_lock)) as alive:
-                    self._files.users_lock.unlink(missing_ok=True)  # the keeper's sign that the home is gone
+                with self._join_lock(), closing(LockFile(self._files.server_lock)) as alive:
+                    self._files.users_lock.unlink(missing_ok=True)  # the supervisor's sign that the home is gone
                     alive.is_free(within=STOP_SECONDS)
             if self._store:
                 root_data.delete_store(self._store, self._files)
@@ -122,17 +122,20 @@ class EmbeddedPostgres:
         """The data directory. For root it may lie outside the home."""
         return self._files.data
 
+    def _is_in_place(self, membership: _Membership) -> bool:
+        return supervisor.is_in_place(membership.users.descriptor, str(self._files.users_lock))
+
     def _join(self) -> str:
         files = self._files
         files.prepare()
-        with self._turn() as turn:
+        with self._join_lock() as lock:
             files.establish()
             if self._membership is None:
                 self._membership = _Membership(LockFile(files.users_lock), LockFile(files.server_lock))
                 # Before looking for a server: one that is up after this stays up.
                 if not self._membership.users.take(shared=True, within=STOP_SECONDS):
                     raise Unavailable(f"The embedded PostgreSQL is still stopping; see {files.log}, and try again.")
-            cluster.ensure(files, turn, durable=self._durable)
+            cluster.ensure(files, lock, durable=self._durable)
             self._store = root_data.store_of(files)
             if os.environ.get(binaries.SETTING) and not self._membership.server.is_free():
                 binaries.choose(files.data, SystemAccount.for_data(files.data))  # a wrong setting fails a joiner too
@@ -142,11 +145,11 @@ class EmbeddedPostgres:
     def _leave(self, membership: _Membership) -> None:
         left = False
         try:
-            with suppress(Unavailable, FileNotFoundError), self._turn():
+            with suppress(Unavailable, FileNotFoundError), self._join_lock():
                 left = True
                 membership.users.close()
                 with closing(LockFile(self._files.users_lock)) as users:
-                    # Either nobody holds the lock, or the keeper has it already, which alone shuts out a sharer.
+                    # Either nobody holds the lock, or the supervisor has it, which alone shuts out a sharer.
                     was_last = users.is_free() or not users.is_free(shared=True)
                 if was_last:
                     membership.server.is_free(within=STOP_SECONDS)
@@ -155,17 +158,17 @@ class EmbeddedPostgres:
                 membership.users.close()
 
     @contextmanager
-    def _turn(self) -> Iterator[LockFile]:
-        with closing(LockFile(self._files.turn_lock)) as turn:
-            if not turn.take(within=TURN_SECONDS):
+    def _join_lock(self) -> Iterator[LockFile]:
+        with closing(LockFile(self._files.join_lock)) as lock:
+            if not lock.take(within=JOIN_SECONDS):
                 raise Unavailable(
                     f"Another command has been starting or stopping the embedded database in {self.home} "
-                    f"for {TURN_SECONDS} seconds; let it finish or end it, and try again."
+                    f"for {JOIN_SECONDS} seconds; let it finish or end it, and try again."
                 )
             try:
-                yield turn
+                yield lock
             finally:
-                turn.release()
+                lock.release()
 
     @contextmanager
     def _explaining_file_errors(self) -> Iterator[None]:

@@ -63,33 +63,35 @@ def main(orders: Orders) -> int:
 
     for watch in (await_last_user, await_exit):
         threading.Thread(target=watch, daemon=True).start()
-    while not finished.wait(0.5) and _is_in_place(users, orders["users_lock"]):
+    while not finished.wait(0.5) and is_in_place(users, orders["users_lock"]):
         pass
     _stop(server)
     _end_stragglers()
-    _remove_socket(Path(orders["socket_directory"]))
+    with suppress(OSError):
+        _remove_socket(Path(orders["socket_directory"]))
+        os.rmdir(orders["socket_directory"])
     return 0
 
 
 def _start(orders: Orders, alive: int) -> subprocess.Popen[bytes]:
-    borrowed = orders["uid"] != os.geteuid()
+    is_stand_in = orders["uid"] != os.geteuid()
     return subprocess.Popen(
         orders["command"],
         pass_fds=[alive],  # every server process inherits the lock, so a free lock proves that all have gone
-        user=orders["uid"] if borrowed else None,
-        group=orders["gid"] if borrowed else None,
-        extra_groups=[] if borrowed else None,
+        user=orders["uid"] if is_stand_in else None,
+        group=orders["gid"] if is_stand_in else None,
+        extra_groups=[] if is_stand_in else None,
         start_new_session=True,
-        preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGINT),  # no orphan even if the keeper is killed
+        preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGINT),  # no orphan even if this process dies
     )
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:
     # Never SIGTERM, which waits for every client to leave.
-    for request, patience in ((signal.SIGINT, FAST_SHUTDOWN_SECONDS), (signal.SIGQUIT, IMMEDIATE_SHUTDOWN_SECONDS)):
+    for request, seconds in ((signal.SIGINT, FAST_SHUTDOWN_SECONDS), (signal.SIGQUIT, IMMEDIATE_SHUTDOWN_SECONDS)):
         server.send_signal(request)
         with suppress(subprocess.TimeoutExpired):
-            server.wait(patience)
+            server.wait(seconds)
             return
     server.kill()
     server.wait()
@@ -124,19 +126,16 @@ def _clear_stale_files(data: Path, socket_directory: Path) -> None:
         if single_user or other_socket:
             return  # a server that was started by hand holds no lock of ours, so PostgreSQL must judge
         pid_file.unlink()
-    for leftover in socket_directory.glob(".s.PGSQL.*"):
-        leftover.unlink(missing_ok=True)
+    _remove_socket(socket_directory)
 
 
 def _remove_socket(directory: Path) -> None:
-    with suppress(OSError):
-        for leftover in directory.glob(".s.PGSQL.*"):
-            leftover.unlink()
-        directory.rmdir()
+    for leftover in directory.glob(".s.PGSQL.*"):
+        leftover.unlink(missing_ok=True)
 
 
-def _is_in_place(descriptor: int, path: str) -> bool:
-    """False once the home is deleted or moved: nobody could find this server again."""
+def is_in_place(descriptor: int, path: str) -> bool:
+    """False once the open file is deleted, moved or replaced. With its locks gone, nobody could find this server."""
     try:
         return os.path.samestat(os.fstat(descriptor), os.stat(path))
     except (FileNotFoundError, NotADirectoryError):

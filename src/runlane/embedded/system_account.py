@@ -58,7 +58,7 @@ class SystemAccount:
         return user_name(self.uid)
 
     @property
-    def is_borrowed(self) -> bool:
+    def is_stand_in(self) -> bool:
         return self.uid != os.geteuid()
 
     def run(self, command: Sequence[str | Path], *, pass_fds: Sequence[int] = ()) -> subprocess.CompletedProcess[str]:
@@ -73,18 +73,18 @@ class SystemAccount:
             cwd="/",
             env=clean_environment(),
             pass_fds=pass_fds,
-            user=self.uid if self.is_borrowed else None,
-            group=self.gid if self.is_borrowed else None,
-            extra_groups=[] if self.is_borrowed else None,
+            user=self.uid if self.is_stand_in else None,
+            group=self.gid if self.is_stand_in else None,
+            extra_groups=[] if self.is_stand_in else None,
         )
 
     def can_reach(self, path: Path) -> bool:
         """Whether it may enter that directory or run that program. Trying accounts for access lists too."""
-        return not self.is_borrowed or self.run(["/bin/sh", "-c", 'test -x "$1"', "sh", path]).returncode == 0
+        return not self.is_stand_in or self.run(["/bin/sh", "-c", 'test -x "$1"', "sh", path]).returncode == 0
 
     def give(self, directory: Path) -> None:
         """Make a directory this account's, and closed to every other."""
         directory.chmod(0o700)
-        if self.is_borrowed and directory.stat().st_uid != self.uid:
+        if self.is_stand_in and directory.stat().st_uid != self.uid:
             for path in [*directory.rglob("*"), directory]:
                 os.chown(path, self.uid, self.gid, follow_symlinks=False)

@@ -1,6 +1,6 @@
 """A worker's end of the RocketMQ transport.
 
-The worker tells the ledger on which queues it can receive, and relays publish only into such workers' free slots. The
+The worker tells the ledger on which queues it can receive, and relays publish only into such workers' free room. The
 broker then gives each channel to any subscriber, so a full worker leaves a subscription while another has room.
 """
 
@@ -14,18 +14,19 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from runlane.ledger.channels import channels
+from runlane.ledger.connections import wakeups
 from runlane.ledger.connections.database import AsyncDatabase, Locate
 from runlane.ledger.runs.polls import Claimant
 from runlane.relay import messages, rocketmq
-from runlane.relay.holds import Holds
+from runlane.relay.in_flight import InFlight
 from runlane.relay.rocketmq import Address, Consumer, Security
-from runlane.relay.rocketmq.consumer import LARGEST_BATCH, SHORTEST_HOLD
+from runlane.relay.rocketmq.consumer import LARGEST_BATCH, SHORTEST_INVISIBILITY
 from runlane.relay.transport import Delivery
 from runlane.schemas.errors import Unavailable
 
 log = logging.getLogger("runlane.worker")
 
-_LONGEST_HOLD = 30.0  # how long a dead worker's channels can stay shut
+_LONGEST_INVISIBILITY = 30.0  # how long a dead worker's channels can stay shut
 _FULL_SECONDS = 0.1  # a busy worker is full for a moment all the time
 _DRY_SECONDS = 0.3
 _SURPLUS_SECONDS = 2.0
@@ -38,7 +39,7 @@ _WARN_SECONDS = 30.0
 @dataclass(eq=False)
 class _Subscription:
     consumer: Consumer
-    holds: Holds
+    in_flight: InFlight
     wanted: bool = True
     warned_at: float | None = None
     delivered_at: float = 0.0
@@ -61,18 +62,18 @@ class BrokerTransport:
         self._subscriptions: list[_Subscription] = []
         self._waiting: deque[_Received] = deque()
         self._room = 0
-        self._turn_at = self._had_room_at = time.monotonic()
+        self._polled_at = self._had_room_at = time.monotonic()
         self._served_elsewhere: set[str] = set()
         self._report_due = asyncio.Event()
         self._wake: Callable[[], None] = lambda: None
-        self._hold = SHORTEST_HOLD
+        self._invisible_for = SHORTEST_INVISIBILITY
 
     async def serve(self, claimant: Claimant, wake: Callable[[], None]) -> None:
         self._wake = wake
-        self._hold = min(max(claimant.lease, SHORTEST_HOLD), _LONGEST_HOLD)
+        self._invisible_for = min(max(claimant.lease, SHORTEST_INVISIBILITY), _LONGEST_INVISIBILITY)
         for queue in claimant.queues:
-            consumer = Consumer(self._address, self._security, queue=queue, hold=self._hold)
-            self._subscriptions.append(_Subscription(consumer, Holds(consumer, self._is_taking_turns)))
+            consumer = Consumer(self._address, self._security, queue=queue, invisible_for=self._invisible_for)
+            self._subscriptions.append(_Subscription(consumer, InFlight(consumer, self._is_polling)))
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._report(claimant.id))
@@ -80,16 +81,16 @@ class BrokerTransport:
                     for rank in range(_POLLS):
                         group.create_task(self._receive(subscription, rank))
                     group.create_task(self._review(subscription))
-                    group.create_task(subscription.holds.serve())
+                    group.create_task(subscription.in_flight.serve())
         finally:
             await asyncio.gather(self._withdraw(claimant.id), *map(_close, self._subscriptions))
 
     def take(self, room: int) -> Sequence[Delivery]:
         taken = [self._waiting.popleft() for _ in range(min(room, len(self._waiting)))]
         was_full = self._is_full()
-        self._turn_at = time.monotonic()
+        self._polled_at = time.monotonic()
         if room or self._room:
-            self._had_room_at = self._turn_at
+            self._had_room_at = self._polled_at
         self._room = room - len(taken)
         if room:
             for subscription in self._subscriptions:
@@ -101,15 +102,15 @@ class BrokerTransport:
 
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
         for received in cast(Sequence[_Received], deliveries):
-            received.source.holds.acknowledge(received.message)
+            received.source.in_flight.acknowledge(received.message)
         self._wake()  # those that started no run have left their room free
 
     def _is_full(self) -> bool:
         return not self._room and time.monotonic() - self._had_room_at > _FULL_SECONDS
 
-    def _is_taking_turns(self) -> bool:
+    def _is_polling(self) -> bool:
         """A worker that is cut off from the ledger loses its leases, and must not keep its successors' channels."""
-        return time.monotonic() - self._turn_at < self._hold
+        return time.monotonic() - self._polled_at < self._invisible_for
 
     async def _receive(self, subscription: _Subscription, rank: int) -> None:
         """Each poll asks for the room that those of a lower rank leave."""
@@ -145,13 +146,13 @@ class BrokerTransport:
             if isinstance(found := messages.read(message.body), str):
                 strays[message] = messages.record(message, subscription.consumer.queue, found)
             else:
-                subscription.holds.keep([message])
+                subscription.in_flight.keep([message])
                 self._waiting.append(_Received(found.task_id, found.attempt, message, subscription, now))
         self._wake()
         if strays:
             await self._database.run(channels.set_aside(list(strays.values())))
             for message, record in strays.items():
-                subscription.holds.acknowledge(message)
+                subscription.in_flight.acknowledge(message)
                 if record["reason"] != channels.PROBE_REASON:
                     log.warning("The message %r was set aside. %r", record["message_id"], record["reason"])
 
@@ -162,13 +163,13 @@ class BrokerTransport:
             # The last subscriber stays however full it is: what is sent to an empty group comes 5 s late.
             yielding = self._is_full() and subscription.consumer.queue in self._served_elsewhere
             joined = subscription.wanted or subscription.consumer.subscribed  # a join can overtake a leave
-            if joined and (yielding or not self._is_taking_turns()):
+            if joined and (yielding or not self._is_polling()):
                 subscription.wanted = False
                 await subscription.consumer.leave()
             too_early = time.monotonic() - (_SURPLUS_SECONDS if subscription.wanted else 0)
             for surplus in [r for r in self._waiting if r.source is subscription and r.at <= too_early]:
                 self._waiting.remove(surplus)
-                subscription.holds.hand_back(surplus.message)
+                subscription.in_flight.hand_back(surplus.message)
                 subscription.changed.set()
 
     async def _report(self, worker: str) -> None:
@@ -183,13 +184,11 @@ class BrokerTransport:
             dry = [s.consumer.queue for s in subscribed if not full and s.delivered_at < quiet]
             # While it is full and subscribed, it asks each time whether another worker has room.
             if (ready, dry) != reported or (full and subscribed) or time.monotonic() - reported_at > _REPORT_SECONDS:
-                with suppress(Unavailable):  # the worker's own turn reports it
+                with suppress(Unavailable):  # the worker's own poll reports it
                     elsewhere = await self._database.run(channels.report_ready(worker, ready, _READY_SECONDS, dry=dry))
                     self._served_elsewhere, reported = elsewhere, (ready, dry)
                 reported_at = time.monotonic()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_REVIEW_SECONDS):
-                    await self._report_due.wait()
+            await wakeups.wait(self._report_due, at_most=_REVIEW_SECONDS)
 
     async def _withdraw(self, worker: str) -> None:
         with suppress(Unavailable, TimeoutError):
@@ -203,6 +202,6 @@ async def _close(subscription: _Subscription) -> None:
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(2):
                 await subscription.consumer.leave()  # first, or its own poll would get what it hands back
-                await subscription.holds.close()
+                await subscription.in_flight.close()
     finally:
         await subscription.consumer.close()

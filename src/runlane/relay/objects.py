@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
+from runlane.embedded.files import flush
 from runlane.schemas.errors import InvalidInput, RunlaneError, Unavailable
 from runlane.schemas.values import printable, text_fault
 
@@ -151,11 +152,7 @@ class ObjectStore:
         """obstore leaves a file in the page cache, and the row that points to it would outlive it in a power cut."""
         if self._root:
             for path in (Path(key), *Path(key).parents):
-                descriptor = os.open(self._root / path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                flush(self._root / path)
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:

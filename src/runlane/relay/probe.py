@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 
 from runlane.relay.messages import PROBE
 from runlane.relay.rocketmq import Address, Consumer, Producer, Security
-from runlane.relay.rocketmq.consumer import SHORTEST_HOLD
+from runlane.relay.rocketmq.consumer import SHORTEST_INVISIBILITY
 from runlane.relay.rocketmq.errors import admin_commands
 from runlane.schemas.errors import Unavailable
 
-_PATIENCE_SECONDS = 15.0
+_TIMEOUT_SECONDS = 15.0
 _RESEND_SECONDS = 2.0
 
 
@@ -26,12 +26,12 @@ async def round_trip(
     channel = f"probe-{uuid.uuid4().hex}"
     async with (
         Producer(address, security) as producer,
-        Consumer(address, security, queue=queue, hold=SHORTEST_HOLD) as consumer,
+        Consumer(address, security, queue=queue, invisible_for=SHORTEST_INVISIBILITY) as consumer,
     ):
         if join:
             await consumer.join()
         began, sent_at = time.monotonic(), float("-inf")
-        while time.monotonic() - began < _PATIENCE_SECONDS:
+        while time.monotonic() - began < _TIMEOUT_SECONDS:
             if time.monotonic() - sent_at > _RESEND_SECONDS:
                 await producer.send(channel, PROBE, queue=queue)
                 sent_at = time.monotonic()
@@ -40,7 +40,7 @@ async def round_trip(
             await asyncio.sleep(0.02)
     raise Unavailable(
         f"RocketMQ at {address.endpoint} took a message, and did not give it to the group "
-        f"{address.group_for(queue)!r} within {_PATIENCE_SECONDS:g} s. The broker needs enableLmq=true and "
+        f"{address.group_for(queue)!r} within {_TIMEOUT_SECONDS:g} s. The broker needs enableLmq=true and "
         f"enableMultiDispatch=true, and the group needs these attributes:\n  {admin_commands(address, queue)[1]}"
     )
 

@@ -65,7 +65,7 @@ class Relay:
             async with asyncio.TaskGroup() as group:
                 group.create_task(wakeups.listen(self._locate, self._wake.set))
                 group.create_task(self._beat())
-                await self._take_turns(group)
+                await self._keep_polling(group)
         finally:
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(2):
@@ -73,23 +73,22 @@ class Relay:
                     await self._database.run(channels.relay_heartbeat(self.id, 0))
             self._database.close()
 
-    async def _take_turns(self, group: asyncio.TaskGroup) -> None:
+    async def _keep_polling(self, group: asyncio.TaskGroup) -> None:
         last_busy = 0.0
         while True:
-            self._wake.clear()  # before the turn, so that a wake-up during it is not lost
-            rows, parked = await retry_outages("The relay", self._turn)
+            self._wake.clear()  # before the poll, so that a wake-up during it is not lost
+            rows, parked = await retry_outages("The relay", self._poll)
             if rows:
                 self._sending.update(row.queue for row in rows)
                 await asyncio.wait([group.create_task(self._send(row)) for row in rows], timeout=_BATCH_SECONDS)
             if rows or parked:
                 last_busy = time.monotonic()
                 continue
-            # Nothing rings when a run ends and frees a slot, so the poll is short while work is flowing.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(_SHORTEST_POLL + (time.monotonic() - last_busy) / 8, _LONGEST_POLL)):
-                    await self._wake.wait()
+            # No wake-up comes when a run ends and frees capacity, so the wait is short while work is flowing.
+            idle = time.monotonic() - last_busy
+            await wakeups.wait(self._wake, at_most=min(_SHORTEST_POLL + idle / 8, _LONGEST_POLL))
 
-    async def _turn(self) -> tuple[list[Reserved], bool]:
+    async def _poll(self) -> tuple[list[Reserved], bool]:
         limits = {queue: _MOST_SENDS - count for queue, count in self._sending.items()}
         for queue, outage in self._outages.items():
             limits[queue] = 0 if time.monotonic() < outage.rests_until else _TRIAL_SENDS - self._sending[queue]
@@ -139,7 +138,7 @@ class Relay:
 
 
 def _channel(row: Reserved) -> str:
-    """Without a session no two envelopes share one, so that no retry or copy waits behind a dead worker's hold."""
+    """Without a session no two envelopes share one, so that no retry or copy waits behind a dead worker's message."""
     return channel_name(row.tenant, row.session or f"{row.task_id}-a{row.attempt}-{row.publications}")
 
 

@@ -45,7 +45,7 @@ async def producer(address):
 
 @pytest.fixture
 async def consumer(address):
-    async with Consumer(address, hold=10) as consumer:
+    async with Consumer(address, invisible_for=10) as consumer:
         await consumer.join()
         yield consumer
 

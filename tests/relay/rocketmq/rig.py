@@ -37,7 +37,7 @@ class BrokerRig(PostgresRig):
             self.relays.pop().crash()
 
         async def look():
-            async with Consumer(self.address, hold=10) as consumer:
+            async with Consumer(self.address, invisible_for=10) as consumer:
                 found = await take(consumer, seconds=40)
                 await consumer.acknowledge(found)
                 return any(task_id.encode() in delivery.body for delivery in found)

@@ -57,13 +57,13 @@ async def test_a_message_returns_when_its_hold_ends_unless_that_was_extended(pro
 
     [again] = await take(consumer)
     assert again.message_id == dropped.message_id
-    assert dropped.held_until - 5 < time.monotonic() < extended.held_until
+    assert dropped.invisible_until - 5 < time.monotonic() < extended.invisible_until
     assert not await consumer.extend(dropped)
     assert await consumer.acknowledge([dropped, extended, again]) == [dropped]
 
 
 async def test_a_message_that_is_handed_back_goes_to_another_consumer(address, producer):
-    async with Consumer(address, hold=3600) as first, Consumer(address) as second:
+    async with Consumer(address, invisible_for=3600) as first, Consumer(address) as second:
         await first.join()
         await producer.send("a", b"value")
         held = await take(first)
@@ -81,7 +81,7 @@ async def test_a_message_can_be_handed_back_more_often_than_the_brokers_usual_re
 
 
 async def test_a_consumer_that_has_left_is_given_nothing_and_can_still_acknowledge(address, producer):
-    async with Consumer(address, hold=3600) as full, Consumer(address) as idle:
+    async with Consumer(address, invisible_for=3600) as full, Consumer(address) as idle:
         await full.join()
         await producer.send("held", b"held")
         held = await take(full)
@@ -100,7 +100,7 @@ async def test_a_consumer_that_has_left_is_given_nothing_and_can_still_acknowled
 
 
 async def test_a_cancelled_receive_loses_nothing(address, producer):
-    async with Consumer(address, hold=3600) as consumer:
+    async with Consumer(address, invisible_for=3600) as consumer:
         await consumer.join()
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(consumer.receive(), 0.2)
@@ -109,7 +109,7 @@ async def test_a_cancelled_receive_loses_nothing(address, producer):
 
 
 async def test_closing_hands_back_what_was_polled_and_never_given_out(address, producer):
-    async with Consumer(address, hold=3600) as closing:
+    async with Consumer(address, invisible_for=3600) as closing:
         await closing.join()
         assert await closing.receive(wait=0.1) == []
         await producer.send("a", b"value")

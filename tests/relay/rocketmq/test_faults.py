@@ -48,7 +48,7 @@ def test_a_worker_is_killed_between_commit_and_acknowledge(rig, client, fleet):
 @pytest.mark.parametrize("claimed", [False, True], ids=["a copy", "a retry"])
 def test_a_task_without_a_session_does_not_wait_for_a_dead_worker_s_hold(rig, client, lane, address, sql, claimed):
     async def hold_for_an_hour():
-        async with Consumer(address, hold=3600) as consumer:
+        async with Consumer(address, invisible_for=3600) as consumer:
             await take(consumer, seconds=40)
 
     rig.pretend_to_serve("noted")

@@ -23,12 +23,11 @@ async def retry_outages(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
         if state.outcome and state.attempt_number % _REPORT_EVERY == 0:
             log.warning("%s is still waiting. %s", what, state.outcome.exception())
 
-    async def again() -> T:
-        return await attempt()
-
     retrying = AsyncRetrying(
         retry=retry_if_exception_type(Unavailable), wait=wait_random_exponential(0.05, max=1), before_sleep=report
     )
-    result: T = await retrying(again)
+    async for trial in retrying:
+        with trial:
+            result = await attempt()
     log.info("%s has resumed.", what)
     return result

@@ -14,7 +14,7 @@ _RECONNECT_SECONDS = 0.5
 
 
 async def listen(locate: Locate, wake: Callable[[], None]) -> None:
-    """Calls `wake` at each ring until cancelled, and after each connection, since rings before it were missed."""
+    """Calls `wake` at each wake-up until cancelled, and after each connection, since any before it were missed."""
     while True:
         with suppress(psycopg.OperationalError, Unavailable):  # whoever is woken reports the outage
             options = connection_options(await asyncio.to_thread(locate))
@@ -26,3 +26,9 @@ async def listen(locate: Locate, wake: Callable[[], None]) -> None:
                 async for _ in connection.notifies():
                     wake()
         await asyncio.sleep(_RECONNECT_SECONDS)
+
+
+async def wait(wakeup: asyncio.Event, *, at_most: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(at_most):
+            await wakeup.wait()

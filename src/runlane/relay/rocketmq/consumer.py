@@ -1,7 +1,7 @@
 """Receives one queue's messages from all of its channels.
 
-A received message is held: its channel gives nothing more, to anyone, until it is acknowledged or the hold ends.
-A long poll cannot be called off, since the broker would still answer it and hold messages for nobody. So polls belong
+A received message is invisible, and its channel gives nothing more to anyone, until it is acknowledged or reappears.
+A long poll cannot be called off, since the broker would still answer it and hide messages for nobody. So polls belong
 to the consumer, not to a call of `receive`, and what they bring waits for the next call or is handed back.
 """
 
@@ -23,7 +23,7 @@ from runlane.schemas.errors import InvalidInput, Unavailable
 
 # The proxy's limits.
 LARGEST_BATCH = 32
-SHORTEST_HOLD, LONGEST_HOLD = 10.0, 12 * 3600.0
+SHORTEST_INVISIBILITY, LONGEST_INVISIBILITY = 10.0, 12 * 3600.0
 _POLL_SECONDS = 5
 
 
@@ -32,8 +32,8 @@ class Delivery:
     channel: str
     body: bytes = field(repr=False)
     message_id: str
-    held_until: float
-    """About when the hold ends, by `time.monotonic`."""
+    invisible_until: float
+    """About when it reappears, by `time.monotonic`."""
     handle: str = field(repr=False)
 
 
@@ -41,10 +41,15 @@ class Consumer:
     """Joins on first use, and from then on rejoins by itself after any outage. Its methods may run concurrently."""
 
     def __init__(
-        self, address: Address, security: Security | None = None, *, queue: str = DEFAULT_QUEUE, hold: float = 30.0
+        self,
+        address: Address,
+        security: Security | None = None,
+        *,
+        queue: str = DEFAULT_QUEUE,
+        invisible_for: float = 30.0,
     ) -> None:
         self.queue = queue
-        self.hold = _hold(hold, "hold", least=SHORTEST_HOLD)
+        self.invisible_for = _invisibility(invisible_for, "invisible_for", least=SHORTEST_INVISIBILITY)
         self._proxy = Proxy(address, security)
         self._changed = asyncio.Event()
         self._member = Membership(self._proxy, queue, self._changed.set)
@@ -72,7 +77,7 @@ class Consumer:
         await self._member.renew()
 
     async def leave(self) -> None:
-        """Be offered no channels until the next `join` or `receive`. Held messages stay held. Never raises.
+        """Be offered no channels until the next `join` or `receive`. Messages stay invisible. Never raises.
 
         What is sent while no consumer at all is subscribed comes about 5 s after one subscribes: a constant in the
         broker. So leave when full for a while, not whenever full.
@@ -108,12 +113,12 @@ class Consumer:
     async def acknowledge(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
         """End these messages, in one request. Gives those that were not ended, and will therefore come again.
 
-        The broker ignores, with an OK, a receipt from before its restart: such a message comes again too.
+        The broker ignores, with an OK, a handle from before its restart: such a message comes again too.
         """
         if not deliveries:
             return []
         self._member.note_activity()
-        entries = [_receipt(delivery) for delivery in deliveries]
+        entries = [_reference(delivery) for delivery in deliveries]
         allow = ("MULTIPLE_RESULTS", "INVALID_RECEIPT_HANDLE")
         reply = await self._call("AckMessage", allow, entries=entries)
         ended = {(e.message_id, e.receipt_handle) for e in reply.entries if self._proxy.code(e.status) == "OK"}
@@ -126,19 +131,19 @@ class Consumer:
         ]
 
     async def extend(self, delivery: Delivery, seconds: float | None = None) -> bool:
-        """Make the hold end `seconds` from now, by default `hold`. False if it had ended already."""
-        seconds = self.hold if seconds is None else _hold(seconds, "seconds", least=0)
+        """Make it reappear `seconds` from now, by default `invisible_for`. False if it had already."""
+        seconds = self.invisible_for if seconds is None else _invisibility(seconds, "seconds", least=0)
         self._member.note_activity()
         asked = time.monotonic()
-        fields = {"invisible_duration": timedelta(seconds=seconds), **_receipt(delivery)}
+        fields = {"invisible_duration": timedelta(seconds=seconds), **_reference(delivery)}
         reply = await self._call("ChangeInvisibleDuration", ("INVALID_RECEIPT_HANDLE",), **fields)
         if self._proxy.code(reply.status) != "OK":
             return False
-        delivery.handle, delivery.held_until = reply.receipt_handle, asked + seconds
+        delivery.handle, delivery.invisible_until = reply.receipt_handle, asked + seconds
         return True
 
     async def hand_back(self, deliveries: Sequence[Delivery], *, after: float = 0.0) -> None:
-        """Let any consumer have these in `after` seconds. In an outage, they return when their holds end."""
+        """Let any consumer have these in `after` seconds. In an outage, they reappear when their time is up."""
 
         async def release(delivery: Delivery) -> None:
             with contextlib.suppress(Unavailable):
@@ -147,7 +152,7 @@ class Consumer:
         await asyncio.gather(*map(release, deliveries))
 
     async def close(self) -> None:
-        """Leave the group. Messages that `receive` gave out stay held, so acknowledge or hand them back first."""
+        """Leave the group. Messages that `receive` gave out stay invisible: acknowledge or hand them back first."""
         if self._closed:
             return
         self._closed = True
@@ -170,7 +175,7 @@ class Consumer:
     def _take(self, most: int) -> list[Delivery]:
         taken: list[Delivery] = []
         while self._arrived and len(taken) < most:
-            if (delivery := self._arrived.popleft()).held_until > time.monotonic():
+            if (delivery := self._arrived.popleft()).invisible_until > time.monotonic():
                 taken.append(delivery)
         return taken
 
@@ -195,7 +200,7 @@ class Consumer:
                 message_queue=broker,
                 filter_expression=EVERYTHING,
                 batch_size=most,
-                invisible_duration=timedelta(seconds=self.hold),
+                invisible_duration=timedelta(seconds=self.invisible_for),
                 long_polling_timeout={"seconds": _POLL_SECONDS},
             )
             self._keep(messages)
@@ -210,11 +215,11 @@ class Consumer:
         await self._return_unwanted()
 
     def _keep(self, messages: list[Any]) -> None:
-        held_until = time.monotonic() + self.hold
+        invisible_until = time.monotonic() + self.invisible_for
         for message in messages:
             facts = message.system_properties
             self._arrived.append(
-                Delivery(facts.lite_topic, message.body, facts.message_id, held_until, facts.receipt_handle)
+                Delivery(facts.lite_topic, message.body, facts.message_id, invisible_until, facts.receipt_handle)
             )
         if messages:
             self._member.note_activity()
@@ -228,11 +233,11 @@ class Consumer:
         return await self._proxy.call(method, self.queue, allow=allow, group=member.group, topic=member.topic, **fields)
 
 
-def _receipt(delivery: Delivery) -> dict[str, str]:
+def _reference(delivery: Delivery) -> dict[str, str]:
     return {"message_id": delivery.message_id, "receipt_handle": delivery.handle, "lite_topic": delivery.channel}
 
 
-def _hold(value: float, name: str, *, least: float) -> float:
-    if least <= (seconds := checks.seconds(value, name)) <= LONGEST_HOLD:
+def _invisibility(value: float, name: str, *, least: float) -> float:
+    if least <= (seconds := checks.seconds(value, name)) <= LONGEST_INVISIBILITY:
         return seconds
     raise InvalidInput(f"{name} must be from {least:g} seconds to 12 hours, not {value!r}.")

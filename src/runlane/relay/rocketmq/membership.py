@@ -29,10 +29,10 @@ class Membership:
         self._proxy, self._queue, self._on_change = proxy, queue, on_change
         self._subscribed = self._confirmed = False
         self._last_active: float | None = None
-        self._turn = asyncio.Lock()  # a renewal must not overtake a leave
+        self._lock = asyncio.Lock()  # a renewal must not overtake a leave
         self._due = asyncio.Event()
         self._stream: asyncio.Task[None] | None = None
-        self._keeper: asyncio.Task[None] | None = None
+        self._renewer: asyncio.Task[None] | None = None
 
     @property
     def introduced(self) -> bool:
@@ -44,10 +44,10 @@ class Membership:
 
     def want(self) -> None:
         """Subscribe in the background, and stay subscribed."""
-        if self._keeper is None:
-            self._keeper = asyncio.create_task(self._keep(), name=f"runlane-rocketmq-{self._queue}")
-        elif self._keeper.done():
-            self._keeper.result()  # a bug in it is raised here
+        if self._renewer is None:
+            self._renewer = asyncio.create_task(self._keep_renewing(), name=f"runlane-rocketmq-{self._queue}")
+        elif self._renewer.done():
+            self._renewer.result()  # a bug in it is raised here
         if not self.wanted:
             self.wanted = True
             self._due.set()
@@ -59,7 +59,7 @@ class Membership:
         self._due.set()
 
     async def renew(self) -> None:
-        async with self._turn:
+        async with self._lock:
             try:
                 await self._renew()
             except Unavailable as outage:
@@ -73,7 +73,7 @@ class Membership:
     async def leave(self) -> None:
         self.wanted = False
         self._on_change()
-        async with self._turn:
+        async with self._lock:
             try:
                 if self._subscribed and not self.wanted:
                     await self._unsubscribe()
@@ -82,7 +82,7 @@ class Membership:
 
     async def close(self) -> None:
         self.wanted = False
-        await _end(self._keeper)
+        await _end(self._renewer)
         if self.introduced:
             with contextlib.suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(2):
@@ -90,7 +90,7 @@ class Membership:
                     await self._proxy.call("NotifyClientTermination", self._queue, group=self.group)
         await _end(self._stream)
 
-    async def _keep(self) -> None:
+    async def _keep_renewing(self) -> None:
         while True:
             self._due.clear()
             with contextlib.suppress(Unavailable):

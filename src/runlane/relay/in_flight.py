@@ -1,14 +1,14 @@
-"""Keeps one consumer's messages held for as long as they are needed, and then ends them.
+"""Keeps one consumer's messages invisible for as long as they are needed, and then ends them.
 
-Extending a hold changes its receipt. So one loop does both, and never acknowledges a message while it extends it.
+Extending a message changes its handle. So one loop does both, and never acknowledges a message while it extends it.
 """
 
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import islice
 
+from runlane.ledger.connections import wakeups
 from runlane.relay.rocketmq import Consumer, Delivery
 from runlane.schemas.errors import Unavailable
 
@@ -16,9 +16,9 @@ _BATCH = 256
 _CHECK_SECONDS = 0.5
 
 
-class Holds:
+class InFlight:
     def __init__(self, consumer: Consumer, wanted: Callable[[], bool]) -> None:
-        """While `wanted` is false, holds are left to run out."""
+        """While `wanted` is false, messages are left to reappear."""
         self._consumer = consumer
         self._wanted = wanted
         self._kept: set[Delivery] = set()
@@ -48,12 +48,10 @@ class Holds:
                 if time.monotonic() >= next_check and not await self._extend():
                     next_check = time.monotonic() + _CHECK_SECONDS
             except Unavailable:  # the receiving loop reports it
-                self._finished = [message for message in self._finished if message.held_until > time.monotonic()]
+                self._finished = [message for message in self._finished if message.invisible_until > time.monotonic()]
                 await asyncio.sleep(_CHECK_SECONDS)
                 continue
-            with suppress(TimeoutError):
-                async with asyncio.timeout(next_check - time.monotonic()):
-                    await self._due.wait()
+            await wakeups.wait(self._due, at_most=next_check - time.monotonic())
 
     async def close(self) -> None:
         """Acknowledges what is finished, and hands back the rest."""
@@ -71,14 +69,14 @@ class Holds:
             await self._consumer.hand_back(unwanted)
 
     async def _extend(self) -> bool:
-        """Extends a batch of the holds that are half over. Says whether there may be more."""
+        """Extends a batch of the messages whose time is half over. Says whether there may be more."""
         if not self._wanted():
             return False
-        soon = time.monotonic() + self._consumer.hold / 2
-        due = list(islice((message for message in self._kept if message.held_until < soon), _BATCH))
+        soon = time.monotonic() + self._consumer.invisible_for / 2
+        due = list(islice((message for message in self._kept if message.invisible_until < soon), _BATCH))
         replies = await asyncio.gather(*map(self._consumer.extend, due), return_exceptions=True)
-        # A hold that has ended cannot be had again. Its message is redelivered, and the ledger knows it as a duplicate.
-        self._kept.difference_update(message for message, held in zip(due, replies, strict=True) if held is False)
+        # One that has reappeared cannot be hidden again. It is redelivered, and the ledger knows it as a duplicate.
+        self._kept.difference_update(message for message, kept in zip(due, replies, strict=True) if kept is False)
         for reply in replies:
             if isinstance(reply, BaseException):
                 raise reply

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from runlane.cli.output import literal, say, state
 from runlane.goals.models import Event, Goal, PlanNode, Snapshot
+from runlane.goals.words import notes_on
 
 
 def print_status(goal: Goal) -> None:
@@ -55,9 +56,7 @@ def _heading(text: str) -> None:
 
 
 def _draw(node: PlanNode, lead: str, indent: str) -> None:
-    notes = [f"needs {node.need}"] if node.steps else [f"as {node.task}"] if node.task != node.name else []
-    if node.after:
-        notes.append(f"after {', '.join(node.after)}")
+    notes = notes_on(node)
     label = literal(f"{node.name} ({'; '.join(notes)})" if notes else node.name)
     say(Text(lead + label), state(node.state), *([node.task_id] if node.task_id else []))
     margin = indent + ("│ " if node.steps else "  ")

@@ -5,8 +5,12 @@ from fastapi import FastAPI
 from runlane.console import rendering, signing_in
 from runlane.console.pages import decisions, goals, inbox, overview, routes, schedules, sessions, task, tasks
 
+_CORE = (rendering, signing_in, overview, inbox, tasks, task, sessions, schedules)
+_FEATURES = (goals, decisions, routes)
+
 
 def mount(app: FastAPI) -> None:
-    for part in (rendering, signing_in, overview, inbox, tasks, task, sessions, schedules, goals, decisions, routes):
+    for part in (*_CORE, *_FEATURES):
         app.include_router(part.router, include_in_schema=False)
+    app.state.features = [page.FEATURE for page in _FEATURES]
     app.state.error_page = signing_in.error_page

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runlane.console import details, wording
 from runlane.ledger.reading import overview, why
-from runlane.platform import words
+from runlane.platform import task_view, words
 from runlane.schemas.errors import NotFound
 from runlane.schemas.reviews import shape
 from runlane.schemas.shell import visible
@@ -58,6 +58,7 @@ def _templates() -> Environment:
     environment.globals |= {
         "asset": _asset,
         "link": link,
+        "task_view": task_view,
         "most_behind": why.MOST_COUNTED,
         "most_unanswered": overview.MOST_UNANSWERED,
     }
@@ -74,4 +75,5 @@ def _templates() -> Environment:
         "status_of": words.status_of,
         "visible": visible,
     }
+    environment.tests["moment"] = lambda value: isinstance(value, datetime)
     return environment

@@ -71,6 +71,7 @@ class _Visit:
         frame = {
             "account": self.caller.account,
             "may": {role.value: self.caller.may(role) for role in Role},
+            "features": self.request.app.state.features,
             "csrf": self.csrf,
             "here": browser.own_path(self.form.get("back")) if self.form else browser.address_of(self.request),
             "is_live": not self.form,  # the answer to a form has no address to be fetched from

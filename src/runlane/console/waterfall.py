@@ -2,25 +2,19 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from runlane.console.details import brief
-from runlane.console.wording import amount, answer, percent
-from runlane.decisions.models import StoredDecision
-from runlane.decisions.timeline import Timeline
-from runlane.decisions.words import question_of
-from runlane.platform import words
+from runlane.console.wording import amount
+from runlane.platform import task_view, words
 from runlane.platform.words import tone
-from runlane.routing import explain
-from runlane.routing.receipts import Receipt
-from runlane.schemas.records import Approval, Run, StepRecord, Task
+from runlane.schemas.records import Approval, Run, StepRecord, Task, Timeline
 
 _WAITS = ("approval", "sleep", "signal", "join", "timer")
-_DECIDING = ("decide", "decide_many", "judge")
 _NARROWEST = 0.6
 
 
@@ -37,6 +31,14 @@ class Bar(NamedTuple):
     told: str = ""
     text: str | None = None
     address: str | None = None
+
+
+class Part(NamedTuple):
+    """What a feature adds."""
+
+    bars: Sequence[Bar]
+    covers: Callable[[StepRecord], bool]
+    """Whether these tell of that step more fully, so that it needs no bar."""
 
 
 class Scale:
@@ -67,12 +69,10 @@ class Scale:
         return left + (right - left) * ((moment - start) / (end - start))
 
 
-def bars(
-    task: Task, timeline: Timeline, receipts: Sequence[Receipt], children: Sequence[Task], now: datetime
-) -> list[Bar]:
+def bars(task: Task, timeline: Timeline, parts: Sequence[Part], children: Sequence[Task], now: datetime) -> list[Bar]:
     until = task.ended_at or now
     inner = defaultdict[int, list[Bar]](list)
-    recorded = _recorded(timeline, receipts, {child.id: child for child in children}, until, now)
+    recorded = _recorded(timeline, parts, {child.id: child for child in children}, until, now)
     starts = [run.started_at for run in timeline.runs]
     for bar in sorted(recorded, key=lambda it: it.start):
         inner[max(bisect_right(starts, bar.start) - 1, 0)].append(bar)
@@ -83,6 +83,10 @@ def bars(
         if run.ended_at and run.outcome != "suspended" and not is_over:
             found.append(_gap("Between attempts", run.ended_at, following))
     return [bar._replace(end=max(bar.start, bar.end)) for bar in found]
+
+
+def attempt_ends(timeline: Timeline, now: datetime) -> dict[int, datetime]:
+    return {run.attempt: run.ended_at or now for run in timeline.runs}
 
 
 def _gap(name: str, start: datetime, end: datetime) -> Bar:
@@ -99,27 +103,21 @@ def _attempt(run: Run, now: datetime) -> Bar:
 
 
 def _recorded(
-    timeline: Timeline, receipts: Sequence[Receipt], children: Mapping[str, Task], until: datetime, now: datetime
+    timeline: Timeline, parts: Sequence[Part], children: Mapping[str, Task], until: datetime, now: datetime
 ) -> Iterator[Bar]:
-    points = {decision.point for decision in timeline.decisions}
-    routed = {receipt.step for receipt in receipts}
-    ends = {run.attempt: run.ended_at or now for run in timeline.runs}
+    ends = attempt_ends(timeline, now)
     for step in timeline.steps:
+        if step.kind == "approval" or any(part.covers(step) for part in parts):
+            continue  # those have fuller records of their own
         if step.kind == "spawn" and (child := children.get(step.value)):
             yield _child(child, step, now)
         elif step.kind == "spend" and step.status == "done":
-            if not (receipts and step.name.startswith("route ")):  # a receipt tells of its own charge
-                yield _step(step, now)._replace(name=_charge(step))
-        elif not (
-            step.kind == "approval"
-            or (step.kind in _DECIDING and step.name in points)
-            or (step.kind == "route" and f"{step.name}#{step.occurrence}" in routed)
-        ):  # those have fuller records of their own
+            yield _step(step, now)._replace(name=_charge(step))
+        else:
             is_open = step.kind in _WAITS and step.status == "waiting"
             yield _step(step, until if is_open else ends.get(step.attempt, until))
     yield from (_approval(approval, until) for approval in timeline.approvals)
-    yield from map(_decision, timeline.decisions)
-    yield from (_receipt(receipt, ends.get(receipt.attempt or 0, until)) for receipt in receipts)
+    yield from (bar for part in parts for bar in part.bars)
     for it in timeline.signals:
         told, text = words.fate_of(it), brief(it.value, 2000)
         yield Bar("signal", it.name, it.sent_at, it.sent_at, tone(it.status), it.status, told=told, text=text)
@@ -148,7 +146,7 @@ def _step(step: StepRecord, open_until: datetime) -> Bar:
 
 
 def _charge(step: StepRecord) -> str:
-    spent = {measure: Decimal(str(step.value.get(measure) or 0)) for measure in ("tokens", "tool_calls", "cost")}
+    spent = {measure: Decimal(str(step.value.get(measure) or 0)) for measure in task_view.MEASURES}
     return ", ".join(f"{measure.replace('_', ' ')} {amount(used)}" for measure, used in spent.items() if used)
 
 
@@ -162,22 +160,3 @@ def _approval(it: Approval, until: datetime) -> Bar:
     told = " ".join(f"{'Approved' if given.approved else 'Rejected'} by {given.by}." for given in it.answers)
     span = it.requested_at, it.decided_at or min(until, it.expires_at or until)
     return Bar("approval", it.name, *span, "person", it.status, idle=True, told=told, address=f"/approvals/{it.id}")
-
-
-def _decision(it: StoredDecision) -> Bar:
-    sure = "" if it.confidence is None else f" at {percent(it.confidence)} against {percent(it.threshold)}"
-    told = (
-        f"In {it.mode}, {it.reason or it.status}. Baseline: {answer(it.baseline)}. "
-        f"Suggestion: {answer(it.suggestion)}{sure}. Effective: {answer(it.effective)}, from {it.source}."
-    )
-    span = it.at, it.at + timedelta(milliseconds=it.latency_ms)
-    return Bar("decision", question_of(it), *span, "model", it.mode, told=told, text=it.detail)
-
-
-def _receipt(it: Receipt, open_until: datetime) -> Bar:
-    span = it.started_at or open_until, it.ended_at or open_until
-    told = " ".join([explain.headline(it), *explain.sentences(it)])
-    shade, status = ("model", "") if it.status == "answered" else (tone(it.status), it.status)
-    return Bar(
-        "route", f"{it.route} → {it.model or 'none'}", *span, shade, status, told=told, address=f"/receipts/{it.id}"
-    )

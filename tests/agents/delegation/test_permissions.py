@@ -22,7 +22,7 @@ def test_the_task_stays_running_and_keeps_its_slot_until_a_person_answers(app, s
     assert (first.expires_at - first.requested_at).total_seconds() == pytest.approx(600, abs=60)
     why = client.why(task.id)
     assert (why.state, [reason.cause for reason in why.reasons]) == ("running", ["running", "approval"])
-    assert "keeps its slot" in why.reasons[1].text
+    assert "keeps its share of the worker's capacity" in why.reasons[1].text
     assert first.id in why.reasons[1].commands[0]
     assert not any(finding.violations for finding in client.audit())
     with pytest.raises(InvalidInput):

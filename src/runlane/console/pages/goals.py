@@ -5,16 +5,19 @@ from typing import get_args
 
 from fastapi import APIRouter, Response
 
+from runlane.console.feature import Feature
 from runlane.console.rendering import link
 from runlane.console.visit import News, Visit
 from runlane.goals import operations as goal_ops
 from runlane.goals import reads
 from runlane.goals.models import Status
+from runlane.goals.words import notes_on
 from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.roles import Role
 
 router = APIRouter()
 
+FEATURE = Feature("Goals", "/goals", "g")
 PAGE = 20
 
 
@@ -102,5 +105,6 @@ async def _goal_page(visit: Visit, id: str, draft: Mapping[str, str], code: int 
         events=await visit.do(goal_ops.goal_history, id, limit=10) if snapshot else [],
         may_steer=snapshot and visit.caller.may(Role.SERVICE),
         draft=dict(draft),
+        notes_on=notes_on,
         **more,
     )

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 
 from runlane.console import charts
+from runlane.console.feature import features_of
 from runlane.console.visit import Visit
-from runlane.decisions.reads import count_flagged
 from runlane.ledger.reading import overview as reads
 from runlane.ledger.reading import throughput
 
@@ -28,14 +28,19 @@ async def overview(
     step, count = _RANGES[span]
     start = _EPOCH + step * ((visit.now - _EPOCH) // step - count + 1)
     intervals = await visit.read(throughput.intervals(visit.tenant, start, step, count))
+    added = []
+    for feature in features_of(visit):
+        if feature.needs:
+            noun, counter = feature.needs
+            added.append((await counter(visit), reads.MOST_COUNTED, noun, "", feature.path, "person"))
     return visit.page(
         "overview",
         range=span,
         ranges={name: (name.capitalize(), f"/?range={name}") for name in _RANGES},
         charts=charts.of_intervals(intervals),
         estimated=any(interval.estimated for interval in intervals),
-        counts=await visit.read(reads.counts(visit.tenant))
-        | {"flagged": await visit.read(count_flagged(visit.tenant))},
+        counts=await visit.read(reads.counts(visit.tenant)),
+        added=added,
         most=reads.MOST_COUNTED,
         workers=await visit.read(reads.workers(visit.tenant, 20)),
         channels=await visit.read(reads.worst_channels(visit.tenant, 8)),

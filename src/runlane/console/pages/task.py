@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 
 from runlane.console import waterfall
+from runlane.console.feature import features_of
 from runlane.console.visit import Visit
 from runlane.ledger.reading import inbox
 from runlane.platform.client import outputs as output_ops
@@ -10,7 +11,6 @@ from runlane.platform.client import reviews as review_ops
 from runlane.platform.client import tasks as task_ops
 from runlane.platform.client import timeline as timeline_ops
 from runlane.platform.client import why as why_ops
-from runlane.routing import operations as receipt_ops
 from runlane.schemas.roles import Role
 from runlane.server.downloads import download
 
@@ -23,9 +23,10 @@ _MOST_CHILDREN = 100
 @router.get("/tasks/{task_id}")
 async def task_page(visit: Visit, task_id: str) -> Response:
     task = await visit.do(task_ops.get, task_id)
-    timeline, receipts = await visit.do(timeline_ops.timeline, task.id), await visit.do(receipt_ops.receipts, task.id)
+    timeline = await visit.do(timeline_ops.timeline, task.id)
+    parts = [await feature.bars(visit, task, timeline) for feature in features_of(visit) if feature.bars]
     children = await visit.do(task_ops.page, parent_id=task.id, limit=_MOST_CHILDREN, values=False)
-    bars = waterfall.bars(task, timeline, receipts, children, visit.now)
+    bars = waterfall.bars(task, timeline, parts, children, visit.now)
     left_out = max(len(bars) - MOST_BARS, 0)
     questions = await visit.do(review_ops.questions, task.id) if task.state in ("needs_review", "cancelled") else []
     may_correct = timeline.reviews and visit.caller.may(Role.APPROVER)

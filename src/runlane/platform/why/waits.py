@@ -105,7 +105,7 @@ def _approval(facts: Row, wait: Row) -> Cause:
     if wait["due_at"]:
         text += f" The request expires at {when(facts, wait['due_at'])}."
     if wait["live"]:
-        text += " Its coding agent's process lives meanwhile, so it stays running and keeps its slot."
+        text += " Its process lives meanwhile, so it stays running and keeps its share of the worker's capacity."
     by = {"by": left[0]} if left else {}
     return Cause("approval", text, [command(f"approvals {verb}", asked["id"], **by) for verb in ("approve", "reject")])
 

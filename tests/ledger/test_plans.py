@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from runlane import Budget, NewTask
+from runlane.ledger.approvals import answers
 from runlane.ledger.audit import audit
 from runlane.ledger.ops import Query
 from runlane.ledger.steps import journal
@@ -119,7 +120,7 @@ def costs_of_a_days_work(lane, veteran):
         lane.suspend(parent, join(children, need=1))
         lane.suspend(listener, signal())
     with measuring("approve"):
-        lane.run(interventions.answer(approval_id(asked), approves=True, by="auditor", note=None))
+        lane.run(answers.answer(approval_id(asked), approves=True, by="auditor", note=None))
     with measuring("signal"):
         lane.run(interventions.signal(listener.task_id, "go", "1"))
     with measuring("claim an offered envelope"):

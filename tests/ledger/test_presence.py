@@ -24,7 +24,7 @@ def attending(url, lane, sql):
     @contextmanager
     def attending():
         with psycopg.connect(url, autocommit=True) as connection:
-            connection.execute("SELECT runlane.attend(%s)", [lane.claimant.id])
+            connection.execute("SELECT runlane.announce_presence(%s)", [lane.claimant.id])
             yield
         until(lambda: not sql(LOCKS), "the connection to close")
 

@@ -4,10 +4,10 @@ import json
 
 from runlane.ledger import scratch
 from runlane.ledger.connections.database import Database
+from runlane.ledger.limits import policies
 from runlane.ledger.runs import polls
 from runlane.ledger.runs.polls import Claimant
 from runlane.ledger.steps import journal
-from runlane.ledger.tasks import interventions
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import NewTask, task_row
 from runlane.workers.waits import digest_of
@@ -97,7 +97,7 @@ class Lane:
         """Replaces the tenant's policy."""
 
         def store():
-            yield interventions.set_tenant_policies({tenant: policy}, prune=False)
+            yield policies.set_tenant_policies({tenant: policy}, prune=False)
 
         self.run(store())
 

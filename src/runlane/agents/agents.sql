@@ -1,4 +1,4 @@
--- Agents as declared. It follows `hold_routing`, whose stamp covers them, so that no route goes from under one.
+-- Agents as declared. It follows `lock_routing`, whose stamp covers them, so that no route goes from under one.
 
 CREATE FUNCTION runlane.store_agents(agents json) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

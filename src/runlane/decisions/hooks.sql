@@ -6,8 +6,7 @@ RETURNS TABLE (task_id uuid, name text, value jsonb) LANGUAGE sql STABLE AS $$
 $$;
 
 -- Here and below, a search of the text is far cheaper than parsing it again.
-CREATE FUNCTION runlane.on_settled__decisions(outcomes json, succeeded uuid[], refused bigint[]) RETURNS void
-LANGUAGE sql AS $$
+CREATE FUNCTION runlane.on_settled__decisions(outcomes json, refused bigint[]) RETURNS void LANGUAGE sql AS $$
     SELECT CASE WHEN strpos(outcomes::text, '"decided":') > 0 THEN runlane.conclude_decisions(outcomes, refused) END
 $$;
 

@@ -2,9 +2,13 @@
 -- hook and its owner, such as `on_settled__mine`. `migrate` replaces the body here with calls of them all: see
 -- routines.py. They run in the core's transaction and under its locks. For a change to a row, use a trigger.
 
--- A poll has settled these `Outcome`s, except those whose fences are `refused`. `succeeded` are the tasks that did.
-CREATE FUNCTION runlane.on_settled(outcomes json, succeeded uuid[], refused bigint[]) RETURNS void
-LANGUAGE sql AS $$ SELECT NULL::void $$;
+-- A poll has settled these `Outcome`s, except those whose fences are `refused`.
+CREATE FUNCTION runlane.on_settled(outcomes json, refused bigint[]) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+
+-- These tasks have succeeded. That is the hot path, so this is called only while `success_watchers` has a row.
+CREATE FUNCTION runlane.on_succeeded(ids uuid[]) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+
+CREATE FUNCTION runlane.success_watchers() RETURNS SETOF text LANGUAGE sql STABLE AS $$ SELECT '' LIMIT 0 $$;
 
 -- These `Entry`s are stored, except those of the fences that `stopped` maps to `lost`.
 CREATE FUNCTION runlane.on_steps_stored(entries json, stopped json) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;

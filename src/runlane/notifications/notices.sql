@@ -64,11 +64,14 @@ CREATE FUNCTION runlane.task_subject(t runlane.task) RETURNS json LANGUAGE sql S
         'schedule', t.schedule_id, 'scheduled_fire_time', runlane.iso(t.scheduled_fire_time))
 $$;
 
+CREATE FUNCTION runlane.success_watchers__notifications() RETURNS SETOF text LANGUAGE sql STABLE AS $$
+    SELECT r.id FROM runlane.notify_rule r
+$$;
+
 -- Successes are the hot path, so they are looked at once for a batch, and not by the trigger.
-CREATE FUNCTION runlane.on_settled__notifications(outcomes json, ids uuid[], refused bigint[]) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.on_succeeded__notifications(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF ids IS NOT NULL AND EXISTS (SELECT FROM runlane.notify_rule r WHERE r.definition -> 'events' ? 'task.ended') THEN
+    IF ids IS NOT NULL AND runlane.is_watched('task.ended') THEN
         PERFORM runlane.raise_notices('task.ended', ARRAY(
             SELECT runlane.task_subject(t) FROM runlane.task t WHERE t.id = ANY (ids) AND t.name <> 'runlane.notify'));
     END IF;

@@ -26,7 +26,7 @@ def declared() -> Op[Declared]:
 
 def hold(seen: Declared) -> Query:
     """Raises `Conflict` if a model, a route or a decision point has changed since `seen` was read."""
-    return invocation("hold_routing", seen=seen.stamp)
+    return invocation("lock_routing", seen=seen.stamp)
 
 
 def store(models: Mapping[str, Row | None], routes: list[Row]) -> Query:

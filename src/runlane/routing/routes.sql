@@ -8,7 +8,7 @@ BEGIN
 END $$;
 
 -- The first statement of an `apply` that was checked against the models, routes, agents and points as they were at `seen`.
-CREATE FUNCTION runlane.hold_routing(seen text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.lock_routing(seen text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     LOCK TABLE runlane.decision_policy, runlane.route IN SHARE ROW EXCLUSIVE MODE;
     IF runlane.routing_stamp() <> seen THEN

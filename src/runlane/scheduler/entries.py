@@ -41,7 +41,7 @@ def of_plan(schedule_id: str, timing: Schedule, plan: Plan) -> list[Row]:
         if timing.deadline:
             entry["deadline"] = iso(fire.slot + timing.deadline)
         if fire.after_previous:
-            entry |= {"if_busy": "hold", "follows": index > 0}
+            entry |= {"if_busy": "block", "follows": index > 0}
         elif timing.overlap is Overlap.SKIP:
             entry |= {"if_busy": "skip", "follows": index > 0}
         elif timing.misfire is Misfire.RUN_ALL:
@@ -55,7 +55,7 @@ def by_hand(schedule: Row, slots: list[datetime], policy: Policy) -> list[Row]:
     entries = [_task(schedule["id"], Fire(slot, policy, reason=None, after_previous=False)) for slot in slots]
     if schedule["overlap"] != Overlap.ALLOW:
         for index, entry in enumerate(entries):
-            entry |= {"if_busy": "hold", "follows": index > 0}
+            entry |= {"if_busy": "block", "follows": index > 0}
     return entries
 
 

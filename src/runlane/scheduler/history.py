@@ -127,7 +127,7 @@ def _explain(row: Row, schedule: Row) -> str:
 
 
 def _fate(row: Row) -> str:
-    if row["held"]:
+    if row["blocked"]:
         return "waits for the schedule's task before it"
     match state := row["task_state"]:
         case None:

@@ -43,7 +43,7 @@ async def _finish_pass(database: AsyncDatabase) -> int:
 
 def collect_payloads() -> Op[int]:
     """Does nothing unless it is an hour since any scheduler did. A store that is down must not stop the scheduler."""
-    if not (yield from ledger.take_payload_turn()):
+    if not (yield from ledger.claim_payload_sweep()):
         return 0
     try:
         return (yield from payloads.configured().collect_orphans())

@@ -29,7 +29,7 @@ _PLANNING_SECONDS = 0.25  # after which a tick writes what it has
 _PLAN_LIFETIME = timedelta(seconds=5)
 _BROKEN_RETRY_SECONDS = 30.0
 _POLL_SECONDS = 0.2
-_BRISK_POLL_SECONDS, _BRISK_SECONDS = 0.02, 1.0  # once a held task starts, since the next may soon follow
+_BRISK_POLL_SECONDS, _BRISK_SECONDS = 0.02, 1.0  # once a blocked task starts, since the next may soon follow
 
 
 class Tick(NamedTuple):
@@ -37,7 +37,7 @@ class Tick(NamedTuple):
     """Another tick should follow at once."""
     idle_seconds: float
     released: int
-    """Held tasks that were let start."""
+    """Blocked tasks that were let start."""
     crowded: bool
     """A whole batch of schedules was due."""
 
@@ -88,7 +88,7 @@ class Scheduler:
 
 
 def tick(half: int | None = None) -> Op[Tick]:
-    """One bounded batch each of due slots, held tasks and the sweep. `half`, 0 or 1, takes half of the schedules."""
+    """One bounded batch each of due slots, blocked tasks and the sweep. `half`, 0 or 1, takes half of the schedules."""
     batch = yield from ledger.due(BATCH, half)
     read_at = time.monotonic()
     handled = 0
@@ -97,13 +97,13 @@ def tick(half: int | None = None) -> Op[Tick]:
         handled = yield from _write(planned, batch.now + _PLAN_LIFETIME)
         for schedule, error in broken:
             handled += yield from _mark_broken(schedule, error)
-    released, more_held = yield from ledger.release_held()
+    released, more_blocked = yield from ledger.release_blocked()
     sweep = yield from polls.sweep()
     idle = _POLL_SECONDS if batch.idle_seconds is None else batch.idle_seconds - (time.monotonic() - read_at)
     if batch.due:  # what another scheduler has locked may yet be left undone
         idle = min(idle, _BRISK_POLL_SECONDS)
     # Timers are rounded to milliseconds, and one that ends just before the slot would cost a tick.
-    return Tick(bool(handled) or more_held or sweep.more, max(idle, 0) + 0.001, released, len(batch.due) == BATCH)
+    return Tick(bool(handled) or more_blocked or sweep.more, max(idle, 0) + 0.001, released, len(batch.due) == BATCH)
 
 
 def _plan_batch(due: Sequence[Due], now: datetime) -> tuple[list[_Planned], list[tuple[Due, Exception]]]:

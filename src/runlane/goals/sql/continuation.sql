@@ -47,10 +47,10 @@ BEGIN
     IF spent IS NOT NULL THEN
         PERFORM runlane.end_goal(g, 'exhausted', array_to_string(spent || g.recheck, ' '));
     ELSIF g.failures >= most_failures THEN
-        PERFORM runlane.hold_goal(g, array_to_string(format('%s turns failed in a row.', g.failures) || g.recheck, ' '));
+        PERFORM runlane.mark_goal_paused(g, array_to_string(format('%s turns failed in a row.', g.failures) || g.recheck, ' '));
     ELSIF refused AND g.plan IS NOT NULL AND g.planner IS NULL AND caller ? 'task' THEN
         -- Finished steps are not run again, so another turn could only ask the same.
-        PERFORM runlane.hold_goal(g, array_to_string('Its plan is done, but the gate refused.'::text || g.recheck, ' '));
+        PERFORM runlane.mark_goal_paused(g, array_to_string('Its plan is done, but the gate refused.'::text || g.recheck, ' '));
     ELSE
         PERFORM runlane.note_goal(g, CASE WHEN deferred THEN 'deferred' ELSE 'continued' END,
             jsonb_build_object('task_id', runlane.start_for_goal(g, 'turn', delay)));
@@ -106,11 +106,11 @@ BEGIN
         ELSIF t.state = 'expired' THEN
             PERFORM runlane.end_goal(g, 'exhausted', 'Its deadline passed.');
         ELSIF t.state = 'cancelled' THEN
-            PERFORM runlane.hold_goal(g, format('Its task %s was cancelled.', t.id));
+            PERFORM runlane.mark_goal_paused(g, format('Its task %s was cancelled.', t.id));
         ELSIF is_turn AND g.evaluator IS NOT NULL THEN
             PERFORM runlane.start_for_goal(g, 'evaluation', 0);
         ELSIF advice = 'review' THEN
-            PERFORM runlane.hold_goal(g, 'The goal_continuation point asks a person whether it may go on.');
+            PERFORM runlane.mark_goal_paused(g, 'The goal_continuation point asks a person whether it may go on.');
         ELSIF NOT is_turn AND succeeded AND g.evaluator IS NOT NULL AND g.reevaluations < most_reevaluations
             AND (w.revision <> g.revision AND advice IS DISTINCT FROM 'defer' OR advice = 'retry')
         THEN

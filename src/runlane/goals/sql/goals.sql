@@ -138,7 +138,7 @@ BEGIN
 END $$;
 
 -- Its session is paused too, so a run in progress goes on to its end and no other attempt starts.
-CREATE FUNCTION runlane.hold_goal(g runlane.goal, why text, facts jsonb DEFAULT '{}') RETURNS void
+CREATE FUNCTION runlane.mark_goal_paused(g runlane.goal, why text, facts jsonb DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE runlane.goal SET status = 'paused', reason = why WHERE id = g.id;

@@ -6,7 +6,7 @@ DECLARE
 BEGIN
     PERFORM runlane.require_live_goal(g);
     IF g.status = 'active' THEN
-        PERFORM runlane.hold_goal(g, 'It was paused by hand.', jsonb_build_object('by', caller -> 'account'));
+        PERFORM runlane.mark_goal_paused(g, 'It was paused by hand.', jsonb_build_object('by', caller -> 'account'));
     END IF;
 END $$;
 

@@ -1,4 +1,4 @@
-"""The ledger's side of a broker: the relay's turn, workers' readiness, and what is known of each channel."""
+"""The ledger's side of a broker: the relay's poll, workers' readiness, and what is known of each channel."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -10,7 +10,7 @@
 -- Longer than a send may take.
 CREATE FUNCTION runlane.reservation() RETURNS interval LANGUAGE sql IMMUTABLE AS $$ SELECT interval '12 s' $$;
 
--- How long a row may go unclaimed beside a free slot before it is published again. While messages are flowing it is
+-- How long a row may go unclaimed beside a worker with room before it is published again. While messages are flowing it is
 -- most likely on its way: 10, 20, 40, 80 and then 120 s. Once a worker's poll is dry, the broker has lost or
 -- overlooked it: 0.5, 2, 8, 32 and then 120 s. Being as quick under load would swamp the broker with copies.
 CREATE FUNCTION runlane.republish_after(publications integer, dry boolean) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
@@ -28,24 +28,15 @@ $$;
 -- It is an estimate and takes no lock, so it never gets in the way of the claim, which decides.
 CREATE FUNCTION runlane.headroom(of_tenant text, of_name text, at_once integer, rate float8, moment timestamptz)
 RETURNS integer LANGUAGE plpgsql AS $$
-DECLARE
-    promised integer := (
+BEGIN
+    RETURN least(2 ^ 30, runlane.left_under_limit(of_tenant, of_name, at_once, rate, NULL)) - (
         SELECT count(*) FROM runlane.outbox o
         WHERE o.publications IS NOT NULL AND o.tenant = of_tenant AND o.name = coalesce(of_name, o.name)
           AND runlane.sent_at(o, moment) IS NOT NULL);
-BEGIN
-    RETURN least(2 ^ 30,
-        at_once - (
-            SELECT count(*) FROM runlane.task t
-            WHERE t.tenant = of_tenant AND t.worker IS NOT NULL AND t.name = coalesce(of_name, t.name)),
-        CASE WHEN rate IS NOT NULL THEN floor(greatest(rate, 1) - coalesce((
-            SELECT runlane.debt_now(b, rate) FROM runlane.bucket b
-            WHERE b.tenant = of_tenant AND b.kind = 'starts' AND b.name = of_name), 0)) END
-    ) - promised;
 END $$;
 
--- The free slots of the workers that can receive on a queue: in all, and for each task name.
-CREATE FUNCTION runlane.free_slots(
+-- The free capacity of the workers that can receive on a queue: in all, and for each task name.
+CREATE FUNCTION runlane.free_capacity(
     of_queue text, OUT total integer, OUT by_name jsonb, OUT any_dry boolean, OUT all_dry boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -55,20 +46,20 @@ DECLARE
 BEGIN
     WITH ready AS (
         SELECT w.names, of_queue = ANY (r.dry) AS is_dry,
-            greatest(w.concurrency - coalesce((busy -> w.id)::integer, 0), 0) AS slots
+            greatest(w.concurrency - coalesce((busy -> w.id)::integer, 0), 0) AS capacity
         FROM runlane.receiver r JOIN runlane.worker w ON w.id = ANY (ARRAY[r.worker])
         WHERE of_queue = ANY (r.queues) AND least(r.ready_until, w.alive_until) > clock_timestamp()
     )
-    SELECT (SELECT coalesce(sum(slots), 0) FROM ready), jsonb_object_agg(n.name, n.slots),
+    SELECT (SELECT coalesce(sum(capacity), 0) FROM ready), jsonb_object_agg(n.name, n.capacity),
         (SELECT bool_or(is_dry) FROM ready), (SELECT bool_and(is_dry) FROM ready)
     INTO total, by_name, any_dry, all_dry
-    FROM (SELECT name, sum(slots) AS slots FROM ready, unnest(names) AS name GROUP BY 1) n;
+    FROM (SELECT name, sum(capacity) AS capacity FROM ready, unnest(names) AS name GROUP BY 1) n;
 END $$;
 
--- Up to `room` waiting rows, as a postgres worker would take them: tenants in turn, each by priority and then by age.
--- `slots` is the room for each name, and `used` is how much of it is gone, with isolated rows counted apart.
+-- Up to `room` waiting rows, as a postgres worker would take them: tenants in rotation, each by priority and then by age.
+-- `capacity` is the room for each name, and `used` is how much of it is gone, with isolated rows counted apart.
 CREATE FUNCTION runlane.next_to_publish(
-    of_queue text, room integer, slots jsonb, used jsonb, served_last text, moment timestamptz,
+    of_queue text, room integer, capacity jsonb, used jsonb, served_last text, moment timestamptz,
     OUT places tid[], OUT last_tenant text
 ) LANGUAGE plpgsql AS $$
 BEGIN
@@ -80,49 +71,49 @@ BEGIN
                 l.tenant, l.name, (h.policy ->> 'concurrency')::integer, (h.policy ->> 'rate')::float8, moment)
              FROM runlane.handler h WHERE h.name = l.name AND h.policy::jsonb ?| '{concurrency,rate}') AS lane_room
         FROM runlane.lanes(ARRAY[of_queue]) l, LATERAL (
-            SELECT (slots -> l.name)::integer - coalesce((used -> (l.isolated || l.name))::integer, 0)) n (name_room)
+            SELECT (capacity -> l.name)::integer - coalesce((used -> (l.isolated || l.name))::integer, 0)) n (name_room)
         WHERE n.name_room > 0 AND (
             SELECT true FROM runlane.outbox o
             WHERE o.queue = of_queue AND o.tenant = l.tenant AND o.name = l.name AND o.isolated = l.isolated
               AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
             ORDER BY o.priority DESC, o.position LIMIT 1)
     ), open AS MATERIALIZED (
-        SELECT lane.*, dense_rank() OVER (ORDER BY lane.tenant <= served_last COLLATE "C", lane.tenant) AS turn
+        SELECT lane.*, dense_rank() OVER (ORDER BY lane.tenant <= served_last COLLATE "C", lane.tenant) AS tenant_rank
         FROM lane WHERE least(lane.tenant_room, lane.lane_room, 1) > 0
     ), share AS MATERIALIZED (
-        SELECT ceil(room::float8 / max(open.turn))::integer AS size FROM open
+        SELECT ceil(room::float8 / max(open.tenant_rank))::integer AS size FROM open
     ), candidate AS (
         SELECT open.*, o.at, least(open.tenant_room, share.size) AS most,
-            row_number() OVER (PARTITION BY open.turn ORDER BY o.priority DESC, o.position) AS round
+            row_number() OVER (PARTITION BY open.tenant_rank ORDER BY o.priority DESC, o.position) AS round
         FROM open, share, LATERAL (
             SELECT o.ctid AS at, o.priority, o.position FROM runlane.outbox o
             WHERE o.queue = of_queue AND o.tenant = open.tenant AND o.name = open.name AND o.isolated = open.isolated
               AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
             ORDER BY o.priority DESC, o.position LIMIT least(share.size, open.name_room, open.lane_room)) o
-        WHERE open.turn <= room
+        WHERE open.tenant_rank <= room
     ), chosen AS (
-        SELECT c.at, c.tenant, c.round, c.turn FROM (
-            SELECT c.*, row_number() OVER (PARTITION BY c.name, c.isolated ORDER BY c.round, c.turn) AS of_its_name
+        SELECT c.at, c.tenant, c.round, c.tenant_rank FROM (
+            SELECT c.*, row_number() OVER (PARTITION BY c.name, c.isolated ORDER BY c.round, c.tenant_rank) AS of_its_name
             FROM candidate c WHERE c.round <= c.most) c
-        WHERE c.of_its_name <= c.name_room ORDER BY c.round, c.turn LIMIT room
+        WHERE c.of_its_name <= c.name_room ORDER BY c.round, c.tenant_rank LIMIT room
     )
-    SELECT array_agg(c.at ORDER BY c.round, c.turn), (array_agg(c.tenant ORDER BY c.round DESC, c.turn DESC))[1]
+    SELECT array_agg(c.at ORDER BY c.round, c.tenant_rank), (array_agg(c.tenant ORDER BY c.round DESC, c.tenant_rank DESC))[1]
     INTO places, last_tenant FROM chosen c;
 END $$;
 
--- One queue's rows to send now: those whose stamp has grown old, and as many new ones as there are slots to fill.
+-- One queue's rows to send now: those whose stamp has grown old, and as many new ones as there is room for.
 -- So a backlog stays in the ledger, and nothing at all is sent to workers that are merely behind.
 CREATE FUNCTION runlane.choose_for_queue(of_queue text, most integer) RETURNS tid[] LANGUAGE plpgsql AS $$
 DECLARE
-    -- A row that no claim soon answers is lost, or stuck behind a dead worker's hold on its channel.
-    -- Up to this many such rows leave their slots to others.
+    -- A row that no claim soon answers is lost, or stuck behind a dead worker's lock on its channel.
+    -- Up to this many such rows leave their room to others.
     most_stalled constant integer := 256;
     -- A broker overlooks a few messages at a time. When more are late it may be slow, and copies would slow it further.
     -- So no more copies than this await an answer. If they do help, each claim makes room for the next.
     few constant integer := 32;
     moment timestamptz := clock_timestamp();
     served_last text;
-    slots record;
+    capacity record;
     room integer;
     used jsonb;
     stale tid[];
@@ -136,8 +127,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    SELECT * INTO slots FROM runlane.free_slots(of_queue);
-    IF slots.total = 0 THEN
+    SELECT * INTO capacity FROM runlane.free_capacity(of_queue);
+    IF capacity.total = 0 THEN
         RETURN NULL;
     END IF;
 
@@ -145,19 +136,19 @@ BEGIN
         -- Without the queue, which would let the planner walk the backlog in the index of lanes.
         SELECT o.ctid AS at, o.queue, o.name, o.isolated, runlane.sent_at(o, moment) AS sent_at,
             -- While any worker is receiving, late rows may be in the broker's backlog, which more would only lengthen.
-            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - runlane.republish_after(1, slots.all_dry) * 2
+            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - runlane.republish_after(1, capacity.all_dry) * 2
                 AS expected,
             o.publications = 0 AND o.sending IS NULL AND o.deferred_until > moment AS declined,
             o.published_at, o.publications
         FROM runlane.outbox o WHERE o.publications IS NOT NULL
     ), own AS MATERIALIZED (
         SELECT r.*, r.published_at + runlane.republish_after(
-            r.publications, slots.any_dry AND count(r.sent_at) OVER () <= few) <= moment AS is_stale
-        FROM relayed r WHERE r.queue = of_queue AND slots.by_name ? r.name
+            r.publications, capacity.any_dry AND count(r.sent_at) OVER () <= few) <= moment AS is_stale
+        FROM relayed r WHERE r.queue = of_queue AND capacity.by_name ? r.name
     )
-    SELECT slots.total - count(*) FILTER (WHERE expected)
+    SELECT capacity.total - count(*) FILTER (WHERE expected)
             - greatest(count(*) FILTER (WHERE sent_at IS NOT NULL AND NOT expected) - most_stalled, 0),
-        (array_agg(at ORDER BY sent_at) FILTER (WHERE is_stale AND (slots.by_name -> name)::integer > 0))[
+        (array_agg(at ORDER BY sent_at) FILTER (WHERE is_stale AND (capacity.by_name -> name)::integer > 0))[
             :least(most, few - count(*) FILTER (
                 WHERE publications > 1 AND is_stale IS NOT TRUE AND sent_at > moment - runlane.republish_after(1, false)))],
         (SELECT jsonb_object_agg(u.isolated || u.name, u.size) FROM (
@@ -168,7 +159,7 @@ BEGIN
     IF room <= 0 THEN
         RETURN stale;
     END IF;
-    SELECT * INTO fresh FROM runlane.next_to_publish(of_queue, room, slots.by_name, used, served_last, moment);
+    SELECT * INTO fresh FROM runlane.next_to_publish(of_queue, room, capacity.by_name, used, served_last, moment);
     IF fresh.last_tenant <> served_last THEN
         UPDATE runlane.relayed_queue q SET tenant_served_last = fresh.last_tenant WHERE q.name = of_queue;
     END IF;
@@ -201,13 +192,13 @@ BEGIN
         SELECT o.ctid AS at, o.tenant, o.session, o.session IS NULL OR o.task_id IS NOT DISTINCT FROM (
             SELECT t.id FROM runlane.task t
             WHERE t.tenant = o.tenant AND t.session = o.session AND t.place IS NOT NULL ORDER BY t.place LIMIT 1
-        ) AS in_turn
+        ) AS is_head
         FROM runlane.outbox o WHERE o.ctid = ANY (places) FOR UPDATE SKIP LOCKED
     ), marked AS (
         UPDATE runlane.outbox o
         SET sending = true, published_at = NULL, deferred_until = clock_timestamp() + runlane.reservation(),
             publications = coalesce(o.publications, 0) + 1
-        WHERE o.ctid = ANY (ARRAY(SELECT l.at FROM locked l WHERE l.in_turn))
+        WHERE o.ctid = ANY (ARRAY(SELECT l.at FROM locked l WHERE l.is_head))
         RETURNING o.*
     )
     -- In the order of the fields of `Reserved`.
@@ -225,7 +216,7 @@ BEGIN
             SELECT t.deadline, t.budgets, t.traceparent, t.args FROM runlane.task t WHERE t.id = m.task_id LIMIT 1
         ) t ON true
     ), array_agg(l.tenant), array_agg(l.session)
-    INTO reserved, tenants, sessions FROM locked l WHERE NOT l.in_turn;
+    INTO reserved, tenants, sessions FROM locked l WHERE NOT l.is_head;
 
     IF sessions IS NOT NULL THEN
         PERFORM runlane.lock_sessions(tenants, sessions);
@@ -270,7 +261,7 @@ BEGIN
     WHERE s.retry_in IS NULL AND s.publications > c.beyond GROUP BY s.tenant, c.name;
 END $$;
 
--- A relay's turn. It commits before it answers, so a frozen relay holds no lock. It does not wait for the disk:
+-- A relay's poll. It commits before it answers, so a frozen relay holds no lock. It does not wait for the disk:
 -- if a crash loses a stamp, the row is published once more.
 CREATE PROCEDURE runlane.relay_poll(sends json, most integer, limits jsonb, INOUT reply json DEFAULT NULL)
 LANGUAGE plpgsql AS $$

@@ -100,13 +100,24 @@ BEGIN
     END IF;
 END $$;
 
--- How many more of a tenant's tasks (of one name, if given) may start now; null if another worker is deciding that.
--- `leaving` are being settled in this turn, and `taken` were admitted earlier in it.
+-- How many more of a tenant's tasks (of one name, if given) a limit lets start, once `leaving` have ended.
+CREATE FUNCTION runlane.left_under_limit(of_tenant text, of_name text, at_once integer, rate float8, leaving uuid[])
+RETURNS integer LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN least(
+        at_once - (
+            SELECT count(*) FROM runlane.task t
+            WHERE t.tenant = of_tenant AND t.worker IS NOT NULL AND t.name = coalesce(of_name, t.name)
+              AND (t.id IN (SELECT unnest(leaving))) IS NOT TRUE),
+        CASE WHEN rate IS NOT NULL THEN floor(least(greatest(rate, 1), 1e9) - coalesce((
+            SELECT runlane.debt_now(b, rate) FROM runlane.bucket b
+            WHERE b.tenant = of_tenant AND b.kind = 'starts' AND b.name = of_name), 0)) END);
+END $$;
+
+-- The same under a lock, less those `taken` earlier in this poll; null if another worker is deciding that.
 CREATE FUNCTION runlane.allowance(
     of_tenant text, of_name text, at_once integer, rate float8, leaving uuid[], taken runlane.outbox[]
 ) RETURNS integer LANGUAGE plpgsql AS $$
-DECLARE
-    allowed integer;
 BEGIN
     IF NOT EXISTS (SELECT FROM runlane.bucket b WHERE b.tenant = of_tenant AND b.kind = 'claims') THEN
         PERFORM runlane.draw(of_tenant, 'claims', '', 0, 0);
@@ -116,17 +127,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    SELECT least(
-        at_once - (
-            SELECT count(*) FROM runlane.task t
-            WHERE t.tenant = of_tenant AND t.worker IS NOT NULL AND t.name = coalesce(of_name, t.name)
-              AND (t.id IN (SELECT unnest(leaving))) IS NOT TRUE),
-        CASE WHEN rate IS NOT NULL THEN floor(least(greatest(rate, 1), 1e9) - coalesce((
-            SELECT runlane.debt_now(b, rate) FROM runlane.bucket b
-            WHERE b.tenant = of_tenant AND b.kind = 'starts' AND b.name = of_name), 0)) END
-    ) - (SELECT count(*) FROM unnest(taken) o WHERE o.tenant = of_tenant AND o.name = coalesce(of_name, o.name))
-    INTO allowed;
-    RETURN greatest(allowed, 0);
+    RETURN greatest(runlane.left_under_limit(of_tenant, of_name, at_once, rate, leaving)
+        - (SELECT count(*) FROM unnest(taken) o WHERE o.tenant = of_tenant AND o.name = coalesce(of_name, o.name)), 0);
 END $$;
 
 CREATE FUNCTION runlane.set_tenant_policies(policies json, prune boolean) RETURNS void LANGUAGE plpgsql AS $$

@@ -9,7 +9,7 @@ _WINDOW = "SELECT extract(epoch FROM keep)::float8 AS seconds FROM runlane.reten
 _SET_WINDOW = """
 UPDATE runlane.retention SET keep = make_interval(secs => %(seconds)s), due_at = now(), stage = NULL, position = NULL
 """
-_TAKE_PAYLOAD_TURN = """
+_CLAIM_PAYLOAD_SWEEP = """
 UPDATE runlane.retention SET payloads_due_at = now() + interval '1 hour' WHERE payloads_due_at <= now() RETURNING true
 """
 
@@ -33,6 +33,6 @@ def prune(batch: int) -> Op[Pruned]:
     return Pruned(**(yield from call("prune", batch=batch)))
 
 
-def take_payload_turn() -> Op[bool]:
+def claim_payload_sweep() -> Op[bool]:
     """True for one caller an hour, among all schedulers."""
-    return bool((yield Query(_TAKE_PAYLOAD_TURN)))
+    return bool((yield Query(_CLAIM_PAYLOAD_SWEEP)))

@@ -15,13 +15,13 @@ BEGIN
 END $$;
 
 CREATE FUNCTION runlane.register_worker(
-    claimant text, served text[], serves jsonb, slots integer, lease float8
+    claimant text, served text[], serves jsonb, capacity integer, lease float8
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     former text[] := ARRAY(SELECT h.queue FROM runlane.handler h WHERE serves ? h.name UNION SELECT 'default');
 BEGIN
     INSERT INTO runlane.worker (id, queues, names, concurrency, started_at, alive_until)
-    VALUES (claimant, served, ARRAY(SELECT jsonb_object_keys(serves)), slots, clock_timestamp(), runlane.from_now(lease))
+    VALUES (claimant, served, ARRAY(SELECT jsonb_object_keys(serves)), capacity, clock_timestamp(), runlane.from_now(lease))
     ON CONFLICT (id) DO UPDATE SET names = excluded.names;  -- handlers that the ledger declares come and go
     INSERT INTO runlane.handler (name, queue, policy)
     SELECT h.key, h.value ->> 'queue', h.value FROM jsonb_each(serves) h ORDER BY h.key

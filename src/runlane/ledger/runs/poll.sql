@@ -1,4 +1,4 @@
--- A worker's turn: settle what has finished and claim what there is room for, in one transaction.
+-- A worker's poll: settle what has finished and claim what there is room for, in one transaction.
 
 -- Promise 3: only a queued task is claimed, and the run's primary key admits each attempt once.
 CREATE FUNCTION runlane.start_runs(ids uuid[], claimant text, serves jsonb, lease float8) RETURNS json
@@ -119,6 +119,7 @@ BEGIN
     IF reported IS NOT NULL THEN
         SELECT s.refused, s.eventful INTO refused, wrote_envelopes
         FROM runlane.settle(outcomes, reported, fences, results, types) s;
+        PERFORM runlane.on_settled(outcomes, refused);
     END IF;
 
     IF woken_sessions IS NOT NULL THEN

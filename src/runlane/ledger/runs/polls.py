@@ -86,7 +86,7 @@ def register(claimant: Claimant, concurrency: int) -> Op[None]:
         claimant=claimant.id,
         served=list(claimant.queues),
         serves=claimant.serves,
-        slots=concurrency,
+        capacity=concurrency,
         lease=claimant.lease,
     )
 

@@ -21,7 +21,7 @@ def attend(locate: Locate, worker: str, stopping: threading.Event, attended: Cal
         with suppress(psycopg.Error, Unavailable), psycopg.connect(**connection_options(locate())) as connection:
             if not connection.execute(unless_pooled(connection.info)).rowcount:
                 return  # a pooler's connections outlive their clients
-            connection.execute("SELECT runlane.attend(%s)", [worker])
+            connection.execute("SELECT runlane.announce_presence(%s)", [worker])
             attended()
             while not stopping.is_set():
                 list(connection.notifies(timeout=_STOP_SECONDS))  # none come, but it raises when the connection closes

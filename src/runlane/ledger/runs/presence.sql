@@ -7,7 +7,7 @@ CREATE FUNCTION runlane.presence_lock(worker text) RETURNS bigint LANGUAGE sql I
     SELECT hashtextextended('runlane.presence ' || worker, 0)
 $$;
 
-CREATE FUNCTION runlane.attend(claimant text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.announce_presence(claimant text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('idle_session_timeout', '0', false), pg_advisory_lock_shared(runlane.presence_lock(claimant));
     INSERT INTO runlane.presence (worker, server_started_at) VALUES (claimant, pg_postmaster_start_time())
@@ -17,7 +17,7 @@ BEGIN
         FOR UPDATE SKIP LOCKED));
 END $$;
 
--- The workers that are taken for dead. None of them can attend again until this transaction ends.
+-- The workers that are taken for dead. None of them can announce itself again until this transaction ends.
 CREATE FUNCTION runlane.departed() RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     absent text[] := ARRAY(

@@ -156,6 +156,7 @@ BEGIN
     SELECT array_agg(plain.id), array_agg(plain.fence), bool_or(coalesce(plain.parent_id, plain.goal_id) IS NOT NULL)
     INTO succeeded, settled, awaited FROM plain;
 
+    PERFORM runlane.on_succeeded(succeeded) WHERE EXISTS (SELECT FROM runlane.success_watchers());
     eventful := coalesce(awaited, false);
     IF eventful OR EXISTS (SELECT FROM runlane.approval a WHERE a.task_id = ANY (succeeded))
         OR EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.pause_after_failures IS NOT NULL)
@@ -163,7 +164,6 @@ BEGIN
         PERFORM runlane.after_ending(succeeded);
     END IF;
     IF cardinality(succeeded) = cardinality(ids) THEN
-        PERFORM runlane.on_settled(outcomes, succeeded, NULL);
         RETURN;
     END IF;
 
@@ -184,5 +184,4 @@ BEGIN
             PERFORM runlane.count_fenced(other.id, 'outcome');
         END IF;
     END LOOP;
-    PERFORM runlane.on_settled(outcomes, succeeded, refused);
 END $$;

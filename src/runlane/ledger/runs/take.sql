@@ -51,7 +51,7 @@ BEGIN
 END $$;
 
 -- The postgres transport. Tenants share the room evenly, starting after the one served last; within a tenant, rows go
--- by priority and then by age. `more` says that another turn at once may find work.
+-- by priority and then by age. `more` says that another poll at once may find work.
 CREATE FUNCTION runlane.take_from_outbox(
     queues text[], serves jsonb, room integer, isolated_room integer, only_isolated boolean, leaving uuid[],
     INOUT served_last text[], OUT taken runlane.outbox[], OUT more boolean

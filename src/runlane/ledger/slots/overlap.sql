@@ -1,7 +1,7 @@
--- A schedule's tasks that must not overlap. A held one is `scheduled` with no due time, until a scheduler gives it one.
+-- A schedule's tasks that must not overlap. A blocked one is `scheduled` with no due time, until a scheduler gives it one.
 -- A live one is any other that is unfinished or still stopping. Each has a session, so it has a place or a due time.
 
-CREATE FUNCTION runlane.first_held(of_schedule text, OUT id uuid, OUT slot timestamptz) LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION runlane.first_blocked(of_schedule text, OUT id uuid, OUT slot timestamptz) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT t.id, t.scheduled_fire_time INTO id, slot FROM runlane.task t
     WHERE t.schedule_id = of_schedule AND t.state = 'scheduled' AND t.due_at IS NULL
@@ -19,13 +19,13 @@ BEGIN
 END $$;
 
 CREATE FUNCTION runlane.is_busy(of_schedule text) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT (runlane.first_live(of_schedule)).id IS NOT NULL OR (runlane.first_held(of_schedule)).id IS NOT NULL
+    SELECT (runlane.first_live(of_schedule)).id IS NOT NULL OR (runlane.first_blocked(of_schedule)).id IS NOT NULL
 $$;
 
 -- While late slots of `run_all` are unfinished, new ones line up behind them.
 CREATE FUNCTION runlane.is_catching_up(of_schedule text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    heads timestamptz[] := ARRAY[(runlane.first_held(of_schedule)).slot, (runlane.first_live(of_schedule)).slot];
+    heads timestamptz[] := ARRAY[(runlane.first_blocked(of_schedule)).slot, (runlane.first_live(of_schedule)).slot];
 BEGIN
     RETURN EXISTS (
         SELECT FROM unnest(heads) AS head (at) WHERE head.at IS NOT NULL AND 'run_all' = (
@@ -33,11 +33,11 @@ BEGIN
             WHERE (l.schedule_id, l.scheduled_fire_time, l.count) = (of_schedule, head.at, 1)));
 END $$;
 
--- For tasks that this transaction wrote with a `run_at` of infinity. A nudge has `release_held` look at a schedule.
-CREATE FUNCTION runlane.hold_tasks(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+-- For tasks that this transaction wrote with a `run_at` of infinity. A nudge has `release_blocked` look at a schedule.
+CREATE FUNCTION runlane.block_tasks(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    WITH held AS (UPDATE runlane.task t SET due_at = NULL WHERE t.id = ANY (ids) RETURNING t.schedule_id)
-    INSERT INTO runlane.schedule_nudge (schedule_id) SELECT DISTINCT held.schedule_id FROM held;
+    WITH blocked AS (UPDATE runlane.task t SET due_at = NULL WHERE t.id = ANY (ids) RETURNING t.schedule_id)
+    INSERT INTO runlane.schedule_nudge (schedule_id) SELECT DISTINCT blocked.schedule_id FROM blocked;
 END $$;
 
 CREATE FUNCTION runlane.nudge_schedule() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -50,9 +50,9 @@ CREATE TRIGGER nudge_schedule AFTER UPDATE OF state ON runlane.task FOR EACH ROW
 WHEN (NEW.schedule_id IS NOT NULL AND NEW.ended_at IS NOT NULL AND NEW.place IS NULL)
 EXECUTE FUNCTION runlane.nudge_schedule();
 
--- Makes the first held task of each nudged schedule due, if nothing is in its way. The sweep then starts it.
+-- Makes the first blocked task of each nudged schedule due, if nothing is in its way. The sweep then starts it.
 -- Under `overlap: allow` only an older task is in its way, or new slots could keep a catch-up waiting for ever.
-CREATE FUNCTION runlane.release_held() RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.release_blocked() RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     batch constant integer := 1000;
     nudged text[];
@@ -68,11 +68,11 @@ BEGIN
         RETURNING n.schedule_id)
     SELECT array_agg(taken.schedule_id) INTO nudged FROM taken;
     FOR waiting IN
-        SELECT d.id FROM (SELECT DISTINCT unnest(nudged)) d (id) WHERE (runlane.first_held(d.id)).id IS NOT NULL
+        SELECT d.id FROM (SELECT DISTINCT unnest(nudged)) d (id) WHERE (runlane.first_blocked(d.id)).id IS NOT NULL
     LOOP
         SELECT s.overlap INTO overlap FROM runlane.schedule s WHERE s.id = waiting FOR NO KEY UPDATE SKIP LOCKED;
         IF FOUND THEN
-            head := runlane.first_held(waiting);
+            head := runlane.first_blocked(waiting);
             live := (runlane.first_live(waiting)).slot;
             CONTINUE WHEN live < head.slot OR live IS NOT NULL AND overlap <> 'allow';
             UPDATE runlane.task t SET due_at = greatest(clock_timestamp(), (

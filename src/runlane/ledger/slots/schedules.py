@@ -20,7 +20,7 @@ _IDS_TO_SUGGEST = "SELECT id FROM runlane.schedule WHERE removed_at IS NULL LIMI
 _SLOTS = """
 SELECT l.schedule_id, l.scheduled_fire_time, l.last_fire_time, l.count, l.outcome, l.policy_applied, l.missed_reason,
     l.fired_at, l.task_id, l.session, l.approval_id, t.state AS task_state, t.error AS task_error,
-    coalesce(t.state = 'scheduled' AND t.due_at IS NULL, false) AS held,
+    coalesce(t.state = 'scheduled' AND t.due_at IS NULL, false) AS blocked,
     CASE WHEN l.count = 1 THEN 0 ELSE (
         SELECT count(*) FROM runlane.slot b
         WHERE b.schedule_id = l.schedule_id AND b.scheduled_fire_time BETWEEN l.scheduled_fire_time AND l.last_fire_time
@@ -106,9 +106,9 @@ def mark_broken(schedule: Due, cause: str, *, retry_seconds: float) -> Op[bool]:
     return call("mark_broken", wanted=schedule.id, seen=schedule.revision, cause=cause, retry_seconds=retry_seconds)
 
 
-def release_held() -> Op[tuple[int, bool]]:
+def release_blocked() -> Op[tuple[int, bool]]:
     """How many tasks were released, and whether more may be ready."""
-    reply = yield from call("release_held")
+    reply = yield from call("release_blocked")
     return reply["released"], reply["more"]
 
 

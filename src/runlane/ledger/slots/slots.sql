@@ -8,7 +8,7 @@ CREATE FUNCTION runlane.record_slots(entries json, locked text[]) RETURNS intege
 DECLARE
     moment timestamptz := clock_timestamp();
     tasks json;
-    held uuid[];
+    blocked uuid[];
     moot uuid[];  -- the approvals of slots that a backfill has now run
     fired integer := 0;
 BEGIN
@@ -17,7 +17,7 @@ BEGIN
             WHEN n.approval IS NOT NULL THEN 'ask'
             WHEN n.task_id IS NULL THEN 'miss'
             WHEN n.if_busy IS NULL THEN 'start'
-            WHEN n.if_busy = 'catch up' THEN CASE WHEN runlane.is_catching_up(n.id) THEN 'hold' ELSE 'start' END
+            WHEN n.if_busy = 'catch up' THEN CASE WHEN runlane.is_catching_up(n.id) THEN 'block' ELSE 'start' END
             WHEN n.follows OR runlane.is_busy(n.id) THEN n.if_busy
             ELSE 'start' END AS action
         FROM json_to_recordset(entries) AS n (
@@ -43,7 +43,7 @@ BEGIN
                 'id', j.task_id, 'name', j.task, 'args', j.args, 'tenant', j.tenant, 'session', j.session,
                 'queue', j.queue, 'priority', j.priority, 'budget', j.budget::json, 'goal', j.goal,
                 'schedule_id', j.id, 'traceparent', j.traceparent, 'scheduled_fire_time', j.at) END
-        FROM judged j, LATERAL (SELECT j.action IN ('start', 'hold')) f (fires)
+        FROM judged j, LATERAL (SELECT j.action IN ('start', 'block')) f (fires)
         ON CONFLICT (schedule_id, scheduled_fire_time, count) DO UPDATE SET
             outcome = 'fired', policy_applied = excluded.policy_applied, tenant = excluded.tenant, recorded_at = moment,
             fired_at = moment, task_id = excluded.task_id, session = excluded.session, proposed_task = NULL
@@ -58,12 +58,12 @@ BEGIN
             'task', j.task, 'args', j.args::json)) d (details)
         WHERE j.action = 'ask' AND (j.approval IN (SELECT w.approval_id FROM written w)) IS TRUE
     )
-    SELECT json_agg(t), array_agg(j.task_id) FILTER (WHERE j.action = 'hold'),
+    SELECT json_agg(t), array_agg(j.task_id) FILTER (WHERE j.action = 'block'),
         ARRAY(SELECT w.approval_id FROM written w WHERE w.approval_id IS NOT NULL AND w.task_id IS NOT NULL)
-    INTO tasks, held, moot
+    INTO tasks, blocked, moot
     FROM judged j, LATERAL (
         SELECT j.task_id AS id, j.task AS name, j.args, j.tenant, j.session, j.queue, j.priority, j.budget::json,
-            CASE WHEN j.action = 'hold' THEN 'infinity' ELSE j.run_at END AS run_at, j.deadline,
+            CASE WHEN j.action = 'block' THEN 'infinity' ELSE j.run_at END AS run_at, j.deadline,
             j.traceparent, j.created_by, j.key, j.id AS schedule_id, j.at AS scheduled_fire_time, j.goal) t
     WHERE (j.task_id IN (SELECT w.task_id FROM written w WHERE w.task_id IS NOT NULL)) IS TRUE;
 
@@ -71,8 +71,8 @@ BEGIN
         fired := runlane.insert_tasks(tasks);
         PERFORM runlane.on_slots_fired(tasks);
     END IF;
-    IF held IS NOT NULL THEN
-        PERFORM runlane.hold_tasks(held);
+    IF blocked IS NOT NULL THEN
+        PERFORM runlane.block_tasks(blocked);
     END IF;
     PERFORM runlane.withdraw_approvals(moot);
     RETURN fired;
@@ -125,7 +125,7 @@ BEGIN
         asked.proposed_task::jsonb || jsonb_build_object('run_at', CASE WHEN waits THEN 'infinity' END)));
     PERFORM runlane.on_slots_fired(json_build_array(asked.proposed_task));
     IF waits THEN
-        PERFORM runlane.hold_tasks(ARRAY[(asked.proposed_task ->> 'id')::uuid]);
+        PERFORM runlane.block_tasks(ARRAY[(asked.proposed_task ->> 'id')::uuid]);
     END IF;
     RETURN NULL;
 END $$;

@@ -58,7 +58,7 @@ slot = Table(
     Index("slot_approval", "approval_id", postgresql_where=sql("approval_id IS NOT NULL")),
 )
 
-# Says that a schedule's held tasks deserve a look. A settle only inserts here, so it waits for no scheduler.
+# Says that a schedule's blocked tasks deserve a look. A settle only inserts here, so it waits for no scheduler.
 schedule_nudge = Table(
     "schedule_nudge",
     metadata,
@@ -66,9 +66,9 @@ schedule_nudge = Table(
     required("schedule_id", Name),
 )
 
-# A held task waits for its schedule's task before it: it is `scheduled`, with no due time yet.
+# A blocked task waits for its schedule's task before it: it is `scheduled`, with no due time yet.
 Index(
-    "task_slot_held",
+    "task_slot_blocked",
     task.c.schedule_id,
     task.c.scheduled_fire_time,
     postgresql_where=sql("schedule_id IS NOT NULL AND state = 'scheduled' AND due_at IS NULL"),

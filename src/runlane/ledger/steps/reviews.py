@@ -52,7 +52,7 @@ _OF_TASK = " AND s.task_id = %(task_id)s"
 _REVIEWER = "SELECT by FROM runlane.review WHERE task_id = %(id)s AND call = %(call)s ORDER BY reviewed_at DESC LIMIT 1"
 
 
-class Answer(NamedTuple):
+class Finding(NamedTuple):
     word: str  # happened, not_happened, same or go_on
     result: Packed
     by: str
@@ -74,14 +74,14 @@ def reviewer(task_id: str, call_id: str) -> Op[str | None]:
     return rows[0]["by"] if rows else None
 
 
-def answer(task_id: str, call_id: str, given: Answer, same_as: str | None, *, corrects: bool) -> Op[str | None]:
+def answer(task_id: str, call_id: str, given: Finding, same_as: str | None, *, corrects: bool) -> Op[str | None]:
     """Gives the worker that ran the effect, if it might still be making the call."""
     return once_stopped(
         "answer_review", wanted=task_id, of_call=call_id, same_as=same_as, corrects=corrects, **_arguments(given)
     )
 
 
-def answer_all(chosen: Sequence[ReviewQuestion], given: Answer) -> Op[dict[str, str]]:
+def answer_all(chosen: Sequence[ReviewQuestion], given: Finding) -> Op[dict[str, str]]:
     """Gives the reason for each question that it left, by id. Each batch is a transaction of its own."""
     refused: dict[str, str] = {}
     for start in range(0, len(chosen), BATCH):
@@ -91,7 +91,7 @@ def answer_all(chosen: Sequence[ReviewQuestion], given: Answer) -> Op[dict[str, 
     return refused
 
 
-def _arguments(given: Answer) -> dict[str, object]:
+def _arguments(given: Finding) -> dict[str, object]:
     return {
         "review_id": new_id(),
         "answer": given.word,

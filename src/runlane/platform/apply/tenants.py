@@ -1,8 +1,8 @@
 """The `tenants` section."""
 
+from runlane.ledger.limits import policies
 from runlane.ledger.ops import Op
 from runlane.ledger.sections import Planned, after, changes_to
-from runlane.ledger.tasks import interventions
 from runlane.schemas.fields import Name
 from runlane.schemas.spec import Spec
 from runlane.schemas.tenants import TenantPolicy
@@ -15,9 +15,9 @@ class Sections(Spec):
 def plan(file: Sections, prune: bool) -> Op[Planned]:
     if (entries := file.tenants) is None:
         return Planned()
-    found = yield from interventions.tenant_policies()
+    found = yield from policies.tenant_policies()
     wanted = {tenant: policy.model_dump(mode="json", exclude_none=True) for tenant, policy in entries.items()}
     changes = changes_to("tenants", found, after(found, wanted, prune), wanted)
     if all(change.action == "unchanged" for change in changes):
         return Planned(changes)
-    return Planned(changes, [interventions.set_tenant_policies(wanted, prune=prune)])
+    return Planned(changes, [policies.set_tenant_policies(wanted, prune=prune)])

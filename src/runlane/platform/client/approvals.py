@@ -4,9 +4,9 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 
 from runlane.ledger.access import Scope, allow
+from runlane.ledger.approvals import answers
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import approvals as reads
-from runlane.ledger.tasks import interventions
 from runlane.schemas import checks
 from runlane.schemas.records import Approval
 from runlane.schemas.roles import Role
@@ -48,7 +48,7 @@ def _answer(id: str, approves: bool, by: str, note: str | None) -> Op[Approval]:
     id = checks.identifier(id, "approval")
     by, note = checks.name(by, "by"), checks.note(note)
     with (yield from _span(id, "approve" if approves else "reject")) if tracing.is_on() else nullcontext():
-        yield from interventions.answer(id, approves=approves, by=by, note=note)
+        yield from answers.answer(id, approves=approves, by=by, note=note)
     return (yield from reads.approval(id))
 
 

@@ -210,7 +210,7 @@ class _Reply:
             word = "same" if checks.flag(same, "same") else "go_on"
         if word != "happened" and result is not None:
             raise InvalidInput("result is only for an effect that happened.")
-        self.answer = ledger.Answer(word, packing.pack(result, "result"), checks.name(by, "by"), checks.note(note))
+        self.answer = ledger.Finding(word, packing.pack(result, "result"), checks.name(by, "by"), checks.note(note))
         self._is_instance = classes.is_record(type(result))
 
     def needs_another(self, question: ReviewQuestion) -> str | None:

@@ -3,7 +3,7 @@
 from runlane.ledger.access import Scope, allow
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import sessions as reads
-from runlane.ledger.tasks import interventions
+from runlane.ledger.sessions import pauses
 from runlane.schemas import checks
 from runlane.schemas.records import Session
 from runlane.schemas.roles import Role
@@ -24,9 +24,9 @@ def page(self: Scope, /, *, tenant: str = "default", after: str | None = None, l
 @allow(Role.ADMIN)
 def pause(self: Scope, /, session: str, *, tenant: str = "default") -> Op[None]:
     """Starts no further attempt in the session. One that is running goes on."""
-    return interventions.pause(checks.name(tenant, "tenant"), checks.name(session, "session"))
+    return pauses.pause(checks.name(tenant, "tenant"), checks.name(session, "session"))
 
 
 @allow(Role.ADMIN)
 def resume(self: Scope, /, session: str, *, tenant: str = "default") -> Op[None]:
-    return interventions.resume(checks.name(tenant, "tenant"), checks.name(session, "session"))
+    return pauses.resume(checks.name(tenant, "tenant"), checks.name(session, "session"))

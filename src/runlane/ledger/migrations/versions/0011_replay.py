@@ -51,3 +51,4 @@ def upgrade() -> None:
     for table in ("task", "outbox"):
         op.alter_column(table, "solo", new_column_name="isolated", schema="runlane")
     op.execute("ALTER INDEX runlane.outbox_solo RENAME TO outbox_isolated")
+    op.execute("ALTER INDEX runlane.task_slot_held RENAME TO task_slot_blocked")

@@ -1,4 +1,4 @@
-RUN := uv run --all-extras
+RUN := uv run --all-extras --group dev
 PYTEST := $(RUN) pytest
 SIDE_BY_SIDE := -n 3 --dist worksteal
 unexport PYTHONDONTWRITEBYTECODE

@@ -10,7 +10,7 @@ from runlane.cli import cli
 from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
 from runlane.ledger.reading import sessions
-from runlane.server.entrance import SECURITY_HEADERS
+from runlane.server.middleware import SECURITY_HEADERS
 from tests.server.support import address, http, ok, refused, running
 from tests.support.waiting import PATIENCE, until
 

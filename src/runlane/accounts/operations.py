@@ -1,19 +1,38 @@
-"""The clients' operations on accounts and tokens. The server offers none of them."""
+"""Operations on accounts and tokens. None has a rule, so the server offers none of them."""
 
 import hashlib
 import secrets
+from collections.abc import Collection
 
-from runlane.accounts import queries as ledger
 from runlane.accounts.models import Account, NewToken, Token, account_name, role_of
 from runlane.ledger.access import Scope
-from runlane.ledger.ops import Op
+from runlane.ledger.ops import Op, Query, call
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
-from runlane.schemas.errors import NotFound
+from runlane.schemas.errors import NotFound, suggestion
 from runlane.schemas.ids import new_id
 from runlane.schemas.roles import Role
 
 _PREFIX = "rl_"
+
+_STATUS = """CASE WHEN t.revoked_at IS NOT NULL OR a.status = 'removed' THEN 'revoked'
+    WHEN t.expires_at <= now() THEN 'expired' WHEN a.status = 'disabled' THEN 'suspended' ELSE 'active' END"""
+_JOINED = "runlane.token t JOIN runlane.account a ON a.tenant = t.tenant AND a.id = t.account"
+_TOKENS = f"""
+SELECT t.id, t.account, t.tenant, a.role, {_STATUS} AS status, t.created_at, t.expires_at FROM {_JOINED}
+WHERE {{}} ORDER BY t.id
+"""
+_BEARER = f"SELECT a.*, t.id AS token_id FROM {_JOINED} WHERE t.digest = %(digest)s AND {_STATUS} = 'active'"
+_ACTIVE = f"SELECT t.id FROM {_JOINED} WHERE t.id = ANY (%(ids)s::uuid[]) AND {_STATUS} = 'active'"
+_ID = "SELECT id FROM runlane.token WHERE digest = %(digest)s"
+_REVOKE = "UPDATE runlane.token SET revoked_at = now() WHERE id = %(id)s AND revoked_at IS NULL"
+_ACCOUNTS = """
+SELECT * FROM runlane.account WHERE status <> 'removed' AND tenant = coalesce(%(tenant)s, tenant) ORDER BY tenant, name
+"""
+_CHANGE = """
+UPDATE runlane.account SET status = coalesce(%(status)s, status), role = coalesce(%(role)s, role)
+WHERE tenant = %(tenant)s AND id = %(id)s AND (status <> 'removed' OR %(status)s = 'removed') RETURNING *
+"""
 
 
 def create_token(
@@ -22,52 +41,88 @@ def create_token(
     """A token for the account, which is made if it is new. `Conflict` if it has another role or is disabled."""
     secret = _PREFIX + secrets.token_hex(32)
     seconds = None if expires is None else checks.seconds(expires, "expires", positive=True)
-    stored = yield from ledger.create_token(
-        new_id(), digest(secret), checks.name(tenant, "tenant"), account_name(name), role_of(role), seconds
+    id = new_id()
+    yield from call(
+        "create_token",
+        token_id=id,
+        hashed=_digest(secret),
+        of_tenant=checks.name(tenant, "tenant"),
+        of_name=account_name(name),
+        with_role=role_of(role).value,
+        seconds=seconds,
     )
-    return NewToken(**dict(stored), token=secret)
+    return NewToken(**dict((yield from _token(id))), token=secret)
 
 
 def tokens(self: Scope, /, *, tenant: str | None = None) -> Op[list[Token]]:
     """Oldest first, without their secrets."""
-    return ledger.tokens(None if tenant is None else checks.name(tenant, "tenant"))
+    tenant = None if tenant is None else checks.name(tenant, "tenant")
+    rows = yield Query(_TOKENS.format("t.tenant = coalesce(%(tenant)s, t.tenant)"), {"tenant": tenant})
+    return list(map(Token.model_validate, rows))
 
 
 def revoke_token(self: Scope, /, id: str) -> Op[Token]:
     """Takes the token's id, or the token itself, as found after a leak. Every server refuses it from then on."""
     if isinstance(id, str) and id.strip().startswith(_PREFIX):
-        if (found := (yield from ledger.token_id(digest(id.strip())))) is None:
+        if not (found := (yield Query(_ID, {"digest": _digest(id.strip())}))):
             raise NotFound("There is no such token.")
-        id = found
-    return (yield from ledger.revoke(checks.identifier(id, "token")))
+        id = found[0]["id"]
+    id = checks.identifier(id, "token")
+    yield Query(_REVOKE, {"id": id})
+    return (yield from _token(id))
 
 
 def accounts(self: Scope, /, *, tenant: str | None = None) -> Op[list[Account]]:
-    return ledger.accounts(None if tenant is None else checks.name(tenant, "tenant"))
+    tenant = None if tenant is None else checks.name(tenant, "tenant")
+    return list(map(Account.model_validate, (yield Query(_ACCOUNTS, {"tenant": tenant}))))
 
 
 def set_role(self: Scope, /, name: str, role: Role | str, *, tenant: str = "default") -> Op[Account]:
-    return _change(name, tenant, role=role_of(role))
+    return _change(self, name, tenant, role=role_of(role))
 
 
 def disable_account(self: Scope, /, name: str, *, tenant: str = "default") -> Op[Account]:
     """Its tokens are refused, and each task that it created fails when it would next run."""
-    return _change(name, tenant, status="disabled")
+    return _change(self, name, tenant, status="disabled")
 
 
 def enable_account(self: Scope, /, name: str, *, tenant: str = "default") -> Op[Account]:
-    return _change(name, tenant, status="enabled")
+    return _change(self, name, tenant, status="enabled")
 
 
 def remove_account(self: Scope, /, name: str, *, tenant: str = "default") -> Op[Account]:
     """Disables it for good, and frees its name for an account that inherits nothing."""
-    return _change(name, tenant, status="removed")
+    return _change(self, name, tenant, status="removed")
 
 
-def digest(token: str) -> bytes:
+def bearer(token: str) -> Op[tuple[Account, str] | None]:
+    """The account and the id of an active token."""
+    rows = yield Query(_BEARER, {"digest": _digest(token)})
+    return (Account.model_validate(rows[0]), rows[0]["token_id"]) if rows else None
+
+
+def active(token_ids: Collection[str]) -> Op[set[str]]:
+    return {row["id"] for row in (yield Query(_ACTIVE, {"ids": list(token_ids)}))}
+
+
+def _digest(token: str) -> bytes:
     """A token has 256 random bits, so a salt or a slow hash would add nothing."""
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
-def _change(name: str, tenant: str, *, status: str | None = None, role: Role | None = None) -> Op[Account]:
-    return ledger.change(checks.name(tenant, "tenant"), checks.name(name, "name"), status=status, role=role)
+def _change(
+    scope: Scope, name: str, tenant: str, *, status: str | None = None, role: Role | None = None
+) -> Op[Account]:
+    """By id, so that a statement sent twice cannot reach a later account of that name."""
+    tenant, name = checks.name(tenant, "tenant"), checks.name(name, "name")
+    known = {account.name: account.id for account in (yield from accounts(scope, tenant=tenant))}
+    changes = {"tenant": tenant, "id": known.get(name), "status": status, "role": role and role.value}
+    if rows := (yield Query(_CHANGE, changes)):
+        return Account.model_validate(rows[0])
+    raise NotFound(f"Tenant {tenant!r} has no account {name!r}.{suggestion(name, known)}")
+
+
+def _token(id: str) -> Op[Token]:
+    if rows := (yield Query(_TOKENS.format("t.id = %(id)s"), {"id": id})):
+        return Token.model_validate(rows[0])
+    raise NotFound(f"There is no token {id}.")

@@ -161,7 +161,7 @@ class Usage(Record):
     tokens: Decimal
     tool_calls: Decimal
     cost: Decimal
-    unknown_costs: int = 0
+    unknown_costs: int
     """How many routed calls have an unknown cost. `cost` leaves them out."""
     limits: dict[str, Decimal]
 

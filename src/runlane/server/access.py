@@ -7,9 +7,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
-from runlane.accounts import queries as accounts
+from runlane.accounts import operations as accounts
 from runlane.accounts.models import Account
-from runlane.accounts.operations import digest
 from runlane.ledger.access import Operation, P, Scope
 from runlane.ledger.connections.database import AsyncDatabase
 from runlane.ledger.ops import Op, T
@@ -54,7 +53,7 @@ class Caller:
         await self.run(self.scope.require(kind, id))
 
     def may(self, role: Role) -> bool:
-        return self.account.role.covers(role)
+        return self.scope.may(role)
 
 
 def ledger_of(request: Request) -> AsyncDatabase:
@@ -73,7 +72,7 @@ async def admit(request: Request, token: str | None, role: Role) -> Caller:
 
 
 async def bearer(request: Request) -> Caller:
-    """The entrance asks first and the route again, so the answer is kept with the request."""
+    """The middleware asks first and the route again, so the answer is kept with the request."""
     if not hasattr(request.state, "bearer"):
         given = await _SCHEME(request)
         request.state.bearer = await _authenticate(request, given.credentials if given else None)
@@ -86,7 +85,7 @@ async def _authenticate(request: Request, token: str | None) -> Caller:
         detail = "Send the header Authorization: Bearer TOKEN. `runlane tokens create` makes a token."
         raise Problem(401, detail, {"WWW-Authenticate": "Bearer"})
     database = ledger_of(request)
-    if (found := await database.run(accounts.bearer(digest(token)))) is None:
+    if (found := await database.run(accounts.bearer(token))) is None:
         raise refused_token()
     account, token_id = found
     return Caller(account, token_id, Scope(account), database)

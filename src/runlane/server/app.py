@@ -9,7 +9,7 @@ from runlane.ledger.connections.database import AsyncDatabase, Locate
 from runlane.platform.settings import settings
 from runlane.server import api, problems, telemetry
 from runlane.server.access import ledger_of
-from runlane.server.entrance import Entrance
+from runlane.server.middleware import RequestChecks
 from runlane.server.watch import Watch
 
 
@@ -25,7 +25,7 @@ def create_app(locate: Locate) -> FastAPI:
     )
     app.state.database = AsyncDatabase(locate)
     app.state.watch = Watch(app.state.database)
-    app.add_middleware(Entrance, max_body=settings().max_body_bytes)
+    app.add_middleware(RequestChecks, max_body=settings().max_body_bytes)
     problems.install(app)
     app.get("/healthz", tags=["health"])(healthz)
     app.get("/readyz", tags=["health"], responses=api.PROBLEMS)(readyz)

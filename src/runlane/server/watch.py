@@ -4,14 +4,14 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-from runlane.accounts import queries as accounts
+from runlane.accounts import operations as accounts
 from runlane.ledger.connections.database import AsyncDatabase
 from runlane.ledger.reading import outputs
 from runlane.schemas.errors import Unavailable
 from runlane.server.access import refused_token
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
-_REST = 4  # times as long as a look took, so that a crowd of waiters leaves the server and the ledger time to work
+_REST = 4  # times as long as a check took, so that a crowd of waiters leaves the server and the ledger time to work
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +28,11 @@ class Watch:
         self.closed = asyncio.Event()
         self._database = database
         self._waiters: set[_Waiter] = set()
-        self._looking: asyncio.Task[None] | None = None
+        self._checking: asyncio.Task[None] | None = None
         self._pause = _FIRST_PAUSE
 
     def hurry(self) -> None:
-        """Looks more often for a moment, since many tasks end soon after a request begins to wait."""
+        """Checks more often for a moment, since many tasks end soon after a request begins to wait."""
         self._pause = _FIRST_PAUSE
 
     async def until(self, task_id: str, token_id: str, seconds: float, *, position: int | None = None) -> bool:
@@ -44,8 +44,8 @@ class Watch:
             return False
         waiter = _Waiter(task_id, token_id, position, asyncio.get_running_loop().create_future())
         self._waiters.add(waiter)
-        if self._looking is None or self._looking.done():
-            self._looking = asyncio.create_task(self._keep_looking())
+        if self._checking is None or self._checking.done():
+            self._checking = asyncio.create_task(self._keep_checking())
         try:
             await asyncio.wait([waiter.woken], timeout=seconds)
         finally:
@@ -61,11 +61,11 @@ class Watch:
         for waiter in self._waiters:
             waiter.woken.cancel()
 
-    async def _keep_looking(self) -> None:
+    async def _keep_checking(self) -> None:
         while waiters := [waiter for waiter in self._waiters if not waiter.woken.done()]:
             began = time.monotonic()
             try:
-                await self._look(waiters)
+                await self._check(waiters)
             except Unavailable:
                 self._pause = _LONGEST_PAUSE
             except Exception as error:
@@ -75,7 +75,7 @@ class Watch:
             pause, self._pause = self._pause, min(self._pause * 1.5, _LONGEST_PAUSE)
             await asyncio.sleep(max(pause, min(_REST * (time.monotonic() - began), 1)))
 
-    async def _look(self, waiters: list[_Waiter]) -> None:
+    async def _check(self, waiters: list[_Waiter]) -> None:
         good = await self._database.run(accounts.active({waiter.token_id for waiter in waiters}))
         latest = await self._database.run(outputs.progress({waiter.task_id for waiter in waiters}))
         for waiter in waiters:

@@ -55,7 +55,7 @@ def timeline(task_id: str) -> Op[Timeline]:
         steps=[StepRecord.model_validate(row) for row in (yield Query(_STEPS, of_task))],
         approvals=(yield from approvals.of_task(task_id)),
         reviews=[Review.model_validate(row) for row in (yield Query(_REVIEWS, of_task))],
-        usage=Usage.model_validate((yield Query(_USAGE, of_task))[0]),
+        usage=Usage(**(yield Query(_USAGE, of_task))[0], unknown_costs=0),
         signals=[Signal.model_validate(row) for row in (yield Query(_SIGNALS, of_task))],
         undos=(yield from undos(task_id)),
     )

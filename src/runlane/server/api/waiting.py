@@ -1,4 +1,4 @@
-"""`?wait=`, which holds an answer until its task is final and has cleaned up."""
+"""`?wait=`, which delays an answer until its task is final and has cleaned up."""
 
 import time
 from typing import Annotated

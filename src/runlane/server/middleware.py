@@ -20,7 +20,7 @@ SECURITY_HEADERS = {
 }
 
 
-class Entrance:
+class RequestChecks:
     """Limits the body, adds the security headers, and lets nothing under /api/ through without a token."""
 
     def __init__(self, app: ASGIApp, max_body: int) -> None:

@@ -69,9 +69,7 @@ def test_the_core_works_with_no_feature(core):
     with Client(core) as client, closing(Lane(core)) as lane, psycopg.connect(core, autocommit=True) as connection:
         task = client.enqueue("job", session="line", created_by="someone")
         client.pause("line")
-        assert connection.execute("SELECT runlane.circumstances(%s, 10) ->> 'state'", [task.id]).fetchone() == (
-            "queued",
-        )
+        assert connection.execute("SELECT runlane.task_facts(%s, 10) ->> 'state'", [task.id]).fetchone() == ("queued",)
         client.resume("line")
         [parent] = lane.claim()
         assert lane.store(parent, "load", 1)

@@ -6,7 +6,6 @@ import typer
 
 from runlane.accounts.models import Account, NewToken, Token
 from runlane.cli.command import Commands
-from runlane.cli.options import TenantFilter
 from runlane.cli.output import literal, say, table
 from runlane.platform.client import Client
 from runlane.schemas import durations
@@ -14,6 +13,8 @@ from runlane.schemas.roles import Role
 
 tokens = Commands()
 accounts = Commands()
+
+TokenId = Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token itself.")]
 
 _FIRST_STEP = "Run `runlane tokens create --name NAME --role ROLE`."
 _print_tokens = table(
@@ -30,6 +31,10 @@ def _print_new_token(made: NewToken) -> None:
     notice = f"Token {made.id} is for {made.account}, {made.role} in tenant {made.tenant}. It is shown only once:"
     typer.echo(literal(notice), err=True)
     print(made.token)
+
+
+def _print_revoked(token: Token) -> None:
+    say("Token", token.id, "of", token.account, "is revoked.")
 
 
 def _print_account(account: Account) -> None:
@@ -49,45 +54,35 @@ def create(
     return client.create_token(name, tenant=tenant, role=role, expires=lifetime)
 
 
-@tokens.add(_print_tokens, name="list")
-def list_tokens(client: Client, tenant: TenantFilter = None) -> list[Token]:
-    """List tokens, without their secrets."""
-    return client.tokens(tenant=tenant)
-
-
-@tokens.add(lambda token: say("Token", token.id, "of", token.account, "is revoked."))
-def revoke(
-    client: Client, token: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token itself.")]
-) -> Token:
-    """Revoke a token, on every server at once."""
-    return client.revoke_token(token)
-
-
-@accounts.add(_print_accounts, name="list")
-def list_accounts(client: Client, tenant: TenantFilter = None) -> list[Account]:
-    """List accounts."""
-    return client.accounts(tenant=tenant)
-
-
-@accounts.add(_print_account)
-def set_role(client: Client, name: str, role: Role, tenant: str = "default") -> Account:
-    """Change the role of an account and all its tokens."""
-    return client.set_role(name, role, tenant=tenant)
-
-
-@accounts.add(_print_account)
-def disable(client: Client, name: str, tenant: str = "default") -> Account:
-    """Refuse an account's tokens, and fail each task that it created when that would next run."""
-    return client.disable_account(name, tenant=tenant)
-
-
-@accounts.add(_print_account)
-def enable(client: Client, name: str, tenant: str = "default") -> Account:
-    """Undo `disable`. Tasks that failed meanwhile can then be retried."""
-    return client.enable_account(name, tenant=tenant)
-
-
-@accounts.add(_print_account)
-def remove(client: Client, name: str, tenant: str = "default") -> Account:
-    """Disable an account for good. A later one of that name inherits nothing."""
-    return client.remove_account(name, tenant=tenant)
+tokens.offer("list", Client.tokens, _print_tokens, "List tokens, without their secrets.", "tenant")
+tokens.offer("revoke", Client.revoke_token, _print_revoked, "Revoke a token, on every server at once.", id=TokenId)
+accounts.offer("list", Client.accounts, _print_accounts, "List accounts.", "tenant")
+accounts.offer(
+    "set-role",
+    Client.set_role,
+    _print_account,
+    "Change the role of an account and all its tokens.",
+    "tenant",
+    role=Role,
+)
+accounts.offer(
+    "disable",
+    Client.disable_account,
+    _print_account,
+    "Refuse an account's tokens, and fail each task that it created when that would next run.",
+    "tenant",
+)
+accounts.offer(
+    "enable",
+    Client.enable_account,
+    _print_account,
+    "Undo `disable`. Tasks that failed meanwhile can then be retried.",
+    "tenant",
+)
+accounts.offer(
+    "remove",
+    Client.remove_account,
+    _print_account,
+    "Disable an account for good. A later one of that name inherits nothing.",
+    "tenant",
+)

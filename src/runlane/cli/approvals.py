@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from runlane.cli.command import Commands
-from runlane.cli.options import By, Note, TenantFilter, person
+from runlane.cli.options import By, Note, person
 from runlane.cli.output import literal, say, state
 from runlane.platform.client import Client
 from runlane.schemas.records import Approval
@@ -36,10 +36,13 @@ def _print_status(approval: Approval) -> None:
     say("Approval", approval.id, "is", state(approval.status), progress)
 
 
-@commands.add(_print_pending, name="list")
-def list_approvals(client: Client, tenant: TenantFilter = None) -> list[Approval]:
-    """List pending approvals, oldest first, with their exact details."""
-    return client.approvals(tenant=tenant)
+commands.offer(
+    "list",
+    Client.approvals,
+    _print_pending,
+    "List pending approvals, oldest first, with their exact details.",
+    "tenant",
+)
 
 
 @commands.add(_print_status)

@@ -12,7 +12,7 @@ from typing import Any
 
 import typer
 
-from runlane.cli.options import AsJson
+from runlane.cli.options import AsJson, Limit, TenantFilter
 from runlane.cli.output import print_json
 from runlane.ledger.connections.database import Database
 from runlane.platform.client import Client
@@ -65,3 +65,21 @@ class Commands(typer.Typer):
 
     def add(self, show: Use | None = None, *, name: str | None = None) -> Decorator:
         return lambda function: self.command(name)(command(show)(function))
+
+    def offer(
+        self, name: str, method: Callable[..., object], show: Use, help: str, options: str = "", **hints: object
+    ) -> None:
+        """A command that only calls a method of `Client`, whose required parameters are its arguments.
+
+        `options` names those of the others that it takes. `hints` replace their types, to give them help.
+        """
+
+        def call(client: Client, **given: object) -> object:
+            return method(client, **given)
+
+        own, *taken = signature(method).parameters.values()
+        chosen = [it for it in taken if it.default is it.empty or it.name in options.split(", ")]
+        usual = {"limit": Limit} | {it.name: TenantFilter for it in taken if it.name == "tenant" and it.default is None}
+        hinted = [it.replace(annotation=(usual | hints).get(it.name, it.annotation)) for it in chosen]
+        vars(call)["__signature__"] = Signature([own.replace(name="client", annotation=Client), *hinted])
+        self.command(name, help=help)(command(show)(call))

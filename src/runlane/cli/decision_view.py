@@ -32,7 +32,7 @@ def print_report(it: stored.PointReport) -> None:
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in found.reasons.items())
     lines = {
         "decisions": f"{found.decisions:,} over {found.days:.1f} days, {found.guarded:,} of them settled by a guard",
-        "agreement": f"{_share(found.agreement)} with the baseline, of the answers that passed the gate",
+        "agreement": f"{_share(found.agreement)} with the baseline, of the answers that passed the threshold",
         "errors": _share(found.error_rate),
         "unsure": _share(found.unsure_rate),
         "reasons": reasons or "none",

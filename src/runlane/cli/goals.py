@@ -7,7 +7,7 @@ import typer
 
 from runlane.cli.command import Commands
 from runlane.cli.goal_view import print_goal, print_status, used
-from runlane.cli.options import AsJson, Limit, TenantFilter, parsed_json
+from runlane.cli.options import AsJson, parsed_json
 from runlane.cli.output import print_json, table
 from runlane.goals import plans
 from runlane.goals.models import Goal
@@ -67,12 +67,7 @@ def create(
     )
 
 
-@commands.add(_print_goals, name="list")
-def list_goals(
-    client: Client, status: str | None = None, tenant: TenantFilter = None, limit: Limit = 100
-) -> list[Goal]:
-    """List goals, newest first."""
-    return client.goals(status=status, tenant=tenant, limit=limit)
+commands.offer("list", Client.goals, _print_goals, "List goals, newest first.", "status, tenant, limit")
 
 
 @commands.add()
@@ -115,28 +110,10 @@ def edit(
     return client.edit_goal(id, expected_revision=expected_revision, **changes)
 
 
-@commands.add(print_status)
-def pause(client: Client, id: str) -> Goal:
-    """Start nothing further for a goal."""
-    return client.pause_goal(id)
-
-
-@commands.add(print_status)
-def resume(client: Client, id: str) -> Goal:
-    """Let a paused goal go on."""
-    return client.resume_goal(id)
-
-
-@commands.add(print_status)
-def cancel(client: Client, id: str) -> Goal:
-    """Cancel a goal and its unfinished tasks."""
-    return client.cancel_goal(id)
-
-
-@commands.add(print_status)
-def complete(client: Client, id: str) -> Goal:
-    """Ask the gate to complete a goal."""
-    return client.complete_goal(id)
+commands.offer("pause", Client.pause_goal, print_status, "Start nothing further for a goal.")
+commands.offer("resume", Client.resume_goal, print_status, "Let a paused goal go on.")
+commands.offer("cancel", Client.cancel_goal, print_status, "Cancel a goal and its unfinished tasks.")
+commands.offer("complete", Client.complete_goal, print_status, "Ask the gate to complete a goal.")
 
 
 def _plan_in(path: Path) -> plans.Plan:

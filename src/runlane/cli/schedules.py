@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import typer
 
 from runlane.cli.command import Commands
-from runlane.cli.options import AsJson, Limit, TenantFilter
+from runlane.cli.options import AsJson, Limit
 from runlane.cli.output import literal, print_json, say, table
 from runlane.platform.client import Client
 from runlane.platform.words import trigger_of
@@ -49,10 +49,9 @@ def _print_triggered(task: Task) -> None:
     say("Task", task.id, "waits for the schedule's task before it." if task.state == "scheduled" else "is queued.")
 
 
-@commands.add(_print_schedules, name="list")
-def list_schedules(client: Client, tenant: TenantFilter = None, limit: Limit = 1000) -> list[StoredSchedule]:
-    """List the schedules, with the next fire time of each."""
-    return client.schedules(tenant=tenant, limit=limit)
+commands.offer(
+    "list", Client.schedules, _print_schedules, "List the schedules, with the next fire time of each.", "tenant, limit"
+)
 
 
 @commands.add()
@@ -85,28 +84,14 @@ def history(
     return None if slots else say("It has no slots to show.")
 
 
-@commands.add(_print_status)
-def pause(client: Client, id: ScheduleId) -> StoredSchedule:
-    """Fire no slot until it is resumed. They are recorded as missed."""
-    return client.pause_schedule(id)
-
-
-@commands.add(_print_status)
-def resume(client: Client, id: ScheduleId) -> StoredSchedule:
-    """Go on from the next slot. This starts nothing by itself."""
-    return client.resume_schedule(id)
-
-
-@commands.add(_print_status)
-def remove(client: Client, id: ScheduleId) -> StoredSchedule:
-    """End a schedule. Its history stays."""
-    return client.remove_schedule(id)
-
-
-@commands.add(_print_triggered)
-def trigger(client: Client, id: ScheduleId) -> Task:
-    """Run a schedule's task now."""
-    return client.trigger_schedule(id)
+commands.offer(
+    "pause", Client.pause_schedule, _print_status, "Fire no slot until it is resumed. They are recorded as missed."
+)
+commands.offer(
+    "resume", Client.resume_schedule, _print_status, "Go on from the next slot. This starts nothing by itself."
+)
+commands.offer("remove", Client.remove_schedule, _print_status, "End a schedule. Its history stays.")
+commands.offer("trigger", Client.trigger_schedule, _print_triggered, "Run a schedule's task now.")
 
 
 @commands.add()

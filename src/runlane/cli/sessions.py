@@ -1,10 +1,8 @@
 """`runlane sessions`."""
 
 from runlane.cli.command import Commands
-from runlane.cli.options import Limit, TenantFilter
 from runlane.cli.output import say, table
 from runlane.platform.client import Client
-from runlane.schemas.records import Session
 
 commands = Commands()
 
@@ -17,10 +15,13 @@ _print_sessions = table(
 )
 
 
-@commands.add(_print_sessions, name="list")
-def list_sessions(client: Client, tenant: TenantFilter = None, limit: Limit = 100) -> list[Session]:
-    """List the sessions that are paused or have a task in line."""
-    return client.sessions(tenant=tenant, limit=limit)
+commands.offer(
+    "list",
+    Client.sessions,
+    _print_sessions,
+    "List the sessions that are paused or have a task in line.",
+    "tenant, limit",
+)
 
 
 @commands.add()

@@ -8,7 +8,7 @@ import typer
 
 from runlane.cli import bulk, reviews
 from runlane.cli.command import Commands, command
-from runlane.cli.options import AsJson, Limit, TaskId, TenantFilter, moment_or_duration, parsed_json
+from runlane.cli.options import AsJson, TaskId, moment_or_duration, parsed_json
 from runlane.cli.output import brief, print_json, say, table
 from runlane.cli.output import state as coloured
 from runlane.cli.registry import TASK_PARTS, imported
@@ -20,6 +20,8 @@ from runlane.schemas.errors import Conflict
 from runlane.schemas.records import Task
 
 commands = Commands()
+
+Before = Annotated[str | None, typer.Option(help="Only tasks older than this one, for the next page.")]
 
 _print_tasks = table(", ".join(it.name for it in task_view.COLUMNS if it.only != "console"), empty="No tasks.")
 _WHEN = "A time with its zone, or a duration from now such as 15m."
@@ -63,18 +65,15 @@ def enqueue(
         raise Conflict(f"Task {task.id} ended as {task.state}: {task.error}")
 
 
-@commands.add(_print_tasks, name="list")
-def list_tasks(
-    client: Client,
-    state: str | None = None,
-    tenant: TenantFilter = None,
-    session: str | None = None,
-    name: str | None = None,
-    before: Annotated[str | None, typer.Option(help="Only tasks older than this one, for the next page.")] = None,
-    limit: Limit = 100,
-) -> list[Task]:
-    """List tasks, newest first."""
-    return client.tasks(state=state, tenant=tenant, session=session, name=name, before=before, limit=limit)
+commands.offer(
+    "list",
+    Client.tasks,
+    _print_tasks,
+    "List tasks, newest first.",
+    "state, tenant, session, name, before, limit",
+    state=str | None,
+    before=Before,
+)
 
 
 @commands.add()

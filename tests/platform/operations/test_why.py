@@ -59,7 +59,7 @@ def test_a_deep_backlog_is_explained_without_being_read(client, lane, url):
     assert causes(client, paused) == ["paused", "behind"]
     assert causes(client, loose) == ["ready"]
     for task in (held, paused, loose):
-        assert 0 < rows_read(url, "SELECT runlane.circumstances(%s, 1000)", task) < 1100
+        assert 0 < rows_read(url, "SELECT runlane.task_facts(%s, 1000)", task) < 1100
 
 
 def test_an_approval_says_who_may_still_answer(client, lane):

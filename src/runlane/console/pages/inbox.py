@@ -1,4 +1,4 @@
-"""Approvals, prompted slots and questions for reviewers."""
+"""Approvals, missed slots that ask, and questions for reviewers."""
 
 import json
 from typing import Any, Literal

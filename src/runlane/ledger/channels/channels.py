@@ -9,19 +9,10 @@ from runlane.schemas.values import to_json
 
 PROBE_REASON = "probe"
 
-# An envelope is unacknowledged from its publication until its run's outcome is committed.
 _CHANNELS = """
-WITH open AS (
-    SELECT u.tenant, coalesce(u.session, '') AS session, count(*) AS size FROM (
-        SELECT o.tenant, o.session FROM runlane.outbox o WHERE o.publications IS NOT NULL AND o.published_at IS NOT NULL
-        UNION ALL
-        SELECT t.tenant, t.session FROM runlane.task t
-        WHERE t.worker IS NOT NULL AND t.worker IN (SELECT r.worker FROM runlane.receiver r)
-    ) u GROUP BY 1, 2
-)
 SELECT c.tenant, nullif(c.session, '') AS session, c.last_message_at, c.messages, c.republished, c.redeliveries,
     coalesce(open.size, 0) AS unacknowledged
-FROM runlane.channel c LEFT JOIN open USING (tenant, session)
+FROM runlane.channel c LEFT JOIN runlane.unacknowledged(%(tenant)s) open USING (tenant, session)
 WHERE c.tenant = coalesce(%(tenant)s, c.tenant) AND c.session = coalesce(%(session)s, c.session)
 ORDER BY open.size IS NULL, c.last_message_at DESC, c.tenant, c.session LIMIT %(limit)s
 """

@@ -64,22 +64,9 @@ DECLARE
     moment timestamptz := clock_timestamp();
 BEGIN
     RETURN (
-        WITH running AS MATERIALIZED (
-            SELECT t.tenant, t.session, t.worker FROM runlane.task t
-            WHERE t.worker IS NOT NULL AND t.tenant = coalesce(of_tenant, t.tenant)
-        ), open AS (
-            -- An envelope is unacknowledged from its publication until its run's outcome is committed.
-            SELECT u.tenant, u.session, count(*) AS size FROM (
-                SELECT o.tenant, coalesce(o.session, '') AS session FROM runlane.outbox o
-                WHERE o.publications IS NOT NULL AND o.published_at IS NOT NULL
-                  AND o.tenant = coalesce(of_tenant, o.tenant)
-                UNION ALL
-                SELECT t.tenant, coalesce(t.session, '') FROM running t
-                WHERE t.worker IN (SELECT r.worker FROM runlane.receiver r)
-            ) u GROUP BY 1, 2
-        )
         SELECT json_build_object(
-            'running', (SELECT count(*) FROM running),
+            'running', (
+                SELECT count(*) FROM runlane.task t WHERE t.worker IS NOT NULL AND t.tenant = coalesce(of_tenant, t.tenant)),
             'in_review', (SELECT count(*) FROM (
                 SELECT FROM runlane.task t
                 WHERE t.state = 'needs_review' AND t.tenant = coalesce(of_tenant, t.tenant)
@@ -105,5 +92,5 @@ BEGIN
             'queues', ARRAY(SELECT h.queue FROM runlane.handler h WHERE of_tenant IS NULL UNION SELECT 'default'),
             'attempts', (SELECT f.last_value * f.is_called::integer FROM runlane.fence f WHERE of_tenant IS NULL),
             'buckets', runlane.duration_buckets()::text[])
-        FROM open);
+        FROM runlane.unacknowledged(of_tenant) open);
 END $$;

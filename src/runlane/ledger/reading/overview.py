@@ -46,14 +46,7 @@ FROM runlane.worker w LEFT JOIN (
 WHERE w.alive_until > now() ORDER BY running DESC, w.id LIMIT %(limit)s
 """
 _WORST_CHANNELS = f"""
-WITH open AS (
-    SELECT coalesce(session, '') AS session, count(*) AS size FROM (
-        SELECT session FROM runlane.outbox
-        WHERE tenant = %(tenant)s AND publications IS NOT NULL AND published_at IS NOT NULL
-        UNION ALL
-        SELECT session FROM runlane.task WHERE tenant = %(tenant)s AND worker IN (SELECT worker FROM runlane.receiver)
-    ) unacknowledged GROUP BY 1
-), candidate AS (
+WITH open AS (SELECT session, size FROM runlane.unacknowledged(%(tenant)s)), candidate AS (
     SELECT session FROM open UNION
     SELECT session FROM (SELECT * FROM runlane.channel ORDER BY last_message_at DESC LIMIT {_RECENT}) recent
     WHERE tenant = %(tenant)s AND redeliveries + republished > 0

@@ -10,7 +10,7 @@ _MOST_QUESTIONS = 20
 
 
 def of_task(task_id: str) -> Op[Row | None]:
-    facts: Row | None = yield from call("circumstances", wanted=task_id, most=MOST_COUNTED)
+    facts: Row | None = yield from call("task_facts", wanted=task_id, most=MOST_COUNTED)
     if facts is None:
         return None
     facts["questions"] = (

@@ -42,7 +42,7 @@ BEGIN
             WHERE b.tenant = t.tenant AND b.kind = 'starts' AND b.name = t.name),
         'workers', ARRAY(
             SELECT json_build_object(
-                'serves', envelope.queue = ANY (w.queues), 'knows', t.name = ANY (w.names), 'slots', w.concurrency,
+                'serves', envelope.queue = ANY (w.queues), 'knows', t.name = ANY (w.names), 'capacity', w.concurrency,
                 'busy', coalesce(busy -> w.id, '0'), 'on_broker', r.worker IS NOT NULL,
                 'subscribed', coalesce(envelope.queue = ANY (r.queues) AND r.ready_until > now(), false))
             FROM runlane.worker w LEFT JOIN runlane.receiver r ON r.worker = w.id WHERE w.alive_until > now()),
@@ -73,7 +73,7 @@ BEGIN
             FROM runlane.task c WHERE c.id = ANY (ARRAY(SELECT json_array_elements_text(s.awaits -> 'children')::uuid))));
 END $$;
 
-CREATE FUNCTION runlane.circumstances(wanted uuid, most integer) RETURNS json LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION runlane.task_facts(wanted uuid, most integer) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     t runlane.task;
 BEGIN

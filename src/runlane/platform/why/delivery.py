@@ -20,7 +20,7 @@ def obstacles(facts: Row) -> Iterator[Cause]:
         return  # limits and capacity may be otherwise when it is first in line
     found = [*_limits(facts, delivery), *(_transport(facts, delivery, able) if able else ())]
     if able and not found:
-        found = [Cause("ready", f"Nothing holds it back. It waits its turn in the queue {delivery['queue']}.")]
+        found = [Cause("ready", f"Nothing holds it back. It waits in the queue {delivery['queue']}.")]
     yield from found
 
 
@@ -67,9 +67,9 @@ def _limits(facts: Row, delivery: Row) -> Iterator[Cause]:
 
 def _transport(facts: Row, delivery: Row, able: list[Row]) -> Iterator[Cause]:
     queue = delivery["queue"]
-    free = [worker for worker in able if worker["busy"] < worker["slots"]]
+    free = [worker for worker in able if worker["busy"] < worker["capacity"]]
     if not free:
-        capacity = counted(sum(worker["slots"] for worker in able), "run")
+        capacity = counted(sum(worker["capacity"] for worker in able), "run")
         text = f"Every worker that could run it is full: {counted(len(able), 'worker')} with room for {capacity}."
         yield Cause("workers_full", text, _start_worker(queue))
     if not all(worker["on_broker"] for worker in able):

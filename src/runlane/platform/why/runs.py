@@ -36,8 +36,8 @@ def ending(facts: Row) -> Iterator[Cause]:
 def review(facts: Row) -> Iterator[Cause]:
     for question in facts["questions"]:
         if question.kind == "doubt":
-            goal = "it goes on" if not facts["ended_at"] else "it cleans up" if facts["ending"] else "it can be retried"
-            cause, remedy = "review", f"A person must look at the outside system and say which, before {goal}."
+            then = "it goes on" if not facts["ended_at"] else "it cleans up" if facts["ending"] else "it can be retried"
+            cause, remedy = "review", f"A person must look at the outside system and say which, before {then}."
         else:
             cause, remedy = question.kind, _REMEDIES[question.kind]
         yield Cause(cause, f"{sentence(question.message)} {remedy}", commands_for(question))

@@ -1,5 +1,6 @@
 import hashlib
 import json
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -7,7 +8,10 @@ import pytest
 from runlane import Conflict, InvalidInput, NotFound
 from runlane.goals import queries as goals
 from runlane.goals import strict_json
+from runlane.goals.operations import complete_goal
+from runlane.ledger.access import Scope
 from runlane.ledger.connections.errors import Fenced
+from runlane.schemas.roles import Role
 from tests.goals.support import GOOD, JUDGED, REQUIRED, bind, nested
 
 
@@ -174,9 +178,13 @@ def test_only_the_owner_and_the_goals_own_runs_may_act_on_it(client, hand):
     client.create_goal("Another's", "job")
     outsider = hand.next()
     goal = client.create_goal("Mine", "job", owner="finance-lead")
+
+    def complete_as(account):  # unguarded, so that it is the ledger that refuses
+        return complete_goal(Scope(SimpleNamespace(id=account, role=Role.SERVICE)), goal.id)
+
     with pytest.raises(NotFound):
-        hand.run(goals.complete(goal.id, goals.as_account("intern")))
+        hand.run(complete_as("intern"))
     with pytest.raises(Fenced):
         hand.run(goals.snapshot(goal.id, outsider.caller))
-    assert hand.run(goals.complete(goal.id, goals.as_account("finance-lead"))) == []
+    assert hand.run(complete_as("finance-lead")).status == "completed"
     assert client.goal_snapshot(goal.id).accepted["caller"] == {"account": "finance-lead"}

@@ -6,7 +6,10 @@ import psycopg
 import pytest
 
 from runlane import Conflict, InvalidInput, NotFound, Plan, RateLimited, Step
-from runlane.goals import queries as goals
+from runlane.goals import operations
+from runlane.ledger.access import Scope
+from runlane.ledger.ops import call
+from runlane.schemas.values import to_json
 from tests.goals.support import GOOD, JUDGED, REQUIRED, bind, story
 from tests.support.lane import outcome, signal
 
@@ -179,7 +182,7 @@ def test_cancelling_a_goal_cancels_its_tasks_and_a_finished_goal_is_read_only(cl
 
 def test_each_request_is_safe_to_send_twice(client, hand):
     goal = client.create_goal("Echo", "job")
-    admin = goals.as_account(None)
+    admin = Scope()
 
     def twice(operation):
         query = next(operation)
@@ -187,13 +190,13 @@ def test_each_request_is_safe_to_send_twice(client, hand):
 
     client.pause_goal(goal.id)
     for operation in (
-        goals.create({"id": goal.id}, {}),
-        goals.edit(goal.id, admin, 1, {"title": "Once"}),
-        goals.resume(goal.id, admin),
-        goals.require(goal.id, admin, "totals", 0, "report", ["total"]),
-        goals.publish(goal.id, admin, goal.id, "report", 0, GOOD),
-        goals.check(goal.id, admin, "totals"),
-        goals.complete(goal.id, admin),
+        call("create_goal", first_turn=to_json({"id": goal.id}), terms="{}"),
+        operations.edit_goal(admin, goal.id, expected_revision=1, title="Once"),
+        operations.resume_goal(admin, goal.id),
+        operations.set_requirement(admin, goal.id, "totals", slot="report", fields=["total"], expected_revision=0),
+        operations.publish_version(admin, goal.id, "report", GOOD, expected_generation=0),
+        operations.check_requirement(admin, goal.id, "totals"),
+        operations.complete_goal(admin, goal.id),
     ):
         hand.run(twice(operation))
     assert story(client, goal) == ["created", "paused", "edited", "resumed", "required", "completed"]

@@ -9,7 +9,7 @@ from runlane.decisions.decision import Decision
 from runlane.decisions.judge import Judgement
 from runlane.decisions.models import StoredDecision
 from runlane.ledger.access import Scope, allow
-from runlane.ledger.ops import Op
+from runlane.ledger.ops import Op, call
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, NotFound
 from runlane.schemas.roles import Role
@@ -67,7 +67,7 @@ def _filter(point: str | None, tenant: str | None, task: str | None, flagged: bo
 @allow(Role.APPROVER, "decision")
 def clear_flag(self: Scope, /, id: str, *, by: str) -> Op[None]:
     """Says that a person has looked at a flagged decision."""
-    return ledger.clear_flag(checks.identifier(id, "decision"), checks.name(by, "by"))
+    yield from call("clear_flag", wanted=checks.identifier(id, "decision"), person=checks.name(by, "by"))
 
 
 def conclude(self: Scope, /, made: Decision | Judgement, *, applied: bool = True, connection: Any = None) -> Op[None]:

@@ -71,9 +71,5 @@ def conclude(outcomes: Sequence[OutcomeRecord], connection: object) -> Op[None]:
     yield query if connection is None else OnCallersConnection(connection, query)
 
 
-def clear_flag(decision_id: str, by: str) -> Op[None]:
-    yield from call("clear_flag", wanted=decision_id, person=by)
-
-
 def _array(models: Sequence[DecisionRecord | OutcomeRecord]) -> str:
     return f"[{','.join(model.model_dump_json() for model in models)}]"

@@ -10,16 +10,22 @@ from runlane.goals import terms as goal_terms
 from runlane.goals.models import Event, Goal, Requirement, Snapshot, Status, Version
 from runlane.goals.plans import PLAN_TASK, Plan
 from runlane.ledger.access import Forbidden, Owner, Scope, allow
-from runlane.ledger.ops import Op
+from runlane.ledger.ops import Op, Query, call
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import Conflict, InvalidInput, NotFound, suggestion
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
 from runlane.schemas.roles import Role
+from runlane.schemas.values import to_json
 from runlane.telemetry import conventions
 
 _LARGEST = 2**63 - 1
+_GOALS = "SELECT * FROM runlane.goal WHERE {} ORDER BY id DESC LIMIT %(limit)s"
+_FILTERS = {"status": "status = %(status)s", "tenant": "tenant = %(tenant)s", "before": "id < %(before)s"}
+_EVENTS = """
+SELECT * FROM runlane.goal_event WHERE goal_id = %(id)s AND position < %(before)s ORDER BY position DESC LIMIT %(limit)s
+"""
 
 
 def _owner_of(id: str) -> Op[str | None]:
@@ -98,7 +104,7 @@ def create_goal(
     )
     row = task_row(first, id) | {"args": plans.small_arguments(self.own_args(args)), "arg_types": None}
     with conventions.enqueuing([row]):
-        id = yield from ledger.create(row, terms)
+        id = str((yield from call("create_goal", first_turn=to_json(row), terms=to_json(terms))))
     return (yield from ledger.goal(id))
 
 
@@ -122,7 +128,9 @@ def goals(
         filters["tenant"] = checks.name(tenant, "tenant")
     if before is not None:
         filters["before"] = goal_id(before)
-    return ledger.goals(filters, checks.integer(limit, "limit", least=0))
+    conditions = " AND ".join(["true", *(_FILTERS[name] for name in filters)])
+    rows = yield Query(_GOALS.format(conditions), {**filters, "limit": _counter(limit, "limit")})
+    return list(map(Goal.model_validate, rows))
 
 
 @allow(Role.VIEWER, "goal", only=_OWNER)
@@ -135,7 +143,10 @@ def goal_snapshot(self: Scope, /, id: str) -> Op[Snapshot]:
 def goal_history(self: Scope, /, id: str, *, before: int | None = None, limit: int = 100) -> Op[list[Event]]:
     """The newest events first. For the next page, pass the last one's position as `before`."""
     position = _LARGEST if before is None else checks.integer(before, "before", least=0, most=_LARGEST)
-    return ledger.events(goal_id(id), position, checks.integer(limit, "limit", least=0))
+    rows = yield Query(_EVENTS, {"id": goal_id(id), "before": position, "limit": _counter(limit, "limit")})
+    if not rows:
+        yield from goal(self, id)  # tells a goal with none from no goal
+    return list(map(Event.model_validate, rows))
 
 
 @allow(Role.SERVICE, "goal", only=_OWNER)
@@ -145,34 +156,34 @@ def edit_goal(self: Scope, /, id: str, *, expected_revision: int | None = None, 
     if not given:
         raise InvalidInput(f"The edit changes nothing. Give one of {', '.join(Changes.__annotations__)}.")
     expected = None if expected_revision is None else _counter(expected_revision, "expected_revision")
-    yield from ledger.edit(goal_id(id), _caller(self), expected, goal_terms.some(given))
+    yield from _act(self, "edit_goal", id, request=new_id(), expected=expected, changes=to_json(goal_terms.some(given)))
     return (yield from goal(self, id))
 
 
 @allow(Role.SERVICE, "goal", only=_OWNER)
 def pause_goal(self: Scope, /, id: str) -> Op[Goal]:
     """A run in progress goes on to its end. Nothing follows it, not even completion, before the resume."""
-    yield from ledger.pause(goal_id(id), _caller(self))
+    yield from _act(self, "pause_goal", id)
     return (yield from goal(self, id))
 
 
 @allow(Role.SERVICE, "goal", only=_OWNER)
 def resume_goal(self: Scope, /, id: str) -> Op[Goal]:
-    yield from ledger.resume(goal_id(id), _caller(self))
+    yield from _act(self, "resume_goal", id, request=new_id())
     return (yield from goal(self, id))
 
 
 @allow(Role.SERVICE, "goal", only=_OWNER)
 def cancel_goal(self: Scope, /, id: str) -> Op[Goal]:
     """Cancels the goal and its unfinished tasks. `Conflict` if it has ended in another way."""
-    yield from ledger.cancel(goal_id(id), _caller(self))
+    yield from _act(self, "cancel_goal", id)
     return (yield from goal(self, id))
 
 
 @allow(Role.SERVICE, "goal", only=_OWNER)
 def complete_goal(self: Scope, /, id: str) -> Op[Goal]:
     """Asks the gate, which raises `Conflict` with its objections, or completes the goal and cancels its tasks."""
-    if objections := (yield from ledger.complete(goal_id(id), _caller(self))):
+    if objections := (yield from _act(self, "complete_goal", id)):
         raise Conflict(f"The gate refused. {' '.join(objections)}")
     return (yield from goal(self, id))
 
@@ -182,14 +193,17 @@ def set_requirement(
     self: Scope, /, id: str, key: str, *, slot: str, fields: Iterable[str], expected_revision: int
 ) -> Op[Requirement]:
     """Adds a requirement, at `expected_revision` 0, or edits one. None can be removed."""
-    return ledger.require(
-        goal_id(id),
-        _caller(self),
-        checks.name(key, "key"),
-        _counter(expected_revision, "expected_revision"),
-        checks.name(slot, "slot"),
-        goal_terms.fields(fields, "fields"),
+    reply = yield from _act(
+        self,
+        "set_requirement",
+        id,
+        request=new_id(),
+        of_key=checks.name(key, "key"),
+        expected=_counter(expected_revision, "expected_revision"),
+        in_slot=checks.name(slot, "slot"),
+        with_fields=goal_terms.fields(fields, "fields"),
     )
+    return Requirement.model_validate(reply)
 
 
 @allow(Role.SERVICE, "goal", only=_OWNER)
@@ -225,9 +239,15 @@ def goal_id(id: object) -> str:
     return checks.identifier(id.id if isinstance(id, Goal) else id, "goal")
 
 
+def _act(scope: Scope, routine: str, id: str, **arguments: object) -> Op[Any]:
+    return call(routine, wanted=goal_id(id), caller=_caller(scope), **arguments)
+
+
 def _caller(scope: Scope) -> str:
-    account = scope.account
-    return ledger.as_account(account.id, admin=account.role is Role.ADMIN) if account else ledger.as_account(None)
+    """As `runlane.goal_caller_fault` reads it. No account is whoever holds the database's own credentials."""
+    if (account := scope.account) and account.role is Role.ADMIN:
+        return to_json({"account": account.id, "admin": True})
+    return to_json({"account": account and account.id})
 
 
 def _counter(value: object, field: str) -> int:

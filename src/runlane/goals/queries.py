@@ -1,27 +1,19 @@
-"""Reads and writes goals. `caller` says who acts, as `runlane.goal_caller_fault` reads it."""
+"""What runs ask of goals, and share with the clients.
 
-from collections.abc import Mapping, Sequence
+`caller` says who acts, as `runlane.goal_caller_fault` reads it.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
-from runlane.goals.models import Event, Goal, Requirement, Snapshot, Version
+from runlane.goals.models import Goal, Requirement, Snapshot, Version
 from runlane.ledger.ops import Op, Query, Row, call
 from runlane.schemas.errors import NotFound
-from runlane.schemas.ids import new_id
 from runlane.schemas.runs import NO_FENCE, Claim
 from runlane.schemas.values import to_json
 
 _GOAL = "SELECT * FROM runlane.goal WHERE id = %(id)s"
-_GOALS = "SELECT * FROM runlane.goal WHERE {} ORDER BY id DESC LIMIT %(limit)s"
-_FILTERS = {"status": "status = %(status)s", "tenant": "tenant = %(tenant)s", "before": "id < %(before)s"}
-_EVENTS = """
-SELECT * FROM runlane.goal_event WHERE goal_id = %(id)s AND position < %(before)s ORDER BY position DESC LIMIT %(limit)s
-"""
 _CONTENT = "SELECT content FROM runlane.goal_version WHERE goal_id = %(id)s AND id = %(version)s"
-
-
-def as_account(name: str | None, *, admin: bool = False) -> str:
-    """None is whoever holds the database's own credentials."""
-    return to_json({"account": name, "admin": True} if admin else {"account": name})
 
 
 def as_run(claim: Claim) -> str:
@@ -29,27 +21,11 @@ def as_run(claim: Claim) -> str:
     return to_json({"task": claim.task_id, "fence": claim.fence})
 
 
-def create(first_turn: Row, terms: Row) -> Op[str]:
-    return str((yield from call("create_goal", first_turn=to_json(first_turn), terms=to_json(terms))))
-
-
 def goal(goal_id: str) -> Op[Goal]:
     rows = yield Query(_GOAL, {"id": goal_id})
     if not rows:
         raise NotFound(f"There is no goal {goal_id}.")
     return Goal.model_validate(rows[0])
-
-
-def goals(filters: Mapping[str, str], limit: int) -> Op[list[Goal]]:
-    conditions = " AND ".join(["true", *(_FILTERS[name] for name in filters)])
-    return list(map(Goal.model_validate, (yield Query(_GOALS.format(conditions), {**filters, "limit": limit}))))
-
-
-def events(goal_id: str, before: int, limit: int) -> Op[list[Event]]:
-    rows = yield Query(_EVENTS, {"id": goal_id, "before": before, "limit": limit})
-    if not rows:
-        yield from goal(goal_id)
-    return list(map(Event.model_validate, rows))
 
 
 def content(goal_id: str, version_id: str) -> Op[str]:
@@ -61,43 +37,6 @@ def content(goal_id: str, version_id: str) -> Op[str]:
 
 def snapshot(goal_id: str, caller: str) -> Op[Snapshot]:
     return Snapshot.model_validate((yield from call("goal_snapshot", wanted=goal_id, caller=caller)))
-
-
-def edit(goal_id: str, caller: str, expected: int | None, changes: Row) -> Op[None]:
-    yield from call(
-        "edit_goal", wanted=goal_id, caller=caller, request=new_id(), expected=expected, changes=to_json(changes)
-    )
-
-
-def pause(goal_id: str, caller: str) -> Op[None]:
-    yield from call("pause_goal", wanted=goal_id, caller=caller)
-
-
-def resume(goal_id: str, caller: str) -> Op[None]:
-    yield from call("resume_goal", wanted=goal_id, caller=caller, request=new_id())
-
-
-def cancel(goal_id: str, caller: str) -> Op[None]:
-    yield from call("cancel_goal", wanted=goal_id, caller=caller)
-
-
-def complete(goal_id: str, caller: str) -> Op[list[str]]:
-    """Gives the gate's objections, which are none if it completed the goal."""
-    return call("complete_goal", wanted=goal_id, caller=caller)
-
-
-def require(goal_id: str, caller: str, key: str, expected: int, slot: str, fields: Sequence[str]) -> Op[Requirement]:
-    reply = yield from call(
-        "set_requirement",
-        wanted=goal_id,
-        caller=caller,
-        request=new_id(),
-        of_key=key,
-        expected=expected,
-        in_slot=slot,
-        with_fields=list(fields),
-    )
-    return Requirement.model_validate(reply)
 
 
 def publish(goal_id: str, caller: str, version_id: str, slot: str, expected: int, text: str) -> Op[Version]:

@@ -8,6 +8,7 @@ from runlane.goals.models import Goal
 from runlane.goals.plans import Plan, Step
 from runlane.platform.app import App
 from runlane.platform.client import AsyncClient, Client
+from runlane.platform.context import Context, SyncContext
 from runlane.routing.receipts import Receipt
 from runlane.schemas.children import ChildOutcome
 from runlane.schemas.errors import (
@@ -26,10 +27,9 @@ from runlane.schemas.options import Budget, NewTask, Retry
 from runlane.schemas.records import Approval, Run, Task
 from runlane.schemas.reviews import ReviewQuestion
 from runlane.schemas.states import State
-from runlane.workers.context import Context
 from runlane.workers.declared import effect, step
+from runlane.workers.middleware import Middleware, Proceed, RunCall, StepCall
 from runlane.workers.steps import Happened, reconcile
-from runlane.workers.sync_context import SyncContext
 
 __all__ = [
     "App",
@@ -45,19 +45,23 @@ __all__ = [
     "Goal",
     "Happened",
     "InvalidInput",
+    "Middleware",
     "NewTask",
     "NotFound",
     "NotPerformed",
     "Permanent",
     "Plan",
+    "Proceed",
     "RateLimited",
     "Receipt",
     "Retry",
     "ReviewQuestion",
     "Run",
+    "RunCall",
     "RunlaneError",
     "State",
     "Step",
+    "StepCall",
     "SyncContext",
     "Task",
     "Unavailable",

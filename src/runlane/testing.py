@@ -8,27 +8,24 @@ import atexit
 import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from contextvars import Context
+from contextlib import ExitStack
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from runlane.agents import queries as agents
-from runlane.agents.declared import DeclaredAgents
 from runlane.embedded import EmbeddedPostgres
 from runlane.ledger import scratch
 from runlane.ledger.connections.database import Database
-from runlane.platform.app import App, handlers_of, served_by
+from runlane.platform.app import App, served_by
 from runlane.platform.client import Client
 from runlane.relay.postgres import PostgresTransport
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.options import Arguments, TaskRef
 from runlane.schemas.records import Task
-from runlane.schemas.runs import Outcome
-from runlane.workers.dry_run import DryLink, Finding, dry_run
+from runlane.workers.dry_run import Finding
+from runlane.workers.replaying_worker import ReplayingWorker
 from runlane.workers.worker import Worker
 
 __all__ = ["Sandbox"]
@@ -45,7 +42,7 @@ class Sandbox:
 
     def __init__(self, app: App, *, replay: bool = True) -> None:
         self._app = app
-        self._worker_type = _ReplayingWorker if replay else Worker
+        self._worker_type = ReplayingWorker if replay else Worker
         self._resources = ExitStack()
         self.url: str = self._resources.enter_context(scratch.database(_server().start()))
         self.client: Client = self._resources.enter_context(Client(self.url))
@@ -63,8 +60,8 @@ class Sandbox:
 
     def drain(self) -> None:
         """Runs whatever can run now, and returns."""
-        with ThreadPoolExecutor(1) as elsewhere:  # an async test has a loop in this thread already
-            findings = elsewhere.submit(asyncio.run, self._work_until_idle()).result()
+        with ThreadPoolExecutor(1) as thread:  # an async test has a loop in this thread already
+            findings = thread.submit(asyncio.run, self._work_until_idle()).result()
         for name, (verdict, reason) in sorted(findings, key=lambda it: it[1].verdict == "stops"):
             message = f"After a crash, task {name!r} would not replay as it ran. {reason}"
             if verdict == "stops":
@@ -77,7 +74,7 @@ class Sandbox:
 
     def run(self, task: TaskRef, args: Arguments | None = None, **options: Any) -> Task:
         """Enqueues a task, and then does as `finish`."""
-        handlers = [*handlers_of(self._app), *self._database.run(agents.policies())]
+        handlers = self._database.run(served_by(self._app).all_handlers())
         if isinstance(task, str) and task not in handlers:
             raise InvalidInput(f"This app has no task {task!r}.{suggestion(task, handlers)}")
         return self.finish(self.client.enqueue(task, args, **options).id)
@@ -97,33 +94,9 @@ class Sandbox:
         def locate() -> str:
             return self.url
 
-        worker = self._worker_type(
-            served_by(self._app), locate, PostgresTransport(locate), lease=600, declared=DeclaredAgents().handlers
-        )
+        worker = self._worker_type(served_by(self._app), locate, PostgresTransport(locate), lease=600)
         await worker.run(until_idle=True)
-        return list(dict.fromkeys(worker.findings)) if isinstance(worker, _ReplayingWorker) else []
-
-
-class _ReplayingWorker(Worker):
-    async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
-        self.findings: list[tuple[str, Finding]] = []
-        with closing(DryLink(self._link.locate)) as self._dry_link:
-            async with asyncio.TaskGroup() as self._replays:
-                await super().run(until_idle=until_idle, exiting=exiting)
-
-    def _finished(self, outcome: Outcome) -> None:
-        # With no waits, a suspension is a stop of its own, which the task's state shows.
-        if outcome["how"] in ("succeeded", "failed", "restarted", "cleaned_up") or outcome.get("waits"):
-            self._replays.create_task(self._replay(outcome), context=Context())
-        else:
-            super()._finished(outcome)
-
-    async def _replay(self, outcome: Outcome) -> None:
-        run = self._runs[outcome["fence"]]
-        found = await dry_run(run.claim, run.handler, self._dry_link)
-        is_news = {"unknown": False, "fails": outcome["how"] != "failed"}
-        self.findings += [(run.claim.name, it) for it in found if is_news.get(it.verdict, True)]
-        super()._finished(outcome)
+        return list(dict.fromkeys(worker.findings)) if isinstance(worker, ReplayingWorker) else []
 
 
 @cache

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from runlane.agents.declared import DeclaredAgents
 from runlane.platform.app import served_by
 from runlane.relay.postgres import PostgresTransport
 from runlane.workers.worker import Worker
@@ -134,8 +133,7 @@ class Bench:
             return self.url
 
         async def work():
-            declared = DeclaredAgents().handlers
-            worker = Worker(served_by(self.app), locate, PostgresTransport(locate), lease=600, declared=declared)
+            worker = Worker(served_by(self.app), locate, PostgresTransport(locate), lease=600)
             await worker.run(until_idle=True)
 
         with ThreadPoolExecutor(1) as elsewhere:

@@ -10,9 +10,9 @@ from pydantic_ai.exceptions import UserError
 from pydantic_ai.toolsets import AbstractToolset
 
 from runlane.agents.answer import Answer
-from runlane.agents.goal_roles import Duty
 from runlane.agents.running import run_agent
 from runlane.agents.specs import AgentSpec, McpServer
+from runlane.goals.turn import role_of
 from runlane.ledger.ops import Row
 from runlane.schemas.errors import InvalidInput, Permanent, suggestion
 from runlane.workers.context import Context
@@ -22,7 +22,7 @@ _RETRIES = 3  # for arguments or an answer in the wrong form
 
 async def run(ctx: Context, name: str, stored: Row, directory: str, prompt: str | None, user: str | None) -> Answer:
     spec = AgentSpec.model_validate(stored)
-    if Duty.applies(ctx) and Duty(ctx).role in ("evaluation", "planner"):
+    if role_of(ctx) in ("evaluation", "planner"):
         prompt = None  # it came from the goal's args, and asks for the work itself
     return await run_agent(
         ctx,

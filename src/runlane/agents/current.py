@@ -2,14 +2,17 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from runlane.schemas.errors import InvalidInput
-from runlane.workers.context import Context
+
+if TYPE_CHECKING:
+    from runlane.platform.context import Context
 
 
 @dataclass(frozen=True)
 class ToolCall:
-    context: Context
+    context: "Context"
     user: str | None
     step: str
     is_effect: bool

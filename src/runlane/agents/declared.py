@@ -9,10 +9,10 @@ from functools import partial
 from runlane.agents import extra
 from runlane.agents import queries as ledger
 from runlane.agents.answer import Answer
-from runlane.goals import serving
 from runlane.ledger.ops import Op, Row
 from runlane.schemas.errors import Permanent
 from runlane.schemas.options import Retry
+from runlane.workers import extension
 from runlane.workers.context import Context
 from runlane.workers.handler import Handler
 
@@ -37,7 +37,7 @@ class DeclaredAgents:
 
     def _handler(self, name: str, queue: str, attempts: int, timeout: float) -> Handler:
         async def agent(ctx: Context, prompt: str | None = None, user: str | None = None) -> Answer:
-            if (spec := await ctx._journal.ask(partial(ledger.spec, name))) is None:
+            if (spec := await extension.query(ctx, partial(ledger.spec, name))) is None:
                 raise Permanent(f"The agent {name!r} is no longer declared.")
             # This takes seconds the first time, which the worker's other runs should not wait for.
             assembly = await asyncio.to_thread(importlib.import_module, "runlane.agents.assembly")
@@ -45,4 +45,4 @@ class DeclaredAgents:
             answer: Answer = await assembly.run(ctx, name, spec, self._directory, prompt, user)
             return answer
 
-        return Handler(agent, name, queue, Retry(attempts=attempts), timeout, for_goal=serving.serve)
+        return Handler(agent, name, queue, Retry(attempts=attempts), timeout)

@@ -26,10 +26,11 @@ from runlane.agents import current
 from runlane.agents.models import ROUTED
 from runlane.agents.scope import ONCE, Scope
 from runlane.agents.storing import storable
-from runlane.agents.tool_guard import Gate
+from runlane.agents.tool_guard import ToolGuard
+from runlane.decisions.seam_checks import SeamChecks
 from runlane.schemas.errors import Unavailable
 from runlane.schemas.options import CallOptions
-from runlane.workers import steps
+from runlane.workers import extension, steps
 
 Body = Callable[[], Awaitable[Any]]
 
@@ -42,10 +43,10 @@ class Durability(BaseDurabilityCapability[Any]):
         engine_name="runlane", durable_unit_noun="step", durable_container_noun="task", codec=JSON_CODEC
     )
 
-    def __init__(self, scope: Scope, gate: Gate, name: str) -> None:
+    def __init__(self, scope: Scope, guard: ToolGuard, name: str) -> None:
         super().__init__(name=name)
         self._scope = scope
-        self._gate = gate
+        self._guard = guard
         self._listings: dict[str, object] = {}
 
     @property
@@ -61,16 +62,16 @@ class Durability(BaseDurabilityCapability[Any]):
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
-        """A tool that asks for approval by pydantic-ai's own means is sent on to the gate, which asks a person."""
+        """A tool that asks for approval by pydantic-ai's own means is sent on to the guard, which asks a person."""
         ids = [call.tool_call_id for call in requests.approvals]
-        self._gate.insist_on(ctx.run_step, ids)
+        self._guard.insist_on(ctx.run_step, ids)
         return DeferredToolResults(approvals=dict.fromkeys(ids, True)) if ids else None
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
         """This is the innermost hook, so `args` are those that the tool will get."""
-        token = current.call.set(await self._gate.admit(ctx.run_step, call, tool_def, args))
+        token = current.call.set(await self._guard.admit(ctx.run_step, call, tool_def, args))
         try:
             return await super().wrap_tool_execute(ctx, call=call, tool_def=tool_def, args=args, handler=handler)
         finally:
@@ -131,9 +132,8 @@ async def _call_tool(kind: str, body: Body, cache_key: tuple[Any, ...]) -> objec
     toolset = getattr(tool, "toolset", None)
     declared = toolset.tools.get(name) if isinstance(toolset, FunctionToolset) else None
     work = partial(steps.reconciled_like(declared and declared.function, perform), **arguments)
-    given = call.context._journal.arguments.of_value(arguments)
-    details = work, CallOptions(ONCE), False
-    return _as_payload(await call.context._begin("step", call.step, steps.effect, *details, given=given, is_act=True))
+    # The tool guard has consulted the seams already.
+    return _as_payload(await extension.effect(call.context, call.step, work, CallOptions(ONCE), without=SeamChecks))
 
 
 def _leaves_doubt(kind: str, payload: dict[str, Any]) -> bool:

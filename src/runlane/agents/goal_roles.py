@@ -50,14 +50,10 @@ class NewPlan(BaseModel):
         return self
 
 
-class Duty:
+class GoalRole:
     def __init__(self, ctx: Context) -> None:
         self._goal = turn.CurrentGoal(ctx)
-        self.role = self._goal._role
-
-    @staticmethod
-    def applies(ctx: Context) -> bool:
-        return ctx._journal in turn.briefings
+        self.role = turn.role_of(ctx) or ""
 
     def objective(self) -> str:
         return _OBJECTIVES.get(self.role, f"Work towards the goal: {self._goal.title}")

@@ -13,7 +13,7 @@ from runlane.agents.scope import Scope
 from runlane.agents.storing import dumped
 from runlane.decisions import durable as deciding
 from runlane.ledger.ops import Op
-from runlane.workers import waits
+from runlane.workers import extension, waits
 from runlane.workers.journal import Journal
 from runlane.workers.replay.operations import Operation
 
@@ -37,12 +37,12 @@ class History:
         messages = [_to_keep(message) for message in turn]
         for first in range(0, len(messages), _MESSAGES_IN_A_ROW):
             part = messages[first : first + _MESSAGES_IN_A_ROW]
-            await self._scope.ctx._begin(ledger.HISTORY, self._conversation, _store, part)
+            await extension.perform(self._scope.ctx, ledger.HISTORY, self._conversation, _store, part)
 
     def _texts(self, journal: Journal) -> Op[list[str]]:
         texts = []
         for stored in (yield from ledger.history(journal.claim, self._conversation, MOST_TURNS)):
-            texts.append((yield from journal.link.payloads.fetch(stored)))
+            texts.append((yield from journal.runtime.payloads.fetch(stored)))
         return texts
 
 

@@ -22,8 +22,11 @@ from runlane.agents.storing import dumped
 from runlane.ledger.ops import Row
 from runlane.routing import charge_queries as ledger
 from runlane.routing import charges
+from runlane.routing import durable as routes
 from runlane.routing.fitness import NO_ROOM
+from runlane.routing.request import Options
 from runlane.schemas.errors import BudgetExceeded, InvalidInput
+from runlane.workers import extension
 from runlane.workers.journal import Journal
 from runlane.workers.replay.operations import Operation
 
@@ -82,15 +85,13 @@ class RoutedModel(Model):
                 candidate.used(response.usage.input_tokens, response.usage.output_tokens)
             return {"response": dumped([response]), "ceiling": fitter.ceiling}
 
+        name = self._scope.name(self._label)
         try:
-            stored: Any = await self._scope.retried.route(
-                self._route,
-                self._outline,
-                call,
-                name=self._scope.name(self._label),
+            options = Options(
                 needs=["tools"] if parameters.function_tools or parameters.output_tools else [],
                 tokens=fitter.view(messages, parameters).least + reserve(model_settings),
             )
+            stored: Any = await routes.route(self._scope.retried, self._route, self._outline, call, name, options)
         except InvalidInput as error:
             if NO_ROOM in str(error):
                 raise TooLarge(str(error)) from None
@@ -154,9 +155,8 @@ class OwnModel(WrapperModel):
             )
 
     async def _afford(self) -> None:
-        await self._scope.ctx._begin("budget", "", _afford, recorded=False)
-        if count_call := self._scope.journal.count_call:
-            await count_call()
+        await extension.perform(self._scope.ctx, "budget", "", _afford, recorded=False)
+        await charges.count_call(self._scope.journal)
 
 
 async def charge(scope: Scope, response: ModelResponse) -> None:
@@ -166,7 +166,7 @@ async def charge(scope: Scope, response: ModelResponse) -> None:
         with suppress(LookupError):
             cost = response.cost().total_price
     used = charges.amounts(response.usage.total_tokens, cost or Decimal(0))
-    await scope.ctx._begin("spend", scope.name("model"), _charge, used)
+    await extension.perform(scope.ctx, "spend", scope.name("model"), _charge, used)
     if cost is None and await scope.journal.ask(partial(ledger.has_cost_budget, scope.journal.claim)):
         raise BudgetExceeded(f"A cost budget applies, and {response.model_name!r} has no known price. Use a route.")
 

@@ -8,7 +8,9 @@ from pydantic_ai.tools import ToolDefinition
 
 from runlane.agents.scope import Scope
 from runlane.decisions.decision import Ask, Decision
+from runlane.decisions.durable import decide, decide_many
 from runlane.decisions.questions import MAX_QUESTIONS, Noul
+from runlane.decisions.service import Decisions
 from runlane.schemas.values import printable
 
 TOOL_SELECTION = "tool_selection"
@@ -57,16 +59,16 @@ class Points:
         name = self._scope.name(TOOL_CREDENTIALS)
         if self._is_on(TOOL_CREDENTIALS) or self._scope.is_stored("decide", name):
             state = {"tool": printable(part.tool_name), "result": printable(part.model_response_str(), 2**21)}
-            if not (await self._scope.ctx.decide(TOOL_CREDENTIALS, _IS_CLEAN, state, baseline=True, name=name)).value:
+            if not (await decide(self._scope.ctx, TOOL_CREDENTIALS, _IS_CLEAN, state, name, baseline=True)).value:
                 part.content = WITHHELD
 
     async def weigh(self, evidence: Mapping[str, Any]) -> Decision:
         """This one steers the run, so it is stored even when it is off."""
         name = self._scope.name(ANSWER_EVIDENCE)
-        return await self._scope.ctx.decide(ANSWER_EVIDENCE, _IS_SUPPORTED, evidence, baseline=True, name=name)
+        return await decide(self._scope.ctx, ANSWER_EVIDENCE, _IS_SUPPORTED, evidence, name, baseline=True)
 
     def _is_on(self, point: str) -> bool:
-        return point in self._scope.journal.link.decisions.on
+        return point in self._scope.journal.runtime.service(Decisions).on
 
     async def _ask(
         self, point: str, name: str, questions: Mapping[str, str], state: Mapping[str, Any], *, baseline: bool
@@ -74,7 +76,7 @@ class Points:
         if not (self._is_on(point) or self._scope.is_stored("decide_many", name)):
             return {}
         asks = {key: Ask(Noul(text), baseline) for key, text in questions.items()}
-        made = await self._scope.ctx.decide_many(point, asks, {"objective": self._objective, **state}, name=name)
+        made = await decide_many(self._scope.ctx, point, asks, {"objective": self._objective, **state}, name)
         return {key: bool(decision.value) for key, decision in made.items()}
 
 

@@ -20,7 +20,7 @@ from runlane.agents import checking, goal_roles, hooks, progress, toolsets
 from runlane.agents.answer import Answer, Incomplete
 from runlane.agents.durability import Durability
 from runlane.agents.fitting import Fitter, Refused, TooLarge
-from runlane.agents.goal_roles import Duty
+from runlane.agents.goal_roles import GoalRole
 from runlane.agents.history import History
 from runlane.agents.models import RoutedModel
 from runlane.agents.points import Points
@@ -28,8 +28,9 @@ from runlane.agents.providers import Providers
 from runlane.agents.scope import Scope, open_scope
 from runlane.agents.specs import DEFAULT_MAX_CALLS
 from runlane.agents.storing import storable
-from runlane.agents.tool_guard import Gate
+from runlane.agents.tool_guard import ToolGuard
 from runlane.agents.transcript import Transcript
+from runlane.goals.turn import role_of
 from runlane.schemas import checks
 from runlane.schemas.checks import listed, names
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, RunlaneError
@@ -66,13 +67,13 @@ async def run_agent(
         raise InvalidInput("run_agent takes the context of an async handler, and then a pydantic_ai.Agent.")
     user = ctx.created_by if user is None else checks.name(user, "user")
     scope = await open_scope(ctx, checks.name(name or agent.name or "agent", "name"), None if name else prompt)
-    duty = Duty(ctx) if Duty.applies(ctx) and not scope.is_nested else None
-    objective = checks.text(prompt, "prompt", limit=_LONGEST_TEXT) if prompt else duty and duty.objective()
+    serving = GoalRole(ctx) if role_of(ctx) and not scope.is_nested else None
+    objective = checks.text(prompt, "prompt", limit=_LONGEST_TEXT) if prompt else serving and serving.objective()
     if not objective:
         raise InvalidInput('An agent needs a prompt, as in {"prompt": "..."}, unless its task serves a goal.')
-    converses = ctx.session is not None and not scope.is_nested and (duty is None or duty.role == "turn")
+    converses = ctx.session is not None and not scope.is_nested and (serving is None or serving.role == "turn")
     history = History(scope, user) if converses else None
-    gate = Gate(scope, user, names(approve, "approve"), names(effects, "effects"))
+    guard = ToolGuard(scope, user, names(approve, "approve"), names(effects, "effects"))
     settings = ModelSettings()
     if max_tokens is not None:
         settings["max_tokens"] = checks.integer(max_tokens, "max_tokens", least=1)
@@ -83,25 +84,25 @@ async def run_agent(
         "instructions": [checks.text(text, "pinned", limit=_LONGEST_TEXT) for text in listed(pinned, "pinned")],
         "toolsets": [],
     }
-    if duty:
-        options["instructions"].append(await duty.briefing())
-        options["toolsets"].append(duty.toolset())
-        options["output_type"] = duty.output_type()
+    if serving:
+        options["instructions"].append(await serving.briefing())
+        options["toolsets"].append(serving.toolset())
+        options["output_type"] = serving.output_type()
 
     async with AsyncExitStack() as resources:
         resources.enter_context(scope.journal.branches.library())
-        turn = _Turn(scope, gate, objective, await history.load() if history else [], route, Providers(resources))
+        turn = _ChatTurn(scope, guard, objective, await history.load() if history else [], route, Providers(resources))
         result = await turn.take(
             agent, options, checks.flag(check_answer, "check_answer"), checks.flag(progress, "progress")
         )
         if history and turn.transcript.messages:
             await history.save(turn.transcript.closed_with(_as_told(result)))
-    if duty:
-        await duty.conclude(result)
+    if serving:
+        await serving.conclude(result)
     return result
 
 
-class _Turn:
+class _ChatTurn:
     """One prompt's way to an answer: the agent's run, the check, and the corrections that it asks for."""
 
     _recording: hooks.Recording
@@ -109,20 +110,20 @@ class _Turn:
     def __init__(
         self,
         scope: Scope,
-        gate: Gate,
+        guard: ToolGuard,
         objective: str,
         past: Sequence[ModelMessage],
         route: str | None,
         providers: Providers,
     ) -> None:
         self._scope = scope
-        self._gate = gate
+        self._guard = guard
         self._objective = objective
         self._past = past
         self._route = route
         self._providers = providers
         self._points = Points(scope, objective)
-        self.transcript = Transcript(scope, gate, self._points, past, objective)
+        self.transcript = Transcript(scope, guard, self._points, past, objective)
 
     async def take(self, agent: Agent[Any, Any], options: dict[str, Any], check: bool, tracks: bool) -> Answer:
         try:
@@ -145,7 +146,7 @@ class _Turn:
             options["instructions"].append(_asynchronous(notes))
             options["toolsets"].append(notes.toolset())
         declared = toolsets.declared_names(agent)
-        self._recording = hooks.Recording(self.transcript, lambda offered: self._gate.check_names(offered | declared))
+        self._recording = hooks.Recording(self.transcript, lambda offered: self._guard.check_names(offered | declared))
         fitter = Fitter(self._objective, self._points, (*progress.TOOLS, *goal_roles.TOOLS))
         agent, added = self._equipped(agent, "model", fitter)
         options |= {"capabilities": [self._recording, ReinjectSystemPrompt(), *added], "usage": RunUsage()}
@@ -181,7 +182,7 @@ class _Turn:
         if self._route is not None:
             agent.model = RoutedModel(scope, label, self._route, self.transcript.outline, fitter, self._providers)
             added.append(hooks.Folding(agent.model.folds))
-        return agent, [*added, Durability(scope, self._gate, agent.name)]
+        return agent, [*added, Durability(scope, self._guard, agent.name)]
 
     async def _judge(self, answer: Any, check: bool) -> tuple[str | None, bool]:
         """What is wrong with the answer, if anything, and whether it is flagged."""

@@ -13,7 +13,7 @@ from pydantic_ai.exceptions import AgentRunError, ModelAPIError, UserError
 from runlane.agents.answer import Incomplete
 from runlane.schemas.options import Retry
 from runlane.schemas.values import printable
-from runlane.workers import waits
+from runlane.workers import extension, waits
 from runlane.workers.context import Context
 from runlane.workers.journal import Journal
 from runlane.workers.replay.operations import Operation, enclosing
@@ -29,7 +29,7 @@ class Scope:
         self.ctx = ctx
         self.once = ctx.options(retry=ONCE, identity=())
         """For a step whose failure is the agent's to deal with."""
-        self.journal = ctx._journal
+        self.journal = extension.journal_of(ctx)
         self.retried = ctx.options(retry=replace(self.journal.retry, on=_may_pass), identity=())
         self._enclosing = enclosing()
         self.prefix = _shortened(name, _LONGEST_PREFIX) + (f" ({occurrence})" if occurrence > 1 else "")
@@ -57,8 +57,8 @@ class Scope:
 async def open_scope(ctx: Context, name: str, prompt: str | None) -> Scope:
     """Runs of one name are told apart by their prompts, so that none replays the calls of another."""
     if prompt is None:
-        return Scope(ctx, name, ctx._journal.begin("agent", name, recorded=False).key[2])
-    return Scope(ctx, name, await ctx._begin("agent", name, _begin, given=ctx._given({"prompt": prompt})))
+        return Scope(ctx, name, extension.journal_of(ctx).begin("agent", name, recorded=False).key[2])
+    return Scope(ctx, name, await extension.perform(ctx, "agent", name, _begin, identity={"prompt": prompt}))
 
 
 async def _begin(journal: Journal, operation: Operation) -> int:

@@ -1,7 +1,7 @@
 """What stands between a model's wish to call a tool and the call: the action guard, a person, and the budget."""
 
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, cast
 
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ToolCallPart
@@ -16,14 +16,14 @@ from runlane.decisions import seam_checks
 from runlane.schemas import values
 from runlane.schemas.errors import InvalidInput, Permanent, suggestion
 from runlane.schemas.values import printable
-from runlane.workers import waits
+from runlane.workers import extension, waits
 
 
 class Denied(ToolFailed):
     """A person did not approve the call."""
 
 
-class Gate:
+class ToolGuard:
     def __init__(self, scope: Scope, user: str | None, approve: Collection[str], effects: Collection[str]) -> None:
         self._scope = scope
         self._user = user
@@ -48,8 +48,9 @@ class Gate:
         scope, identity = self._scope, identity_of(call)
         label = f"{call.tool_name} {call.tool_call_id} {waits.digest_of([step, identity])[:10]}"
         name = scope.name(label)
+        context = cast(Any, scope.ctx)  # it is the handler's own, with every feature's methods
         if tool.name in PROGRESS_TOOLS:
-            return ToolCall(scope.ctx, self._user, name, is_effect=False)
+            return ToolCall(context, self._user, name, is_effect=False)
         permission = scope.name(f"allow {label}")
         # What a person was asked still binds if the agent has been declared otherwise since.
         insist = tool.name in self._approve or (step, call.tool_call_id) in self._insisted
@@ -65,11 +66,11 @@ class Gate:
                 self.denied.add((call.tool_call_id, identity))
                 raise Denied(refusal)
         await scope.ctx.spend(tool_calls=1, name=name)
-        return ToolCall(scope.ctx, self._user, name, is_effect)
+        return ToolCall(context, self._user, name, is_effect)
 
     async def _refusal(self, tool: str, arguments: dict[str, Any], insist: bool) -> str | None:
-        verdict: waits.Verdict | None = await self._scope.ctx._begin(
-            "guard", tool, seam_checks.before_tool, tool, arguments, insist, recorded=False
+        verdict = await extension.perform(
+            self._scope.ctx, "guard", tool, seam_checks.before_tool, tool, arguments, insist, recorded=False
         )
         if verdict is None or verdict.approved:
             return None

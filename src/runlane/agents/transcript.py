@@ -19,13 +19,15 @@ from runlane.agents import progress
 from runlane.agents.points import Points
 from runlane.agents.receipts import Status, ToolReceipts, identity_of
 from runlane.agents.scope import Scope
-from runlane.agents.tool_guard import Gate
+from runlane.agents.tool_guard import ToolGuard
 
 
 class Transcript:
-    def __init__(self, scope: Scope, gate: Gate, points: Points, past: Sequence[ModelMessage], prompt: str) -> None:
+    def __init__(
+        self, scope: Scope, guard: ToolGuard, points: Points, past: Sequence[ModelMessage], prompt: str
+    ) -> None:
         self._scope = scope
-        self._gate = gate
+        self._guard = guard
         self._points = points
         self.messages: list[ModelMessage] = []
         self.receipts = ToolReceipts()
@@ -75,14 +77,14 @@ class Transcript:
                 outcomes.append((call, self._status(call, part), part.model_response_str()))
             else:
                 outcomes.append((call, "failed", part.model_response()))
-        self._gate.denied.clear()
+        self._guard.denied.clear()
         for receipt in self.receipts.add_round(outcomes):
             await self._scope.emit(receipt.id, {"type": "tool_result", "call_id": receipt.call_id, **receipt.facts()})
 
     def _status(self, call: ToolCallPart, part: ToolReturnPart) -> Status:
         if part.outcome == "success":
             return "succeeded"
-        is_denied = part.outcome == "denied" or (call.tool_call_id, identity_of(call)) in self._gate.denied
+        is_denied = part.outcome == "denied" or (call.tool_call_id, identity_of(call)) in self._guard.denied
         return "denied" if is_denied else "failed"
 
 

@@ -5,23 +5,37 @@ A decision's outcome travels with the step that stores it. One that a person mus
 
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from runlane.decisions.decider import Decider
 from runlane.decisions.decision import Ask, Decision, Scope
+from runlane.decisions.inquiry import Inquiry, decisions_in
 from runlane.decisions.judge import Criterion, Judgement
-from runlane.decisions.models import Risk
-from runlane.decisions.questions import Noul
-from runlane.schemas import values
+from runlane.decisions.questions import Noul, Question
+from runlane.decisions.service import Decisions
+from runlane.ledger.connections.outages import retry_outages
+from runlane.schemas import checks, values
 from runlane.schemas.runs import Claim, Decided
 from runlane.telemetry import tracing
-from runlane.workers import waits
+from runlane.workers import extension, waits
+from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
 from runlane.workers.replay import retries
 from runlane.workers.replay.operations import Operation
 
+T = TypeVar("T")
+
 KIND = "decide"
 _LONGEST_PATH = 500  # so that the key fits its index
+
+
+async def current(journal: Journal, revision: int | None = None) -> Decisions:
+    """With every policy that was applied before the claim, or up to `revision`. In a dry run no point is on."""
+    decisions = journal.runtime.service(Decisions)
+    revision = journal.claim.policies if revision is None else revision
+    if decisions.is_behind(revision) and not journal.runtime.is_dry:
+        await retry_outages("A run", partial(decisions.current, revision))
+    return decisions
 
 
 def scope_of(claim: Claim) -> Scope:
@@ -37,48 +51,45 @@ def outcomes(decisions: Iterable[Decision], *, applied: bool = True) -> list[Dec
     ]
 
 
-async def decide(
-    journal: Journal, operation: Operation, point: str, ask: Ask, state: object, risk: Risk | None
-) -> Decision:
-    async def make(decider: Decider, scope: Scope) -> tuple[object, list[Decided]]:
-        made = await decider.decide(
-            point, ask.question, state, baseline=ask.baseline, guard=ask.guard, risk=risk, scope=scope
-        )
-        return made.to_json(), outcomes([made]) if made.id and made.action != "review" else []
+def decide(
+    ctx: Context, point: str, question: Question, state: object, name: str | None, **options: Any
+) -> Pending[Decision]:
+    return _begin(ctx, _decide, Inquiry("decide", point, question, state, options), name)
 
-    made = Decision.from_json(await _once(journal, operation, make))
+
+def decide_many(
+    ctx: Context, point: str, asks: Mapping[str, Ask], state: object, name: str | None, **options: Any
+) -> Pending[dict[str, Decision]]:
+    return _begin(ctx, _decide_many, Inquiry("decide_many", point, asks, state, options), name)
+
+
+def judge(
+    ctx: Context, point: str, criteria: Mapping[str, Criterion | Noul], state: object, name: str | None, **options: Any
+) -> Pending[Judgement]:
+    return _begin(ctx, _judge, Inquiry("judge", point, criteria, state, options), name)
+
+
+def _begin(ctx: Context, body: Callable[..., Awaitable[T]], inquiry: Inquiry, name: str | None) -> Pending[T]:
+    point = checks.name(inquiry.point, "point")
+    step = point if name is None else checks.name(name, "name")
+    return extension.perform(ctx, inquiry.method, step, body, point, inquiry, identity={"state": inquiry.state})
+
+
+async def _decide(journal: Journal, operation: Operation, point: str, inquiry: Inquiry) -> Decision:
+    made = Decision.from_json(await _once(journal, operation, inquiry))
     return await _reviewed(journal, operation, point, point, made) if made.action == "review" else made
 
 
-async def decide_many(
-    journal: Journal, operation: Operation, point: str, asks: Mapping[str, Ask], state: object, risk: Risk | None
-) -> dict[str, Decision]:
-    async def make(decider: Decider, scope: Scope) -> tuple[object, list[Decided]]:
-        made = await decider.decide_many(point, asks, state, risk=risk, scope=scope)
-        final = [decision for decision in made.values() if decision.action != "review"]
-        return {name: decision.to_json() for name, decision in made.items()}, outcomes(final)
-
-    made = {name: Decision.from_json(stored) for name, stored in (await _once(journal, operation, make)).items()}
+async def _decide_many(journal: Journal, operation: Operation, point: str, inquiry: Inquiry) -> dict[str, Decision]:
+    made = {name: Decision.from_json(stored) for name, stored in (await _once(journal, operation, inquiry)).items()}
     for name, decision in made.items():
         if decision.action == "review":
             made[name] = await _reviewed(journal, operation, point, name, decision)
     return made
 
 
-async def judge(
-    journal: Journal,
-    operation: Operation,
-    point: str,
-    criteria: Mapping[str, Criterion | Noul],
-    state: object,
-    baseline: bool,
-    risk: Risk | None,
-) -> Judgement:
-    async def make(decider: Decider, scope: Scope) -> tuple[object, list[Decided]]:
-        made = await decider.judge(point, criteria, state, baseline=baseline, risk=risk, scope=scope)
-        return made.to_json(), outcomes(made.decisions.values() if made.action != "review" else [])
-
-    made = Judgement.from_json(await _once(journal, operation, make))
+async def _judge(journal: Journal, operation: Operation, point: str, inquiry: Inquiry) -> Judgement:
+    made = Judgement.from_json(await _once(journal, operation, inquiry))
     if made.action != "review":
         return made
     approved = await review(journal, operation, point, grounds(point, made))
@@ -116,27 +127,30 @@ def part_of(operation: Operation, kind: str, label: str) -> Operation:
 
 
 async def store(journal: Journal, operation: Operation, value: object, decided: list[Decided]) -> str:
-    link = journal.link
-    text = values.encode(value, "The baseline", limit=link.payloads.limit)
-    entry = journal.entry(operation, "done", value=await link.stow(journal.claim.task_id, text))
+    runtime = journal.runtime
+    text = values.encode(value, "The baseline", limit=runtime.payloads.limit)
+    entry = journal.entry(operation, "done", value=await runtime.stow(journal.claim.task_id, text))
     if decided:
         entry["decided"] = decided
-    if link.decisions.sink.holds_enforced:  # nothing is acted on, or shown to a person, before it is on record
-        await link.decisions.sink.flush()
+    if (sink := runtime.service(Decisions).sink).holds_enforced:  # nothing is acted on or shown before it is on record
+        await sink.flush()
     await journal.write(entry)
     return text
 
 
-async def _once(
-    journal: Journal, operation: Operation, make: Callable[[Decider, Scope], Awaitable[tuple[object, list[Decided]]]]
-) -> Any:
+async def _once(journal: Journal, operation: Operation, inquiry: Inquiry) -> Any:
     stored = await journal.replay(operation)
     if stored and stored.value is not None:
         return json.loads(stored.value)
     await journal.admit(operation)
     try:
-        value, decided = await make(await journal.link.decider(journal.claim), scope_of(journal.claim))
-        return json.loads(await store(journal, operation, value, decided))
+        made = await inquiry.put_to((await current(journal)).decider, scope_of(journal.claim))
+        if isinstance(made, dict):
+            value = {name: decision.to_json() for name, decision in made.items()}
+            final = [decision for decision in made.values() if decision.action != "review"]
+        else:
+            value, final = made.to_json(), [] if made.action == "review" else decisions_in(made)
+        return json.loads(await store(journal, operation, value, outcomes(final)))
     except Exception as error:  # a guard's, or a policy that does not fit the question
         await retries.failed(journal, operation, error, journal.retry)
         raise

@@ -6,39 +6,88 @@ outcomes are written by its settle, and a retry by hand asks afresh.
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from runlane.decisions import durable as deciding
 from runlane.decisions.judge import Judgement
 from runlane.decisions.models import Source, Status
 from runlane.decisions.seams import SEAMS, Moment, Seam
+from runlane.decisions.service import Decisions
 from runlane.schemas import values
 from runlane.schemas.errors import InvalidInput, Permanent
 from runlane.schemas.redaction import redact
-from runlane.schemas.runs import Decided
+from runlane.schemas.runs import Decided, Outcome
 from runlane.workers import waits
-from runlane.workers.journal import SEAM, Journal
+from runlane.workers.journal import Journal
+from runlane.workers.middleware import FeatureMiddleware, Proceed, Refused, RunCall, StepCall
 from runlane.workers.replay.operations import Operation
 
 Subject = Callable[[], dict[str, Any]]
 
+SEAM = "seam"  # the kind of entry that holds what a seam found
+_MET = "decisions.met_seams"
 _OWN_TASKS = "runlane."
 
 
-class Refused(Permanent):
-    """A seam has ended the task."""
+class SeamChecks(FeatureMiddleware):
+    def applies(self, journal: Journal) -> bool:
+        decisions = journal.runtime.service(Decisions)
+        return bool(decisions.on) or journal.claim.policies > decisions.revision or _has_met_seams(journal)
+
+    async def run(self, call: RunCall, proceed: Proceed) -> None:
+        journal, claim = call.journal, call.journal.claim
+        if claim.policies > journal.runtime.service(Decisions).revision:
+            await deciding.current(journal)
+        if claim.policies and not claim.ending and (seams := at("start", journal)):
+            await before_start(journal, seams, call.args_json, _for_settle(call))
+        await proceed()
+
+    async def effect(self, call: StepCall, proceed: Proceed) -> None:
+        """Turns what a seam does not allow into an approval of exactly these arguments."""
+        journal = call.journal
+        if seams := at("effect", journal):
+            action = _action(call.name, call.args, call.kwargs)
+            for seam in seams:
+                operation, finding = await _finding_on(journal, seam, call.operation, action)
+                with journal.working(operation):
+                    if finding and not await _is_let_through(journal, operation, seam, finding):
+                        held = f"The seam {seam.point!r} held the effect {call.name!r}"
+                        raise Permanent(f"{held}, and it was not approved.")
+        await proceed()
+
+    async def result(self, call: RunCall, result: str, reopen: Callable[[], Awaitable[Journal]]) -> str:
+        if seams := at("result", call.journal):
+            return await before_settle(await reopen(), seams, call.args_json, result, _for_settle(call))
+        return result
+
+
+def _for_settle(call: RunCall) -> list[Decided]:
+    """A list whose outcomes the attempt's settle writes. If the attempt is interrupted, none was applied."""
+    decided: list[Decided] = []
+
+    def amend(outcome: Outcome, was_interrupted: bool) -> None:
+        for it in decided:
+            void: Decided = {**it, "outcome": "not_applied", "flagged": False}
+            outcome.setdefault("decided", []).append(void if was_interrupted else it)
+
+    call.amendments.append(amend)
+    return decided
+
+
+def _has_met_seams(journal: Journal) -> bool:
+    """What a seam found in an earlier attempt binds this one, even if its point is off by now."""
+    if journal.stored and _MET not in journal.extras:
+        journal.extras[_MET] = any(kind == SEAM for kind, _, _ in journal.stored)
+    return bool(journal.extras.get(_MET))
 
 
 def at(moment: Moment, journal: Journal) -> list[Seam]:
     """The seams that may have a say. Ask once for each occasion: one that shadow has no room for counts as dropped."""
-    decisions = journal.link.decisions
-    if not (journal.met_seams or decisions.on):
-        return []
+    decisions, has_met = journal.runtime.service(Decisions), _has_met_seams(journal)
     seams = []
     for seam in SEAMS.values():
-        if seam.at != moment or not (journal.met_seams or _is_on(journal, seam)):
+        if seam.at != moment or not (has_met or _is_on(journal, seam)):
             continue
         # A replay may not ask at all, so it has nothing to drop yet.
         if journal.stored or not decisions.decider.sheds(seam.point, deciding.scope_of(journal.claim)):
@@ -47,7 +96,7 @@ def at(moment: Moment, journal: Journal) -> list[Seam]:
 
 
 def _is_on(journal: Journal, seam: Seam) -> bool:
-    policy, task = journal.link.decisions.on.get(seam.point), journal.claim.name
+    policy, task = journal.runtime.service(Decisions).on.get(seam.point), journal.claim.name
     if policy is None:
         return False
     return task in policy.tasks if policy.tasks else not task.startswith(_OWN_TASKS)
@@ -70,20 +119,10 @@ async def before_start(journal: Journal, seams: list[Seam], arguments: str, deci
                 raise Refused(f"The seam {seam.point!r} held this task, and it was not approved.")
 
 
-async def before_effect(journal: Journal, seams: list[Seam], effect: Operation, work: partial[Any]) -> None:
-    """Turns what a seam does not allow into an approval of exactly these arguments."""
-    action = _action(effect.key[1], work.args, work.keywords)
-    for seam in seams:
-        operation, finding = await _finding_on(journal, seam, effect, action)
-        with journal.working(operation):
-            if finding and not await _is_let_through(journal, operation, seam, finding):
-                raise Permanent(f"The seam {seam.point!r} held the effect {effect.key[1]!r}, and it was not approved.")
-
-
 async def before_tool(
     journal: Journal, call: Operation, tool: str, arguments: dict[str, Any], insist: bool
 ) -> waits.Verdict | None:
-    """As `before_effect`, but a person is asked once: if any seam holds the call, or else with `insist`."""
+    """As for an effect, but a person is asked once: if any seam holds the call, or else with `insist`."""
     action = _action(tool, (), arguments)
     findings = [await _finding_on(journal, seam, call, action) for seam in at("effect", journal)]
     held = [(operation, finding) for operation, finding in findings if finding and "details" in finding]
@@ -144,7 +183,7 @@ async def before_settle(
 
 async def _judge(journal: Journal, seam: Seam, arguments: str | None, subject: Subject) -> Judgement | None:
     """What an enforced seam makes of the task and `subject()`, or None if it is off or in shadow. Nothing is stored."""
-    claim, decider = journal.claim, journal.link.decisions.decider
+    claim, decider = journal.claim, journal.runtime.service(Decisions).decider
     scope = deciding.scope_of(claim)
     if not _is_on(journal, seam) or decider.sheds(seam.point, scope):
         return None
@@ -171,7 +210,7 @@ async def _store(
 ) -> Any:
     finding: dict[str, Any] = {"judgement": made.to_json()}
     if held:
-        policy = journal.link.decisions.policy(seam.point)
+        policy = journal.runtime.service(Decisions).policy(seam.point)
         finding["details"] = deciding.grounds(seam.point, made) | redact(shown or {}, policy.redact if policy else ())
     if result is not None:
         finding["result"] = result
@@ -196,7 +235,7 @@ async def _conclude_review(journal: Journal, operation: Operation, made: Judgeme
 
 async def _leave_to_settle(journal: Journal, made: Judgement, decided: list[Decided]) -> None:
     decided += deciding.outcomes(made.decisions.values())
-    await journal.link.decisions.sink.flush()
+    await journal.runtime.service(Decisions).sink.flush()
 
 
 def _why(seam: Seam, what: str, made: Judgement) -> str:

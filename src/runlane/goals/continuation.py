@@ -33,14 +33,15 @@ register_rule(POINT, built_in_rule)
 
 async def advise(journal: Journal) -> None:
     claim = journal.claim
-    decider = await journal.link.decider(claim)
+    decisions = await deciding.current(journal)
+    decider = decisions.decider
     if not decider.is_on(POINT) or (standing := await journal.ask(partial(ledger.standing, claim))) is None:
         return
     baseline = built_in_rule(QUESTION, standing)
     made = await decider.decide(POINT, QUESTION, standing, baseline=baseline, scope=deciding.scope_of(claim))
     if made.id is None:  # in shadow
         return
-    await journal.link.decisions.sink.flush()  # nothing is acted on before it is on record
+    await decisions.sink.flush()  # nothing is acted on before it is on record
     advice = {
         "attempt": claim.attempt,
         "fence": claim.fence,

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, overload
-from weakref import WeakKeyDictionary
 
 from runlane.goals import queries as ledger
 from runlane.goals import strict_json
@@ -18,7 +17,7 @@ from runlane.goals.models import Critique, Requirement, Snapshot, Version
 from runlane.ledger.ops import Op, Row
 from runlane.schemas import checks, values
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, suggestion
-from runlane.workers import inputs
+from runlane.workers import extension, inputs
 from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
 from runlane.workers.replay import retries
@@ -28,6 +27,7 @@ from runlane.workers.sync_context import SyncContext
 P = ParamSpec("P")
 T = TypeVar("T")
 
+BRIEFING = "goals.briefing"
 _LONGEST_EVIDENCE = 10_000
 
 
@@ -39,15 +39,18 @@ class Briefing:
         self.published: Counter[str] = Counter()
 
 
-briefings: WeakKeyDictionary[Journal, Briefing] = WeakKeyDictionary()
+def role_of(ctx: Context) -> str | None:
+    """What the task is to its goal, if it serves one."""
+    briefing = extension.journal_of(ctx).extras.get(BRIEFING)
+    return briefing.facts["role"] if briefing else None
 
 
 class TurnFacts:
     def __init__(self, journal: Journal) -> None:
-        if journal not in briefings:
+        if BRIEFING not in journal.extras:
             raise InvalidInput(f"Task {journal.claim.task_id} serves no goal. Start it with `client.create_goal`.")
         self._journal = journal
-        self._briefing = briefings[journal]
+        self._briefing: Briefing = journal.extras[BRIEFING]
         facts = self._briefing.facts
         self.id: str = journal.claim.goal_id or ""
         self.title: str = facts["title"]
@@ -64,7 +67,7 @@ class TurnFacts:
 
 class CurrentGoal(TurnFacts):
     def __init__(self, context: Context) -> None:
-        super().__init__(context._journal)
+        super().__init__(extension.journal_of(context))
         self._context = context
         self._role: str = self._briefing.facts["role"]
         self._caller = ledger.as_run(self._journal.claim)
@@ -105,7 +108,7 @@ class CurrentGoal(TurnFacts):
         """
         if self._role == "child":
             raise InvalidInput("Only a goal's turn or evaluator may ask to complete it, and this is a child of one.")
-        return self._context._begin("goal", "", _ask_to_complete, recorded=False)
+        return extension.perform(self._context, "goal", "", _ask_to_complete, recorded=False)
 
     def concede(self, reason: str) -> Pending[None]:
         """Stops the goal when this task succeeds, and says why."""
@@ -131,7 +134,7 @@ class CurrentGoal(TurnFacts):
         return count_call(self._context)
 
     def _ask(self, operation: Callable[[], Op[T]]) -> Pending[T]:
-        return self._context._begin("goal", "", _unrecorded, operation, recorded=False)
+        return extension.perform(self._context, "goal", "", _unrecorded, operation, recorded=False)
 
     def _latest_text(self, slot: str) -> Op[str | None]:
         versions = [it for it in (yield from ledger.snapshot(self.id, self._caller)).versions if it.slot == slot]
@@ -140,14 +143,14 @@ class CurrentGoal(TurnFacts):
     def _last_result(self) -> Op[Any]:
         if (turn := self._briefing.facts["last_turn"]) is None:
             return None
-        results = yield from inputs.results([turn], self._journal.link.payloads)
+        results = yield from inputs.results([turn], self._journal.runtime.payloads)
         return json.loads(results[turn].text or "null") if results else None
 
 
 def _blocking(method: Callable[Concatenate[CurrentGoal, P], Pending[T]]) -> Callable[Concatenate["SyncGoal", P], T]:
     @wraps(method)
     def call(self: "SyncGoal", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._context._call(partial(method, self._goal, *args, **kwargs))
+        return extension.block_on(self._context, partial(method, self._goal, *args, **kwargs))
 
     return call
 
@@ -156,9 +159,9 @@ class SyncGoal(TurnFacts):
     """`CurrentGoal` for a plain handler, with the same methods, blocking."""
 
     def __init__(self, context: SyncContext) -> None:
-        super().__init__(context._journal)
+        super().__init__(extension.journal_of(context))
         self._context = context
-        self._goal = CurrentGoal(context._context)
+        self._goal = CurrentGoal(extension.async_context(context))
 
     publish = _blocking(CurrentGoal.publish)
     check = _blocking(CurrentGoal.check)
@@ -185,7 +188,7 @@ def current_goal(ctx: Context | SyncContext) -> CurrentGoal | SyncGoal:
 
 
 def count_call(context: Context) -> Pending[None]:
-    return context._begin("call", "", _count_call)
+    return extension.perform(context, "call", "", _count_call)
 
 
 async def _unrecorded(journal: Journal, operation: Operation, ask: Callable[[], Op[T]]) -> T:

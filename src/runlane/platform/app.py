@@ -1,15 +1,13 @@
 """An application's tasks and schedules, and a worker for them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from runlane.agents.declared import DeclaredAgents
-from runlane.agents.delegation.assign import ASSIGN_HANDLER
-from runlane.goals import serving
 from runlane.ledger.connections.database import Locate
-from runlane.platform import declared_schedules
+from runlane.platform import declared_schedules, features
+from runlane.platform.context import Context, SyncContext
 from runlane.platform.location import locator, open_ledger
 from runlane.platform.schedule_options import ScheduleOptions, schedule_of
 from runlane.platform.settings import settings
@@ -19,6 +17,9 @@ from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import DECLARATION, Arguments, OnFailure, Retry, holds, retry_policy
 from runlane.workers.handler import Handler
+from runlane.workers.lifespan import Lifespan
+from runlane.workers.middleware import Middleware, checked
+from runlane.workers.plugins import Plugin, Setup
 from runlane.workers.worker import DEFAULT_CONCURRENCY, Worker
 
 if TYPE_CHECKING:
@@ -28,10 +29,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class App:
-    """Creating one connects to nothing. `url` defaults to `RUNLANE_DATABASE_URL`, and then to the embedded database."""
+    """Creating one connects to nothing. `url` defaults to `RUNLANE_DATABASE_URL`, and then to the embedded database.
 
-    def __init__(self, url: str | None = None) -> None:
+    `lifespan` gives a context manager, which each worker enters once. Handlers reach what it yields by `ctx.resource`.
+    """
+
+    def __init__(
+        self, url: str | None = None, *, middleware: Iterable[Middleware] = (), lifespan: Lifespan | None = None
+    ) -> None:
+        if lifespan is not None and (not callable(lifespan) or hasattr(lifespan, "gen")):
+            raise InvalidInput("lifespan must be a function that gives a context manager. Pass it without calling it.")
         self._url = url
+        self._middleware = checked(middleware)
+        self._lifespan = lifespan
         self._handlers: dict[str, Handler] = {}
         self._schedules: list[tuple[str | None, Callable[..., Any], Arguments | None, ScheduleOptions]] = []
         self._implied: dict[Callable[..., Any], str] = {}
@@ -85,7 +95,6 @@ class App:
                 concurrency=None if concurrency is None else checks.integer(concurrency, "concurrency", least=1),
                 rate=None if rate is None else float(rate),
                 hold=holds(on_failure),
-                for_goal=serving.serve,
             )
             if self._implied and function in self._implied:  # a callable object may have no hash
                 del self._handlers[self._implied.pop(function)]
@@ -145,9 +154,10 @@ def handlers_of(app: App) -> dict[str, Handler]:
     return app._handlers
 
 
-def served_by(app: App) -> dict[str, Handler]:
-    """The app's own handlers, and those that every worker has."""
-    return app._handlers | {handler.name: handler for handler in (serving.PLAN_HANDLER, ASSIGN_HANDLER)}
+def served_by(app: App) -> Setup:
+    """All that a worker for the app is made of."""
+    own = Plugin(handlers=list(app._handlers.values()), middleware=app._middleware)
+    return Setup(own, [module.plugin() for module in features.parts("plugin")], app._lifespan, Context, SyncContext)
 
 
 def schedules_of(app: App) -> list["Schedule"]:
@@ -170,5 +180,4 @@ def locator_of(app: App) -> Locate:
 
 def worker_for(app: App, **options: Any) -> Worker:
     locate = locator_of(app)
-    options |= {"lease": settings().lease_seconds, "declared": DeclaredAgents().handlers}
-    return Worker(served_by(app), locate, worker_transport(locate), **options)
+    return Worker(served_by(app), locate, worker_transport(locate), lease=settings().lease_seconds, **options)

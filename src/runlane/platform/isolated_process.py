@@ -3,7 +3,6 @@
 import os
 import sys
 
-from runlane.agents.declared import DeclaredAgents
 from runlane.platform.app import served_by
 from runlane.platform.loading import load_app
 from runlane.platform.settings import settings
@@ -20,4 +19,4 @@ if __name__ == "__main__":
     directory, spec, descriptor = sys.argv[1:]  # the worker adds the last
     os.chdir(directory)
     logs.configure(settings().log_format)
-    isolated.serve(int(descriptor), lambda: served_by(load_app(spec)), DeclaredAgents().handlers)
+    isolated.serve(int(descriptor), lambda: served_by(load_app(spec)))

@@ -20,12 +20,20 @@ from runlane.workers.replay import retries
 from runlane.workers.replay.operations import Operation
 
 NO_CALL = "No model was called."
+CALL_COUNTER = "routing.call_counter"
+"""In a journal's extras: a function to await before each model call, as a goal sets."""
 
 _NOTHING = {"tokens": "0", "tool_calls": "0", "cost": "0"}
 
 
 def amounts(tokens: int, cost: Decimal) -> Row:
     return {"tokens": f"{checks.amount(tokens, 'tokens'):f}", "cost": f"{checks.amount(cost, 'cost'):f}"}
+
+
+async def count_call(journal: Journal) -> None:
+    """May raise `BudgetExceeded`."""
+    if count := journal.extras.get(CALL_COUNTER):
+        await count()
 
 
 async def afford(journal: Journal, operation: Operation, place: str, consequence: str) -> None:

@@ -1,7 +1,7 @@
 """A routed call as a durable step. Its result, its receipt and its charge are one write, under the run's fence."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,12 @@ from runlane.ledger.ops import Op, Row, T
 from runlane.ledger.steps.journal import counting_refusal
 from runlane.routing import charges, router
 from runlane.routing import receipt_queries as ledger
-from runlane.routing.request import Request
+from runlane.routing.request import Call, Options, Request, checked
+from runlane.schemas import checks
 from runlane.schemas.blocks import block
 from runlane.schemas.options import CallOptions
-from runlane.workers import hints, steps, threads
+from runlane.workers import extension, hints, steps, threads
+from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
 from runlane.workers.replay import retries
 from runlane.workers.replay.operations import Operation, current_branch
@@ -23,7 +25,15 @@ from runlane.workers.replay.operations import Operation, current_branch
 _LAST_WRITE_SECONDS = 5
 
 
-async def route(journal: Journal, operation: Operation, request: Request, options: CallOptions) -> Any:
+def route(
+    ctx: Context, route: str, messages: Sequence[object], call: Call[T], name: str | None, options: Options
+) -> Pending[T]:
+    details = checked(route, messages, call, options), extension.options_of(ctx)
+    step = route if name is None else checks.name(name, "name")
+    return extension.perform(ctx, "route", step, _route, *details, identity={"messages": messages})
+
+
+async def _route(journal: Journal, operation: Operation, request: Request, options: CallOptions) -> Any:
     if stored := await journal.replay(operation):
         result = await steps.restored(journal, operation, stored, request.call)
         overdrew = charges.overdrew(journal.stored.get(("spend", _charge_name(operation), operation.key[2])))
@@ -62,12 +72,11 @@ class _Run:
         return await self._journal.ask(operation)
 
     async def decisions(self, revision: int) -> Decisions:
-        await self._journal.link.decider(self._journal.claim._replace(policies=revision))
-        return self._journal.link.decisions
+        return await deciding.current(self._journal, revision)
 
     async def invoke(self, work: Callable[[], Any]) -> Any:
         with self._inside():
-            return await threads.apart(work, self._journal.link.threads.start)
+            return await threads.apart(work, self._journal.runtime.threads.start)
 
     @block
     def _inside(self) -> Iterator[None]:
@@ -81,14 +90,13 @@ class _Run:
         await charges.top_up(self._journal, self._operation, f"route {self.step}", bar, charges.NO_CALL)
 
     async def count_call(self) -> None:
-        if count := self._journal.count_call:
-            with self._inside():  # or else the calls that a replay skips would shift its key onto one of theirs
-                await count()
+        with self._inside():  # or else the calls that a replay skips would shift its key onto one of theirs
+            await charges.count_call(self._journal)
 
     def encode(self, value: object) -> str:
         field = f"The result of route {self._operation.key[1]!r}"
         (text, self._types), self.result = hints.step_result(
-            value, self._call, field, self._journal.link.payloads.limit
+            value, self._call, field, self._journal.runtime.payloads.limit
         )
         return text
 
@@ -117,11 +125,11 @@ class _Run:
         if result is None:  # the step may run again, and be charged again
             name += f"@{self.attempt}.{entry['revision']}"
         else:
-            stowed = await journal.link.stow(journal.claim.task_id, result)
+            stowed = await journal.runtime.stow(journal.claim.task_id, result)
             step = journal.entry(operation, "done", value=stowed, types=self._types)
         entry["charge"] = {"name": name, "occurrence": operation.key[2], "amounts": amounts}
         try:
             store = partial(ledger.store, journal.claim, entry, step)
-            return await journal.link.run(lambda: counting_refusal(journal.claim, store()))
+            return await journal.runtime.run(lambda: counting_refusal(journal.claim, store()))
         except Fenced as refused:
             return {"fenced": refused.why}

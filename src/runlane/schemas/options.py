@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
@@ -120,6 +120,12 @@ class NewTask:
     budget: Budget | None = None
     on_failure: OnFailure = "continue"
     created_by: str | None = None
+
+    def spelt_out(self) -> "NewTask":
+        """A copy for middleware to read and change, whose name is text."""
+        name, queue = (self.name, None) if isinstance(self.name, str) else _declaration(self.name)
+        args = dict(self.args) if isinstance(self.args, Mapping) else self.args
+        return replace(self, name=name, args=args, queue=queue if self.queue is None else self.queue)
 
 
 def task_row(task: NewTask, task_id: str, limit: int = values.MAX_BYTES) -> dict[str, Any]:

@@ -8,24 +8,23 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from runlane.decisions import seam_checks
 from runlane.ledger.tasks import pointers
 from runlane.schemas.errors import BudgetExceeded, InvalidInput
-from runlane.schemas.runs import Claim, Decided, Ending, Key, Outcome, Stored, Wait
+from runlane.schemas.runs import Claim, Ending, Key, Outcome, Stored, Wait
 from runlane.schemas.values.packing import Packed
 from runlane.workers import cleanup, inputs
-from runlane.workers.context import Context, RunFacts
+from runlane.workers.context import RunFacts
 from runlane.workers.handler import Handler
 from runlane.workers.journal import Journal
-from runlane.workers.link import Link
+from runlane.workers.middleware import Amendment, FeatureMiddleware, Refused, RunCall, applying, around
 from runlane.workers.replay import branches, failures, raised, retries, stops
 from runlane.workers.replay.arguments import Arguments
-from runlane.workers.sync_context import SyncContext
+from runlane.workers.runtime import Runtime
 
 # A suspended or cancelled handler may take until its timeout to unwind. For any other reason it gets this long,
 # which is well inside what is left of a lease.
 _UNWIND_SECONDS = 0.25
-_PATIENT = ("suspended", "cancelled")
+_MAY_LINGER = ("suspended", "cancelled")
 
 
 class Supervised:
@@ -52,7 +51,7 @@ class Supervised:
         if self.ending is None:
             self.ending = why
             self._stop()
-        if why not in _PATIENT:
+        if why not in _MAY_LINGER:
             self._loop.call_later(_UNWIND_SECONDS, self._give_up)
 
     def _stop(self) -> None:
@@ -85,12 +84,12 @@ class Supervised:
 class Attempt(Supervised):
     journal_type: type[Journal] = Journal
 
-    def __init__(self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], link: Link) -> None:
+    def __init__(self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], runtime: Runtime) -> None:
         super().__init__(claim, handler, report)
-        self._link = link
+        self._runtime = runtime
         self._journal: Journal | None = None
         self._waits: list[Wait] = []
-        self._decided: list[Decided] = []
+        self._amendments: list[Amendment] = []
         self._interruptible = False
         self._task = asyncio.Task(self._run())
 
@@ -141,11 +140,10 @@ class Attempt(Supervised):
         if (journal := self._journal) and not journal.is_quiet():
             await self._wind_down(journal)
         if self.claim.isolated:  # its process ends with its outcome
-            await self._link.decisions.catch_up()
+            await self._runtime.catch_up()
         outcome = outcome if outcome and not self.ending else self._interrupted(self.ending or "lost")
-        if self._decided:
-            void: list[Decided] = [{**it, "outcome": "not_applied", "flagged": False} for it in self._decided]
-            outcome["decided"] = void if self.ending else self._decided
+        for amend in self._amendments:
+            amend(outcome, self.ending is not None)
         self._finish(outcome if outcome["how"] == "succeeded" else self._with_cleanup(outcome))
         if journal:
             journal.release()
@@ -153,15 +151,15 @@ class Attempt(Supervised):
 
     async def _handle(self) -> Outcome:
         claim, handler = self.claim, self.handler
-        if claim.creator_bar and not claim.ending:
-            raise seam_checks.Refused(f"The account that created it, {claim.created_by!r}, is {claim.creator_bar}.")
-        link, text = self._link, claim.args
+        runtime, text = self._runtime, claim.args
         if text is None or pointers.key_of(text):
-            text = await link.run(partial(inputs.arguments, claim, link.payloads))
-        entries = await link.run(partial(inputs.stored_entries, claim, link.payloads)) if claim.attempt > 1 else {}
+            text = await runtime.run(partial(inputs.arguments, claim, runtime.payloads))
+        entries = (
+            await runtime.run(partial(inputs.stored_entries, claim, runtime.payloads)) if claim.attempt > 1 else {}
+        )
         journal = self._open_journal(entries)
         try:
-            returned = await (await self._prepared(journal, text))
+            returned = await self._through_middleware(journal, text)
         except BaseException as error:
             restarts = journal.restart and not any(isinstance(it, Exception) for it in _members(error))
             if self.ending or isinstance(error, GeneratorExit) or not (claim.ending or restarts):
@@ -187,14 +185,13 @@ class Attempt(Supervised):
             return self._outcome("cleaned_up", error=error_told)
         if journal.restart:
             return self._carrying("restarted", "args", journal.restart)
-        result = handler.signature.result(returned, link.payloads.limit)
-        if link.decisions.revision and (guards := seam_checks.at("result", journal)):
-            shown = await seam_checks.before_settle(
-                await self._reopened(journal), guards, text, result.text, self._decided
-            )
+        result = handler.signature.result(returned, runtime.payloads.limit)
+        for middleware in applying(runtime.middleware.result, journal):
+            call = RunCall(journal, handler, text, self._amendments)
+            shown = await middleware.result(call, result.text, self._reopened)
             result = result if shown == result.text else Packed(shown, None)
-        if link.payloads.takes(result.text):
-            result = Packed(await link.stow(claim.task_id, result.text), result.types)
+        if runtime.payloads.takes(result.text):
+            result = Packed(await runtime.stow(claim.task_id, result.text), result.types)
         return self._carrying("succeeded", "result", result)
 
     def _carrying(self, how: Ending, field: str, value: Packed) -> Outcome:
@@ -206,22 +203,24 @@ class Attempt(Supervised):
     def _open_journal(self, entries: Mapping[Key, Stored]) -> Journal:
         branches.watch(self._loop)
         arguments = Arguments(self.handler.function, (RunFacts, Journal), self.handler.fixed)
+        arguments.resources = self._runtime.resources.names
         self._journal = self.journal_type(
-            self.claim, self._link, entries, arguments, self.handler.retry, self.interrupt
+            self.claim, self._runtime, entries, arguments, self.handler.retry, self.interrupt
         )
         return self._journal
 
-    async def _prepared(self, journal: Journal, text: str) -> Awaitable[Any]:
-        claim, handler, link = self.claim, self.handler, self._link
-        for_goal = handler.for_goal if claim.goal_id else None
-        arguments = {} if for_goal else self._arguments(journal, text)  # a goal picks its task's arguments later
-        if claim.policies > link.decisions.revision:
-            await link.decider(claim)
-        if claim.policies and not claim.ending and (guards := seam_checks.at("start", journal)):
-            await seam_checks.before_start(journal, guards, text, self._decided)
-        if for_goal is None:
-            return self._call(journal, arguments)
-        return for_goal(handler, journal, text, lambda picked: self._call(journal, self._arguments(journal, picked)))
+    def _through_middleware(self, journal: Journal, text: str) -> Awaitable[Any]:
+        if not (middleware := applying(self._runtime.middleware.run, journal)):
+            return self._call(journal, self._arguments(journal, text))
+        # Nobody is asked about a task whose args do not fit.
+        is_early = not any(isinstance(it, FeatureMiddleware) and it.precedes_args for it in middleware)
+        early = self._arguments(journal, text) if is_early else None
+        call = RunCall(journal, self.handler, text, self._amendments)
+
+        def work() -> Awaitable[Any]:
+            return self._call(journal, self._arguments(journal, call.args_json) if early is None else early)
+
+        return around([it.run for it in middleware], call, work)
 
     def _arguments(self, journal: Journal, text: str) -> dict[str, Any]:
         """Args that fitted when the task began are no fault of the task's, so it waits for the code to be mended."""
@@ -233,14 +232,14 @@ class Attempt(Supervised):
             raise
 
     async def _call(self, journal: Journal, arguments: dict[str, Any]) -> Any:
-        function, root = self.handler.function, journal.branches.root
+        function, root, setup = self.handler.function, journal.branches.root, self._runtime.setup
         if journal.is_before_ending:
             journal.watcher.wake()
         root.calling -= 1
         try:
             if self.handler.is_async:
-                return await function(Context(journal), **arguments)
-            context = SyncContext(journal)
+                return await function(setup.context(journal), **arguments)
+            context = setup.sync_context(journal)
 
             def as_root() -> object:
                 root.owner = threading.current_thread()
@@ -254,8 +253,10 @@ class Attempt(Supervised):
         finally:
             root.calling += 1
 
-    async def _reopened(self, journal: Journal) -> Journal:
+    async def _reopened(self) -> Journal:
         """A journal for what follows the handler. The handler's own stays closed to whatever it left running."""
+        journal = self._journal
+        assert journal
         if not journal.is_quiet():
             await self._wind_down(journal)
         if self.ending:
@@ -277,7 +278,7 @@ class Attempt(Supervised):
             journal.close()
         if self.ending:
             return None
-        if isinstance(error, seam_checks.Refused):
+        if isinstance(error, Refused):
             return self._outcome("failed", error=str(error), permanent=True)
         if journal and journal.halted and isinstance(error, asyncio.CancelledError):
             return self._outcome("suspended", waits=[])

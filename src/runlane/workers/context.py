@@ -1,28 +1,21 @@
-"""What an async handler is given: the facts of its run, and its durable operations.
+"""The core of what an async handler is given: the facts of its run, and its durable operations.
 
 Each method finds its entry when it is called, not when it is awaited, so calls gathered in one place keep their order.
 """
 
 import copy
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar, overload
 
-from runlane.decisions import durable as deciding
-from runlane.decisions.decision import Ask, Decision, Guard
-from runlane.decisions.judge import Criterion, Judgement
-from runlane.decisions.models import Risk
-from runlane.decisions.questions import Noul, Question
-from runlane.routing.request import Call, Options, checked
 from runlane.schemas import checks, values
 from runlane.schemas.checks import Duration
 from runlane.schemas.children import ChildOutcome
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.ids import new_id
-from runlane.schemas.options import Arguments, CallOptions, NewTask, Retry, TaskRef, call_options, task_row
+from runlane.schemas.options import Arguments, CallOptions, NewTask, Retry, TaskRef, call_options
 from runlane.schemas.values.packing import pack_arguments
 from runlane.telemetry import tracing
 from runlane.workers import cleanup, records, spans, steps, waits
@@ -65,6 +58,10 @@ class RunFacts:
     def stopping(self) -> bool:
         """True once the run was cancelled, timed out or lost. Long loops in threads should ask this."""
         return self._journal.closed or ending.is_cut_off(self._journal)
+
+    def resource(self, kind: type[T]) -> T:
+        """The resource of that type, from those that the app's lifespan has opened."""
+        return self._journal.runtime.resources.get(kind)
 
     def idempotency_key(self, name: str) -> str:
         """A key for outside systems, for the step or effect of that name that is running, or else the next one."""
@@ -163,12 +160,16 @@ class Context(RunFacts):
         self, /, task: TaskRef, args: Arguments | None = None, *, name: str | None = None, **options: Any
     ) -> Pending[Child]:
         """Enqueues a child once, however often this is replayed. `options` are those of `enqueue`."""
-        if options.setdefault("tenant", self.tenant) != self.tenant:
-            raise InvalidInput("tenant must be the parent's own: a child never crosses tenants.")
-        child = task_row(NewTask(task, args, **options), new_id(), self._journal.link.payloads.limit)
+        options.setdefault("tenant", self.tenant)
+        new = NewTask(task, args, **options)
+        child = records.child_row(self._journal, new)
+        if self._journal.runtime.middleware.enqueue:
+            new = new.spelt_out()  # now, since the handler may change the args before it awaits this
         place = {f"({it})": child[it] for it in ("session", "key") if child.get(it)}
         given = self._given({"(task)": child["name"], **place, **dict(args or {})})
-        return self._begin("spawn", _optional(name) or child["name"], records.spawn, child, given=given, is_act=True)
+        return self._begin(
+            "spawn", _optional(name) or child["name"], records.spawn, new, child, given=given, is_act=True
+        )
 
     def join(
         self, children: Iterable[str], *, need: Need = "all", timeout: Duration | None = None
@@ -197,89 +198,11 @@ class Context(RunFacts):
 
     def artifact(self, name: str, data: bytes | str) -> Pending[None]:
         """Stores a file under the task. The same name again replaces it."""
-        content = values.file_content(data, "data", limit=self._journal.link.payloads.limit)
+        content = values.file_content(data, "data", limit=self._journal.runtime.payloads.limit)
         textual = isinstance(data, str)
         return self._begin(
             "artifact", "", records.artifact, checks.name(name, "name"), content, textual, recorded=False
         )
-
-    def decide(
-        self,
-        point: str,
-        question: Question,
-        state: object,
-        *,
-        baseline: Any,
-        risk: Risk | None = None,
-        guard: Guard | None = None,
-        name: str | None = None,
-    ) -> Pending[Decision]:
-        """Answers a question about `state` by the point's policy, which may leave it at `baseline`. It is a step."""
-        ask = Ask(question, baseline, guard)
-        return self._begin(
-            deciding.KIND,
-            _step_at(point, name),
-            deciding.decide,
-            point,
-            ask,
-            state,
-            risk,
-            given=self._given({"state": state}),
-        )
-
-    def decide_many(
-        self, point: str, asks: Mapping[str, Ask], state: object, *, risk: Risk | None = None, name: str | None = None
-    ) -> Pending[dict[str, Decision]]:
-        """Several questions on one state, in one request."""
-        return self._begin(
-            "decide_many",
-            _step_at(point, name),
-            deciding.decide_many,
-            point,
-            asks,
-            state,
-            risk,
-            given=self._given({"state": state}),
-        )
-
-    def judge(
-        self,
-        point: str,
-        criteria: Mapping[str, Criterion | Noul],
-        state: object,
-        *,
-        baseline: bool,
-        risk: Risk | None = None,
-        name: str | None = None,
-    ) -> Pending[Judgement]:
-        """Whether `state` meets every criterion."""
-        return self._begin(
-            "judge",
-            _step_at(point, name),
-            deciding.judge,
-            point,
-            criteria,
-            state,
-            baseline,
-            risk,
-            given=self._given({"state": state}),
-        )
-
-    def route(
-        self,
-        route: str,
-        messages: Sequence[object],
-        call: Call[T],
-        *,
-        name: str | None = None,
-        **options: Unpack[Options],
-    ) -> Pending[T]:
-        """Gives `call(model)` for the first of the route's candidates that answers. It is a step, with a receipt."""
-        from runlane.routing import durable as routes
-
-        asked = checked(route, messages, call, options)
-        given = self._given({"messages": messages})
-        return self._begin("route", _optional(name) or route, routes.route, asked, self._options, given=given)
 
     def _call(
         self,
@@ -354,11 +277,6 @@ def _ids(children: Iterable[str]) -> list[str]:
 
 def _optional(name: str | None) -> str:
     return "" if name is None else checks.name(name, "name")
-
-
-def _step_at(point: str, name: str | None) -> str:
-    checks.name(point, "point")
-    return _optional(name) or point
 
 
 def _seconds(duration: Duration | None, field: str) -> float | None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, NoReturn
 
-from runlane.decisions.decider import Decider
 from runlane.ledger.connections.errors import Fenced
 from runlane.ledger.ops import Op, T
 from runlane.schemas.runs import NO_FENCE, Claim, Entry, Key, Outcome, Stored, Wait
@@ -15,9 +14,9 @@ from runlane.workers import steps
 from runlane.workers.attempt import Attempt
 from runlane.workers.handler import Handler
 from runlane.workers.journal import Journal
-from runlane.workers.link import Link
 from runlane.workers.replay import stops
 from runlane.workers.replay.operations import WAITS, Operation, current_branch
+from runlane.workers.runtime import Runtime
 
 LONGEST_SECONDS = 60.0
 
@@ -32,26 +31,25 @@ class Finding(NamedTuple):
     reason: str
 
 
-class DryLink(Link):
-    """It stores nothing, and loads no decision policies, so no point is on."""
+class DryRuntime(Runtime):
+    """It stores nothing, starts no service, and has only the middleware that asks to be in dry runs."""
+
+    is_dry = True
 
     async def run_once(self, operation: Op[T]) -> T:
         """Unlike `run`, it does not wait out an outage."""
         return await self._database.run(operation)
 
-    async def decider(self, claim: Claim | None = None) -> Decider:
-        return self.decisions.decider
-
     async def stow(self, task_id: str, text: str) -> str:
         return text
 
 
-async def dry_run(claim: Claim, handler: Handler, link: DryLink) -> list[Finding]:
+async def dry_run(claim: Claim, handler: Handler, runtime: DryRuntime) -> list[Finding]:
     """The ledger refuses every write that is made for the claim, since it has no fence."""
-    claim = claim._replace(fence=NO_FENCE, attempt=claim.attempt + 1, policies=0, isolated=False)
-    claim = claim._replace(seconds_to_deadline=None, traceparent=None, creator_bar=None)
+    claim = claim._replace(fence=NO_FENCE, attempt=claim.attempt + 1, isolated=False)
+    claim = claim._replace(seconds_to_deadline=None, traceparent=None)
     ended: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-    run = _DryRun(claim, replace(handler, timeout=LONGEST_SECONDS), ended.set_result, link)
+    run = _DryRun(claim, replace(handler, timeout=LONGEST_SECONDS), ended.set_result, runtime)
     return run.findings(await asyncio.shield(ended))
 
 
@@ -77,7 +75,7 @@ class _DryJournal(Journal):
     async def ask(self, request: Callable[[], Op[T]]) -> T:
         token = current_branch.set(None)
         try:
-            return await self.link.run(request)
+            return await self.runtime.run(request)
         except Fenced:
             self.not_run.append(Finding("unknown", "Its replay gets no further without writing to the ledger."))
             await self.end()

@@ -1,23 +1,16 @@
 """A task's function together with its policy."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from runlane.ledger.ops import Op
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Retry
 from runlane.workers.hints import Signature, layers, resolved
-from runlane.workers.journal import Journal
 from runlane.workers.replay.arguments import Fixed
-
-Declared = Callable[[], Op[Mapping[str, "Handler"]]]
-"""Reads the handlers that are declared in the ledger, and so may come and go while a worker runs."""
-
-Call = Callable[[str], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
@@ -30,8 +23,6 @@ class Handler:
     concurrency: int | None = None
     rate: float | None = None
     hold: bool = False
-    for_goal: "Callable[[Handler, Journal, str, Call], Awaitable[Any]] | None" = None
-    """Wraps the call when the task serves a goal. It is given the args as JSON, and passes on those that it picks."""
 
     def __post_init__(self) -> None:
         parameters = iter(inspect.signature(self.function).parameters.values())

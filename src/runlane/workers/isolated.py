@@ -14,18 +14,18 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import NoReturn
 
-from runlane.notifications.delivery import BUILT_IN
 from runlane.schemas.runs import Claim, Outcome
 from runlane.telemetry import tracing
-from runlane.workers import os_signals, spans
+from runlane.workers import lifespan, os_signals, spans
 from runlane.workers.attempt import Attempt, Supervised
-from runlane.workers.handler import Declared, Handler
-from runlane.workers.link import Link
+from runlane.workers.handler import Handler
+from runlane.workers.plugins import Setup
+from runlane.workers.runtime import Runtime
 from runlane.workers.threads import job_for
 
 log = logging.getLogger("runlane.worker")
@@ -33,11 +33,17 @@ log = logging.getLogger("runlane.worker")
 _MOST_PROCESSES = 8
 _UNSTARTED_SECONDS = 1.0  # before a task whose process could not be started is offered again
 _FLUSH_SECONDS = 2.0
+_CLOSE_SECONDS = 5.0
 
 
 class IsolatedAttempt(Supervised):
     def __init__(
-        self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], link: Link, command: Sequence[str]
+        self,
+        claim: Claim,
+        handler: Handler,
+        report: Callable[[Outcome], None],
+        runtime: Runtime,
+        command: Sequence[str],
     ) -> None:
         """`command` must end by calling `serve` with the descriptor that is appended to it."""
         super().__init__(claim, handler, report)
@@ -49,9 +55,9 @@ class IsolatedAttempt(Supervised):
             log.warning("No process could be started for task %s, so it is handed back: %s", claim.task_id, error)
             self._loop.call_later(_UNSTARTED_SECONDS, self._finish, self._outcome("released"))
             return
-        job, answered = job_for(lambda: self._converse(link))
+        job, answered = job_for(lambda: self._converse(runtime))
         answered.add_done_callback(lambda done: self._ended(child, None if done.exception() else done.result()))
-        link.threads.start(job)
+        runtime.threads.start(job)
 
     @property
     def is_loading(self) -> bool:
@@ -72,14 +78,14 @@ class IsolatedAttempt(Supervised):
                 self._socket.close()
                 raise
 
-    def _converse(self, link: Link) -> Outcome | None:
+    def _converse(self, runtime: Runtime) -> Outcome | None:
         """Returns once the child has exited."""
         assert self._child
         outcome = None
         try:
             with self._socket, self._socket.makefile("rb") as lines, suppress(OSError, ValueError):
                 if lines.readline() and not self.ending:
-                    self._send({"url": link.locate(), "claim": self.claim})
+                    self._send({"url": runtime.locate(), "claim": self.claim})
                     self._greeted.set()
                     if self.ending:
                         self._send(self.ending)
@@ -140,26 +146,27 @@ def _disown(parent: socket.socket) -> None:
         os.close(parent.detach())
 
 
-def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]], declared: Declared) -> NoReturn:
+def serve(descriptor: int, load: Callable[[], Setup]) -> NoReturn:
     """The child's side."""
     os_signals.catch(signal.SIGTERM, lambda: None)  # a service manager signals every process; the worker passes it on
     parent = socket.socket(fileno=descriptor)
     parent.set_inheritable(False)
     os.register_at_fork(after_in_child=lambda: _disown(parent))
-    handlers, lines = {**load_handlers(), **BUILT_IN}, parent.makefile("rb")
-    try:
-        parent.sendall(b"null\n")
-        greeting = json.loads(lines.readline())
-    except (OSError, ValueError):
-        os._exit(0)
-    claim = Claim(*greeting["claim"])
+    setup, lines = load(), parent.makefile("rb")
 
     async def run() -> None:
-        loop = asyncio.get_running_loop()
-        link = Link(lambda: greeting["url"])
+        loop, closing = asyncio.get_running_loop(), AsyncExitStack()
+        resources = await closing.enter_async_context(lifespan.opened(setup.lifespan))
+        try:
+            parent.sendall(b"null\n")
+            greeting = json.loads(lines.readline())
+        except (OSError, ValueError):
+            os._exit(0)
+        claim, runtime = Claim(*greeting["claim"]), Runtime(lambda: greeting["url"], setup)
+        runtime.resources = resources
         ended: asyncio.Future[Outcome] = loop.create_future()
-        handler = handlers.get(claim.name) or (await link.run(declared))[claim.name]
-        begin = partial(Attempt, claim, handler, ended.set_result, link)
+        handler = setup.handlers.get(claim.name) or (await runtime.run(setup.all_handlers))[claim.name]
+        begin = partial(Attempt, claim, handler, ended.set_result, runtime)
         attempt = spans.as_attempt(claim, claim.traceparent, begin)
 
         def obey() -> None:
@@ -170,8 +177,13 @@ def serve(descriptor: int, load_handlers: Callable[[], Mapping[str, Handler]], d
 
         threading.Thread(target=obey, daemon=True).start()
         async with asyncio.TaskGroup() as group:
-            group.create_task(link.write_steps())
+            group.create_task(runtime.serve())
             outcome = await ended
+            try:
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await closing.aclose()
+            except Exception:  # which must not cost the outcome
+                log.exception("The app's lifespan did not close.")
             with suppress(OSError, ValueError):  # a closed stdout must not cost the outcome
                 sys.stdout.flush()
             tracing.flush(_FLUSH_SECONDS)

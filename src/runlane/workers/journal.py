@@ -14,17 +14,13 @@ from runlane.schemas.options import CallOptions, Retry
 from runlane.schemas.runs import Claim, Ending, Entry, Key, Stored, Wait
 from runlane.schemas.values.packing import Packed
 from runlane.workers import threads
-from runlane.workers.link import Batch, Link
 from runlane.workers.replay import journal
 from runlane.workers.replay.arguments import Arguments
 from runlane.workers.replay.operations import Operation, caller, current_branch
-
-SEAM = "seam"  # the kind of entry that holds what a decision seam found
+from runlane.workers.runtime import Batch, Runtime
 
 
 class Journal(journal.Journal):
-    count_call: Callable[[], Awaitable[None]] | None = None
-    """Set when the task serves a goal, to be awaited before each model call. It may raise `BudgetExceeded`."""
     restart: Packed | None = None
     """The args that the handler has asked to begin again with."""
     _last_write: Batch | None = None
@@ -32,18 +28,18 @@ class Journal(journal.Journal):
     def __init__(
         self,
         claim: Claim,
-        link: Link,
+        runtime: Runtime,
         entries: Mapping[Key, Stored],
         arguments: Arguments,
         retry: Retry,
         interrupt: Callable[[Ending], None],
     ) -> None:
         super().__init__(claim, entries, arguments, interrupt)
-        self.link = link
+        self.runtime = runtime
         self.retry = retry
         """For the steps that have no policy of their own."""
-        self.met_seams = bool(entries) and any(kind == SEAM for kind, _, _ in self.stored)
-        """What a seam found in an earlier attempt binds this one, even if its point is off by now."""
+        self.extras: dict[str, Any] = {}
+        """What features keep for this run, each under a name of its own."""
         self.threads: set[asyncio.Future[Any]] = set()
         self.undos: dict[Key, tuple[Operation, partial[Any], CallOptions, object]] = {}
         """In a clean-up attempt, the calls that have an undo, with their results."""
@@ -54,7 +50,7 @@ class Journal(journal.Journal):
         return Counter()
 
     def send(self, *entries: Entry) -> None:
-        self._last_write = self.link.store(entries)
+        self._last_write = self.runtime.store(entries)
 
     async def flush(self) -> None:
         batch = self._last_write
@@ -76,7 +72,7 @@ class Journal(journal.Journal):
         """Runs a request to the ledger, through any outage. If its fence is refused, the run is stopped."""
         token = current_branch.set(None)  # the driver's tasks and timers are not the handler's
         try:
-            return await self.link.run(lambda: ledger.counting_refusal(self.claim, request()))
+            return await self.runtime.run(lambda: ledger.counting_refusal(self.claim, request()))
         except Fenced as refused:
             await self.refused(refused.why)
         finally:
@@ -107,7 +103,7 @@ class Journal(journal.Journal):
             code = getattr(work.func, "__code__", None)
             if (code and code.co_flags & inspect.CO_COROUTINE) or inspect.iscoroutinefunction(work):
                 return await work()
-            result = await (threads.apart(work, self.link.threads.start) if apart else self.in_thread(work))
+            result = await (threads.apart(work, self.runtime.threads.start) if apart else self.in_thread(work))
             return await result if inspect.isawaitable(result) else result
         finally:
             current_branch.reset(token)
@@ -118,7 +114,7 @@ class Journal(journal.Journal):
         self.threads.add(finished)
         finished.add_done_callback(self.threads.discard)
         plain = caller.get()
-        (plain.post if plain else self.link.threads.start)(job)
+        (plain.post if plain else self.runtime.threads.start)(job)
         return asyncio.shield(finished)
 
     def is_quiet(self) -> bool:

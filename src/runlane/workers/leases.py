@@ -19,7 +19,7 @@ log = logging.getLogger("runlane.worker")
 _RETRY_SECONDS = 0.2
 
 
-class LeaseKeeper:
+class LeaseRenewer:
     def __init__(
         self,
         locate: Locate,
@@ -44,7 +44,7 @@ class LeaseKeeper:
         a_lease_ago = time.monotonic() - self._claimant.lease
         return since < a_lease_ago and (self.renewed_at < a_lease_ago or self._silence_ended_at > since)
 
-    def __enter__(self) -> "LeaseKeeper":
+    def __enter__(self) -> "LeaseRenewer":
         threading.Thread(target=self._renew_until_stopped, name="runlane-leases", daemon=True).start()
         return self
 

@@ -4,9 +4,12 @@ import json
 from functools import partial
 from typing import Any
 
-from runlane.ledger.ops import Row
+from runlane.ledger.ops import Op, Row
 from runlane.ledger.steps import journal as ledger
-from runlane.schemas.errors import BudgetExceeded, Conflict
+from runlane.schemas import enqueuing
+from runlane.schemas.errors import BudgetExceeded, Conflict, InvalidInput
+from runlane.schemas.ids import new_id
+from runlane.schemas.options import NewTask, task_row
 from runlane.telemetry import conventions
 from runlane.workers import waits
 from runlane.workers.journal import Journal
@@ -26,7 +29,13 @@ class Child(str):
         return str.__str__(self)
 
 
-async def spawn(journal: Journal, operation: Operation, child: Row) -> Child:
+def child_row(journal: Journal, new: NewTask) -> Row:
+    if new.tenant != journal.claim.tenant:
+        raise InvalidInput("tenant must be the parent's own: a child never crosses tenants.")
+    return task_row(new, new_id(), journal.runtime.payloads.limit)
+
+
+async def spawn(journal: Journal, operation: Operation, new: NewTask, child: Row) -> Child:
     stored = await journal.replay(operation)
     if stored and stored.value:
         return Child(json.loads(stored.value))
@@ -34,14 +43,21 @@ async def spawn(journal: Journal, operation: Operation, child: Row) -> Child:
     await journal.admit(operation)
     await journal.write()
     operation.must_finish = True
-    child["args"] = await journal.ask(
-        partial(journal.link.payloads.stow, child["id"], child["args"], comparable="key" in child)
-    )
+    hooks = journal.runtime.middleware.enqueue
+
+    def write(row: Row) -> Op[str]:
+        args = yield from journal.runtime.payloads.stow(row["id"], row["args"], comparable="key" in row)
+        with conventions.enqueuing([row := row | {"args": args}], "spawn"):
+            return (yield from ledger.spawn(journal.claim, operation.key, row, operation.identify({})))
+
+    def enqueue() -> Op[str]:
+        if not hooks:
+            return write(child)
+        changed = new.spelt_out()  # afresh, since an outage makes this begin again
+        return enqueuing.around(hooks, [changed], lambda: write(child_row(journal, changed) | {"id": child["id"]}))
+
     try:
-        with conventions.enqueuing([child], "spawn"):
-            return Child(
-                await journal.ask(partial(ledger.spawn, journal.claim, operation.key, child, operation.identify({})))
-            )
+        return Child(await journal.ask(enqueue))
     except Conflict as error:
         await retries.failed(journal, operation, error)
         raise
@@ -77,7 +93,7 @@ async def artifact(journal: Journal, operation: Operation, name: str, content: b
     is_stored = partial(ledger.has_artifact, journal.claim, name, content, textual=textual)
     if journal.claim.attempt > 1 and await journal.ask(is_stored):
         return
-    payloads = journal.link.payloads
+    payloads = journal.runtime.payloads
     ref = await journal.ask(partial(payloads.put, journal.claim.task_id, content)) if payloads.takes(content) else None
     await journal.ask(partial(ledger.store_artifact, journal.claim, name, content, textual=textual, ref=ref))
 

@@ -8,13 +8,13 @@ from functools import partial, wraps
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar, cast
 
-from runlane.decisions import seam_checks
 from runlane.schemas.errors import InvalidInput, NotPerformed
 from runlane.schemas.options import CallOptions
 from runlane.schemas.runs import Stored
 from runlane.schemas.values.packing import Packed, Stale
 from runlane.workers import hints
 from runlane.workers.journal import Journal
+from runlane.workers.middleware import Middleware, StepCall, applying, around
 from runlane.workers.replay import failures, retries, stops
 from runlane.workers.replay.arguments import function_name
 from runlane.workers.replay.operations import Operation
@@ -72,7 +72,12 @@ async def step(journal: Journal, operation: Operation, work: partial[Any], optio
     if operation.call or options.undo or journal.history.entries or journal.has_unsent:
         await _begin(journal, operation, work, options)
     try:
-        packed, result = _packed(journal, operation, work, await _invoke(journal, operation, work, options.seconds))
+        if middleware := journal.runtime.middleware.step:
+            hooks, invoke = [it.step for it in applying(middleware, journal)], partial(_invoke, journal, operation)
+            returned = await around(hooks, StepCall(journal, operation, work), partial(invoke, work, options.seconds))
+        else:
+            returned = await _invoke(journal, operation, work, options.seconds)
+        packed, result = _packed(journal, operation, work, returned)
     except Exception as error:
         await retries.failed(journal, operation, error, options.retry or journal.retry)
         raise
@@ -102,9 +107,12 @@ async def _begin(journal: Journal, operation: Operation, work: partial[Any], opt
 
 
 async def effect(
-    journal: Journal, operation: Operation, work: partial[Any], options: CallOptions, guarded: bool = True
+    journal: Journal,
+    operation: Operation,
+    work: partial[Any],
+    options: CallOptions,
+    without: type[Middleware] | None = None,
 ) -> Any:
-    """`guarded` is false if the caller has consulted the seams itself."""
     stored = await journal.replay(operation, partial(hints.classes_near, work))
     if stored and stored.status == "done":
         return _undoable(journal, operation, work, options, await restored(journal, operation, stored, work))
@@ -115,24 +123,40 @@ async def effect(
         operation.call["schema"] = schema
     if stored is None:
         await journal.admit(operation)
-        if guarded and (guards := seam_checks.at("effect", journal)):
-            await seam_checks.before_effect(journal, guards, operation, work)
+    else:
+        operation.effect = operation.must_finish = True
+    hooks = [it.effect for it in applying(journal.runtime.middleware.effect, journal) if type(it) is not without]
+    may_have_happened = stored is not None
+
+    async def perform() -> Any:
+        nonlocal may_have_happened
+        if hooks:
             await journal.replay(operation)  # another branch may have halted the run meanwhile
             if journal.returned and not operation.inside_effect() and operation.key[0] != "undo":
                 raise asyncio.CancelledError
         await _record_intent(journal, operation, work)
-    operation.effect = operation.must_finish = True
+        may_have_happened = True
+        return await _invoke(journal, operation, work, options.seconds)
+
+    async def performed() -> Happened | None:
+        """None if nobody can tell what happened."""
+        try:
+            return Happened(await (around(hooks, StepCall(journal, operation, work), perform) if hooks else perform()))
+        except Exception as error:
+            if isinstance(error, NotPerformed) or not may_have_happened:
+                raise
+            return await _in_doubt(journal, operation, work, error)
+
     try:
-        happened = await (
-            _reconciled(journal, operation, work) if stored else _performed(journal, operation, work, options)
-        )
+        happened = await (_reconciled(journal, operation, work) if stored else performed())
     except NotPerformed as error:
+        operation.effect = operation.must_finish = True  # also if middleware raised it, ahead of the intent
         operation.call.pop("schema", None)
         await retries.failed(journal, operation, error, options.retry or journal.retry)
         raise
     except BaseException:
         # The handler may catch this, as `asyncio.timeout` does, and try some other way to the same end.
-        journal.halted = True
+        journal.halted |= may_have_happened
         raise
     if happened is None:
         await journal.halt(operation)
@@ -156,20 +180,12 @@ async def _record_intent(journal: Journal, operation: Operation, work: partial[A
         raise
 
 
-async def _performed(
-    journal: Journal, operation: Operation, work: partial[Any], options: CallOptions
-) -> Happened | None:
-    """None if nobody can tell what happened."""
-    try:
-        return Happened(await _invoke(journal, operation, work, options.seconds))
-    except NotPerformed:
-        raise
-    except Exception as error:
-        happened = await _reconciled(journal, operation, work)
-        if happened is None:
-            journal.halted = True
-            await journal.write(journal.entry(operation, "unknown", failure=failures.record(error)))
-        return happened
+async def _in_doubt(journal: Journal, operation: Operation, work: partial[Any], error: Exception) -> Happened | None:
+    happened = await _reconciled(journal, operation, work)
+    if happened is None:
+        journal.halted = True
+        await journal.write(journal.entry(operation, "unknown", failure=failures.record(error)))
+    return happened
 
 
 async def _reconciled(journal: Journal, operation: Operation, work: partial[Any]) -> Happened | None:
@@ -226,16 +242,16 @@ def _packed(journal: Journal, operation: Operation, work: partial[Any], result: 
     if operation.key[0] == "undo":
         result = None
     field = f"The result of {'effect' if operation.effect else 'step'} {operation.key[1]!r}"
-    return hints.step_result(result, work, field, journal.link.payloads.limit)
+    return hints.step_result(result, work, field, journal.runtime.payloads.limit)
 
 
 def _store(journal: Journal, operation: Operation, packed: Packed) -> Awaitable[None]:
     text, types = packed
-    if types is None and not journal.link.payloads.takes(text):
+    if types is None and not journal.runtime.payloads.takes(text):
         return journal.conclude(operation, "done", value=text)
 
     async def stow_and_conclude() -> None:
-        value = await journal.link.stow(journal.claim.task_id, text)
+        value = await journal.runtime.stow(journal.claim.task_id, text)
         await journal.conclude(operation, "done", value=value, types=types)
 
     return stow_and_conclude()

@@ -1,15 +1,14 @@
-"""What a plain `def` handler is given: the methods of `Context`, blocking. Each call runs on the worker's loop."""
+"""The core of what a plain `def` handler is given: `Context`, blocking. Each call runs on the worker's loop."""
 
 import asyncio
 import contextvars
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
-from runlane.routing.request import Call, Options
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
 from runlane.workers.context import Context, Pending, RunFacts
@@ -21,7 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _blocking(method: Callable[Concatenate[Context, P], Pending[T]]) -> Callable[Concatenate["SyncContext", P], T]:
+def blocking(method: Callable[Concatenate[Any, P], Pending[T]]) -> Callable[Concatenate["SyncContext", P], T]:
     @wraps(method)
     def call(self: "SyncContext", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._call(partial(method, self._context, *args, **kwargs))
@@ -40,7 +39,7 @@ class SyncContext(RunFacts):
 
     @property
     def _context(self) -> Context:
-        context = Context(self._journal)
+        context = self._journal.runtime.setup.context(self._journal)
         context._options = self._options
         return context
 
@@ -60,18 +59,6 @@ class SyncContext(RunFacts):
         """See `Context.effect`. A plain `fn` runs in the calling thread."""
         return self._call(lambda: self._context.effect(name, fn, *args, **kwargs))
 
-    def route(
-        self,
-        route: str,
-        messages: Sequence[object],
-        call: Call[T],
-        *,
-        name: str | None = None,
-        **options: Unpack[Options],
-    ) -> T:
-        """See `Context.route`. `call` runs in another thread, so that a model that hangs can be left behind."""
-        return self._call(lambda: self._context.route(route, messages, call, name=name, **options))
-
     @overload
     def wait_for(self, name: str, *, type: type[T], timeout: Duration | None = None) -> T: ...
     @overload
@@ -80,17 +67,14 @@ class SyncContext(RunFacts):
         """See `Context.wait_for`."""
         return self._call(lambda: self._context.wait_for(name, type=type, timeout=timeout))
 
-    approval = _blocking(Context.approval)
-    sleep = _blocking(Context.sleep)
-    spawn = _blocking(Context.spawn)
-    join = _blocking(Context.join)
-    outcomes = _blocking(Context.outcomes)
-    spend = _blocking(Context.spend)
-    emit = _blocking(Context.emit)
-    artifact = _blocking(Context.artifact)
-    decide = _blocking(Context.decide)
-    decide_many = _blocking(Context.decide_many)
-    judge = _blocking(Context.judge)
+    approval = blocking(Context.approval)
+    sleep = blocking(Context.sleep)
+    spawn = blocking(Context.spawn)
+    join = blocking(Context.join)
+    outcomes = blocking(Context.outcomes)
+    spend = blocking(Context.spend)
+    emit = blocking(Context.emit)
+    artifact = blocking(Context.artifact)
 
     def _call(self, begin: Callable[[], Pending[T]]) -> T:
         if threading.current_thread() is self._loop_thread:

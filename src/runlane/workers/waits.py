@@ -148,7 +148,7 @@ async def _children_ended(
 
 
 async def _results(journal: Journal, operation: Operation, children: Sequence[str]) -> dict[str, Any]:
-    results = await journal.ask(partial(inputs.results, children, journal.link.payloads))
+    results = await journal.ask(partial(inputs.results, children, journal.runtime.payloads))
     try:
         return {child: packing.unpack(*result) for child, result in results.items()}
     except packing.Stale as error:

@@ -1,7 +1,7 @@
-"""The worker loop. Each turn settles whatever has finished and claims as much as there is room for.
+"""The worker loop. Each poll settles whatever has finished and claims as much as there is room for.
 
 So batches form by themselves: an idle worker adds no delay, and a busy one shares each commit among hundreds.
-A worker with a full batch waiting sends a spare turn beside the one in flight, since one connection uses one core.
+A worker with a full batch waiting sends a spare poll beside the one in flight, since one connection uses one core.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,18 +18,17 @@ from runlane.ledger.connections.database import AsyncDatabase, Locate
 from runlane.ledger.connections.outages import retry_outages
 from runlane.ledger.runs import polls
 from runlane.ledger.runs.polls import Claimant, Poll
-from runlane.notifications.delivery import BUILT_IN
 from runlane.relay.transport import Delivery, Transport
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.runs import Claim, Ending, Outcome
-from runlane.workers import spans
+from runlane.workers import lifespan, spans
 from runlane.workers.attempt import Attempt, Supervised
 from runlane.workers.collector import collecting_less_often
-from runlane.workers.handler import Declared, Handler
 from runlane.workers.isolated import IsolatedAttempt, room_beside
-from runlane.workers.leases import LeaseKeeper
-from runlane.workers.link import BATCH_CHARACTERS, Link
+from runlane.workers.leases import LeaseRenewer
+from runlane.workers.plugins import Setup
+from runlane.workers.runtime import BATCH_CHARACTERS, Runtime
 
 log = logging.getLogger("runlane.worker")
 
@@ -47,7 +46,7 @@ def _warn(claim: Claim, message: str, *details: object) -> None:
 class Worker:
     def __init__(
         self,
-        handlers: Mapping[str, Handler],
+        setup: Setup,
         locate: Locate,
         transport: Transport,
         *,
@@ -55,16 +54,14 @@ class Worker:
         concurrency: int = DEFAULT_CONCURRENCY,
         queues: Sequence[str] | None = None,
         isolated_command: Sequence[str] | None = None,
-        declared: Declared | None = None,
     ) -> None:
         """Without `isolated_command`, a task that must run alone runs in this process, after the others."""
         if isinstance(queues, str):
             raise InvalidInput("queues must be a list of names, not one text.")
+        handlers = setup.handlers
         for handler in handlers.values():
             handler.signature  # noqa: B018 - a hint that cannot be read stops the worker, not each task
-        self._own = handlers = {**handlers, **BUILT_IN}
         self._handlers = dict(handlers)
-        self._declared = declared
         self._concurrency = checks.integer(concurrency, "concurrency", least=1, most=100_000)
         self.claimant = Claimant(
             id=f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}",
@@ -75,8 +72,8 @@ class Worker:
         self._transport = transport
         self._isolated_command = isolated_command
         self._database = AsyncDatabase(locate, size=3)
-        self._link = Link(locate)
-        self._leases = LeaseKeeper(locate, self.claimant, lambda: set(self._runs), self._on_renewal)
+        self._runtime = Runtime(locate, setup)
+        self._leases = LeaseRenewer(locate, self.claimant, lambda: set(self._runs), self._on_renewal)
         self._runs: dict[int, Supervised] = {}
         """By fence, from the claim until the ledger has the outcome."""
         self._deliveries: dict[int, Delivery] = {}
@@ -87,12 +84,16 @@ class Worker:
         self._last = Poll([], [], None, more=False, isolated_waiting=False)
         self._wake = asyncio.Event()
         self._crowded = asyncio.Event()
-        self._spare_turn = asyncio.Lock()
+        self._spare_poll = asyncio.Lock()
         self._stopping = False
         self._time_limit = asyncio.Timeout(None)
 
     async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
         """Works until `stop`. `exiting` says that the process ends with it, and any abandoned threads too."""
+        async with lifespan.opened(self._runtime.setup.lifespan) as self._runtime.resources:
+            await self._work(until_idle, exiting)
+
+    async def _work(self, until_idle: bool, exiting: bool) -> None:
         self._loop = asyncio.get_running_loop()
         try:
             await self._database.run(polls.register(self.claimant, self._concurrency))
@@ -123,45 +124,45 @@ class Worker:
                 group.create_task(service)
                 for service in (
                     self._transport.serve(self.claimant, self._wake.set),
-                    self._link.write_steps(),
-                    self._take_spare_turns(),
+                    self._runtime.serve(),
+                    self._take_spare_polls(),
                     self._sweep_forever(),
                     self._watch_leases(),
                     self._watch_handlers(),
                 )
             ]
-            await self._take_turns(until_idle)
+            await self._take_polls(until_idle)
             await self._release_strays()
             await retry_outages("The worker", lambda: self._database.run(polls.retire(self.claimant, exiting=exiting)))
             for service in services:
                 service.cancel()
 
-    async def _take_turns(self, until_idle: bool) -> None:
+    async def _take_polls(self, until_idle: bool) -> None:
         while self._runs or not self._stopping:
-            self._wake.clear()  # before the turn, so that a wake-up during it is not lost
+            self._wake.clear()  # before the poll, so that a wake-up during it is not lost
             swept = until_idle and not self._runs and not (await self._database.run(polls.sweep())).moved
             if not self._renewed <= self._runs.keys():
                 await self._release_strays()
-            again = await self._turn()
+            again = await self._poll()
             if until_idle and not self._runs and not again:
                 self._stopping = swept
             elif not again and (self._runs or not self._stopping):
                 await self._wake.wait()
 
-    async def _take_spare_turns(self) -> None:
+    async def _take_spare_polls(self) -> None:
         while await self._crowded.wait():
-            async with self._spare_turn:
+            async with self._spare_poll:
                 if len(self._outcomes) >= _LEAST_BATCH:
-                    await self._turn(spare=True)
+                    await self._poll(spare=True)
                     self._wake.set()
                 else:
                     self._crowded.clear()
 
-    async def _turn(self, *, spare: bool = False) -> bool:
-        """Says whether another turn should follow at once."""
+    async def _poll(self, *, spare: bool = False) -> bool:
+        """Says whether another poll should follow at once."""
         outcomes = self._next_outcomes()
         room, isolated_room, only_isolated = self._room(outcomes)
-        if spare:  # it only replaces what it settles: any other room may be promised to the turn in flight
+        if spare:  # it only replaces what it settles: any other room may be promised to the poll in flight
             room, isolated_room = 0 if only_isolated else min(room, len(outcomes)), 0
         deliveries = self._transport.take(room)
         if not (outcomes or deliveries or (room and deliveries is None) or self._last.isolated_waiting):
@@ -186,21 +187,21 @@ class Worker:
                 )
             )
 
-        was_waiting, turn = self._last.isolated_waiting, await retry_outages("The worker", attempt)
-        self._last = turn
-        self._settled(outcomes, turn.refused)
+        was_waiting, poll = self._last.isolated_waiting, await retry_outages("The worker", attempt)
+        self._last = poll
+        self._settled(outcomes, poll.refused)
         start = self._start_in_span if spans.are_wanted() else self._start
-        for claim in turn.claims:
+        for claim in poll.claims:
             start(claim)
         if self._leases.may_have_lapsed(sent_at):  # frozen with the reply unread: their successors may be running
-            self._interrupt([claim.fence for claim in turn.claims], "released")
+            self._interrupt([claim.fence for claim in poll.claims], "released")
         if deliveries is not None:
-            self._acknowledge(outcomes, deliveries, turn.claims)
+            self._acknowledge(outcomes, deliveries, poll.claims)
         has_room = len(self._runs) < self._concurrency and not self._stopping
-        return bool(self._outcomes) or (has_room and (turn.more or turn.isolated_waiting != was_waiting))
+        return bool(self._outcomes) or (has_room and (poll.more or poll.isolated_waiting != was_waiting))
 
     def _next_outcomes(self) -> list[Outcome]:
-        """At most a third of a crowd, so that some handlers run while the database works on two turns."""
+        """At most a third of a crowd, so that some handlers run while the database works on two polls."""
         size = taken = 0
         for outcome in self._outcomes[: max(_LEAST_BATCH, (len(self._runs) + 2) // 3)]:
             if size > BATCH_CHARACTERS:
@@ -230,10 +231,10 @@ class Worker:
             self._isolated_runs.add(claim.fence)
         if claim.isolated and self._isolated_command:
             self._runs[claim.fence] = IsolatedAttempt(
-                claim, handler, self._finished, self._link, self._isolated_command
+                claim, handler, self._finished, self._runtime, self._isolated_command
             )
         else:
-            self._runs[claim.fence] = Attempt(claim, handler, self._finished, self._link)
+            self._runs[claim.fence] = Attempt(claim, handler, self._finished, self._runtime)
         if self._stopping:  # the claim was on its way when the stop came
             self._runs[claim.fence].interrupt("released")
 
@@ -275,8 +276,8 @@ class Worker:
             self._transport.acknowledge(answered)
 
     async def _release_strays(self) -> None:
-        """With no turn in flight, any lease that this worker does not know of came with a reply that was lost."""
-        async with self._spare_turn:
+        """With no poll in flight, any lease that this worker does not know of came with a reply that was lost."""
+        async with self._spare_poll:
             self._renewed, known = set(), list(self._runs)
             await retry_outages("The worker", lambda: self._database.run(polls.release_strays(self.claimant, known)))
 
@@ -311,8 +312,8 @@ class Worker:
                 self._interrupt([fence for fence, run in self._runs.items() if run.started_at < lapsed], "lost")
 
     async def _take_up_declared(self) -> None:
-        """The app's own task of the same name wins. A handler that has gone is kept, for a claim that is in flight."""
-        served = {**(await self._database.run(self._declared()) if self._declared else {}), **self._own}
+        """A handler that has gone is kept, for a claim that is in flight."""
+        served = await self._database.run(self._runtime.setup.all_handlers())
         policies = {name: handler.policy() for name, handler in served.items()}
         if policies != self.claimant.policies:
             self._handlers |= served

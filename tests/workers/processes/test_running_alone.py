@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from runlane import App
+from runlane.platform.app import served_by
 from runlane.workers.handler import Handler
 from runlane.workers.isolated import IsolatedAttempt
-from runlane.workers.link import Link
+from runlane.workers.runtime import Runtime
 from tests.support.waiting import reach, until
 from tests.workers.processes.crew import exit_status, outcomes
 
@@ -107,5 +109,11 @@ async def test_a_task_whose_process_cannot_be_started_is_handed_back(url, client
     client.enqueue("job")
     [claim] = lane.claim()
     ended = asyncio.get_running_loop().create_future()
-    IsolatedAttempt(claim, Handler(lambda ctx: None, "job"), ended.set_result, Link(lambda: url), ["./no-such-program"])
+    IsolatedAttempt(
+        claim,
+        Handler(lambda ctx: None, "job"),
+        ended.set_result,
+        Runtime(lambda: url, served_by(App())),
+        ["./no-such-program"],
+    )
     assert (await ended)["how"] == "released"

@@ -5,14 +5,13 @@ from typing import Any
 
 from runlane.agents import queries as ledger
 from runlane.agents.delegation.choice import Chosen, choose
-from runlane.goals import serving
 from runlane.goals.failures import Drifted
 from runlane.schemas import checks
 from runlane.schemas.checks import sentence
 from runlane.schemas.errors import InvalidInput, suggestion
 from runlane.schemas.values import MAX_BYTES
+from runlane.workers import extension
 from runlane.workers.context import Context
-from runlane.workers.handler import Handler
 
 
 async def assign(
@@ -35,11 +34,8 @@ async def assign(
     return answer | {"agent": chosen.agent, "chosen_by": chosen.by}
 
 
-ASSIGN_HANDLER = Handler(assign, "runlane.assign", for_goal=serving.serve)
-
-
 async def _declared(ctx: Context, names: list[str]) -> dict[str, str]:
-    specs = await ctx._journal.ask(ledger.declared)
+    specs = await extension.query(ctx, ledger.declared)
     for name in names:
         if name not in specs:
             advice = suggestion(name, specs) or " For agents in code, map each candidate to its description."

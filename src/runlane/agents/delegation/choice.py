@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from runlane.decisions.durable import decide
 from runlane.decisions.models import Source
 from runlane.decisions.questions import MAX_OPTIONS, Choice
 from runlane.schemas.errors import InvalidInput, suggestion
@@ -34,7 +35,7 @@ async def choose(ctx: Context, step: str, candidates: Mapping[str, str], explici
         return Chosen(baseline, "too_long")
     options = {name: description if description.strip() else None for name, description in candidates.items()}
     question = Choice("Which agent should take this step?", options)
-    made = await ctx.decide(POINT, question, {"step": step}, baseline=baseline)
+    made = await decide(ctx, POINT, question, {"step": step}, None, baseline=baseline)
     return Chosen(made.value, "baseline" if made.source is Source.BASELINE else "decision")
 
 

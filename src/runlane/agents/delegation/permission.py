@@ -7,7 +7,7 @@ from typing import Any
 
 from runlane.schemas.ids import new_id
 from runlane.schemas.runs import Wait
-from runlane.workers import waits
+from runlane.workers import extension, waits
 from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
 from runlane.workers.replay.operations import Operation
@@ -29,10 +29,11 @@ class Permissions:
     def ask(self, ctx: Context, details: object) -> Pending[str]:
         """Gives the approval's last status. The answer is for this process alone, so no other attempt replays it."""
         request = self.request(ctx, details)
-        return ctx._begin("approval", f"permission@{ctx.attempt}", _hold, request, self.seconds, recorded=False)
+        name = f"permission@{ctx.attempt}"
+        return extension.perform(ctx, "approval", name, _answer, request, self.seconds, recorded=False)
 
 
-async def _hold(journal: Journal, operation: Operation, request: dict[str, Any], seconds: float) -> str:
+async def _answer(journal: Journal, operation: Operation, request: dict[str, Any], seconds: float) -> str:
     kind, name, occurrence = operation.key
     awaits = {"approval": new_id(), "digest": waits.digest_of(request), "live": True}
     wait: Wait = {"kind": kind, "name": name, "occurrence": occurrence, "seconds": seconds, "awaits": dict(awaits)}

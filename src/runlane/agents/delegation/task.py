@@ -23,6 +23,7 @@ from runlane.goals.failures import Drifted, Infeasible
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration, listed, names, sentence
 from runlane.schemas.errors import BudgetExceeded, InvalidInput, NotPerformed
+from runlane.workers import extension
 from runlane.workers.context import Context
 
 _LONGEST_TEXT = 100_000
@@ -100,7 +101,7 @@ def _directory(root: Path, directory: str) -> str:
 
 async def _fix_agent(ctx: Context, step: str, agents: Mapping[str, CodingAgent], explicit: str | None) -> list[str]:
     """A step, so that no retry switches. In a plan, the first task's choice holds for every later one."""
-    journal = ctx._journal
+    journal = extension.journal_of(ctx)
     chosen = None
     bound = await journal.ask(partial(ledger.agent_of_plan, journal.claim))
     if bound is None:

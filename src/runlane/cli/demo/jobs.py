@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from runlane.platform.app import App
-from runlane.workers.context import Context
+from runlane.platform.context import Context
 
 app = App()
 

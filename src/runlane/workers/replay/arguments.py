@@ -65,6 +65,9 @@ class Given:
 class Arguments:
     """Digests the calls of one attempt. Instances of `ignored` count for nothing."""
 
+    resources: Mapping[int, str] = {}
+    """The names of what the lifespan holds, by id."""
+
     def __init__(self, handler: Callable[..., object], ignored: tuple[type, ...], fixed: Fixed | None = None) -> None:
         self.keys: set[str] = set()  # idempotency keys, which are masked and reported
         self.drawn: set[str] = set()  # drawn UUIDs, which count and are reported
@@ -222,7 +225,8 @@ class _Call(Reader):
         ]
 
     def _name(self, value: object) -> str | None:
-        return _find(self._enclosing, value) or _find(self._globals, value)
+        resource = self._arguments.resources.get(id(value))
+        return resource or _find(self._enclosing, value) or _find(self._globals, value)
 
     @cached_property
     def _enclosing(self) -> _Index:

@@ -20,11 +20,11 @@ class Fate:
 class Mortal(Attempt):
     """It stands between an attempt and the ledger. A write is a batch of entries, a request or the outcome."""
 
-    def __init__(self, fate, claim, handler, report, link):
-        self._fate, self._real_link, self._real_report = fate, link, report
+    def __init__(self, fate, claim, handler, report, runtime):
+        self._fate, self._real_runtime, self._real_report = fate, runtime, report
         self._is_dead = False
         self._in_flight = []
-        super().__init__(claim, handler, self._settle, _Wire(self, link))
+        super().__init__(claim, handler, self._settle, _Wire(self, runtime))
 
     def _lets_through(self):
         if self._is_dead:
@@ -43,17 +43,17 @@ class Mortal(Attempt):
         for entry in entries:
             if entry.get("status") == "unknown" and entry["kind"] == "step":  # so that a review can be told the truth
                 self._fate.world.intents[entry["name"], entry["occurrence"]] = making.get()
-        self._in_flight.append((batch := self._real_link.store(entries)).stored())
+        self._in_flight.append((batch := self._real_runtime.store(entries)).stored())
         return batch
 
     async def run(self, operation):
         if self._journal is None:  # it is loading
-            return await self._real_link.run(operation)
+            return await self._real_runtime.run(operation)
         if not self._lets_through():
             raise asyncio.CancelledError
         if not self._is_dead:
-            return await self._real_link.run(operation)
-        self._in_flight.append(asyncio.Task(self._real_link.run(operation)))
+            return await self._real_runtime.run(operation)
+        self._in_flight.append(asyncio.Task(self._real_runtime.run(operation)))
         raise asyncio.CancelledError
 
     def _settle(self, outcome):
@@ -68,8 +68,8 @@ class Mortal(Attempt):
 
 
 class _Wire:
-    def __init__(self, mortal, link):
-        self.store, self.run, self._link = mortal.store, mortal.run, link
+    def __init__(self, mortal, runtime):
+        self.store, self.run, self._runtime = mortal.store, mortal.run, runtime
 
     def __getattr__(self, name):
-        return getattr(self._link, name)
+        return getattr(self._runtime, name)

@@ -1,4 +1,4 @@
-"""A crowded worker has two turns in flight. It must still keep to its concurrency and know all of its leases."""
+"""A crowded worker has two polls in flight. It must still keep to its concurrency and know all of its leases."""
 
 import asyncio
 
@@ -44,7 +44,7 @@ async def crowd(app, url, sql, client):
     await working
 
 
-async def test_a_crowded_worker_goes_on_beside_a_turn_that_waits_for_a_lock(crowd, url):
+async def test_a_crowded_worker_goes_on_beside_a_poll_that_waits_for_a_lock(crowd, url):
     with psycopg.connect(url) as other:
         other.execute("SELECT FROM runlane.task WHERE id = %s FOR UPDATE", [crowd.first])
         crowd.gate.set()
@@ -54,14 +54,14 @@ async def test_a_crowded_worker_goes_on_beside_a_turn_that_waits_for_a_lock(crow
     assert crowd.most_running == CONCURRENCY
 
 
-async def test_a_spare_turns_claims_are_not_taken_for_strays(crowd, sql):
+async def test_a_spare_polls_claims_are_not_taken_for_strays(crowd, sql):
     worker, run, releases = crowd.worker, crowd.worker._database.run, []
 
     async def release_strays_before_the_reply_is_read(operation, *connection):
         reply = await run(operation, *connection)
         if isinstance(reply, Poll) and reply.claims and not releases and is_spare(asyncio.current_task()):
             releases.append(asyncio.create_task(worker._release_strays()))
-            await asyncio.wait(releases, timeout=0.5)  # it ends in this time only if it does not wait for the turn
+            await asyncio.wait(releases, timeout=0.5)  # it ends in this time only if it does not wait for the poll
         return reply
 
     worker._database.run = release_strays_before_the_reply_is_read
@@ -73,4 +73,4 @@ async def test_a_spare_turns_claims_are_not_taken_for_strays(crowd, sql):
 
 
 def is_spare(task):
-    return task.get_coro().__name__ == "_take_spare_turns"
+    return task.get_coro().__name__ == "_take_spare_polls"

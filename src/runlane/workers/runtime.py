@@ -1,20 +1,24 @@
-"""What a process's runs share: its connections to the ledger, its step writer, its decider and its threads."""
+"""What a process's runs share: its connections to the ledger, its step writer, its threads, and what plugs in."""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar, cast
 
-from runlane.decisions.decider import Decider
-from runlane.decisions.service import Decisions
 from runlane.ledger.connections.database import AsyncDatabase, Locate
 from runlane.ledger.connections.outages import retry_outages
 from runlane.ledger.ops import Op, T
 from runlane.ledger.steps import journal
 from runlane.relay import payloads
-from runlane.schemas.runs import Claim, Entry
+from runlane.schemas.runs import Entry
+from runlane.workers.lifespan import Resources
+from runlane.workers.middleware import Chain
+from runlane.workers.plugins import Service, Setup
 from runlane.workers.threads import Threads
+
+S = TypeVar("S", bound=Service)
 
 BATCH_CHARACTERS = 16 * 2**20
 _BATCH_RUNS = 128  # so that some of a crowd of runs work while the database stores for the others
@@ -44,25 +48,30 @@ class Batch:
         self.waiters.clear()
 
 
-class Link:
-    def __init__(self, locate: Locate) -> None:
+class Runtime:
+    is_dry = False
+
+    def __init__(self, locate: Locate, setup: Setup) -> None:
         self.locate = locate
+        self.setup = setup
+        self.middleware = Chain(it for it in setup.middleware if it.in_dry_runs or not self.is_dry)
+        self.resources = Resources()
         self.threads = Threads()
         self.payloads = payloads.configured()
         self._database = AsyncDatabase(locate, size=4)
-        self.decisions = Decisions(self._database)
+        self._services = {it.service: it.service(self._database) for it in setup.features if it.service}
         self._batches: deque[Batch] = deque()
         self._pending = asyncio.Event()
 
     async def run(self, operation: Callable[[], Op[T]]) -> T:
         return await retry_outages("A run", lambda: self._database.run(operation()))
 
-    async def decider(self, claim: Claim | None = None) -> Decider:
-        """It knows every policy that was applied before `claim` was won."""
-        revision = claim.policies if claim else 0
-        if self.decisions.is_behind(revision):
-            await retry_outages("A run", partial(self.decisions.current, revision))
-        return self.decisions.decider
+    def service(self, kind: type[S]) -> S:
+        return cast(S, self._services[kind])
+
+    async def catch_up(self) -> None:
+        for service in self._services.values():
+            await service.catch_up()
 
     async def stow(self, task_id: str, text: str) -> str:
         """What to store for a value: its text, or a pointer to it in the payload store."""
@@ -85,9 +94,9 @@ class Link:
                 batch.size += len(entry["types"] or "")
         return batch
 
-    async def write_steps(self) -> None:
-        """Runs until cancelled, and keeps the decider's policies current meanwhile."""
-        watching = asyncio.create_task(self.decisions.watch())
+    async def serve(self) -> None:
+        """Writes the steps and runs the services, until cancelled."""
+        watching = [asyncio.create_task(service.watch()) for service in self._services.values()]
         try:
             while await self._pending.wait():
                 self._pending.clear()
@@ -95,10 +104,12 @@ class Link:
                     batch = self._batches.popleft()
                     batch.end(await self.run(partial(journal.store, list(batch.entries.values()))))
         finally:
-            watching.cancel()
+            for task in watching:
+                task.cancel()
             try:
-                await asyncio.wait([watching])
-                await self.decisions.aclose()
+                for task, service in zip(watching, self._services.values(), strict=True):
+                    await asyncio.wait([task])
+                    await service.aclose()
             finally:
                 self.close()
 

@@ -1,0 +1,65 @@
+"""What a feature may do with a handler's context. Users never need it, so the context itself does not show it.
+
+A durable operation is a body, `async def body(journal, operation, *details)`, that is given to `perform`. It asks
+`journal.replay` for a stored result, or else `journal.admit` for leave to start, and ends with `journal.conclude`.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from runlane.ledger.ops import Op
+from runlane.schemas.options import CallOptions
+from runlane.workers import steps
+from runlane.workers.context import Context, Pending, RunFacts
+from runlane.workers.journal import Journal
+from runlane.workers.middleware import Middleware
+from runlane.workers.sync_context import SyncContext
+
+T = TypeVar("T")
+
+
+def perform(
+    ctx: Context,
+    kind: str,
+    name: str,
+    body: Callable[..., Awaitable[T]],
+    *details: object,
+    identity: Mapping[str, object] | None = None,
+    recorded: bool = True,
+) -> Pending[T]:
+    """`identity` tells calls of one name apart. One that is not `recorded` is made afresh in every attempt."""
+    given = None if identity is None else ctx._given(identity)
+    return ctx._begin(kind, name, body, *details, given=given, recorded=recorded)
+
+
+def effect(
+    ctx: Context, name: str, work: partial[Any], options: CallOptions, *, without: type[Middleware]
+) -> Pending[Any]:
+    """An effect that is known by its keywords alone, and for which the caller has done the work of one middleware."""
+    given = ctx._journal.arguments.of_value(work.keywords)
+    return ctx._begin("step", name, steps.effect, work, options, without, given=given, is_act=True)
+
+
+async def query(ctx: Context, operation: Callable[[], Op[T]]) -> T:
+    """Runs SQL through any outage. If a routine refuses the claim's fence, the run is stopped."""
+    return await ctx._journal.ask(operation)
+
+
+def journal_of(ctx: RunFacts) -> Journal:
+    return ctx._journal
+
+
+def options_of(ctx: RunFacts) -> CallOptions:
+    """What `ctx.options` has set."""
+    return ctx._options
+
+
+def async_context(ctx: SyncContext) -> Any:
+    """The app's async context for the same run. Its calls must be made inside `block_on`."""
+    return ctx._context
+
+
+def block_on(ctx: SyncContext, begin: Callable[[], Pending[T]]) -> T:
+    """Makes an async call from a plain handler's thread."""
+    return ctx._call(begin)

@@ -23,8 +23,8 @@ from runlane.schemas.errors import (
     RunlaneError,
     Unavailable,
 )
-from runlane.schemas.options import Budget, NewTask, Retry
-from runlane.schemas.records import Approval, Run, Task
+from runlane.schemas.options import BoundTask, Budget, NewTask, Retry
+from runlane.schemas.records import Approval, Run, Task, TypedTask
 from runlane.schemas.reviews import ReviewQuestion
 from runlane.schemas.states import State
 from runlane.workers.declared import effect, step
@@ -35,6 +35,7 @@ __all__ = [
     "App",
     "Approval",
     "AsyncClient",
+    "BoundTask",
     "Budget",
     "BudgetExceeded",
     "ChildFailed",
@@ -64,6 +65,7 @@ __all__ = [
     "StepCall",
     "SyncContext",
     "Task",
+    "TypedTask",
     "Unavailable",
     "effect",
     "reconcile",

@@ -12,17 +12,17 @@ from contextlib import ExitStack
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from runlane.embedded import EmbeddedPostgres
 from runlane.ledger import scratch
 from runlane.ledger.connections.database import Database
-from runlane.platform.app import App, served_by
+from runlane.platform.app import App, middleware_of, served_by
 from runlane.platform.client import Client
 from runlane.relay.postgres import PostgresTransport
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.schemas.options import Arguments, TaskRef
+from runlane.schemas.options import Arguments, BoundTask, TaskRef
 from runlane.schemas.records import Task
 from runlane.workers.dry_run import Finding
 from runlane.workers.replaying_worker import ReplayingWorker
@@ -45,7 +45,7 @@ class Sandbox:
         self._worker_type = ReplayingWorker if replay else Worker
         self._resources = ExitStack()
         self.url: str = self._resources.enter_context(scratch.database(_server().start()))
-        self.client: Client = self._resources.enter_context(Client(self.url))
+        self.client: Client = self._resources.enter_context(Client(self.url, middleware=middleware_of(app)))
         self._database = Database(lambda: self.url)
         self._resources.callback(self._database.close)
 
@@ -72,12 +72,12 @@ class Sandbox:
         """Lets time pass for timers, backoffs, deadlines and expiries. `span` is as for `timedelta`."""
         self._database.run(scratch.skip_ahead(checks.seconds(timedelta(seconds=seconds, **span), "The time")))
 
-    def run(self, task: TaskRef, args: Arguments | None = None, **options: Any) -> Task:
+    def run(self, task: TaskRef | BoundTask[Any], args: Arguments | None = None, **options: Any) -> Task:
         """Enqueues a task, and then does as `finish`."""
         handlers = self._database.run(served_by(self._app).all_handlers())
         if isinstance(task, str) and task not in handlers:
             raise InvalidInput(f"This app has no task {task!r}.{suggestion(task, handlers)}")
-        return self.finish(self.client.enqueue(task, args, **options).id)
+        return self.finish(self.client.enqueue(cast(TaskRef, task), args, **options).id)
 
     def finish(self, id: str) -> Task:
         """Drains and skips over timers until the task is final, or waits for a person or a signal."""

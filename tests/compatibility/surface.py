@@ -22,9 +22,14 @@ from tests.compatibility.snapshot import Gives, Takes
 
 MODULES = ("", ".agents", ".agents.delegation", ".decisions", ".goals", ".routing", ".testing")
 # Only runlane makes these, so their constructors are not public.
-HANDED_OUT = {"Context", "SyncContext", "Model", "Decision", "Judgement"}
+HANDED_OUT = {"Context", "SyncContext", "Model", "Decision", "Judgement", "RunCall", "StepCall", "BoundTask"}
 # runlane's packages call these on each other, so they have no underscore. They are not public.
 INTERNAL = {
+    "_Call": {"journal"},
+    "RunCall": {"handler", "args_json", "amendments"},
+    "StepCall": {"operation"},
+    "BoundTask": {"queue", "restore"},
+    "NewTask": {"spelt_out"},
     "Ask": {"inverted", "if_unsure", "fresh"},
     "Budget": {"limits"},
     "Criterion": {"ask"},

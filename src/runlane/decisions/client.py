@@ -7,9 +7,10 @@ import threading
 import weakref
 from collections.abc import Callable, Coroutine, Mapping
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from runlane.decisions.decision import Ask, Decision, Guard, Scope
+from runlane.decisions.inquiry import Inquiry, decisions_in
 from runlane.decisions.judge import Criterion, Judgement
 from runlane.decisions.models import Risk
 from runlane.decisions.questions import Noul, Question
@@ -41,8 +42,8 @@ class AsyncDeciding:
         session: str | None = None,
     ) -> Decision:
         """As `Context.decide`, but not a step. A review is left to the caller, and so is `conclude`."""
-        asks = {checks.name(point, "point"): Ask(question, baseline, guard)}
-        return (await self.decide_many(point, asks, state, risk=risk, tenant=tenant, session=session))[point]
+        inquiry = Inquiry("decide", point, question, state, {"baseline": baseline, "risk": risk, "guard": guard})
+        return cast(Decision, await self._put(inquiry, tenant, session))
 
     async def decide_many(
         self,
@@ -55,10 +56,8 @@ class AsyncDeciding:
         session: str | None = None,
     ) -> dict[str, Decision]:
         """Several questions on one state, in one request."""
-        scope, decider = scope_for(tenant, session), await self._service().latest()
-        made = await decider.decide_many(point, asks, state, risk=risk, scope=scope)
-        await self._await_records(made)
-        return made
+        inquiry = Inquiry("decide_many", point, asks, state, {"risk": risk})
+        return cast(dict[str, Decision], await self._put(inquiry, tenant, session))
 
     async def judge(
         self,
@@ -72,19 +71,21 @@ class AsyncDeciding:
         session: str | None = None,
     ) -> Judgement:
         """Whether `state` meets every criterion."""
-        scope, decider = scope_for(tenant, session), await self._service().latest()
-        made = await decider.judge(point, criteria, state, baseline=baseline, risk=risk, scope=scope)
-        await self._await_records(made.decisions)
-        return made
+        inquiry = Inquiry("judge", point, criteria, state, {"baseline": baseline, "risk": risk})
+        return cast(Judgement, await self._put(inquiry, tenant, session))
 
     def _service(self) -> Decisions:
         self._decisions = self._decisions or Decisions(self._database)
         return self._decisions
 
-    async def _await_records(self, made: Mapping[str, Decision]) -> None:
-        if any(decision.id for decision in made.values()):
+    async def _put(self, inquiry: Inquiry, tenant: str, session: str | None) -> object:
+        checks.name(inquiry.point, "point")
+        scope = scope_for(tenant, session)
+        made = await inquiry.put_to(await self._service().latest(), scope)
+        if any(decision.id for decision in decisions_in(made)):
             with contextlib.suppress(TimeoutError):  # they stay buffered until the ledger is back
                 await asyncio.wait_for(self._service().sink.flush(), _RECORD_SECONDS)
+        return made
 
     async def _stop_deciding(self) -> None:
         decisions, self._decisions = self._decisions, None
@@ -92,12 +93,12 @@ class AsyncDeciding:
             await decisions.aclose()
 
 
-class _Aside:
+class _Background:
     """An event loop in a thread of its own, where shadow evaluations go on between a blocking client's calls."""
 
-    def __init__(self, locate: Locate) -> None:
+    def __init__(self, deciding: AsyncDeciding) -> None:
         self.pid = os.getpid()
-        self.deciding = AsyncDeciding(AsyncDatabase(locate, size=2))
+        self.deciding = deciding
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._serve, name="runlane-decisions", daemon=True)
         self._thread.start()
@@ -121,39 +122,42 @@ class _Aside:
             self._loop.run_until_complete(self.deciding._stop_deciding())
 
 
-def _blocking(
-    method: Callable[Concatenate[AsyncDeciding, P], Coroutine[Any, Any, T]],
+def blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Deciding", P], T]:
     @wraps(method)
     def call(self: "Deciding", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        aside = self._started()
-        return aside.run(method(aside.deciding, *args, **kwargs))
+        background = self._started()
+        return background.run(method(background.deciding, *args, **kwargs))
 
     return call
 
 
 class Deciding:
+    _async_type = AsyncDeciding
+    """It does the work, in the background."""
+
     def __init__(self, locate: Locate) -> None:
         self._locate = locate
-        self._aside: _Aside | None = None
+        self._background: _Background | None = None
         self._starting = threading.Lock()
-        self._close_aside: Callable[[], object] = lambda: None
+        self._close_background: Callable[[], object] = lambda: None
 
-    decide = _blocking(AsyncDeciding.decide)
-    decide_many = _blocking(AsyncDeciding.decide_many)
-    judge = _blocking(AsyncDeciding.judge)
+    decide = blocking(AsyncDeciding.decide)
+    decide_many = blocking(AsyncDeciding.decide_many)
+    judge = blocking(AsyncDeciding.judge)
 
-    def _started(self) -> _Aside:
+    def _started(self) -> _Background:
         with self._starting:
-            if self._aside is None or self._aside.pid != os.getpid():
-                self._aside = _Aside(self._locate)
-                self._close_aside = weakref.finalize(self, self._aside.close)  # also at exit
-            return self._aside
+            if self._background is None or self._background.pid != os.getpid():
+                self._background = _Background(self._async_type(AsyncDatabase(self._locate, size=2)))
+                self._close_background = weakref.finalize(self, self._background.close)  # also at exit
+            return self._background
 
     def _stop_deciding(self) -> None:
         with self._starting:
-            self._aside = None
-            self._close_aside()
+            self._background = None
+            self._close_background()
 
 
 def scope_for(tenant: str, session: str | None) -> Scope:

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import math
 import time
+from typing import Self
 
 from runlane.decisions import queries as ledger
 from runlane.decisions.decider import Decider
@@ -50,13 +51,13 @@ class Decisions:
                     self._failed_at = time.monotonic()
         return self.decider
 
-    async def current(self, revision: int = 0) -> Decider:
-        """The decider, with policies that are recent and no older than `revision`. May raise `Unavailable`."""
+    async def current(self, revision: int) -> Self:
+        """With policies that are recent and no older than `revision`. May raise `Unavailable`."""
         if self.is_behind(revision):
             async with self._reading:
                 if self.is_behind(revision):
                     await self._read()
-        return self.decider
+        return self
 
     async def watch(self) -> None:
         """Runs until cancelled, so that no decision waits for its policy or for its provider to open."""

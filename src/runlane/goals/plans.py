@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from runlane.schemas import checks, values
 from runlane.schemas.errors import InvalidInput, suggestion
@@ -103,7 +103,7 @@ def read(data: object) -> Plan:
 def task_name(task: object, field: str) -> str:
     if isinstance(task, str) or not callable(task):
         return checks.name(task, field)
-    return str(task_row(NewTask(task), "")["name"])
+    return str(task_row(NewTask(cast(TaskRef, task)), "")["name"])
 
 
 def small_arguments(args: Arguments | None) -> str:

@@ -4,7 +4,7 @@
 role, and under its own name. An operation without a rule cannot be run for an account, and so not over HTTP.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import signature
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
@@ -12,6 +12,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 from runlane.ledger import version
 from runlane.ledger.ops import Op, Query, T
 from runlane.schemas import checks
+from runlane.schemas.enqueuing import EnqueueHook
 from runlane.schemas.errors import NotFound, RunlaneError
 from runlane.schemas.roles import Role
 
@@ -75,6 +76,8 @@ class Scope:
     """Whom the server acts for. None is whoever holds the database's own credentials."""
     in_tenant: set[tuple[str, str]] = field(default_factory=set)
     """The kinds and ids that have been found to be its tenant's. An account's scope lasts for one request."""
+    enqueue_hooks: Sequence[EnqueueHook] = ()
+    """Those of the client's middleware."""
     _schema_checked: bool = False
 
     def guarded(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Op[T]:

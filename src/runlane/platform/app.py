@@ -1,9 +1,9 @@
 """An application's tasks and schedules, and a worker for them."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from functools import partial, update_wrapper
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from runlane.ledger.connections.database import Locate
 from runlane.platform import declared_schedules, features
@@ -15,7 +15,7 @@ from runlane.platform.transports import worker_transport
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.options import DECLARATION, Arguments, OnFailure, Retry, holds, retry_policy
+from runlane.schemas.options import DECLARATION, Arguments, OnFailure, Retry, TaskFunction, holds, retry_policy
 from runlane.workers.handler import Handler
 from runlane.workers.lifespan import Lifespan
 from runlane.workers.middleware import Middleware, checked
@@ -25,7 +25,17 @@ from runlane.workers.worker import DEFAULT_CONCURRENCY, Worker
 if TYPE_CHECKING:
     from runlane.schemas.schedules import Schedule
 
-F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+AsyncHandler = Callable[Concatenate[Context, P], Awaitable[R]]
+PlainHandler = Callable[Concatenate[SyncContext, P], R]
+
+
+class Register(Protocol):
+    @overload
+    def __call__(self, function: AsyncHandler[P, R], /) -> TaskFunction[Context, P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def __call__(self, function: PlainHandler[P, R], /) -> TaskFunction[SyncContext, P, R, R]: ...
 
 
 class App:
@@ -48,7 +58,9 @@ class App:
         """The tasks that `schedule` registered, each of which gives way to an `@app.task` above it."""
 
     @overload
-    def task(self, function: F, /) -> F: ...
+    def task(self, function: AsyncHandler[P, R], /) -> TaskFunction[Context, P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def task(self, function: PlainHandler[P, R], /) -> TaskFunction[SyncContext, P, R, R]: ...
     @overload
     def task(
         self,
@@ -61,10 +73,10 @@ class App:
         concurrency: int | None = None,
         rate: float | None = None,
         on_failure: OnFailure = "continue",
-    ) -> Callable[[F], F]: ...
+    ) -> Register: ...
     def task(
         self,
-        function: F | None = None,
+        function: Any = None,
         /,
         *,
         name: str | None = None,
@@ -74,8 +86,8 @@ class App:
         concurrency: int | None = None,
         rate: float | None = None,
         on_failure: OnFailure = "continue",
-    ) -> F | Callable[[F], F]:
-        """Registers a handler, and gives the function back as it is.
+    ) -> Any:
+        """Registers a handler, and gives the function back, with `with_args` added.
 
         `concurrency` (runs at once) and `rate` (starts a second) hold for each tenant, across all workers.
         """
@@ -83,7 +95,7 @@ class App:
         if rate is not None and not checks.amount(rate, "rate"):
             raise InvalidInput("rate must be more than 0.")
 
-        def register(function: F) -> F:
+        def register(function: Callable[..., Any]) -> Any:
             if not callable(function):
                 raise InvalidInput("@app.task takes its options by name, as in @app.task(name='report').")
             handler = Handler(
@@ -100,9 +112,10 @@ class App:
                 del self._handlers[self._implied.pop(function)]
             if self._handlers.setdefault(handler.name, handler) is not handler:
                 raise InvalidInput(f"This app already has a task named {handler.name!r}. Give one of them `name=`.")
-            with suppress(AttributeError):  # a bound method takes no attribute, and is enqueued by name
-                setattr(function, DECLARATION, (handler.name, queue))
-            return function
+            try:
+                return _marked(function, handler, queue)
+            except (AttributeError, ValueError):  # a bound method or a model takes no attribute
+                return _marked(update_wrapper(partial(function), function), handler, queue)
 
         return register if function is None else register(function)
 
@@ -113,7 +126,7 @@ class App:
         id: str | None = None,
         args: Arguments | None = None,
         **options: Unpack[ScheduleOptions],
-    ) -> Callable[[F], F]:
+    ) -> Register:
         """Declares a schedule for a function, which becomes a task if it is not one. A worker stores it as it starts.
 
         `options` are the keys of an entry in the apply file, and `id` defaults to the task's name.
@@ -121,7 +134,7 @@ class App:
         if mistaken:
             raise InvalidInput('@app.schedule takes its options by name, as in @app.schedule(cron="0 8 * * *").')
 
-        def declare(function: F) -> F:
+        def declare(function: Callable[..., Any]) -> Any:
             schedule_of(id, getattr(function, "__name__", "task"), args, options)  # so that a fault points here
             if self._name_of(function) is None:
                 self.task(function)
@@ -132,7 +145,8 @@ class App:
         return declare
 
     def _name_of(self, function: Callable[..., Any]) -> str | None:
-        return next((name for name, handler in self._handlers.items() if handler.function == function), None)
+        same = function, *([function.func] if type(function) is partial and hasattr(function, DECLARATION) else ())
+        return next((name for name, handler in self._handlers.items() if handler.function in same), None)
 
     async def work(
         self, *, concurrency: int = DEFAULT_CONCURRENCY, queues: Sequence[str] | None = None, grace: Duration = 2
@@ -148,6 +162,16 @@ class App:
             worker.stop(seconds)
             await working
             raise
+
+
+def _marked(function: Any, handler: Handler, queue: str | None) -> Any:
+    setattr(function, DECLARATION, (handler.name, queue))
+    function.with_args = partial(handler.with_args, queue)
+    return function
+
+
+def middleware_of(app: App) -> list[Middleware]:
+    return app._middleware
 
 
 def handlers_of(app: App) -> dict[str, Handler]:

@@ -6,17 +6,17 @@ from functools import partial
 from typing import Any
 
 from runlane.decisions import durable as deciding
-from runlane.decisions.service import Decisions
 from runlane.ledger.connections.errors import Fenced
-from runlane.ledger.ops import Op, Row, T
+from runlane.ledger.ops import Row, T
 from runlane.ledger.steps.journal import counting_refusal
 from runlane.routing import charges, router
 from runlane.routing import receipt_queries as ledger
+from runlane.routing.host import Host
 from runlane.routing.request import Call, Options, Request, checked
 from runlane.schemas import checks
 from runlane.schemas.blocks import block
 from runlane.schemas.options import CallOptions
-from runlane.workers import extension, hints, steps, threads
+from runlane.workers import extension, hints, steps
 from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
 from runlane.workers.replay import retries
@@ -55,28 +55,22 @@ def _charge_name(operation: Operation) -> str:
     return f"route {operation.key[1]}"
 
 
-class _Run:
+class _Run(Host):
     """The router's host in a task."""
 
     def __init__(self, journal: Journal, operation: Operation, request: Request) -> None:
+        scope, decisions = deciding.scope_of(journal.claim), partial(deciding.current, journal)
+        super().__init__(scope, journal.ask, decisions, journal.runtime.threads.start)
         self.result: Any = None
         self._types: str | None = None
         self._call = request.call
         self._journal = journal
         self._operation = operation
-        self.scope = deciding.scope_of(journal.claim)
-        self.attempt: int | None = journal.claim.attempt
-        self.step: str | None = f"{operation.key[1]}#{operation.key[2]}"
-
-    async def read(self, operation: Callable[[], Op[T]]) -> T:
-        return await self._journal.ask(operation)
-
-    async def decisions(self, revision: int) -> Decisions:
-        return await deciding.current(self._journal, revision)
+        self.attempt, self.step = journal.claim.attempt, f"{operation.key[1]}#{operation.key[2]}"
 
     async def invoke(self, work: Callable[[], Any]) -> Any:
         with self._inside():
-            return await threads.apart(work, self._journal.runtime.threads.start)
+            return await super().invoke(work)
 
     @block
     def _inside(self) -> Iterator[None]:

@@ -2,10 +2,10 @@
 
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, ParamSpec, Protocol, TypedDict, TypeVar
 
 from pydantic import BaseModel
 
@@ -15,13 +15,50 @@ from runlane.schemas.errors import InvalidInput
 from runlane.schemas.values.packing import pack_arguments
 
 OnFailure = Literal["continue", "hold"]
-TaskRef = str | Callable[..., object]
 Arguments = Mapping[str, Any] | BaseModel
+
+P = ParamSpec("P")
+C = TypeVar("C", contravariant=True)
+Given = TypeVar("Given", covariant=True)
+R = TypeVar("R", covariant=True)
 
 DECLARATION = "__runlane_task__"
 """The attribute in which `@app.task` leaves a function's task name and queue."""
 PLAIN_FUNCTION = "__runlane_function__"
 """The attribute in which a declared step keeps the function that takes no context."""
+
+
+@dataclass(frozen=True)
+class BoundTask(Generic[R]):
+    """A task with its arguments, as `with_args` gives it."""
+
+    name: str
+    args: Mapping[str, Any]
+    queue: str | None
+    restore: Callable[[str, str | None], R] = field(repr=False)
+    """Makes the handler's result from its stored JSON and types."""
+
+
+class TaskFunction(Protocol[C, P, Given, R]):
+    """A function with `@app.task`. It takes a context `C`, a call gives `Given`, and the task's result is `R`."""
+
+    __name__: str
+
+    def __call__(self, ctx: C, /, *args: P.args, **kwargs: P.kwargs) -> Given: ...
+
+    def with_args(self, /, *args: P.args, **kwargs: P.kwargs) -> BoundTask[R]:
+        """The task with these arguments, for `enqueue` or `spawn`. Nothing runs yet."""
+        ...
+
+
+class Returning(Protocol[R]):
+    """Any function with `@app.task` whose result is `R`."""
+
+    @property
+    def with_args(self) -> Callable[..., BoundTask[R]]: ...
+
+
+TaskRef = str | Returning[Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,11 +140,26 @@ class Budget:
         return {name: f"{checks.amount(limit, name):f}" for name, limit in given.items() if limit is not None}
 
 
+class TaskOptions(TypedDict, total=False):
+    """The options of `NewTask`, for the methods that pass them on."""
+
+    tenant: str
+    session: str | None
+    key: str | None
+    queue: str | None
+    priority: int
+    run_at: datetime | Duration | None
+    deadline: datetime | Duration | None
+    budget: Budget | None
+    on_failure: OnFailure
+    created_by: str | None
+
+
 @dataclass(slots=True)
 class NewTask:
     """One task for `enqueue_many`. `run_at` and `deadline` are moments, or durations from now."""
 
-    name: TaskRef
+    name: TaskRef | BoundTask[Any]
     args: Arguments | None = None
     _: KW_ONLY
     tenant: str = "default"
@@ -122,9 +174,15 @@ class NewTask:
     created_by: str | None = None
 
     def spelt_out(self) -> "NewTask":
-        """A copy for middleware to read and change, whose name is text."""
-        name, queue = (self.name, None) if isinstance(self.name, str) else _declaration(self.name)
-        args = dict(self.args) if isinstance(self.args, Mapping) else self.args
+        """A copy whose name is text, with the args and the queue that came with its function."""
+        task, args = self.name, self.args
+        if not isinstance(task, BoundTask):
+            name, queue = (task, None) if isinstance(task, str) else _declaration(task)
+        elif args is None:
+            name, queue, args = task.name, task.queue, task.args
+        else:
+            raise InvalidInput(f"{task.name!r} has its args from `with_args`, so it takes no others.")
+        args = dict(args) if isinstance(args, Mapping) else args
         return replace(self, name=name, args=args, queue=queue if self.queue is None else self.queue)
 
 
@@ -177,8 +235,8 @@ def _declaration(function: object) -> tuple[str, str | None]:
         raise InvalidInput(f"name must be text or a function with @app.task, not {function!r:.80}.") from None
 
 
-def _when(value: object, field: str) -> dict[str, object]:
+def _when(value: object, option: str) -> dict[str, object]:
     """A moment as ISO text, or a duration as seconds, which the database adds to its own clock."""
     if isinstance(value, (timedelta, int, float)):
-        return {f"{field}_seconds": checks.seconds(value, field)}
-    return {field: checks.moment(value, field).isoformat()}
+        return {f"{option}_seconds": checks.seconds(value, option)}
+    return {option: checks.moment(value, option).isoformat()}

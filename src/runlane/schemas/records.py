@@ -1,8 +1,9 @@
 """What callers read back from the ledger."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
@@ -10,6 +11,7 @@ from runlane.schemas import checks
 from runlane.schemas.runs import Ending
 from runlane.schemas.states import State
 
+R = TypeVar("R")
 Utc = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
 ReviewAnswer = Literal["happened", "not_happened", "same", "go_on"]
 
@@ -52,6 +54,13 @@ class Task(Record):
 
 def task_id(id: object) -> str:
     return checks.identifier(id.id if isinstance(id, Task) else id, "task")
+
+
+class TypedTask(Task, Generic[R]):
+    """A task that was enqueued by `with_args`. Its result is in the handler's own type, and None until it succeeds."""
+
+    result: R | None = None
+    _restore: Callable[[str, str | None], R]
 
 
 class Run(Record):

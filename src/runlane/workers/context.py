@@ -9,13 +9,23 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any, NoReturn, ParamSpec, Self, TypeVar, overload
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
 
 from runlane.schemas import checks, values
 from runlane.schemas.checks import Duration
 from runlane.schemas.children import ChildOutcome
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.options import Arguments, CallOptions, NewTask, Retry, TaskRef, call_options
+from runlane.schemas.options import (
+    Arguments,
+    BoundTask,
+    CallOptions,
+    NewTask,
+    Retry,
+    Returning,
+    TaskOptions,
+    TaskRef,
+    call_options,
+)
 from runlane.schemas.values.packing import pack_arguments
 from runlane.telemetry import tracing
 from runlane.workers import cleanup, records, spans, steps, waits
@@ -156,21 +166,51 @@ class Context(RunFacts):
         """
         return self._begin("signal", checks.name(name, "name"), waits.signal, name, _seconds(timeout, "timeout"), type)
 
+    @overload
     def spawn(
-        self, /, task: TaskRef, args: Arguments | None = None, *, name: str | None = None, **options: Any
+        self, /, task: BoundTask[T], *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Pending[Child[T]]: ...
+    @overload
+    def spawn(
+        self,
+        /,
+        task: Returning[T],
+        args: Arguments | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Pending[Child[T]]: ...
+    @overload
+    def spawn(
+        self, /, task: str, args: Arguments | None = None, *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Pending[Child]: ...
+    def spawn(
+        self,
+        /,
+        task: TaskRef | BoundTask[Any],
+        args: Arguments | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[TaskOptions],
     ) -> Pending[Child]:
         """Enqueues a child once, however often this is replayed. `options` are those of `enqueue`."""
         options.setdefault("tenant", self.tenant)
-        new = NewTask(task, args, **options)
+        new = NewTask(task, args, **options).spelt_out()
         child = records.child_row(self._journal, new)
-        if self._journal.runtime.middleware.enqueue:
-            new = new.spelt_out()  # now, since the handler may change the args before it awaits this
         place = {f"({it})": child[it] for it in ("session", "key") if child.get(it)}
-        given = self._given({"(task)": child["name"], **place, **dict(args or {})})
+        given = self._given({"(task)": child["name"], **place, **dict(new.args or {})})
         return self._begin(
             "spawn", _optional(name) or child["name"], records.spawn, new, child, given=given, is_act=True
         )
 
+    @overload
+    def join(
+        self, children: Iterable[Child[T]], *, need: Need = "all", timeout: Duration | None = None
+    ) -> Pending[list[T]]: ...
+    @overload
+    def join(
+        self, children: Iterable[str], *, need: Need = "all", timeout: Duration | None = None
+    ) -> Pending[list[Any]]: ...
     def join(
         self, children: Iterable[str], *, need: Need = "all", timeout: Duration | None = None
     ) -> Pending[list[Any]]:

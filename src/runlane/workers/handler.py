@@ -8,7 +8,7 @@ from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.options import Retry
+from runlane.schemas.options import BoundTask, Retry
 from runlane.workers.hints import Signature, layers, resolved
 from runlane.workers.replay.arguments import Fixed
 
@@ -55,6 +55,25 @@ class Handler:
     @cached_property
     def fixed(self) -> Fixed:
         return {}
+
+    @cached_property
+    def _parameters(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def with_args(self, queue: str | None, /, *args: object, **kwargs: object) -> BoundTask[Any]:
+        """`queue` is the one that was declared, if any."""
+        _, *parameters = self._parameters.parameters.values()
+        names = [it.name for it in parameters if it.kind is it.POSITIONAL_OR_KEYWORD][: len(args)]
+        try:
+            self._parameters.bind(None, *args, **kwargs)
+            if len(names) < len(args):
+                raise TypeError("too many positional arguments")
+        except TypeError as error:
+            raise InvalidInput(f"The args do not fit {self.name}: {error}.") from None
+        return BoundTask(self.name, dict(zip(names, args, strict=True)) | kwargs, queue, self._restored)
+
+    def _restored(self, text: str, types: str | None) -> Any:
+        return self.signature.restored(text, types)
 
     def policy(self) -> dict[str, object]:
         """What the ledger needs to know to claim it."""

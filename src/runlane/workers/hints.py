@@ -82,6 +82,9 @@ class Signature:
         given = adapter.validate_json(values.to_json(rest), by_alias=True, by_name=True) | sent
         return {name: given[name] for name in members if name in given} | given  # keywords keep their order
 
+    def restored(self, text: str, types: str | None) -> Any:
+        return packing.conform(text, types, self._result.hint, "result")
+
     def result(self, returned: object, limit: int) -> Packed:
         try:
             try:

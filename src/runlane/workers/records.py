@@ -2,7 +2,9 @@
 
 import json
 from functools import partial
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from runlane.ledger.ops import Op, Row
 from runlane.ledger.steps import journal as ledger
@@ -16,11 +18,13 @@ from runlane.workers.journal import Journal
 from runlane.workers.replay import retries
 from runlane.workers.replay.operations import Operation
 
+R = TypeVar("R", covariant=True, default=Any)
+
 _TOP_UP = "top up budget"
 
 
-class Child(str):
-    """A child task's id."""
+class Child(str, Generic[R]):
+    """A child task's id. `R` is the type of its result."""
 
     __slots__ = ()
 

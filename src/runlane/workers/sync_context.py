@@ -4,17 +4,20 @@ import asyncio
 import contextvars
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Any, Concatenate, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput
+from runlane.schemas.options import Arguments, BoundTask, Returning, TaskOptions, TaskRef
 from runlane.workers.context import Context, Pending, RunFacts
 from runlane.workers.journal import Journal
+from runlane.workers.records import Child
 from runlane.workers.replay.operations import Caller, caller
 from runlane.workers.threads import Job
+from runlane.workers.waits import Need
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -67,10 +70,45 @@ class SyncContext(RunFacts):
         """See `Context.wait_for`."""
         return self._call(lambda: self._context.wait_for(name, type=type, timeout=timeout))
 
+    @overload
+    def spawn(self, /, task: BoundTask[T], *, name: str | None = None, **options: Unpack[TaskOptions]) -> Child[T]: ...
+    @overload
+    def spawn(
+        self,
+        /,
+        task: Returning[T],
+        args: Arguments | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Child[T]: ...
+    @overload
+    def spawn(
+        self, /, task: str, args: Arguments | None = None, *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Child: ...
+    def spawn(
+        self,
+        /,
+        task: TaskRef | BoundTask[Any],
+        args: Arguments | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Child:
+        """See `Context.spawn`."""
+        given: Any = task
+        return self._call(lambda: self._context.spawn(given, args, name=name, **options))
+
+    @overload
+    def join(self, children: Iterable[Child[T]], *, need: Need = "all", timeout: Duration | None = None) -> list[T]: ...
+    @overload
+    def join(self, children: Iterable[str], *, need: Need = "all", timeout: Duration | None = None) -> list[Any]: ...
+    def join(self, children: Iterable[str], *, need: Need = "all", timeout: Duration | None = None) -> list[Any]:
+        """See `Context.join`."""
+        return self._call(lambda: self._context.join(children, need=need, timeout=timeout))
+
     approval = blocking(Context.approval)
     sleep = blocking(Context.sleep)
-    spawn = blocking(Context.spawn)
-    join = blocking(Context.join)
     outcomes = blocking(Context.outcomes)
     spend = blocking(Context.spend)
     emit = blocking(Context.emit)

@@ -3,6 +3,7 @@
 import inspect
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
@@ -29,11 +30,19 @@ def test_the_readmes_refund_is_enqueued_explained_approved_and_paid(terminal, cl
 
 
 def test_a_client_enqueues_greetings(load, box):
-    page = load(block("tasks", "async def greet"), block("tasks", "enqueue_many"))
+    page = load(block("tasks", "async def greet("), block("tasks", "enqueue_many"))
     results = [box.finish(id).result for id in (page.task.id, *page.ids)]
     assert results == ["Hello, ops.", "Hello, sales.", "Hello, legal."]
     refused = box.run("greet", {"name": ""})
     assert (refused.state, refused.attempt) == ("failed", 1)
+
+
+def test_typed_arguments_give_a_typed_result(load, box):
+    page = load(block("tasks", "async def greet("), "from runlane import Client", block("tasks", "def welcome"))
+    with ThreadPoolExecutor(1) as thread:
+        welcomed = thread.submit(page.welcome, box.client)
+        box.finish(until(lambda: box.client.tasks(name="greet_all"))[0].id)
+    assert welcomed.result() == "Hello, sales. Hello, legal."
 
 
 def test_the_examples_of_steps_run(load, box):

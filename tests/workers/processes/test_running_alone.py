@@ -74,6 +74,26 @@ def test_a_lone_task_is_found_although_its_app_changes_directory(crew, diary, cl
     assert reach(client, task, "succeeded").result == 2
 
 
+def test_a_lone_task_has_a_lifespan_of_its_own(crew, client, tmp_path, monkeypatch):
+    (tmp_path / "pooled_jobs.py").write_text(
+        "import contextlib, os, pathlib, runlane\n"
+        "@contextlib.contextmanager\n"
+        "def lifespan():\n"
+        "    yield os.getpid()\n"
+        "    pathlib.Path(f'closed {os.getpid()}').touch()\n"
+        "    raise OSError('which must not cost the result')\n"
+        "app = runlane.App(lifespan=lifespan)\n"
+        "app.task(name='pid')(lambda ctx: [ctx.resource(int), os.getpid()])\n"
+    )
+    monkeypatch.setattr("tests.workers.processes.crew.APP", "pooled_jobs:app")
+    task = client.enqueue("pid", run_at=3600)
+    crew.sql("UPDATE runlane.task SET isolated = true, due_at = now()")
+    crew.worker()
+    opened_in, ran_in = reach(client, task, "succeeded").result
+    assert opened_in == ran_in
+    assert (tmp_path / f"closed {ran_in}").exists()
+
+
 def test_lone_tasks_load_the_app_one_at_a_time_and_then_run_together(crew, diary, client, tmp_path, monkeypatch):
     (tmp_path / "slow_jobs.py").write_text(
         "import os, time\nwhile os.path.exists('stall'): time.sleep(0.01)\n"

@@ -1,6 +1,6 @@
 """The clients. Each method's logic is one operation, listed in `operations.py`, and both classes only run it."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from runlane.ledger.access import Scope
@@ -9,6 +9,7 @@ from runlane.platform.client import outputs
 from runlane.platform.client.methods import OnUse, hosted
 from runlane.platform.client.operations import Operations
 from runlane.platform.location import locator
+from runlane.workers.middleware import Chain, Middleware
 
 if TYPE_CHECKING:
     from runlane.routing import client as routing
@@ -21,10 +22,10 @@ class Client(Operations):
 
     _awaits = False
 
-    def __init__(self, url: str | None = None) -> None:
+    def __init__(self, url: str | None = None, *, middleware: Iterable[Middleware] = ()) -> None:
         self._database = Database(locator(url))
         self._hosts: dict[str, routing.Routing] = {}  # since `setdefault` is atomic
-        self._scope = Scope()
+        self._scope = Scope(enqueue_hooks=Chain(middleware).enqueue)
 
     def __enter__(self) -> Self:
         return self
@@ -59,10 +60,10 @@ class AsyncClient(Operations):
 
     _awaits = True
 
-    def __init__(self, url: str | None = None) -> None:
+    def __init__(self, url: str | None = None, *, middleware: Iterable[Middleware] = ()) -> None:
         self._database = AsyncDatabase(locator(url))
         self._hosts: dict[str, routing.AsyncRouting] = {}
-        self._scope = Scope()
+        self._scope = Scope(enqueue_hooks=Chain(middleware).enqueue)
 
     async def __aenter__(self) -> Self:
         return self

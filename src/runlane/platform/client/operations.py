@@ -1,6 +1,6 @@
 """The operations that both clients have as methods. Those of a feature, or slow to import, are imported on use."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from runlane.platform.client import approvals as approval_ops
 from runlane.platform.client import bulk, outputs
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from runlane.platform.client import schedules as schedule_ops
     from runlane.platform.client import timeline as timeline_ops
     from runlane.platform.client import why as why_ops
+    from runlane.platform.client.overloads import AsyncEnqueue, AsyncWait, Enqueue, Overloaded, Wait
     from runlane.routing import operations as receipt_ops
 else:
     account_ops = OnUse("runlane.accounts.operations")
@@ -30,10 +31,10 @@ else:
 
 
 class Operations:
-    enqueue = Method(task_ops.enqueue)
+    enqueue = cast("Overloaded[Enqueue, AsyncEnqueue]", Method(task_ops.enqueue))
     enqueue_many = Method(task_ops.enqueue_many)
     get = Method(task_ops.get)
-    wait = Method(task_ops.wait)
+    wait = cast("Overloaded[Wait, AsyncWait]", Method(task_ops.wait))
     tasks = Method(task_ops.tasks)
     runs = Method(task_ops.runs)
     timeline = Method(timeline_ops.timeline)

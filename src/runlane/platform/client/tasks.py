@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from runlane.ledger import audit as ledger_audit
 from runlane.ledger.access import Owner, Scope, allow
-from runlane.ledger.ops import Op, Pause, Row
+from runlane.ledger.ops import Op, Pause, Row, T
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.reading import timeline as timeline_reads
 from runlane.ledger.tasks import enqueue as ledger
@@ -17,16 +17,17 @@ from runlane.ledger.tasks import interventions, pointers
 from runlane.platform import features
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectLost
-from runlane.schemas import checks
+from runlane.schemas import checks, enqueuing
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, Unavailable, suggestion
 from runlane.schemas.ids import new_id
-from runlane.schemas.options import Arguments, Budget, NewTask, OnFailure, TaskRef, task_row
-from runlane.schemas.records import Finding, Run, Task, task_id
+from runlane.schemas.options import Arguments, BoundTask, Budget, NewTask, OnFailure, TaskRef, task_row
+from runlane.schemas.records import Finding, Run, Task, TypedTask, task_id
 from runlane.schemas.roles import Role
 from runlane.schemas.states import State
 from runlane.schemas.values import packing
 from runlane.telemetry import conventions
+from runlane.workers import inputs
 
 _FIRST_POLL, _SLOWEST_POLL = 0.002, 0.1
 _CREATOR = Owner(
@@ -37,7 +38,7 @@ _CREATOR = Owner(
 def enqueue(
     self: Scope,
     /,
-    task: TaskRef,
+    task: TaskRef | BoundTask[Any],
     args: Arguments | None = None,
     *,
     tenant: str = "default",
@@ -70,12 +71,17 @@ def enqueue(
         on_failure=on_failure,
         created_by=created_by,
     )
-    return (yield from enqueue_one(self, new, connection))
+    if self.enqueue_hooks:
+        new = new.spelt_out()
+        enqueued = yield from enqueuing.around(self.enqueue_hooks, (new,), lambda: enqueue_one(self, new, connection))
+    else:
+        enqueued = yield from enqueue_one(self, new, connection)
+    return (yield from _typed(enqueued, task.restore)) if isinstance(task, BoundTask) else enqueued
 
 
 @allow(Role.SERVICE)
 def enqueue_one(self: Scope, new: NewTask, connection: Any = None) -> Op[Task]:
-    row = task_row(_as_own(self, new), new_id(), payloads.configured().limit)
+    row = _row(self, new, payloads.configured().limit)
     given = json.loads(row["args"])
     enqueued = yield from _insert(self, [row], connection)
     if self.account:
@@ -88,15 +94,28 @@ def enqueue_many(self: Scope, /, tasks: Iterable[NewTask], *, connection: Any = 
     """Adds all of the tasks or none, and gives their ids in order."""
     if not isinstance(tasks, Iterable):
         raise InvalidInput(f"tasks must be a list of NewTask, not {type(tasks).__name__}.")
-    rows, limit = [], payloads.configured().limit
+    if not self.enqueue_hooks:
+        return (yield from _enqueue_all(self, tasks, connection))
+    given = _each(tasks, NewTask.spelt_out)
+    return (yield from enqueuing.around(self.enqueue_hooks, given, lambda: _enqueue_all(self, given, connection)))
+
+
+def _each(tasks: Iterable[NewTask], convert: Callable[[NewTask], T]) -> tuple[T, ...]:
+    converted = []
     for index, task in enumerate(tasks):
         if not isinstance(task, NewTask):
             raise InvalidInput(f"tasks[{index}] must be a NewTask, not {type(task).__name__}.")
         try:
-            rows.append(task_row(_as_own(self, task), new_id(), limit))
+            converted.append(convert(task))
         except InvalidInput as error:
             raise InvalidInput(f"tasks[{index}]: {error}") from None
-    winners = (yield from _insert(self, rows, connection)).winners if rows else {}
+    return tuple(converted)
+
+
+def _enqueue_all(self: Scope, tasks: Iterable[NewTask], connection: Any) -> Op[list[str]]:
+    limit = payloads.configured().limit
+    rows = _each(tasks, lambda task: _row(self, task, limit))
+    winners: dict[str, str] = (yield from _insert(self, rows, connection)).winners if rows else {}
     return [winners.get(row["id"], row["id"]) for row in rows]
 
 
@@ -105,19 +124,19 @@ def get(self: Scope, /, id: str) -> Op[Task]:
     return (yield from _with_payloads((yield from task_reads.task(task_id(id))), "args", "result"))
 
 
-def wait(self: Scope, /, id: str, timeout: Duration | None = None) -> Op[Task]:
+def wait(self: Scope, /, id: str | Task, timeout: Duration | None = None) -> Op[Task]:
     """Gives the task once it is in any final state and has cleaned up, or raises `TimeoutError`.
 
-    It waits through a database restart.
+    It waits through a database restart. Given a `TypedTask`, it gives one too.
     """
-    id = task_id(id)
+    given, id = id, task_id(id)
     give_up = float("inf") if timeout is None else time.monotonic() + checks.seconds(timeout, "timeout")
     pause, state = _FIRST_POLL, None
     while True:
         try:
             state, is_over = yield from task_reads.standing(id)
             if is_over and (task := (yield from get(self, id))).is_over:
-                return task
+                return (yield from _typed(task, given._restore)) if isinstance(given, TypedTask) else task
         except Unavailable:
             if state is None or time.monotonic() >= give_up:
                 raise
@@ -244,6 +263,20 @@ def _insert(scope: Scope, rows: Sequence[Row], connection: object) -> Op[ledger.
         if len(rows) == 1 and enqueued.winners:
             span.set({"messaging.message.id": enqueued.winners[rows[0]["id"]], "runlane.duplicate": True})
     return enqueued
+
+
+def _row(scope: Scope, task: NewTask, limit: int) -> Row:
+    return task_row(_as_own(scope, task.spelt_out() if isinstance(task.name, BoundTask) else task), new_id(), limit)
+
+
+def _typed(task: Task, restore: Callable[[str, str | None], T]) -> Op[TypedTask[T]]:
+    fields = dict(task)
+    if task.state == State.SUCCEEDED:
+        for text, types in (yield from inputs.results([task.id], payloads.configured())).values():
+            fields["result"] = restore(text or "null", types)
+    typed: TypedTask[T] = TypedTask.model_construct(**fields)
+    typed._restore = restore
+    return typed
 
 
 def _with_payloads(task: Task, *fields: str) -> Op[Task]:

@@ -58,6 +58,7 @@ class _DryJournal(Journal):
         super().__init__(*arguments)
         self.findings: list[Finding] = []
         self.not_run: list[Finding] = []
+        self._ending: list[asyncio.Future[None]] = []
 
     @property
     def is_through(self) -> bool:
@@ -84,8 +85,15 @@ class _DryJournal(Journal):
 
     async def end(self) -> NoReturn:
         asyncio.get_running_loop().call_soon(self.suspend)  # after the calls that were gathered with this one
-        await asyncio.Future()
+        self._ending.append(never := asyncio.get_running_loop().create_future())
+        await never
         raise AssertionError("the suspension cancels it")
+
+    def abort(self) -> None:
+        """A plain handler's call is in a task of its own, which nothing else cancels once its operation is over."""
+        super().abort()
+        for never in self._ending:
+            never.cancel()
 
     async def perform(self, operation: Operation, body: Callable[..., Awaitable[T]], details: Sequence[object]) -> T:
         """What follows the last stored call has never run, and so it does not run now."""

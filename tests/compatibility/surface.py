@@ -1,7 +1,9 @@
 """The public API as it is now, in the form of `snapshot`: what each name takes and gives."""
 
+import ast
 import dataclasses
 import enum
+import functools
 import importlib
 import inspect
 import json
@@ -14,10 +16,12 @@ from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
 from runlane.cli import COMMANDS, load
+from runlane.platform import context
 from runlane.platform.applyfile import ApplyFile
 from runlane.platform.settings import Settings
 from runlane.relay.rocketmq.security import Security
 from runlane.server.app import create_app
+from runlane.workers.context import RunFacts
 from tests.compatibility.snapshot import Gives, Takes
 
 MODULES = ("", ".agents", ".agents.delegation", ".decisions", ".goals", ".routing", ".testing")
@@ -62,7 +66,7 @@ class Python:
             value = self._unseen.pop(0)
             if inspect.isclass(value):
                 self._class(value, value in exported)
-            else:
+            elif not typing.get_origin(value):  # an alias of a type has no signature
                 self.entries[f"def {self._names[value]}"] = self._signature(value)
 
     def _name(self, value, name):
@@ -96,7 +100,8 @@ class Python:
             self.entries[f"def {name}"] = {key: it for key, it in taken.items() if key not in {*hidden, "return"}}
 
     def _signature(self, function, skip=0):
-        signature, found = inspect.signature(function), {}
+        names = imported_for_types(context) if function.__module__ == context.__name__ else None
+        signature, found = inspect.signature(function, globals=names, eval_str=names is not None), {}
         for place, parameter in enumerate(list(signature.parameters.values())[skip:], 1):
             name, hint, default = parameter.name, parameter.annotation, parameter.default
             if typing.get_origin(hint) is typing.Unpack:
@@ -130,12 +135,23 @@ class Python:
             inner = ", ".join("|".join(sorted(self._types(argument))) for argument in arguments or hint)
             return (f"{getattr(origin, '__name__', '')}[{inner}]",)
         if inspect.isclass(hint) and hint.__module__.startswith("runlane"):
-            return (self._name(hint, hint.__name__),)
+            # The core's contexts are only ever met as the exported ones.
+            return (self._name(getattr(context, hint.__name__) if issubclass(hint, RunFacts) else hint, hint.__name__),)
         if isinstance(hint, (typing.TypeVar, typing.ParamSpec)):
             return ("Any",)
         if hint in (None, types.NoneType, ...):
             return ("..." if hint is ... else "None",)
         return (getattr(hint, "__name__", None) or getattr(hint, "__forward_arg__", str(hint)).replace(" ", ""),)
+
+
+@functools.cache
+def imported_for_types(module):
+    """The module's names, with those that it imports only under TYPE_CHECKING."""
+    names = dict(vars(module))
+    for node in ast.parse(inspect.getsource(module)).body:
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            exec("\n".join(map(ast.unparse, node.body)), names)
+    return names
 
 
 def attributes(cls, own):

@@ -33,7 +33,7 @@ def trespasses(text, private):
 
 def test_nothing_outside_touches_a_private_attribute():
     modules = [ast.parse((SOURCE / "workers" / f"{name}.py").read_text()) for name in GUARDED]
-    private = set().union(*map(private_names, modules)) - {"_database"}  # a client has one of its own
+    private = set().union(*map(private_names, modules)) - {"_database", "_handlers"}  # clients and apps have their own
     assert trespasses("ctx._journal.ask(self._begin)", private) == ["self._begin", "ctx._journal"]
     outside = (path for path in SOURCE.rglob("*.py") if SOURCE / "workers" not in path.parents)
     assert {path.name: found for path in outside if (found := trespasses(path.read_text(), private))} == {}

@@ -11,9 +11,9 @@ from runlane import App, InvalidInput
 from runlane.platform.checking import check
 
 
-@dataclass
 class Bank:
-    connection: int
+    def __init__(self, connection):
+        self.connection = connection
 
     def pay(self):
         return self.connection

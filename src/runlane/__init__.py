@@ -1,73 +1,55 @@
 """Durable task orchestration for agent jobs, on one PostgreSQL ledger.
 
-The public API is what is exported here, and by `runlane.agents`, `runlane.decisions`, `runlane.goals`,
-`runlane.routing` and `runlane.testing`. All else is internal.
+The public API is what is exported here, and by `runlane.accounts`, `runlane.agents`, `runlane.decisions`,
+`runlane.goals`, `runlane.routing` and `runlane.testing`. All else is internal.
+
+Each name is imported on first use, so that a program loads only what it needs. `__init__.pyi` lists them for editors.
 """
 
-from runlane.goals.models import Goal
-from runlane.goals.plans import Plan, Step
-from runlane.platform.app import App
-from runlane.platform.client import AsyncClient, Client
-from runlane.platform.context import Context, SyncContext
-from runlane.routing.receipts import Receipt
-from runlane.schemas.children import ChildOutcome
-from runlane.schemas.errors import (
-    BudgetExceeded,
-    ChildFailed,
-    Conflict,
-    InvalidInput,
-    NotFound,
-    NotPerformed,
-    Permanent,
-    RateLimited,
-    RunlaneError,
-    Unavailable,
-)
-from runlane.schemas.options import BoundTask, Budget, NewTask, Retry
-from runlane.schemas.records import Approval, Run, Task, TypedTask
-from runlane.schemas.reviews import ReviewQuestion
-from runlane.schemas.states import State
-from runlane.workers.declared import effect, step
-from runlane.workers.middleware import Middleware, Proceed, RunCall, StepCall
-from runlane.workers.steps import Happened, reconcile
+from importlib import import_module
 
-__all__ = [
-    "App",
-    "Approval",
-    "AsyncClient",
-    "BoundTask",
-    "Budget",
-    "BudgetExceeded",
-    "ChildFailed",
-    "ChildOutcome",
-    "Client",
-    "Conflict",
-    "Context",
-    "Goal",
-    "Happened",
-    "InvalidInput",
-    "Middleware",
-    "NewTask",
-    "NotFound",
-    "NotPerformed",
-    "Permanent",
-    "Plan",
-    "Proceed",
-    "RateLimited",
-    "Receipt",
-    "Retry",
-    "ReviewQuestion",
-    "Run",
-    "RunCall",
-    "RunlaneError",
-    "State",
-    "Step",
-    "StepCall",
-    "SyncContext",
-    "Task",
-    "TypedTask",
-    "Unavailable",
-    "effect",
-    "reconcile",
-    "step",
-]
+_EXPORTS = {
+    "decisions.timeline": "Timeline",
+    "goals.models": "Goal",
+    "goals.plans": "Plan Step",
+    "platform.app": "App Register",
+    "platform.client": "AsyncClient Client",
+    "platform.context": "Context SyncContext",
+    "routing.receipts": "Receipt",
+    "schemas.changes": "Change",
+    "schemas.children": "ChildOutcome",
+    "schemas.errors": (
+        "BudgetExceeded ChildFailed Conflict InvalidInput NotFound NotPerformed Permanent RateLimited "
+        "RunlaneError Unavailable"
+    ),
+    "schemas.operations": "BulkResult Reason Refusal Why",
+    "schemas.options": "BoundTask Budget NewTask Retry",
+    "schemas.records": (
+        "Answer Approval Artifact Finding Review Run Session Signal StepRecord Task TypedTask Undo Usage"
+    ),
+    "schemas.reviews": "ReviewQuestion UnmetCall",
+    "schemas.roles": "Role",
+    "schemas.slots": "Backfill Slot StoredSchedule",
+    "schemas.states": "State",
+    "workers.declared": "effect step",
+    "workers.middleware": "Middleware Proceed RunCall StepCall",
+    "workers.records": "Child",
+    "workers.steps": "Happened reconcile",
+    "workers.waits": "Verdict",
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> object:
+    if name in ("agents", "decisions", "goals", "routing"):
+        return import_module(f"{__name__}.{name}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -24,7 +24,19 @@ from runlane.server.app import create_app
 from runlane.workers.context import RunFacts
 from tests.compatibility.snapshot import Gives, Takes
 
-MODULES = ("", ".agents", ".agents.delegation", ".decisions", ".goals", ".routing", ".testing")
+MODULES = ("", ".accounts", ".agents", ".agents.delegation", ".decisions", ".goals", ".routing", ".testing")
+# Exported for annotations only. They go by their bare names, and their constructors are not public.
+RETURNED = {
+    "runlane": (
+        "Answer Artifact Backfill BulkResult Change Child Finding Reason Refusal Register Review Role Session "
+        "Signal Slot StepRecord StoredSchedule Timeline Undo UnmetCall Usage Verdict Why"
+    ),
+    "runlane.accounts": "Account NewToken Token",
+    "runlane.agents": "ToolCall",
+    "runlane.decisions": "Fallback Mode Outcome Question Reason Seam Source Status StoredDecision Verdict",
+    "runlane.goals": "Adaptation Criterion CurrentGoal Event Failure PlanNode Requirement Snapshot SyncGoal Version",
+    "runlane.routing": "Candidate Rating",
+}
 # Only runlane makes these, so their constructors are not public.
 HANDED_OUT = {"Context", "SyncContext", "Model", "Decision", "Judgement", "RunCall", "StepCall", "BoundTask"}
 # runlane's packages call these on each other, so they have no underscore. They are not public.
@@ -60,7 +72,8 @@ class Python:
             exports = {name: getattr(module, name) for name in module.__all__}
             self.entries[f"import {module.__name__}"] = dict.fromkeys(exports, Gives())
             for name, value in exports.items():
-                self._name(value, f"{module.__name__}.{name}".removeprefix("runlane."))
+                if name not in RETURNED.get(module.__name__, "").split():
+                    self._name(value, f"{module.__name__}.{name}".removeprefix("runlane."))
         exported = set(self._names)
         while self._unseen:
             value = self._unseen.pop(0)
@@ -68,6 +81,10 @@ class Python:
                 self._class(value, value in exported)
             elif not typing.get_origin(value):  # an alias of a type has no signature
                 self.entries[f"def {self._names[value]}"] = self._signature(value)
+
+    @property
+    def reached(self):
+        return set(self._names)
 
     def _name(self, value, name):
         if value not in self._names:

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from runlane.agents import extra
 from runlane.agents.answer import Answer
-from runlane.agents.current import current_call
+from runlane.agents.current import ToolCall, current_call
 
 if TYPE_CHECKING:
     from runlane.agents.running import run_agent
 
-__all__ = ["Answer", "current_call", "run_agent"]
+__all__ = ["Answer", "ToolCall", "current_call", "run_agent"]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,10 +4,11 @@ Importing this package loads no HTTP client and no model. Its submodules are int
 """
 
 from runlane.decisions.decision import Ask, Decision
-from runlane.decisions.judge import Criterion, Judgement
+from runlane.decisions.judge import Criterion, Judgement, Verdict
+from runlane.decisions.models import Fallback, Mode, Outcome, Reason, Source, Status, StoredDecision
 from runlane.decisions.provider import Abstention, Answer, ProviderError, Reply, Request
-from runlane.decisions.questions import Choice, Noul, Score
-from runlane.decisions.seams import register_seam
+from runlane.decisions.questions import Choice, Noul, Question, Score
+from runlane.decisions.seams import Seam, register_seam
 
 __all__ = [
     "Abstention",
@@ -16,11 +17,21 @@ __all__ = [
     "Choice",
     "Criterion",
     "Decision",
+    "Fallback",
     "Judgement",
+    "Mode",
     "Noul",
+    "Outcome",
     "ProviderError",
+    "Question",
+    "Reason",
     "Reply",
     "Request",
     "Score",
+    "Seam",
+    "Source",
+    "Status",
+    "StoredDecision",
+    "Verdict",
     "register_seam",
 ]

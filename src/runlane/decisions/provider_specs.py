@@ -72,7 +72,7 @@ class ProviderSpec(Spec):
     threads: Annotated[int, checked(checks.integer, least=1, most=64)] = 1
     rules: tuple[Rule, ...] = ()
     entry_point: Name | None = None
-    options: Annotated[dict[str, Any], AfterValidator(_storable)] = {}  # noqa: RUF012 - pydantic copies it
+    options: Annotated[dict[str, Any], AfterValidator(_storable)] = Field(default_factory=dict)
 
     _holds_no_key = model_validator(mode="before")(without_key)
 

@@ -66,7 +66,8 @@ class Spec(BaseModel):
     def _takes_only(self, required: Sequence[str], optional: Sequence[str], *, case: str) -> None:
         """For a model whose kind decides which of its fields apply. `case` names the kind."""
         for name, field in type(self).model_fields.items():
-            if name not in (*required, *optional) and getattr(self, name) != field.default:
+            is_given = getattr(self, name) != field.get_default(call_default_factory=True)
+            if is_given and name not in (*required, *optional):
                 refuse(f"does not apply to {case}", name)
         for name in required:
             if getattr(self, name) is None:

@@ -1,0 +1,46 @@
+"""What importing runlane loads, and what it exports."""
+
+import ast
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import runlane
+from runlane.platform.features import FEATURES
+from tests.compatibility.surface import MODULES, Python
+
+HEAVY = ("sqlalchemy", "alembic", *(f"runlane.{feature}" for feature in FEATURES))
+
+
+@pytest.mark.parametrize("statement", ["import runlane", "from runlane import App, Client, Context"])
+def test_importing_loads_no_feature_and_neither_sqlalchemy_nor_alembic(statement):
+    program = f"{statement}; import sys; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "runlane" in loaded
+    assert not set(HEAVY).intersection(loaded)
+
+
+def test_every_type_that_the_public_signatures_lead_to_is_exported():
+    modules = [importlib.import_module(f"runlane{name}") for name in MODULES]
+    exported = {getattr(module, name) for module in modules for name in module.__all__}
+    assert not Python().reached - exported
+
+
+def test_editors_see_the_names_that_programs_get():
+    stub = ast.parse(Path(runlane.__file__).with_suffix(".pyi").read_text())
+    seen = {
+        alias.asname: getattr(importlib.import_module(line.module), alias.name)
+        for line in stub.body
+        if isinstance(line, ast.ImportFrom)
+        for alias in line.names
+    }
+    assert seen == {name: getattr(runlane, name) for name in runlane.__all__}
+    assert set(seen) <= set(dir(runlane))
+
+
+def test_an_unknown_name_is_refused_as_by_any_module():
+    with pytest.raises(ImportError, match="cannot import name 'Ap'"):
+        from runlane import Ap  # noqa: F401

@@ -29,7 +29,7 @@ END $$;
 
 CREATE FUNCTION runlane.claim_facts__accounts(ids uuid[], tenants text[], creators text[])
 RETURNS TABLE (task_id uuid, name text, value jsonb) LANGUAGE sql STABLE AS $$
-    SELECT t.id, 'creator_bar', to_jsonb(a.status) FROM unnest(ids, tenants, creators) AS t (id, tenant, creator),
+    SELECT t.id, 'creator_status', to_jsonb(a.status) FROM unnest(ids, tenants, creators) AS t (id, tenant, creator),
         LATERAL (SELECT x.status FROM runlane.account x WHERE x.tenant = t.tenant AND x.id = t.creator OFFSET 0) a
     WHERE t.creator IS NOT NULL AND a.status <> 'enabled'
 $$;

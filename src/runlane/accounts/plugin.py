@@ -9,11 +9,11 @@ class BarredCreator(FeatureMiddleware):
     precedes_args = True
 
     def applies(self, journal: Journal) -> bool:
-        return bool(journal.claim.creator_bar) and not journal.claim.ending
+        return "creator_status" in journal.claim.facts and not journal.claim.ending
 
     async def run(self, call: RunCall, proceed: Proceed) -> None:
         claim = call.journal.claim
-        raise Refused(f"The account that created it, {claim.created_by!r}, is {claim.creator_bar}.")
+        raise Refused(f"The account that created it, {claim.created_by!r}, is {claim.facts['creator_status']}.")
 
 
 def plugin() -> Plugin:

@@ -13,8 +13,8 @@ from runlane.console.wording import amount
 from runlane.platform import task_view, words
 from runlane.platform.words import tone
 from runlane.schemas.records import Approval, Run, StepRecord, Task, Timeline
+from runlane.schemas.waits import WAITS
 
-_WAITS = ("approval", "sleep", "signal", "join", "timer")
 _NARROWEST = 0.6
 
 
@@ -114,7 +114,7 @@ def _recorded(
         elif step.kind == "spend" and step.status == "done":
             yield _step(step, now)._replace(name=_charge(step))
         else:
-            is_open = step.kind in _WAITS and step.status == "waiting"
+            is_open = step.kind in WAITS and step.status == "waiting"
             yield _step(step, until if is_open else ends.get(step.attempt, until))
     yield from (_approval(approval, until) for approval in timeline.approvals)
     yield from (bar for part in parts for bar in part.bars)
@@ -129,7 +129,7 @@ def _recorded(
 
 
 def _step(step: StepRecord, open_until: datetime) -> Bar:
-    waits = step.kind in _WAITS
+    waits = step.kind in WAITS
     status = "set aside" if step.excused else "" if step.status == "done" else words.status_of(step)
     return Bar(
         *words.title_of(step),

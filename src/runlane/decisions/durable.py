@@ -6,7 +6,7 @@ A decision's outcome travels with the step that stores it. One that a person mus
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar, cast
 
 from runlane.decisions.decision import Ask, Decision, Scope
 from runlane.decisions.inquiry import Inquiry, decisions_in
@@ -15,7 +15,7 @@ from runlane.decisions.questions import Noul, Question
 from runlane.decisions.service import Decisions
 from runlane.ledger.connections.outages import retry_outages
 from runlane.schemas import checks, values
-from runlane.schemas.runs import Claim, Decided
+from runlane.schemas.runs import Claim
 from runlane.telemetry import tracing
 from runlane.workers import extension, waits
 from runlane.workers.context import Context, Pending
@@ -29,10 +29,29 @@ KIND = "decide"
 _LONGEST_PATH = 500  # so that the key fits its index
 
 
+class Decided(TypedDict):
+    """What became of a decision. It is written with the step or the outcome that carries it."""
+
+    decision_id: str
+    outcome: str
+    flagged: bool
+
+
+class Carrier(TypedDict, total=False):
+    """The key that decisions add to an `Entry` or an `Outcome`."""
+
+    decided: list[Decided]
+
+
+def claimed_revision(claim: Claim) -> int:
+    """The policies' revision when the attempt was claimed, or 0 if there were none."""
+    return int(claim.facts.get("policies", 0))
+
+
 async def current(journal: Journal, revision: int | None = None) -> Decisions:
     """With every policy that was applied before the claim, or up to `revision`. In a dry run no point is on."""
     decisions = journal.runtime.service(Decisions)
-    revision = journal.claim.policies if revision is None else revision
+    revision = claimed_revision(journal.claim) if revision is None else revision
     if decisions.is_behind(revision) and not journal.runtime.is_dry:
         await retry_outages("A run", partial(decisions.current, revision))
     return decisions
@@ -131,7 +150,7 @@ async def store(journal: Journal, operation: Operation, value: object, decided: 
     text = values.encode(value, "The baseline", limit=runtime.payloads.limit)
     entry = journal.entry(operation, "done", value=await runtime.stow(journal.claim.task_id, text))
     if decided:
-        entry["decided"] = decided
+        cast(Carrier, entry)["decided"] = decided
     if (sink := runtime.service(Decisions).sink).holds_enforced:  # nothing is acted on or shown before it is on record
         await sink.flush()
     await journal.write(entry)

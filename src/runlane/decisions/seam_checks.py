@@ -7,9 +7,10 @@ outcomes are written by its settle, and a retry by hand asks afresh.
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from runlane.decisions import durable as deciding
+from runlane.decisions.durable import Carrier, Decided, claimed_revision
 from runlane.decisions.judge import Judgement
 from runlane.decisions.models import Source, Status
 from runlane.decisions.seams import SEAMS, Moment, Seam
@@ -17,7 +18,7 @@ from runlane.decisions.service import Decisions
 from runlane.schemas import values
 from runlane.schemas.errors import InvalidInput, Permanent
 from runlane.schemas.redaction import redact
-from runlane.schemas.runs import Decided, Outcome
+from runlane.schemas.runs import Outcome
 from runlane.workers import waits
 from runlane.workers.journal import Journal
 from runlane.workers.middleware import FeatureMiddleware, Proceed, Refused, RunCall, StepCall
@@ -33,13 +34,13 @@ _OWN_TASKS = "runlane."
 class SeamChecks(FeatureMiddleware):
     def applies(self, journal: Journal) -> bool:
         decisions = journal.runtime.service(Decisions)
-        return bool(decisions.on) or journal.claim.policies > decisions.revision or _has_met_seams(journal)
+        return bool(decisions.on) or claimed_revision(journal.claim) > decisions.revision or _has_met_seams(journal)
 
     async def run(self, call: RunCall, proceed: Proceed) -> None:
         journal, claim = call.journal, call.journal.claim
-        if claim.policies > journal.runtime.service(Decisions).revision:
+        if claimed_revision(claim) > journal.runtime.service(Decisions).revision:
             await deciding.current(journal)
-        if claim.policies and not claim.ending and (seams := at("start", journal)):
+        if claimed_revision(claim) and not claim.ending and (seams := at("start", journal)):
             await before_start(journal, seams, call.args_json, _for_settle(call))
         await proceed()
 
@@ -69,7 +70,7 @@ def _for_settle(call: RunCall) -> list[Decided]:
     def amend(outcome: Outcome, was_interrupted: bool) -> None:
         for it in decided:
             void: Decided = {**it, "outcome": "not_applied", "flagged": False}
-            outcome.setdefault("decided", []).append(void if was_interrupted else it)
+            cast(Carrier, outcome).setdefault("decided", []).append(void if was_interrupted else it)
 
     call.amendments.append(amend)
     return decided

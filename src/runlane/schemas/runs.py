@@ -1,5 +1,9 @@
-"""What passes between a worker and the ledger."""
+"""What passes between a worker and the ledger.
 
+A feature may add keys of its own to an `Outcome` or an `Entry`, for its SQL hooks to read.
+"""
+
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from runlane.schemas.waits import WaitKind
@@ -47,8 +51,7 @@ class Claim(NamedTuple):
     arg_types: str | None = None
     restarts: int | None = None
     ending: str | None = None  # for a clean-up attempt, the state that its task ends in
-    policies: int = 0  # the decision policies' revision when it was claimed
-    creator_bar: str | None = None  # `disabled` or `removed`, if its creator's account is
+    facts: Mapping[str, Any] = {}  # what the features add through the hook `claim_facts`
 
 
 class Details(TypedDict, total=False):
@@ -108,14 +111,6 @@ class Wait(TypedDict):
     call: NotRequired[Details]
 
 
-class Decided(TypedDict):
-    """What became of a decision. It is written with the step or the outcome that carries it."""
-
-    decision_id: str
-    outcome: str
-    flagged: bool
-
-
 class Outcome(TypedDict):
     """How an attempt ended, as `runlane.settle` reads it."""
 
@@ -138,7 +133,6 @@ class Outcome(TypedDict):
     cut: NotRequired[str]  # the branches that were still busy outside any step
     has_cleanup: NotRequired[bool]  # the handler used its context while it was unwound
     traceparent: NotRequired[str]  # for a task that has none
-    decided: NotRequired[list[Decided]]
 
 
 class Entry(TypedDict):
@@ -161,7 +155,6 @@ class Entry(TypedDict):
     origin: NotRequired[str]
     arrival: NotRequired[float]
     call: NotRequired[Details | Stop]
-    decided: NotRequired[list[Decided]]
 
 
 class Stored(NamedTuple):

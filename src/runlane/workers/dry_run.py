@@ -10,12 +10,13 @@ from runlane.ledger.connections.errors import Fenced
 from runlane.ledger.ops import Op, T
 from runlane.schemas.runs import NO_FENCE, Claim, Entry, Key, Outcome, Stored, Wait
 from runlane.schemas.spec import listing
+from runlane.schemas.waits import WAITS
 from runlane.workers import steps
 from runlane.workers.attempt import Attempt
 from runlane.workers.handler import Handler
 from runlane.workers.journal import Journal
 from runlane.workers.replay import stops
-from runlane.workers.replay.operations import WAITS, Operation, current_branch
+from runlane.workers.replay.operations import Operation, current_branch
 from runlane.workers.runtime import Runtime
 
 LONGEST_SECONDS = 60.0

@@ -52,10 +52,10 @@ class LeaseRenewer:
         self._stopping.set()
         self._due.set()
 
-    def attend(self) -> None:
+    def announce_presence(self) -> None:
         """Lets the ledger notice this process's death at once. After a reconnection, renews to learn of losses."""
         arguments = (self._database.locate, self._claimant.id, self._stopping, self._due.set)
-        threading.Thread(target=presence.attend, args=arguments, name="runlane-presence", daemon=True).start()
+        threading.Thread(target=presence.announce, args=arguments, name="runlane-presence", daemon=True).start()
 
     def _renew_until_stopped(self) -> None:
         pause = interval = self._claimant.lease / 4

@@ -15,6 +15,7 @@ from runlane.schemas.ids import new_id
 from runlane.schemas.runs import Stored, Wait
 from runlane.schemas.states import State
 from runlane.schemas.values import packing
+from runlane.schemas.waits import WaitKind
 from runlane.workers import inputs
 from runlane.workers.journal import Journal
 from runlane.workers.replay import stops, turns, waiting
@@ -189,5 +190,5 @@ def _wait(operation: Operation, seconds: float | None, awaits: dict[str, object]
     if operation.inside_effect():
         raise InvalidInput("An effect cannot wait: suspending would leave its outcome unknown. Wait before it.")
     kind, name, occurrence = operation.key
-    wait: Wait = {"kind": kind, "name": name, "occurrence": occurrence, "seconds": seconds, "awaits": awaits}
+    wait: Wait = {"kind": WaitKind(kind), "name": name, "occurrence": occurrence, "seconds": seconds, "awaits": awaits}
     return cast(Wait, operation.identify(dict(wait)))

@@ -101,7 +101,7 @@ class Worker:
             log.info("Worker %s serves the queues %s.", self.claimant.id, ", ".join(self.claimant.queues))
             with self._leases, collecting_less_often():
                 if not until_idle:
-                    self._leases.attend()
+                    self._leases.announce_presence()
                 await self._serve(until_idle, exiting)
         except TimeoutError:
             log.warning("The ledger could not be reached. Unfinished runs will be recovered when their leases end.")

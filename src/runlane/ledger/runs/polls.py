@@ -10,7 +10,7 @@ from runlane.ledger.ops import Op, Row, call, call_procedure
 from runlane.schemas.runs import Claim, Outcome
 from runlane.schemas.values import to_json
 
-_claim_columns = itemgetter(*Claim._fields[:-2])
+_claim_columns = itemgetter(*Claim._fields[:-1])  # all but `facts`
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ def _claims(won: Row) -> list[Claim]:
     if not (facts := won["facts"]):
         return claims
     return [
-        claim._replace(**{fact["name"]: fact["value"] for fact in facts if fact["task_id"] in (None, claim.task_id)})
+        claim._replace(
+            facts={fact["name"]: fact["value"] for fact in facts if fact["task_id"] in (None, claim.task_id)}
+        )
         for claim in claims
     ]
 

@@ -14,7 +14,7 @@ _RECONNECT_SECONDS = 0.1
 _STOP_SECONDS = 0.5
 
 
-def attend(locate: Locate, worker: str, stopping: threading.Event, attended: Callable[[], None]) -> None:
+def announce(locate: Locate, worker: str, stopping: threading.Event, announced: Callable[[], None]) -> None:
     """Blocks until `stopping`. It needs a thread, so that a blocked event loop cannot keep it from reconnecting."""
     while not stopping.is_set():
         # The sweep reports an outage.
@@ -22,7 +22,7 @@ def attend(locate: Locate, worker: str, stopping: threading.Event, attended: Cal
             if not connection.execute(unless_pooled(connection.info)).rowcount:
                 return  # a pooler's connections outlive their clients
             connection.execute("SELECT runlane.announce_presence(%s)", [worker])
-            attended()
+            announced()
             while not stopping.is_set():
                 list(connection.notifies(timeout=_STOP_SECONDS))  # none come, but it raises when the connection closes
         stopping.wait(_RECONNECT_SECONDS)

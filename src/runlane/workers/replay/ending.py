@@ -4,7 +4,8 @@ import asyncio
 import threading
 from typing import TYPE_CHECKING
 
-from runlane.workers.replay.operations import WAITS, Operation, enclosing, in_flight, owner
+from runlane.schemas.waits import WAITS
+from runlane.workers.replay.operations import Operation, enclosing, in_flight, owner
 from runlane.workers.replay.raised import chain
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from runlane.schemas.runs import Key, Stored
-from runlane.workers.replay.operations import SETTLED, WAITS, Operation, path_of
+from runlane.schemas.waits import WAITS
+from runlane.workers.replay.operations import SETTLED, Operation, path_of
 
 ANY_ARGUMENTS = "?"
 """The digest of an entry that a reviewer has said is the call that is now made at its origin."""

@@ -22,13 +22,14 @@ from typing import Any, NoReturn, TypeVar
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.runs import Claim, Ending, Key, Stored, Wait
 from runlane.schemas.values.packing import Stale
+from runlane.schemas.waits import WAITS
 from runlane.workers.replay import ending, failures, stops, timers, turns, waiting
 from runlane.workers.replay.arguments import Arguments, Given
 from runlane.workers.replay.branches import Branches, Timer
 from runlane.workers.replay.cleanup_code import is_cleanup_code
 from runlane.workers.replay.history import History
 from runlane.workers.replay.keys import Keys, replay_for_key
-from runlane.workers.replay.operations import SETTLED, WAITS, Branch, Operation, in_flight, on_loop
+from runlane.workers.replay.operations import SETTLED, Branch, Operation, in_flight, on_loop
 from runlane.workers.replay.order import Order
 from runlane.workers.replay.raised import Raised
 from runlane.workers.replay.watcher import Watcher

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 Owner = asyncio.Task[Any] | threading.Thread | None
 
-WAITS = frozenset({"approval", "sleep", "signal", "join", "timer"})
 SETTLED = frozenset({"done", "failed", "unknown"})
 """The statuses of the entries that are replayed. A call with any other is made again."""
 

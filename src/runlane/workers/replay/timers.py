@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from runlane.schemas.runs import Key, Wait
+from runlane.schemas.waits import WaitKind
 from runlane.workers.replay.branches import Timer
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ class Timers:
         now, entries = asyncio.get_running_loop().time(), self._journal.history.entries
         return [
             {
-                "kind": "timer",
+                "kind": WaitKind.TIMER,
                 "name": key[1],
                 "occurrence": key[2],
                 "seconds": max(timer.due - now, 0),

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from runlane.schemas.waits import WAITS
 from runlane.workers.replay import ending
 from runlane.workers.replay.history import ANY_ARGUMENTS
-from runlane.workers.replay.operations import WAITS, Operation
+from runlane.workers.replay.operations import Operation
 
 if TYPE_CHECKING:
     from runlane.workers.replay.journal import Journal

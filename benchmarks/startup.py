@@ -21,7 +21,6 @@ COMMANDS = {
     "runlane --help": ["-m", "runlane", "--help"],
     "from runlane import App, Client, Context": ["-c", "from runlane import App, Client, Context"],
 }
-WITH_A_TARGET = ("import runlane", "runlane --help")
 
 
 def milliseconds(arguments: list[str], bytecode: str) -> float:
@@ -43,7 +42,7 @@ def main() -> None:
     print("| A new process | Milliseconds | Ratio | Target |\n|---|---:|---:|---|")
     for name in COMMANDS:
         ratio = statistics.median(each[name] / each[BASELINE] for each in rounds)
-        target = f"{TARGET:g}: {verdict(ratio <= TARGET)}" if name in WITH_A_TARGET else ""
+        target = f"{TARGET:g}: {verdict(ratio <= TARGET)}" if name != BASELINE else ""
         print(f"| `{name}` | {spread([each[name] for each in rounds])} | {ratio:.2f} | {target} |")
 
 

@@ -9,7 +9,7 @@ from runlane.decisions.models import RISKS, Fallback, Mode, QuestionType, Risk, 
 from runlane.decisions.provider_specs import Number, ProviderSpec, one_answer
 from runlane.schemas import checks
 from runlane.schemas.errors import suggestion
-from runlane.schemas.fields import Flag, Name, checked, one_of
+from runlane.schemas.fields import Flag, Name, checked
 from runlane.schemas.spec import InvalidAt, Spec, faults, refuse
 
 DEFAULT_THRESHOLD = 0.8
@@ -47,7 +47,6 @@ def _answer_by_risk(given: Any) -> Any:
 _Share = Annotated[Number, Field(ge=0, le=1)]
 _Threshold = Annotated[float | dict[int, float], BeforeValidator(_threshold)]
 _AnswerByRisk = Annotated[Value | dict[str, Value], BeforeValidator(_answer_by_risk)]
-_Fallback = Annotated[Fallback, one_of(Fallback)]
 _Timeout = Annotated[int, checked(checks.integer, least=1, most=60_000)]
 _StateBytes = Annotated[int, checked(checks.integer, least=1, most=2**20)]
 
@@ -125,11 +124,11 @@ class Point(QuestionPolicy):
     """A point as it is written. What it leaves out comes from `Defaults`."""
 
     provider: Name | None = None
-    mode: Annotated[Mode, one_of(Mode)] = Mode.OFF
+    mode: Mode = Mode.OFF
     rollout: Annotated[float, BeforeValidator(_percentage)] = 100
     timeout_ms: _Timeout | None = None
-    on_error: _Fallback | None = None
-    on_unsure: _Fallback | None = None
+    on_error: Fallback | None = None
+    on_unsure: Fallback | None = None
     max_state_bytes: _StateBytes | None = None
     redact: tuple[Name, ...] = ()
     keep_inputs: Flag = False

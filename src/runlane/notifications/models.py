@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from runlane.schemas import checks
 from runlane.schemas.endpoints import is_http
 from runlane.schemas.errors import InvalidInput
-from runlane.schemas.fields import Name, PositiveDuration, Queue, checked, one_of
+from runlane.schemas.fields import Name, PositiveDuration, Queue, checked
 from runlane.schemas.spec import InvalidAt, Spec, refuse
 from runlane.schemas.states import State
 
@@ -69,7 +69,7 @@ def _in_order(values: list[T]) -> list[T]:
     return sorted(set(values), key=str)
 
 
-FinalState = Annotated[State, one_of(state for state in State if state.final)]
+FinalState = Annotated[State, checked(checks.choice, among=[state for state in State if state.final])]
 Variable = Annotated[str, checked(_variable)]
 OneOrMore = Annotated[
     list[T], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), AfterValidator(_in_order)
@@ -80,11 +80,11 @@ class NotifyRule(Spec):
     """Which events go where. A notice must pass every filter that is given."""
 
     id: Name
-    events: OneOrMore[Annotated[Event, one_of(Event)]]
+    events: OneOrMore[Event]
     url: Annotated[str, checked(_open_address)] | None = None
     url_env: Variable | None = None
     secret_env: Variable | None = None
-    format: Annotated[Format, one_of(Format)] = Format.STANDARD
+    format: Format = Format.STANDARD
     console_url: Annotated[str, checked(_console_address)] | None = None
     tenants: OneOrMore[Name] | None = None
     tasks: OneOrMore[Name] | None = None

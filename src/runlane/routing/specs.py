@@ -11,7 +11,7 @@ from pydantic import AfterValidator, model_validator
 from runlane.schemas import checks
 from runlane.schemas.endpoints import Url, Variable, without_key
 from runlane.schemas.errors import suggestion
-from runlane.schemas.fields import Amount, Count, Flag, Name, PositiveDuration, checked, one_of
+from runlane.schemas.fields import Amount, Count, Flag, Name, PositiveDuration, checked
 from runlane.schemas.spec import Place, Spec, refuse
 
 MAX_GROUP = 32
@@ -113,7 +113,7 @@ _FIELDS: dict[Strategy, tuple[tuple[str, ...], tuple[str, ...]]] = {  # required
 
 
 class RouteSpec(Spec):
-    strategy: Annotated[Strategy, one_of(Strategy)]
+    strategy: Strategy
     point: Name | None = None
     models: _Group | None = None
     regular: _Group | None = None

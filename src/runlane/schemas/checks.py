@@ -10,8 +10,8 @@ from decimal import Decimal
 from typing import Any, TypeGuard
 from uuid import UUID
 
-from runlane.schemas.errors import InvalidInput, NotFound, suggestion
-from runlane.schemas.spec import key_advice, listing
+from runlane.schemas.errors import InvalidInput, NotFound
+from runlane.schemas.spec import key_advice, not_among
 from runlane.schemas.values import text_fault
 
 Duration = float | timedelta
@@ -61,8 +61,7 @@ def choice(value: object, field: str, *, among: Iterable[str]) -> str:
     names = list(map(str, among))
     if isinstance(value, str) and value in names:
         return value
-    advice = suggestion(value[:80].lower(), names) if isinstance(value, str) else ""
-    raise InvalidInput(f"{field} must be {listing(names, 'or')}, not {value!r:.80}.{advice}")
+    raise InvalidInput(not_among(value, field, names))
 
 
 def queue(value: object, field: str = "queue") -> str:

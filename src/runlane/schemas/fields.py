@@ -2,10 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any
 
@@ -23,10 +22,6 @@ def checked(check: Callable[..., object], **options: object) -> BeforeValidator:
     """A validator from a function shaped like those of `checks`: it takes the value and the field's name."""
     bound = partial(check, field=SUBJECT, **options)
     return BeforeValidator(lambda value: bound(value))
-
-
-def one_of(members: Iterable[StrEnum]) -> BeforeValidator:
-    return checked(checks.choice, among=list(members))
 
 
 def _refuse_quoted_number(value: object, field: str) -> None:

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -20,7 +20,6 @@ from runlane.schemas.fields import (
     Priority,
     Queue,
     Zone,
-    one_of,
 )
 from runlane.schemas.limits import BudgetLimits
 from runlane.schemas.spec import SUBJECT, InvalidAt, Spec, listing
@@ -65,9 +64,9 @@ class Schedule(Spec):
     jitter: Duration = timedelta(0)
 
     grace: PositiveDuration = timedelta(seconds=60)
-    misfire: Annotated[Misfire, one_of(Misfire)] = Misfire.RUN_LATEST
+    misfire: Misfire = Misfire.RUN_LATEST
     max_catch_up: Count = 100
-    overlap: Annotated[Overlap, one_of(Overlap)] = Overlap.ALLOW
+    overlap: Overlap = Overlap.ALLOW
 
     @field_validator("id")
     @classmethod

@@ -1,5 +1,6 @@
 """The base of the models that people write by hand, and their validation errors as plain sentences."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, NoReturn, Self
@@ -91,9 +92,16 @@ def fault_of(detail: ErrorDetails) -> Fault:
         return Fault(place[:-1], "its name" + str(raised).removeprefix(SUBJECT))
     if raised:
         return Fault(place, str(raised))
+    if kind == "enum":
+        return Fault(place, not_among(given, SUBJECT, re.findall("'([^']*)'", detail["ctx"]["expected"])))
     if kind in _SHAPES:
         return Fault(place, f"{SUBJECT} must be {_SHAPES[kind]}, not {given!r:.60}.")
     return Fault(place, f"{SUBJECT} is not valid: {detail['msg']}.")
+
+
+def not_among(value: object, field: str, names: Sequence[str]) -> str:
+    advice = suggestion(value[:80].lower(), names) if isinstance(value, str) else ""
+    return f"{field} must be {listing(names, 'or')}, not {value!r:.80}.{advice}"
 
 
 def key_advice(key: str, known: Collection[str]) -> str:

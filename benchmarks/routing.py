@@ -19,12 +19,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from benchmarks.memory_stores import MemorySink, StaticPolicies
 from runlane.decisions.decider import Decider
 from runlane.decisions.decision import Scope
 from runlane.decisions.local.encoder import Encoder
 from runlane.decisions.policies import DEFAULT_THRESHOLD
 from runlane.decisions.provider_specs import LOCAL_MODELS, ProviderSpec
-from runlane.decisions.stores import MemorySink, StaticPolicies
 from runlane.decisions.tools import statistics
 from runlane.decisions.tools.asking import bare_policy
 from runlane.decisions.tools.train import embed, train

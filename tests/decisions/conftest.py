@@ -1,7 +1,7 @@
 import pytest
 
+from benchmarks.memory_stores import MemorySink, StaticPolicies
 from runlane.decisions.decider import Decider
-from runlane.decisions.stores import MemorySink, StaticPolicies
 from tests.decisions.support import Server, section
 
 

@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
+from benchmarks.memory_stores import StaticPolicies
 from runlane.decisions import Ask, Choice, Noul, Score
 from runlane.decisions.calls import Caller
 from runlane.decisions.decider import Decider
 from runlane.decisions.decision import Scope
 from runlane.decisions.shadow import ShadowLimits
-from runlane.decisions.stores import StaticPolicies
 from runlane.schemas.errors import InvalidInput
 from tests.decisions.support import OWNER, SAFE, URGENCY, Raw, answering, section, until
 
@@ -64,7 +64,7 @@ def test_off_loads_no_model_and_no_client():
 import asyncio, sys, threading
 from runlane.decisions import Noul
 from runlane.decisions.decider import Decider
-from runlane.decisions.stores import MemorySink, StaticPolicies
+from benchmarks.memory_stores import MemorySink, StaticPolicies
 import runlane.cli.decisions
 policies = StaticPolicies({"providers": {"it": {"kind": "local"}}, "points": {"p": {"provider": "it"}}})
 asyncio.run(Decider(policies, MemorySink()).decide("p", Noul("Is it?"), "x", baseline=True))

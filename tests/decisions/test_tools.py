@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
+from benchmarks.memory_stores import StaticPolicies
 from runlane.cli.decisions import commands
 from runlane.decisions.models import Outcome
 from runlane.decisions.policies import Graduation
-from runlane.decisions.stores import StaticPolicies
 from runlane.decisions.tools.asking import probe
 from runlane.decisions.tools.calibrate import calibrate
 from runlane.decisions.tools.labels import read_labelled

@@ -49,9 +49,9 @@ class _Connection:
     def __init__(self, key: str, spec: ProviderSpec) -> None:
         self.key = key
         self.spec = spec
-        self.slots = asyncio.Semaphore(spec.concurrency)
-        # Shadow has slots of its own, so that it can never keep an enforced call waiting.
-        self.shadow_slots = asyncio.Semaphore(spec.concurrency)
+        self.capacity = asyncio.Semaphore(spec.concurrency)
+        # Shadow has capacity of its own, so that it can never keep an enforced call waiting.
+        self.shadow_capacity = asyncio.Semaphore(spec.concurrency)
         self._opening: asyncio.Task[Provider] | None = None
 
     @property
@@ -160,7 +160,7 @@ class Caller:
             provider = connection.opened or await connection.open()
             # Rules run in this process and must see the fields that they test. Nothing else sees them.
             shown = state.plain if connection.spec.kind == "rules" else copy.deepcopy(state.redacted)
-            async with connection.shadow_slots if shadow else connection.slots:
+            async with connection.shadow_capacity if shadow else connection.capacity:
                 reply = await provider.ask(Request(line.policy.name, shown, dict(questions)))
             found = _findings(questions, reply)
             if revision := provider.revision:

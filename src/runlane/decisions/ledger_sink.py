@@ -72,9 +72,9 @@ class LedgerSink:
             last.awaited.set()
             await last.written.wait()
 
-    async def aclose(self, patience: float) -> None:
+    async def aclose(self, timeout: float) -> None:
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await self.flush()
         except TimeoutError:
             lost = sum(len(batch.records) for batch in (self._filling, self._writing) if batch)

@@ -92,7 +92,7 @@ class DecisionRecord(_Stored):
     status: Status
     reason: Reason | None
     detail: str | None
-    probabilities: dict[str, float] | None  # after calibration, as the gate saw them
+    probabilities: dict[str, float] | None  # after calibration, as the threshold saw them
     raw_probabilities: dict[str, float] | None
     confidence: float | None
     threshold: float

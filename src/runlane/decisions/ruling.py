@@ -1,4 +1,4 @@
-"""What a policy makes of a finding: calibration, the gate, the failure semantics, then the override. No I/O."""
+"""What a policy makes of a finding: calibration, the threshold, the failure semantics, then the override. No I/O."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -96,7 +96,7 @@ def _parse(body: bytearray) -> Request:
 
 
 def _written(question: Question, answer: Answer | Abstention) -> dict[str, Any]:
-    """The contract has no abstention, so one is written as even odds, which pass no gate, and marked."""
+    """The contract has no abstention, so one is written as even odds, which pass no threshold, and marked."""
     count = len(question.keys)
     written: dict[str, Any] = {"type": question.type}
     if isinstance(answer, Abstention):

@@ -1,4 +1,4 @@
-"""From a provider's numbers to an answer: validation, calibration and the gate."""
+"""From a provider's numbers to an answer: validation, calibration and the threshold."""
 
 import math
 from collections.abc import Mapping

@@ -13,13 +13,13 @@ import typesafe_sdk as sdk
 from huggingface_hub import hf_hub_download
 from typer.testing import CliRunner
 
+from benchmarks.memory_stores import MemorySink, StaticPolicies
 from runlane.cli.decisions import commands
 from runlane.decisions import Choice, Noul
 from runlane.decisions.decider import Decider
 from runlane.decisions.local import bert, files
 from runlane.decisions.local.encoder import Encoder
 from runlane.decisions.provider_specs import ProviderSpec
-from runlane.decisions.stores import MemorySink, StaticPolicies
 from runlane.decisions.tools.asking import PROBE, bare_policy, probe
 from runlane.schemas.errors import Unavailable
 from tests.decisions.support import URGENCY, section

@@ -9,7 +9,7 @@ from acp import schema
 from runlane.agents.delegation.agent import CodingAgent
 from runlane.agents.delegation.permission import Permissions
 from runlane.agents.delegation.process import AgentProcess
-from runlane.agents.delegation.protocol_client import Attendant
+from runlane.agents.delegation.protocol_client import ProtocolClient
 from runlane.agents.delegation.report import Report, Stop
 from runlane.schemas.errors import NotPerformed, RunlaneError
 from runlane.workers.context import Context
@@ -32,12 +32,12 @@ async def converse(ctx: Context, agent: CodingAgent, permissions: Permissions, d
     process = await AgentProcess.start(agent, directory, ctx.task_id)
     session = None
     try:
-        attendant = Attendant(ctx, permissions, {"agent": agent.name, "directory": directory})
-        connection = acp.connect_to_agent(cast(acp.Client, attendant), process.input, process.output)
+        client = ProtocolClient(ctx, permissions, {"agent": agent.name, "directory": directory})
+        connection = acp.connect_to_agent(cast(acp.Client, client), process.input, process.output)
         try:
             async with asyncio.timeout(_START_SECONDS):
                 session = await _open_session(connection, agent, directory)
-            return await _prompt(connection, session, attendant, text)
+            return await _prompt(connection, session, client, text)
         except Exception as error:
             fault = _in_words(error)
         finally:
@@ -64,28 +64,28 @@ async def _open_session(connection: acp.core.ClientSideConnection, agent: Coding
     return session
 
 
-async def _prompt(connection: acp.core.ClientSideConnection, session: str, attendant: Attendant, text: str) -> Report:
+async def _prompt(connection: acp.core.ClientSideConnection, session: str, client: ProtocolClient, text: str) -> Report:
     turn = asyncio.create_task(
         connection.prompt(session_id=session, prompt=[schema.TextContentBlock(type="text", text=text)])
     )
     try:
-        await attendant.until_stopped(turn)
+        await client.until_stopped(turn)
         if not turn.done():
             try:
                 async with asyncio.timeout(_STOP_SECONDS):
                     await connection.cancel(session_id=session)
                     await turn
             except TimeoutError:
-                raise AgentFault(f"it would not stop when told to ({attendant.stop.result().words})") from None
+                raise AgentFault(f"it would not stop when told to ({client.stop.result().words})") from None
         ending = turn.result()
     finally:
         turn.cancel()
-    report = attendant.report
+    report = client.report
     if ending.usage:
         report.tokens = ending.usage.total_tokens
-        await attendant.charge(tokens=report.tokens)
-    if attendant.stop.done():
-        report.stop = attendant.stop.result()
+        await client.charge(tokens=report.tokens)
+    if client.stop.done():
+        report.stop = client.stop.result()
     elif ending.stop_reason != "end_turn":
         report.stop = Stop(ending.stop_reason, _STOPS[ending.stop_reason])
     return report

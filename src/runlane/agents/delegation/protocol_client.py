@@ -22,7 +22,7 @@ _ABSURD_COST = 1e15
 _ASKED_FIELDS = {"title", "name", "kind", "locations", "raw_input", "content"}
 
 
-class Attendant:
+class ProtocolClient:
     def __init__(self, ctx: Context, permissions: Permissions, subject: dict[str, str]) -> None:
         """`subject` says whose work this is, and leads each approval's details."""
         self.report = Report()

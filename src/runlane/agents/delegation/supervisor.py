@@ -1,6 +1,6 @@
 """Leads a coding agent's process group, and ends it when the agent exits, at SIGTERM, or when the worker is gone.
 
-It is run as a script, `keeper.py WORKER_PID COMMAND...`, and imports nothing of runlane's so that it starts at once.
+It is run as a script, `supervisor.py WORKER_PID COMMAND...`, and imports nothing of runlane's, to start at once.
 """
 
 import os

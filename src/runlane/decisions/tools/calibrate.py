@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runlane.decisions import thresholds as gate
+from runlane.decisions import thresholds
 from runlane.decisions.models import QuestionType
 from runlane.decisions.tools import statistics
 from runlane.decisions.tools.statistics import Bin, Sample
@@ -57,7 +57,7 @@ def calibrate(
     # Sorted, so that the folds, and with them the figures, do not depend on the order of rows or columns.
     samples = sorted(samples, key=lambda sample: (sample[1], sorted(sample[0].items())))
     scaled = statistics.scaled_out_of_fold(samples)
-    before = statistics.reliability([(gate.calibrated(given, None), label) for given, label in samples])
+    before = statistics.reliability([(thresholds.calibrated(given, None), label) for given, label in samples])
     after = statistics.reliability(scaled)
     # The bounds hold for all thresholds at once, so that picking one by its bound does not void it.
     each = 1 - (1 - confidence) / len(THRESHOLDS)
@@ -82,7 +82,9 @@ def calibrate(
 def at_threshold(
     kind: QuestionType, samples: Sequence[Sample], threshold: float, allow: str | None = None, confidence: float = 0.95
 ) -> AtThreshold:
-    decided = [(gate.likeliest(given), label) for given, label in samples if gate.is_sure(kind, given, threshold)]
+    decided = [
+        (thresholds.likeliest(given), label) for given, label in samples if thresholds.is_sure(kind, given, threshold)
+    ]
     wrong = [(answer, label) for answer, label in decided if answer != label]
     return AtThreshold(
         threshold,

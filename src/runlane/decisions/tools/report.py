@@ -19,7 +19,7 @@ class Report:
     statuses: dict[str, int]
     reasons: dict[str, int]
     guarded: int
-    agreement: float | None  # with the baseline, of the answers that passed the gate
+    agreement: float | None  # with the baseline, of the answers that passed the threshold
     error_rate: float | None  # of the questions put to the provider: no answer, for whatever reason
     unsure_rate: float | None
     drop_rate: float | None

@@ -115,8 +115,8 @@ def _each(tasks: Iterable[NewTask], convert: Callable[[NewTask], T]) -> tuple[T,
 def _enqueue_all(self: Scope, tasks: Iterable[NewTask], connection: Any) -> Op[list[str]]:
     limit = payloads.configured().limit
     rows = _each(tasks, lambda task: _row(self, task, limit))
-    winners: dict[str, str] = (yield from _insert(self, rows, connection)).winners if rows else {}
-    return [winners.get(row["id"], row["id"]) for row in rows]
+    winners = (yield from _insert(self, rows, connection)).winners if rows else {}
+    return [winners.get(row["id"]) or row["id"] for row in rows]
 
 
 @allow(Role.VIEWER, "task")

@@ -273,7 +273,7 @@ class Journal(Writer):
         if operation.is_act and self.doubts:
             await self.halt(operation)
         if self.is_obstructed(operation):
-            await self.watcher.park(operation, self.watcher.gated)
+            await self.watcher.park(operation, self.watcher.obstructed)
             await self.replay(operation)  # another branch may have halted the run meanwhile
         if operation.key_number not in (None, operation.key[2]):
             await replay_for_key(self, operation)

@@ -41,7 +41,7 @@ class Watcher:
         self.turns: Queue = {}
         self.new_work: Queue = {}
         """Calls with nothing stored. They start once the stored results are out."""
-        self.gated: Queue = {}
+        self.obstructed: Queue = {}
         """Calls that may not start before certain stored ones have been met."""
         self.stood: Queue = {}
         """In a clean-up attempt, the calls that the task had got to."""
@@ -122,7 +122,7 @@ class Watcher:
                 break
 
     def _is_holding(self) -> bool:
-        return bool(self.new_work or self.gated or self.stood or self.waiting)
+        return bool(self.new_work or self.obstructed or self.stood or self.waiting)
 
     def _is_ordering(self) -> bool:
         return bool(self._order.has_ready or self.new_work or self.timers.held)
@@ -138,9 +138,11 @@ class Watcher:
             return any([parked.cancel() for parked in _taken(self.stood)])  # noqa: C419 - every one is cancelled
         if order.is_replaying:
             return self.timers.queue_held(is_idle=len(journal.open) == self.blocked)
-        free = _taken(self.new_work) + [parked for parked, it in self.gated.items() if not journal.is_obstructed(it)]
+        free = _taken(self.new_work) + [
+            parked for parked, it in self.obstructed.items() if not journal.is_obstructed(it)
+        ]
         for parked in free:
-            self.gated.pop(parked, None)
+            self.obstructed.pop(parked, None)
             _let_go(parked)
         return self.timers.queue_overdue() or bool(free)
 
@@ -168,10 +170,10 @@ class Watcher:
         if journal.is_before_ending:
             has_arrived = self._is_holding() or ending.has_caught_up(journal)
             return has_arrived and not self._holdouts(now) and ending.deliver(journal)
-        if self.gated and not any("tries" in it.call for it in self.waiting.values()):
+        if self.obstructed and not any("tries" in it.call for it in self.waiting.values()):
             if self._holdouts(now, judging=True):
                 return False
-            operation = next(iter(self.gated.values()))
+            operation = next(iter(self.obstructed.values()))
             journal.raise_question(stops.diverged(journal, operation, journal.history.obstacles(operation)))
             return self._suspend()
         return bool(self.waiting) and not self._holdouts(now) and self._suspend()

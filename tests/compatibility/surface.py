@@ -18,6 +18,7 @@ from typing_extensions import is_typeddict
 from runlane.cli import COMMANDS, load
 from runlane.platform import context
 from runlane.platform.applyfile import ApplyFile
+from runlane.platform.client import schedules
 from runlane.platform.settings import Settings
 from runlane.relay.rocketmq.security import Security
 from runlane.server.app import create_app
@@ -117,7 +118,8 @@ class Python:
             self.entries[f"def {name}"] = {key: it for key, it in taken.items() if key not in {*hidden, "return"}}
 
     def _signature(self, function, skip=0):
-        names = imported_for_types(context) if function.__module__ == context.__name__ else None
+        module = inspect.getmodule(function)
+        names = imported_for_types(module) if module in (context, schedules) else None
         signature, found = inspect.signature(function, globals=names, eval_str=names is not None), {}
         for place, parameter in enumerate(list(signature.parameters.values())[skip:], 1):
             name, hint, default = parameter.name, parameter.annotation, parameter.default

@@ -12,7 +12,7 @@ from runlane.cli.command import Commands
 from runlane.cli.options import AsJson, Limit
 from runlane.cli.output import literal, print_json, say, table
 from runlane.platform.client import Client
-from runlane.platform.words import trigger_of
+from runlane.platform.words import timing_of
 from runlane.schemas.fields import moment
 from runlane.schemas.records import Task
 from runlane.schemas.slots import Backfill, StoredSchedule
@@ -24,13 +24,8 @@ ScheduleId = Annotated[str, typer.Argument(metavar="ID")]
 _TIME = "A time such as 2027-01-05T08:00. Without an offset it is in the schedule's time zone."
 
 
-def timing(schedule: StoredSchedule) -> str:
-    zone = schedule.definition.get("timezone", "UTC")
-    return trigger_of(schedule) if zone == "UTC" else f"{trigger_of(schedule)} ({zone})"
-
-
 def _print_schedules(found: list[StoredSchedule]) -> None:
-    cells: dict[str, Any] = {"when": timing, "next": "next_fire_time", "from": "origin"}
+    cells: dict[str, Any] = {"when": timing_of, "next": "next_fire_time", "from": "origin"}
     empty = "There are no schedules. `runlane apply FILE` adds some."
     table("id, task, tenant, when, status, next, from", empty=empty, **cells)(found)
     for schedule in found:

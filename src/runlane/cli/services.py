@@ -12,7 +12,6 @@ from runlane.cli.options import Port
 from runlane.cli.output import literal, say
 from runlane.cli.process import run_services
 from runlane.cli.registry import SERVED_WITHOUT_APP, imported
-from runlane.cli.schedules import timing
 from runlane.cli.server import DEFAULT_PORT, for_dev, print_sign_in
 from runlane.ledger.connections.database import Database
 from runlane.platform.app import App, handlers_of, locator_of, store_schedules, worker_for
@@ -21,6 +20,7 @@ from runlane.platform.isolated_process import isolated_command
 from runlane.platform.loading import NO_APP, load_app
 from runlane.platform.location import locator, migrate_if_behind
 from runlane.platform.transports import relay_service
+from runlane.platform.words import timing_of
 from runlane.workers.worker import DEFAULT_CONCURRENCY
 
 AppSpec = Annotated[
@@ -91,7 +91,7 @@ def _print_next_steps(client: Client, names: list[str]) -> None:
     say("Tasks:", ", ".join(names) or "none yet. Put @app.task above a function.")
     for schedule in schedules:
         upcoming = f"next at {literal(schedule.next_fire_time)}" if schedule.status == "active" else schedule.status
-        say(f"Schedule {schedule.id}: {timing(schedule)}, {upcoming}")
+        say(f"Schedule {schedule.id}: {timing_of(schedule)}, {upcoming}")
     say("In another terminal, in this directory:")
     if schedules:
         say(f"  runlane schedules trigger {shlex.quote(schedules[0].id)}")

@@ -44,6 +44,11 @@ def trigger_of(schedule: StoredSchedule) -> str:
     return next((f"{key} {entry[key]}" for key in ("cron", "every", "at") if key in entry), "unreadable")
 
 
+def timing_of(schedule: StoredSchedule) -> str:
+    zone = schedule.definition.get("timezone", "UTC")
+    return trigger_of(schedule) if zone == "UTC" else f"{trigger_of(schedule)} ({zone})"
+
+
 def call_name(name: str, occurrence: int) -> str:
     return name if occurrence == 1 else f"{name}#{occurrence}"
 

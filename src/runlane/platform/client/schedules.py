@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-from runlane.goals.plans import Plan
 from runlane.ledger.access import Scope, allow
 from runlane.ledger.ops import Op
 from runlane.ledger.reading import tasks as task_reads
@@ -21,9 +20,12 @@ from runlane.schemas.roles import Role
 from runlane.schemas.schedules import Schedule
 from runlane.schemas.slots import Backfill, Slot, StoredSchedule
 
+if TYPE_CHECKING:
+    from runlane.goals.plans import Plan
+
 
 def set_schedule(
-    self: Scope, /, id: str, task: TaskRef | Plan, args: Arguments | None = None, **options: Unpack[ScheduleOptions]
+    self: Scope, /, id: str, task: "TaskRef | Plan", args: Arguments | None = None, **options: Unpack[ScheduleOptions]
 ) -> Op[StoredSchedule]:
     """Creates the schedule, or replaces its whole definition. `options` are the keys of an entry in the apply file."""
     return (yield from _store(self, schedule_of(_id(id), task, args, options)))

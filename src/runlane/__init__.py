@@ -3,41 +3,15 @@
 The public API is what is exported here, and by `runlane.accounts`, `runlane.agents`, `runlane.decisions`,
 `runlane.goals`, `runlane.routing` and `runlane.testing`. All else is internal.
 
-Each name is imported on first use, so that a program loads only what it needs. `__init__.pyi` lists them for editors.
+Each name is imported on first use, so that a program loads only what it needs. `__init__.pyi` is the one list of them.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 
-_EXPORTS = {
-    "decisions.timeline": "Timeline",
-    "goals.models": "Goal",
-    "goals.plans": "Plan Step",
-    "platform.app": "App Register",
-    "platform.client": "AsyncClient Client",
-    "platform.context": "Context SyncContext",
-    "routing.receipts": "Receipt",
-    "schemas.changes": "Change",
-    "schemas.children": "ChildOutcome",
-    "schemas.errors": (
-        "BudgetExceeded ChildFailed Conflict InvalidInput NotFound NotPerformed Permanent RateLimited "
-        "RunlaneError Unavailable"
-    ),
-    "schemas.operations": "BulkResult Reason Refusal Why",
-    "schemas.options": "BoundTask Budget NewTask Retry",
-    "schemas.records": (
-        "Answer Approval Artifact Finding Review Run Session Signal StepRecord Task TypedTask Undo Usage"
-    ),
-    "schemas.reviews": "ReviewQuestion UnmetCall",
-    "schemas.roles": "Role",
-    "schemas.slots": "Backfill Slot StoredSchedule",
-    "schemas.states": "State",
-    "workers.declared": "effect step",
-    "workers.middleware": "Middleware Proceed RunCall StepCall",
-    "workers.records": "Child",
-    "workers.steps": "Happened reconcile",
-    "workers.waits": "Verdict",
-}
-_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+_STUB = ast.parse(Path(__file__).with_suffix(".pyi").read_bytes())
+_MODULE_OF = {it.name: line.module for line in _STUB.body if isinstance(line, ast.ImportFrom) for it in line.names}
 
 __all__ = sorted(_MODULE_OF)
 
@@ -47,7 +21,7 @@ def __getattr__(name: str) -> object:
         return import_module(f"{__name__}.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    globals()[name] = value = getattr(import_module(_MODULE_OF[name]), name)
     return value
 
 

@@ -1,4 +1,4 @@
-"""What `__init__.py` imports on use."""
+"""The public names. Type checkers read this file, and so does `__init__.py`, which imports each on use."""
 # ruff: noqa: I001
 
 from runlane.decisions.timeline import Timeline as Timeline

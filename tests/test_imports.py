@@ -8,6 +8,7 @@ import pytest
 
 import runlane
 from runlane.platform.features import FEATURES
+from runlane.schemas.values.packing import pack
 from tests.compatibility.surface import MODULES, Python
 
 HEAVY = ("sqlalchemy", "alembic", *(f"runlane.{feature}" for feature in FEATURES))
@@ -34,3 +35,9 @@ def test_completion_offers_every_name():
 def test_an_unknown_name_is_refused_as_by_any_module():
     with pytest.raises(ImportError, match="cannot import name 'Ap'"):
         from runlane import Ap  # noqa: F401
+
+
+def test_a_stored_record_comes_back_in_a_process_that_has_not_used_its_class():
+    packed = pack(runlane.Backfill(total=3), "result")
+    program = f"from runlane.schemas.values.packing import unpack; print(unpack(*{tuple(packed)!r}).total)"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "3\n"

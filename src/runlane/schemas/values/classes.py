@@ -1,6 +1,6 @@
 """Users' classes: the fields that they have, the names they are stored under, and how they are found again.
 
-Nothing here imports a module. A class is found only among those that this process already has.
+Nothing here imports a user's module. A class is found only among runlane's and those that this process already has.
 """
 
 import dataclasses
@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from importlib import import_module
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
@@ -21,6 +22,7 @@ MAIN = ("__main__", "__mp_main__")
 LOCAL = "<locals>."
 
 _INCIDENTAL = re.compile(r"(?:[\w<>]+\.)+(?=[A-Z])|0x[0-9a-f]+")  # modules and addresses, in a hint's repr
+_OWN_MODULE = re.compile(r"runlane(\.[a-z]\w*)+")
 _packed: dict[str, tuple[weakref.ref[type], weakref.ref[type]]] = {}
 """For a local name: the class that was last packed, and the newest of its namesakes at that time."""
 
@@ -184,6 +186,9 @@ def _newest(name: str, kinds: Iterable[type]) -> type | None:
 
 def _in_module(name: str) -> type | None:
     module, _, path = name.partition(":")
+    if module not in sys.modules and _OWN_MODULE.fullmatch(module):
+        with suppress(ImportError):  # runlane loads its parts on use, and a replay skips that use
+            import_module(module)
     found: object = sys.modules.get(module)
     for part in path.split("."):
         found = getattr(found, "__dict__", {}).get(part)  # a module's `__getattr__` might import

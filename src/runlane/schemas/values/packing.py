@@ -2,7 +2,8 @@
 
 A packed value is two JSON texts. `text` is its usual form, which people, SQL and HTTP clients read. `types` is what
 else it takes to restore it: its "shape" (see `shapes`), the names of its "enums" members, and a "patch" wherever the
-usual form is not the value's own data, as when a serializer rounds a field. Nothing is unpickled or imported.
+usual form is not the value's own data, as when a serializer rounds a field. Nothing is unpickled, and no user code
+is imported.
 """
 
 import json

@@ -50,6 +50,9 @@ test-ledger:
 test-guards:
 	$(RUN) python -m tests.guards
 
+test-core:
+	$(RUN) python -m tests.core_alone
+
 test-installs:
 	bash .ci/installs
 

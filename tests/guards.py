@@ -203,9 +203,9 @@ def copy_with(patches):
     """The package lies at the copy's root, which is first on the path of the tests and of the processes they start."""
     with tempfile.TemporaryDirectory(prefix="runlane-guards-") as directory:
         copy = Path(directory)
-        for source in ("src/runlane", "tests", "infra"):
+        for source in ("src/runlane", "tests", "infra", "docs"):
             shutil.copytree(ROOT / source, copy / Path(source).name)
-        for name in ("conftest.py", "pyproject.toml"):
+        for name in ("conftest.py", "pyproject.toml", "README.md"):
             shutil.copy(ROOT / name, copy)
         for name, old, new in patches:
             path = copy / "runlane" / name

@@ -1,5 +1,6 @@
 """A schedule whose slots may each open a goal."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import model_validator
@@ -27,3 +28,11 @@ class Schedule(schedules.Schedule):
         if self.goal:
             plans.small_arguments(self.args)
         return self
+
+
+def as_task(task: object, options: Mapping[str, Any]) -> tuple[object, Mapping[str, Any]]:
+    """In Python, a plan can be given in the place of a schedule's task."""
+    if not isinstance(task, plans.Plan):
+        return task, options
+    goal = options.get("goal", {"title": task.name})
+    return plans.PLAN_TASK, {**options, "goal": {**goal, "plan": task} if isinstance(goal, Mapping) else goal}

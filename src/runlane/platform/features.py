@@ -3,15 +3,21 @@
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Literal
+from typing import Literal, TypeVar
 
 FEATURES = ("accounts", "notifications", "decisions", "routing", "goals", "agents")
 """Each may build on those before it."""
 
-Part = Literal["plugin", "apply", "why", "timeline", "audit"]
+M = TypeVar("M", bound=type)
+Part = Literal["plugin", "apply", "why", "timeline", "audit", "schedules"]
 
 
 def parts(name: Part) -> list[ModuleType]:
     """The module of that name, from each feature that has one."""
     modules = (f"runlane.{feature}.{name}" for feature in FEATURES)
     return [import_module(module) for module in modules if find_spec(module)]
+
+
+def extended(name: Part, model: M) -> M:
+    """A model of the core's, as the last feature to extend it has it in its module of that name."""
+    return next((getattr(it, model.__name__) for it in reversed(parts(name)) if hasattr(it, model.__name__)), model)

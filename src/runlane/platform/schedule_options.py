@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
+from runlane.platform import features
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.options import Arguments, Budget, NewTask, TaskRef, task_row
 
@@ -36,12 +37,9 @@ class ScheduleOptions(TypedDict, total=False):
 
 def schedule_of(id: str | None, task: "TaskRef | Plan", args: Arguments | None, options: ScheduleOptions) -> "Schedule":
     """Without an id, it is named after its task."""
-    from runlane.goals.plans import PLAN_TASK, Plan
-
-    if isinstance(task, Plan):
-        goal = options.get("goal", {"title": task.name})
-        options, task = options | {"goal": {**goal, "plan": task} if isinstance(goal, Mapping) else goal}, PLAN_TASK
-    row = task_row(NewTask(task), "")
+    for feature in features.parts("schedules"):
+        task, options = feature.as_task(task, options)
+    row = task_row(NewTask(cast(TaskRef, task)), "")
     entry = {"id": row["name"] if id is None else id, "task": row["name"], "args": args, "queue": row.get("queue")}
     entry |= options
     if isinstance(budget := entry.get("budget"), Budget):
@@ -53,9 +51,9 @@ def schedule_of(id: str | None, task: "TaskRef | Plan", args: Arguments | None, 
 
 def checked(entry: Mapping[str, Any]) -> "Schedule":
     """`entry` is as in the file for `apply`."""
-    from runlane.goals.schedules import Schedule
     from runlane.scheduler.timetable import check_fires  # slow to import
+    from runlane.schemas.schedules import Schedule
 
-    schedule = Schedule.parse(entry)
+    schedule = features.extended("schedules", Schedule).parse(entry)
     check_fires(schedule, datetime.now(UTC))
     return schedule

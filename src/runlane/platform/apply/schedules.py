@@ -1,16 +1,22 @@
 """The `schedules` section. It takes over any schedule that it names, and prunes only those that came from a file."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator
 
-from runlane.goals.schedules import Schedule
 from runlane.ledger.ops import Op
 from runlane.ledger.sections import Planned, distinct
+from runlane.platform import features
 from runlane.scheduler.edits import Edit
 from runlane.scheduler.timetable import check_fires
+from runlane.schemas import schedules
 from runlane.schemas.spec import Spec
+
+if TYPE_CHECKING:
+    from runlane.schemas.schedules import Schedule
+else:
+    Schedule = features.extended("schedules", schedules.Schedule)
 
 
 def _fires(schedule: Schedule) -> Schedule:

@@ -203,6 +203,7 @@ def test_a_child_that_overspends_its_parents_budget_exhausts_the_parent(app, box
     assert box.run(job, budget=Budget(tokens=1000 if own else 100)).result == seen
 
 
+@pytest.mark.feature
 def test_a_child_that_overspends_exhausts_its_goal(app, box, brood):
     @app.task
     async def turn(ctx):

@@ -9,7 +9,6 @@ import psycopg
 import pytest
 
 from runlane import Context as Ctx
-from runlane.goals import current_goal
 from tests.support.waiting import reach, until
 
 
@@ -113,7 +112,10 @@ def test_the_sandbox_fails_a_handler_that_would_stop_after_a_crash(app, runlane_
     assert runlane_sandbox(app, replay=False).run(job).state == "succeeded"
 
 
+@pytest.mark.feature
 def test_the_sandbox_replays_each_life_of_a_task_and_the_turns_of_a_goal(app, box):
+    from runlane.goals import current_goal
+
     @app.task
     async def job(ctx, life=1):
         await ctx.effect("pay", float, random.random() if life == 1 else 0)

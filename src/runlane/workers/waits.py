@@ -18,7 +18,7 @@ from runlane.schemas.values import packing
 from runlane.schemas.waits import WaitKind
 from runlane.workers import inputs
 from runlane.workers.journal import Journal
-from runlane.workers.replay import stops, turns, waiting
+from runlane.workers.replay import arrivals, stops, waiting
 from runlane.workers.replay.operations import Operation
 
 _MOST_CHANGES = 1  # of an approval's details, running
@@ -103,7 +103,7 @@ async def signal(journal: Journal, operation: Operation, name: str, timeout: flo
                 await journal.stop(operation, stops.stale(operation.key, error))
             reason = values.printable(str(error), 2000)
         await journal.ask(partial(ledger.refuse_signal, journal.claim, operation.key, ended.call["signal"], reason))
-        turns.forgo(journal, operation)
+        arrivals.forgo(journal, operation)
         operation.arrival = None
         ended = await waiting.wait(journal, operation, wait, look_first=True)
     raise TimeoutError(f"No signal {name!r} came in time.")

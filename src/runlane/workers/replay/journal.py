@@ -23,7 +23,7 @@ from runlane.schemas.errors import InvalidInput
 from runlane.schemas.runs import Claim, Ending, Key, Stored, Wait
 from runlane.schemas.values.packing import Stale
 from runlane.schemas.waits import WAITS
-from runlane.workers.replay import ending, failures, stops, timers, turns, waiting
+from runlane.workers.replay import arrivals, ending, failures, stops, timers, waiting
 from runlane.workers.replay.arguments import Arguments, Given
 from runlane.workers.replay.branches import Branches, Timer
 from runlane.workers.replay.cleanup_code import is_cleanup_code
@@ -168,16 +168,16 @@ class Journal(Writer):
         runner = self._enter(operation)
         try:
             if (self.history.entries or self.is_before_ending) and not operation.is_settled and operation.recorded:
-                await turns.hold(self, operation)
+                await arrivals.hold(self, operation)
             try:
                 result = await body(self, operation, *details)
             except Exception as error:
                 self.raised.note(operation, error)
-                if operation.ordered and not turns.arrive(self, operation):
-                    await turns.take(self, operation)
+                if operation.ordered and not arrivals.arrive(self, operation):
+                    await arrivals.take(self, operation)
                 raise
-            if operation.ordered and not turns.arrive(self, operation):
-                await turns.take(self, operation)
+            if operation.ordered and not arrivals.arrive(self, operation):
+                await arrivals.take(self, operation)
             return result
         except asyncio.CancelledError:
             await waiting.give_up(self, operation)
@@ -235,7 +235,7 @@ class Journal(Writer):
             watcher.active_at = time.monotonic()
             watcher.blocked -= bool(operation.blocked)  # it has left behind a branch that waits
         if operation.in_order and not self.closed:
-            turns.forgo(self, operation)
+            arrivals.forgo(self, operation)
 
     # Replaying
 

@@ -15,6 +15,7 @@ from runlane.schemas.ids import new_id
 from tests.decisions.tasks import MUTE, declare
 from tests.goals.support import CRITERIA, REQUIRED, Run
 from tests.support.lane import approval, approval_id, join, live, signal, sleep
+from tests.support.reused import reused_url, url  # noqa: F401
 
 # Tasks are named by their keys, as `:key`.
 CORRUPTIONS = {

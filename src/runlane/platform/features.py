@@ -20,4 +20,5 @@ def parts(name: Part) -> list[ModuleType]:
 
 def extended(name: Part, model: M) -> M:
     """A model of the core's, as the last feature to extend it has it in its module of that name."""
-    return next((getattr(it, model.__name__) for it in reversed(parts(name)) if hasattr(it, model.__name__)), model)
+    found = (getattr(it, model.__name__, model) for it in reversed(parts(name)))
+    return next((it for it in found if it is not model), model)

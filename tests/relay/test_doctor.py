@@ -6,6 +6,8 @@ from runlane.ledger.channels import channels
 from runlane.ledger.runs import polls
 from runlane.platform import doctor
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def examine(url, monkeypatch):

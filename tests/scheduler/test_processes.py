@@ -4,6 +4,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import psycopg
+import pytest
 
 from runlane.ledger import scratch
 from tests.scheduler.support import (
@@ -19,6 +20,8 @@ from tests.scheduler.support import (
 from tests.support.fleet import Fleet
 from tests.support.hosted import admin_url
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.processes
 
 
 def test_each_slot_fires_once_while_schedulers_race_freeze_and_die(fleet, client, sql):

@@ -363,12 +363,12 @@ def test_work_that_was_queued_behind_a_cancelled_wait_does_not_begin(app, box, w
 
 @pytest.mark.parametrize("plain", [False, True])
 def test_a_cancel_during_the_last_call_of_a_try_does_not_skip_its_finally(app, box, world, plain):
-    async def job(ctx):
-        async def pay():
-            box.client.cancel(ctx.task_id)
+    async def pay(ctx):  # it holds the loop, so the worker hears of the cancel only once it has returned
+        box.client.cancel(ctx.task_id)
 
+    async def job(ctx):
         try:
-            await ctx.effect("pay", pay)
+            await ctx.effect("pay", pay, ctx)
         finally:
             await ctx.effect("release", world.append, "release")
         await ctx.effect("ship", world.append, "ship")
@@ -382,7 +382,7 @@ def test_a_cancel_during_the_last_call_of_a_try_does_not_skip_its_finally(app, b
 
     def plain_job(ctx):
         with held(ctx):
-            ctx.effect("pay", lambda: bool(box.client.cancel(ctx.task_id)))
+            ctx.effect("pay", pay, ctx)
         ctx.effect("ship", world.append, "ship")
 
     assert (box.run(app.task(plain_job if plain else job)).state, world) == ("cancelled", ["release"])

@@ -1,8 +1,6 @@
 """A step's own attempts, back-off, timeout and retryable errors, and errors that say when to come back."""
 
 import asyncio
-import subprocess
-import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from email.message import Message
@@ -173,40 +171,6 @@ def test_a_step_is_declared_once_with_its_policy(app, box, plain):
     assert [(it.kind, it.name) for it in box.client.timeline(task.id).steps] == [("step", "load"), ("effect", "pay")]
     with pytest.raises(InvalidInput, match="takes the context first"):
         pay(5)
-
-
-def test_a_declared_step_is_type_checked_at_its_call(tmp_path):
-    (tmp_path / "jobs.py").write_text("""
-from typing import assert_type
-import runlane
-
-@runlane.step(timeout=5)
-async def fetch(url: str, *, timeout: int = 1) -> bytes: return b""
-@runlane.effect
-def pay(amount: int) -> str: return ""
-
-async def job(ctx: runlane.Context) -> None:
-    assert_type(await fetch(ctx, "a", timeout=2), bytes)
-    assert_type(await ctx.options(timeout=1).step("len", len, "a"), int)
-    await fetch(ctx, 1)  # wrong
-    await pay(ctx)  # wrong
-
-class Bank:
-    @runlane.effect
-    def pay(self, amount: int) -> str: return ""
-
-def plain(ctx: runlane.SyncContext) -> None:
-    assert_type(Bank().pay(ctx, 1), str)
-    Bank().pay(ctx, "1")  # wrong
-    assert_type(pay(ctx, 1), str)
-    pay(1)  # wrong
-""")
-    followed = ",".join(f"runlane{it}" for it in ("", ".workers.context", ".workers.sync_context", ".workers.declared"))
-    (tmp_path / "mypy.ini").write_text(f"[mypy]\nfollow_imports = skip\n[mypy-{followed}]\nfollow_imports = silent\n")
-    printed = subprocess.run([sys.executable, "-m", "mypy", "jobs.py"], cwd=tmp_path, capture_output=True, text=True)
-    faulty = {int(line.split(":")[1]) for line in printed.stdout.splitlines() if ": error:" in line}
-    lines = (tmp_path / "jobs.py").read_text().splitlines()
-    assert faulty == {number for number, line in enumerate(lines, 1) if "# wrong" in line}, printed.stdout
 
 
 @pytest.mark.parametrize("inside", ["step", "effect", "handler"])

@@ -4,7 +4,7 @@ from typing import Any, assert_type
 
 from pydantic import BaseModel
 
-from runlane import App, AsyncClient, Client, Context, NewTask, SyncContext, Task
+from runlane import App, AsyncClient, Client, Context, NewTask, SyncContext, Task, effect, step
 from runlane.routing import Model
 
 app = App()
@@ -76,3 +76,23 @@ def plain_parent(ctx: SyncContext) -> None:
     assert_type(count(ctx, "a"), int)
     ctx.spawn("refund", priorty=3)  # refused
     ctx.spawn(no_task)  # refused
+
+
+@step(timeout=5)
+async def fetch(url: str, *, timeout: int = 1) -> bytes:
+    return b""
+
+
+class Bank:
+    @effect
+    def pay(self, amount: int) -> str:
+        return ""
+
+
+async def declared(ctx: Context, plain: SyncContext) -> None:
+    assert_type(await fetch(ctx, "a", timeout=2), bytes)
+    assert_type(await ctx.options(timeout=1).step("len", len, "a"), int)
+    assert_type(Bank().pay(plain, 1), str)
+    await fetch(ctx, 1)  # refused
+    await fetch("a")  # refused
+    Bank().pay(plain, "1")  # refused

@@ -12,6 +12,8 @@ import pytest
 from tests.workers.replay.generated import strategies, trial
 from tests.workers.replay.generated.examples import EXAMPLES
 
+pytestmark = pytest.mark.slow
+
 SEED = int(os.environ.get("RUNLANE_TEST_SEED", "1"))
 COUNT = int(os.environ.get("RUNLANE_TEST_EXAMPLES", "20"))
 BATCH = 20

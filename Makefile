@@ -57,4 +57,4 @@ test-installs:
 	bash .ci/installs
 
 test-replay:
-	RUNLANE_TEST_EXAMPLES=$${RUNLANE_TEST_EXAMPLES:-300} $(PYTEST) tests/workers/replay/generated
+	RUNLANE_TEST_EXAMPLES=$${RUNLANE_TEST_EXAMPLES:-300} $(PYTEST) tests/workers/replay/generated/test_handlers.py

@@ -52,7 +52,7 @@ async def judge(ctx):
     return {"turn": goal.turn, "recovered": goal.recovered}
 
 
-def mortal_turn(claimant, outcomes, *more, real=polls.turn, **options):
+def mortal_poll(claimant, outcomes, *more, real=polls.poll, **options):
     if outcomes:
         reach("settling")
     reply = yield from real(claimant, outcomes, *more, **options)
@@ -62,7 +62,7 @@ def mortal_turn(claimant, outcomes, *more, real=polls.turn, **options):
 
 
 if __name__ == "__main__":
-    polls.turn = mortal_turn
+    polls.poll = mortal_poll
     for turn, place in enumerate(POINTS, 1):
         doom["at"] = turn, *place
         if not (worker := os.fork()):  # which spares each worker its imports

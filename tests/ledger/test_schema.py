@@ -20,6 +20,7 @@ def empty(server):
         yield url
 
 
+@pytest.mark.feature
 def test_the_migrations_build_exactly_the_declared_tables(url):
     with create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(url)).connect() as connection:
         options = {"include_schemas": True, "version_table_schema": "runlane", "compare_server_default": True}

@@ -9,7 +9,7 @@ import pytest
 from infra.rocketmq import StackError
 from infra.rocketmq.processes import Process
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.processes, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 SERVER = """
 import signal, socket

@@ -2,7 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from datetime import timedelta
 
 import pytest
@@ -448,3 +448,72 @@ def test_what_an_except_block_reported_is_no_part_of_the_retry(app, box, world):
 
     task = box.run(job)
     assert (task.result, world, list(box.client.events(task.id))) == (True, ["log", "pay"], ["failed", "worked"])
+
+
+def test_a_cancel_does_not_let_a_context_manager_commit(app, box, world):
+    @asynccontextmanager
+    async def order(ctx):
+        await ctx.options(undo=world.append).effect("hold", str, "undo")
+        yield
+        await ctx.effect("capture", world.append, "capture")
+
+    @app.task
+    async def job(ctx):
+        async with order(ctx):
+            await ctx.wait_for("go")
+
+    task = box.run(job)
+    box.client.signal(task.id, "go")
+    assert (end(box, task, "cancelled").state, world) == ("cancelled", ["undo"])
+
+
+@pytest.mark.parametrize("first", ["emit", "sleep", "gather"])
+def test_a_finally_runs_whole_whatever_it_begins_with(app, box, world, first):
+    @app.task
+    async def job(ctx):
+        async def release(name):
+            await ctx.effect("release", world.append, name)
+
+        try:
+            await ctx.wait_for("go")
+        finally:
+            if first == "gather":
+                await asyncio.gather(release("a"))
+            else:
+                await (ctx.emit("releasing") if first == "emit" else ctx.sleep(60))
+                await release("a")
+            await release("b")
+        await ctx.effect("ship", world.append, "ship")
+
+    task = box.run(job)
+    box.client.signal(task.id, "go")
+    assert (end(box, task, "cancelled").state, world) == ("cancelled", ["a", "b"])
+
+
+def test_a_plain_handlers_undos_each_find_their_own_connection(app, box, world):
+    @app.task(timeout=20)
+    def job(ctx):
+        for _ in range(2):
+            with closing(Connection()) as own:
+                ctx.options(undo=lambda _, it: world.append(it.is_open)).effect("pay", lambda it: None, own)
+        raise Permanent
+
+    task = box.run(job)
+    assert (world, {run.outcome for run in box.client.runs(task.id)} & {"timed_out"}) == ([True, True], set())
+
+
+def test_a_clean_up_whose_replay_diverges_asks_and_then_runs_its_finally(app, box, world):
+    plan = "old"
+
+    @app.task
+    async def job(ctx):
+        await ctx.effect("lock", str, plan)
+        try:
+            await ctx.wait_for("go")
+        finally:
+            await ctx.effect("unlock", world.append, "unlock")
+
+    task, plan = box.run(job), "new"
+    assert end(box, task, "cancelled").state == "needs_review"
+    box.client.review(task.id, same=True, by="on-call")
+    assert (box.finish(task.id).state, world) == ("cancelled", ["unlock"])

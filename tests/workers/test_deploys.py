@@ -219,13 +219,13 @@ def test_check_lists_the_tasks_that_would_stop_and_why_and_runs_and_writes_nothi
         return rows, (tmp_path / "acts").read_text()
 
     def check(*options, **env):
-        process = fleet.start("check", "jobs:app", *options, PYTHONPATH=str(tmp_path), **env)
+        process = fleet.start("check", "jobs:app", *options, **env)
         return process.wait(), process.output
 
     (tmp_path / "jobs.py").write_text(JOBS)
     tasks = {change: client.enqueue("job", {"change": change}).id for change in CHANGES}
     gone = client.enqueue("other", {"new": None}).id
-    worker = fleet.worker("jobs:app", PYTHONPATH=str(tmp_path))
+    worker = fleet.worker("jobs:app")
     until(lambda: len(client.approvals()) == len(client.tasks(state="succeeded")) == len(CHANGES))
     reach(client, gone, "waiting")
     worker.terminate()

@@ -30,7 +30,7 @@ def test_a_replay_takes_another_workers_resource_for_the_same(runlane_sandbox):
     @asynccontextmanager
     async def lifespan():
         events.append("opened")
-        yield Bank(number := next(numbers)), Clients(Bank(number))
+        yield Bank(number := next(numbers)), Clients(Bank(number)), {"bank": Bank(number)}
         events.append("closed")
 
     app = App(lifespan=lifespan)
@@ -38,6 +38,7 @@ def test_a_replay_takes_another_workers_resource_for_the_same(runlane_sandbox):
     @app.task
     async def job(ctx):
         paid = await ctx.effect("pay", ctx.resource(Bank).pay)
+        await ctx.effect("by key", ctx.resource(dict)["bank"].pay)
         again = await ctx.effect("again", Bank.pay, ctx.resource(Clients).bank)
         await ctx.wait_for("go")
         return [paid, again, ctx.resource(Bank).connection]

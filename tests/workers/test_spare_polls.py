@@ -57,10 +57,19 @@ async def test_a_crowded_worker_goes_on_beside_a_poll_that_waits_for_a_lock(crow
 async def test_a_spare_polls_claims_are_not_taken_for_strays(crowd, sql):
     worker, run, releases = crowd.worker, crowd.worker._database.run, []
 
+    main_poll = asyncio.Lock()  # the worker itself releases strays only between its main polls
+
+    async def release_strays():
+        async with main_poll:
+            await worker._release_strays()
+
     async def release_strays_before_the_reply_is_read(operation, *connection):
+        if operation.__name__ == "poll" and not is_spare(asyncio.current_task()):
+            async with main_poll:
+                return await run(operation, *connection)
         reply = await run(operation, *connection)
-        if isinstance(reply, Poll) and reply.claims and not releases and is_spare(asyncio.current_task()):
-            releases.append(asyncio.create_task(worker._release_strays()))
+        if isinstance(reply, Poll) and reply.claims and not releases:
+            releases.append(asyncio.create_task(release_strays()))
             await asyncio.wait(releases, timeout=0.5)  # it ends in this time only if it does not wait for the poll
         return reply
 

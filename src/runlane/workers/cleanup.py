@@ -63,9 +63,8 @@ async def undo_at(journal: Journal, operation: Operation, performing: Awaitable[
         try:
             for done in due:
                 if not at_hand.issuperset(_resources(done)):
-                    journal.halted = True  # with no question, so it is replayed at once
-                    journal.suspend()
-                    await asyncio.Future()
+                    with journal.working(pause := journal.part("undo", "")):
+                        await journal.halt(pause)  # with no question, so it is replayed at once
                 await _undo(journal, done)
         finally:
             journal.is_undoing = False

@@ -1,6 +1,6 @@
 """An app's resources, which a process opens once and its handlers reach by their types."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
@@ -26,6 +26,8 @@ class Resources:
             name = type(resource).__name__
             slots = {slot: getattr(resource, slot, None) for slot in getattr(type(resource), "__slots__", ())}
             members = resource._asdict() if hasattr(type(resource), "_fields") else attributes(resource) | slots
+            if isinstance(resource, Mapping):
+                members = {str(key): it for key, it in resource.items()}
             for field, member in members.items():
                 if not (field.startswith("_") or immutable(member)):
                     self.names.setdefault(id(member), f"{name}.{field}")

@@ -126,35 +126,38 @@ async def effect(
     else:
         operation.effect = operation.must_finish = True
     hooks = [it.effect for it in applying(journal.runtime.middleware.effect, journal) if type(it) is not without]
-    may_have_happened = stored is not None
+    may_have_happened, has_returned = stored is not None, False
 
     async def perform() -> Any:
-        nonlocal may_have_happened
+        nonlocal may_have_happened, has_returned
         if hooks:
             await journal.replay(operation)  # another branch may have halted the run meanwhile
             if journal.returned and not operation.inside_effect() and operation.key[0] != "undo":
                 raise asyncio.CancelledError
         await _record_intent(journal, operation, work)
         may_have_happened = True
-        return await _invoke(journal, operation, work, options.seconds)
+        returned = await _invoke(journal, operation, work, options.seconds)
+        has_returned = True
+        return returned
 
     async def performed() -> Happened | None:
         """None if nobody can tell what happened."""
+        nonlocal may_have_happened
         try:
             return Happened(await (around(hooks, StepCall(journal, operation, work), perform) if hooks else perform()))
         except Exception as error:
-            if isinstance(error, NotPerformed) or not may_have_happened:
-                raise
-            return await _in_doubt(journal, operation, work, error)
+            if has_returned or (may_have_happened and not isinstance(error, NotPerformed)):
+                return await _in_doubt(journal, operation, work, error)
+            may_have_happened = False
+            raise
 
     try:
         happened = await (_reconciled(journal, operation, work) if stored else performed())
-    except NotPerformed as error:
-        operation.effect = operation.must_finish = True  # also if middleware raised it, ahead of the intent
-        operation.call.pop("schema", None)
-        await retries.failed(journal, operation, error, options.retry or journal.retry)
-        raise
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, Exception) and not may_have_happened:
+            operation.effect = operation.must_finish = True  # also if middleware refused it, ahead of the intent
+            operation.call.pop("schema", None)
+            await retries.failed(journal, operation, error, options.retry or journal.retry)
         # The handler may catch this, as `asyncio.timeout` does, and try some other way to the same end.
         journal.halted |= may_have_happened
         raise

@@ -13,6 +13,7 @@ from runlane.platform.client.methods import Method
 from tests.support.lane import approval, signal
 
 
+@pytest.mark.feature
 def test_both_clients_have_the_same_methods_with_the_same_parameters():
     def methods(kind):
         return {name: inspect.signature(getattr(kind, name)).parameters for name in dir(kind) if name[0] != "_"}

@@ -194,7 +194,7 @@ BEGIN
             'Call %s of task %s has no answer that can still be corrected: that ends when the task goes on.', of_call, t.id));
     ELSIF NOT corrects AND (asked.status = 'unknown' AND t.state IN ('needs_review', 'cancelled')) IS NOT TRUE THEN
         PERFORM runlane.refuse('conflict', CASE
-            WHEN earlier.by IS NOT NULL THEN format('Call %s was already reviewed by %s.', of_call, earlier.by)
+            WHEN earlier."by" IS NOT NULL THEN format('Call %s was already reviewed by %s.', of_call, earlier."by")
             ELSE format('Task %s is %s, with no call %s to review.', t.id, t.state, of_call) END);
     ELSIF t.fence IS NOT NULL THEN
         PERFORM runlane.refuse('conflict', format('Task %s is still stopping. Try again shortly.', t.id), 'stopping');

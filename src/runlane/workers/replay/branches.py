@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from runlane.schemas.blocks import block
 from runlane.schemas.runs import Key
+from runlane.workers.replay.cleanup_code import is_cleanup_code
 from runlane.workers.replay.operations import Branch, Operation, current_branch, owner
 
 Standing = Literal["blocked", "sleeping", "busy"]
@@ -91,6 +92,8 @@ class Timer:
 class Branches:
     """One run's branches. `on_timer` is told of each timer that is set, and `on_due` decides when one fires."""
 
+    is_cleanup = False
+
     def __init__(self, on_timer: Callable[[Timer], None], on_due: Callable[[Timer], None]) -> None:
         self.root = Branch(self, asyncio.current_task(), None)
         self.root.calling = 1  # until the handler is called
@@ -166,6 +169,7 @@ class Branches:
         self.changes += 1
         branch = Branch(self, None, parent.within)
         branch.parent, branch.library = parent, parent.library
+        branch.cleans_up = self.is_cleanup and is_cleanup_code()
         branch.lineage, branch.origin = f"{parent.lineage}>{parent.forks}", f"{parent.origin}>{parent.forks}"
         return branch
 

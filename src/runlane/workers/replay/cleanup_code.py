@@ -6,24 +6,31 @@ import sys
 from functools import lru_cache
 from types import FrameType
 
-from runlane.workers.replay.operations import caller
+from runlane.workers.replay.operations import caller, current_branch, in_flight
 
 _EXITS = ("__exit__", "__aexit__")
-_BELOW_HANDLERS = ("asyncio.", "concurrent.", "runlane.workers.attempt", "runlane.workers.threads")
+_BELOW_HANDLERS = (
+    "asyncio.events",
+    "asyncio.runners",
+    "concurrent.",
+    "runlane.workers.attempt",
+    "runlane.workers.threads",
+)
 
 
 def is_cleanup_code() -> bool:
-    """False where the source cannot be read."""
-    plain = caller.get()
+    """An exit counts only with an exception: otherwise it may be committing. False where no source can be read."""
+    plain, exits = caller.get(), _EXITS if in_flight() else ()
     frame: FrameType | None = sys._current_frames().get(plain.thread.ident or 0) if plain else sys._getframe()
-    while frame and not frame.f_globals.get("__name__", "").startswith(_BELOW_HANDLERS):
+    while frame and not (module := frame.f_globals.get("__name__", "")).startswith(_BELOW_HANDLERS):
         code, line = frame.f_code, frame.f_lineno
-        if not frame.f_globals.get("__name__", "").startswith(("runlane.", "threading")):
+        if not module.startswith(("runlane.", "asyncio.", "threading")):
             blocks = _finally_blocks(code.co_filename)
-            if code.co_name in _EXITS or any(line in it and it.start > code.co_firstlineno for it in blocks):
+            if code.co_name in exits or any(line in it and it.start > code.co_firstlineno for it in blocks):
                 return True
         frame = frame.f_back
-    return False
+    branch = current_branch.get()
+    return branch is not None and branch.cleans_up
 
 
 @lru_cache(maxsize=256)

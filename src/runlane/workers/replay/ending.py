@@ -4,6 +4,7 @@ import asyncio
 import threading
 from typing import TYPE_CHECKING
 
+from runlane.schemas.runs import Key
 from runlane.schemas.waits import WAITS
 from runlane.workers.replay.operations import Operation, enclosing, in_flight, owner
 from runlane.workers.replay.raised import chain
@@ -16,7 +17,7 @@ _ENDING = ("ending", "", 1)
 
 def needs(journal: "Journal", operation: Operation, goes_on: bool) -> bool:
     """Whether a clean-up attempt has to make this call to get to where the task stood, or to learn what to undo."""
-    if "cleans_up" in operation.outwards()[-1].call:  # its `try` block has ended, and the end is not to cut it short
+    if is_spared(operation):
         return True
     if operation.is_act or operation.key[0] in WAITS:
         return False
@@ -26,6 +27,19 @@ def needs(journal: "Journal", operation: Operation, goes_on: bool) -> bool:
     if operation.parent and operation.parent.stored is None:
         return True
     return goes_on or (operation.key[0] == "step" and bool(journal.history.unmet or journal.history.undos_not_met()))
+
+
+def is_spared(operation: Operation) -> bool:
+    """The task's end cuts short neither an undo nor a `finally` block whose `try` has ended."""
+    outermost = operation.outwards()[-1]
+    return outermost.key[0] == "undo" or "cleans_up" in outermost.call
+
+
+def passed_by(journal: "Journal") -> list[Key]:
+    """The effects and children that show that the replay has not got to where the task stood."""
+    entries = journal.history.entries
+    unmet = () if _ENDING in entries else journal.history.acts_not_met()
+    return [key for key in unmet if not entries[key].call.keys() & {"cleans_up", "unwound"}]
 
 
 def has_caught_up(journal: "Journal") -> bool:

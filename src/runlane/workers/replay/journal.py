@@ -71,7 +71,7 @@ class Journal(Writer):
         self.stored = {key: entry for key, entry in entries.items() if entry.status in SETTLED}
         self.doubts = {key for key, entry in self.stored.items() if entry.status == "unknown"}
         """Earlier attempts' effects of unknown outcome. No new effect starts before each is confirmed."""
-        self.is_before_ending = claim.ending is not None
+        self.is_before_ending = self.branches.is_cleanup = claim.ending is not None
         """A clean-up attempt is replaying, and has yet to get to where the task stood."""
         self.patches: dict[str, bool] = {}
         self.open: dict[Operation, asyncio.Task[Any] | None] = {}
@@ -140,7 +140,7 @@ class Journal(Writer):
             self.history.match(operation)
         if error := in_flight():
             self.raised.note_handling(operation, error)
-        if (error or self.is_before_ending) and kind == "step" and not operation.is_settled and is_cleanup_code():
+        if (self.is_before_ending or (error and kind == "step")) and not operation.is_settled and is_cleanup_code():
             operation.call["cleans_up"] = True
         if operation.stored is None and recorded:
             self.length += 1
@@ -320,6 +320,12 @@ class Journal(Writer):
     def suspend(self) -> None:
         self.send_now()
         self._interrupt("suspended")
+
+    def give_up_if_failed(self, watching: asyncio.Task[None]) -> None:
+        """With no watcher the run would hang until its timeout. The loop logs the error."""
+        if not watching.cancelled() and (error := watching.exception()):
+            self._interrupt("lost")
+            raise error
 
     def waits(self) -> list[Wait]:
         watcher = self._watcher

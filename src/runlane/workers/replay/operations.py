@@ -48,6 +48,8 @@ class Branch:
     """It is inside runlane's own code, whose tasks and timers are not the handler's."""
     library: "Branch | None" = None
     """Set within runlane's own use of a framework, whose calls have names of their own and so need no order."""
+    cleans_up = False
+    """In a clean-up attempt, it was started from a `finally` block."""
     timers: "tuple[Timer, ...]" = ()
     """Those that it has set since its last call, and not cancelled."""
 

@@ -4,6 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING, NoReturn
 
 from runlane.schemas.runs import Stored, Wait
+from runlane.workers.replay import ending
 from runlane.workers.replay.operations import Operation
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 async def wait(journal: "Journal", operation: Operation, wait: Wait, *, look_first: bool) -> Stored:
     """Gives the wait's entry if it ends while the run goes on. Otherwise the run is suspended."""
     watcher = journal.watcher
-    if journal.is_before_ending and operation.outwards()[-1].key[0] != "undo":
+    if journal.is_before_ending and not ending.is_spared(operation):
         await watcher.park(operation, watcher.stood)
     await journal.write()
     operation.is_opened |= look_first or operation.digest is None

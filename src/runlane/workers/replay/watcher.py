@@ -84,6 +84,7 @@ class Watcher:
     def wake(self) -> None:
         if self._task is None or self._task.done():
             self._task = _apart(self._watch())
+            self._task.add_done_callback(self._journal.give_up_if_failed)
         elif self._pause:
             _let_go(self._pause)
 
@@ -167,9 +168,14 @@ class Watcher:
             return True
         if not is_idle:
             return False
-        if journal.is_before_ending:
-            has_arrived = self._is_holding() or ending.has_caught_up(journal)
-            return has_arrived and not self._holdouts(now) and ending.deliver(journal)
+        if journal.is_before_ending and not any(map(ending.is_spared, self.waiting.values())):
+            if not (self._is_holding() or ending.has_caught_up(journal)) or self._holdouts(now):
+                return False
+            if not (unmet := ending.passed_by(journal)):
+                return ending.deliver(journal)
+            new = next((it for it in (*self.stood.values(), *self.obstructed.values()) if it.is_act), None)
+            journal.raise_question(stops.diverged(journal, new, unmet))
+            return self._suspend()
         if self.obstructed and not any("tries" in it.call for it in self.waiting.values()):
             if self._holdouts(now, judging=True):
                 return False

@@ -11,12 +11,19 @@ pytestmark = pytest.mark.processes
 
 def test_two_workers_run_every_task_once_and_each_session_in_order(rig, client):
     workers = [rig.worker("--concurrency", 4) for _ in range(2)]
+    pids = {worker.pid for worker in workers}
+
+    def both_are_served():  # a broker that has just started may be slow to serve a subscription
+        rig.assert_once_and_in_order(client.enqueue_many([NewTask("noted", {"seconds": 0.05})] * 16))
+        return {note.pid for note in rig.diary.read("start")} == pids
+
+    until(both_are_served)
     ids = rig.enqueue_lines(12, 6, seconds=0.01)
     ids += client.enqueue_many([NewTask("noted") for _ in range(30)])
     ids += [client.enqueue("noted", session=name).id for name in ("t/a/s/b", "é '%s\"" * 40, "t/a/s/b")]
 
     rig.assert_once_and_in_order(ids)
-    assert {note.pid for note in rig.diary.read("start")} == {worker.pid for worker in workers}
+    assert {note.pid for note in rig.diary.read("start") if note.task in ids} == pids
 
 
 def test_only_a_committed_enqueue_is_delivered(rig, client, url):

@@ -517,3 +517,19 @@ def test_a_clean_up_whose_replay_diverges_asks_and_then_runs_its_finally(app, bo
     assert end(box, task, "cancelled").state == "needs_review"
     box.client.review(task.id, same=True, by="on-call")
     assert (box.finish(task.id).state, world) == ("cancelled", ["unlock"])
+
+
+def test_an_undo_that_closes_over_a_loops_variable_undoes_its_own_item(app, box, world):
+    @app.task
+    async def job(ctx):
+        for invoice in "ABC":
+            await ctx.options(undo=lambda _: world.append(invoice)).effect("pay", str, invoice)  # noqa: B023
+        raise Permanent
+
+    @app.task
+    async def too_early(ctx):
+        receipt = await ctx.options(undo=lambda _: world.append(receipt)).effect("pay", world.append, "pay")
+
+    box.run(job)
+    assert "undo uses 'receipt'" in box.run(too_early).error
+    assert world == ["C", "B", "A"]

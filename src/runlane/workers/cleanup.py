@@ -10,6 +10,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from types import CellType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from runlane.schemas import values
@@ -19,6 +20,7 @@ from runlane.schemas.runs import Key
 from runlane.workers import hints, steps
 from runlane.workers.journal import Journal
 from runlane.workers.replay import failures, stops, watcher
+from runlane.workers.replay.arguments import assigned
 from runlane.workers.replay.operations import Operation
 
 log = logging.getLogger("runlane.worker")
@@ -50,6 +52,23 @@ def bound_undo(undo: Callable[..., object], work: partial[Any], result: object =
             signature.bind(result, *args, **keywords)
             return partial(undo, result, *args, **keywords)
     raise InvalidInput(f"undo must take the call's result, or that and then its arguments. It takes {signature}.")
+
+
+def with_present_values(undo: Callable[..., object]) -> Callable[..., object]:
+    """An undo runs long after its call, by when a loop's variable that it closes over is another item."""
+    if not isinstance(undo, FunctionType) or not undo.__closure__:
+        return undo
+    code, held = undo.__code__, hints.closure(undo)
+    if unset := [name for name in code.co_freevars if name not in held]:
+        raise InvalidInput(
+            f"undo uses {unset[0]!r}, which is not set until after its call. Use the result that it gets."
+        )
+    cells = zip(code.co_freevars, undo.__closure__, strict=True)
+    kept = tuple(cell if name in assigned(code) else CellType(held[name]) for name, cell in cells)
+    copy = FunctionType(code, undo.__globals__, undo.__name__, undo.__defaults__, kept)
+    copy.__kwdefaults__ = undo.__kwdefaults__
+    vars(copy).update(vars(undo))
+    return copy
 
 
 async def undo_at(journal: Journal, operation: Operation, performing: Awaitable[T]) -> T:

@@ -265,6 +265,7 @@ class Context(RunFacts):
                     "A call inside a step cannot have an undo, since no replay gets to it. Give the outer step one."
                 )
             cleanup.bound_undo(options.undo, work)  # so that one which does not fit is refused before the call
+            options = options._replace(undo=cleanup.with_present_values(options.undo))
         return self._begin("step", checks.name(name, "name"), body, work, options, given=given, is_act=is_act)
 
     def _given(self, parts: Mapping[str, object]) -> Given | None:

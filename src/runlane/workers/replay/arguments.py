@@ -121,7 +121,7 @@ class Arguments:
     @cached_property
     def _assigned(self) -> frozenset[str]:
         """A name that the handler assigns to is its variable, wherever it lives."""
-        return frozenset().union(*(_assigned(function.__code__) for function in self._functions))
+        return frozenset().union(*(assigned(function.__code__) for function in self._functions))
 
 
 def function_name(function: Callable[..., object]) -> str:
@@ -221,7 +221,7 @@ class _Call(Reader):
         return [
             (name, value)
             for name, value in found
-            if name in self._arguments._assigned or (immutable(value) and name not in _assigned(code))
+            if name in self._arguments._assigned or (immutable(value) and name not in assigned(code))
         ]
 
     def _name(self, value: object) -> str | None:
@@ -336,7 +336,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 @lru_cache(maxsize=4096)
-def _assigned(code: CodeType) -> frozenset[str]:
+def assigned(code: CodeType) -> frozenset[str]:
     """The names that it assigns to under `global` or `nonlocal`."""
     return frozenset(
         each.argval

@@ -161,7 +161,7 @@ class Attempt(Supervised):
         try:
             returned = await self._through_middleware(journal, text)
         except BaseException as error:
-            restarts = journal.restart and not any(isinstance(it, Exception) for it in _members(error))
+            restarts = journal.restart and not _holds_an_error(error)
             if self.ending or isinstance(error, GeneratorExit) or not (claim.ending or restarts):
                 raise
             returned = error
@@ -302,9 +302,7 @@ class Attempt(Supervised):
         return outcome
 
 
-def _members(error: BaseException) -> list[BaseException]:
-    return (
-        [it for member in error.exceptions for it in _members(member)]
-        if isinstance(error, BaseExceptionGroup)
-        else [error]
+def _holds_an_error(raised: BaseException) -> bool:
+    return isinstance(raised, Exception) or (
+        isinstance(raised, BaseExceptionGroup) and bool(raised.subgroup(Exception))
     )

@@ -15,10 +15,10 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
+from runlane.schemas.blocks import block
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.runs import Claim, Ending, Key, Stored, Wait
 from runlane.schemas.values.packing import Stale
@@ -191,7 +191,7 @@ class Journal(Writer):
         part.ordered = False
         return part
 
-    @contextmanager
+    @block
     def working(self, part: Operation) -> Iterator[None]:
         """For an operation that runlane adds to one of the handler's."""
         runner = self._enter(part)

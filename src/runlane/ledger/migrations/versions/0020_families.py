@@ -1,0 +1,8 @@
+"""Not yet filled in."""
+
+revision = "0020"
+down_revision = "0019"
+
+
+def upgrade() -> None:
+    pass

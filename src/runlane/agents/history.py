@@ -48,7 +48,7 @@ WITH turn AS MATERIALIZED (
     GROUP BY s.task_id ORDER BY position DESC LIMIT %(turns)s)
 SELECT turn.position, t.state, split_part(s.name, ' ', 2) AS what, s.value::text,
     made.status, made.value::text AS result
-FROM turn JOIN runlane.task t ON t.id = turn.task_id JOIN runlane.step s USING (task_id)
+FROM turn JOIN runlane.task_row t ON t.id = turn.task_id JOIN runlane.step s USING (task_id)
 LEFT JOIN LATERAL runlane.stored_call(t.id, 'step', substring(s.name FROM '^\\w+ action (.*)'), 1) made ON true
 WHERE (s.kind, s.voided) = ('history', 0) AND starts_with(s.name, %(conversation)s) ORDER BY turn.position, s.position
 """

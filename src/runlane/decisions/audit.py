@@ -19,7 +19,7 @@ CHECKS: Checks = {
                 ELSE d.source = 'safe_answer' END) IS NOT TRUE""",
     (10, "Every decision that a task applied was enforced, and applied by a run that held the task"): """
         SELECT o.decision_id::text FROM runlane.decision_outcome o
-        JOIN runlane.decision d ON d.id = o.decision_id JOIN runlane.task t ON t.id = d.task_id
+        JOIN runlane.decision d ON d.id = o.decision_id JOIN runlane.task_row t ON t.id = d.task_id
         WHERE o.outcome = 'applied' AND (d.mode <> 'enforce' OR o.fence IS NOT NULL AND NOT EXISTS (
             SELECT FROM runlane.task_run r WHERE r.task_id = t.id AND r.id = o.fence
               AND o.at BETWEEN r.started_at AND coalesce(r.ended_at, 'infinity')))""",

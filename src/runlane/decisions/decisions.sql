@@ -54,7 +54,7 @@ BEGIN
         c.id, c.fence, o.flagged AND t.state <> 'cancelled'
     FROM json_to_recordset(carriers) AS c (id uuid, fence bigint, decided json)
     CROSS JOIN json_to_recordset(c.decided) AS o (decision_id uuid, outcome text, flagged boolean)
-    JOIN runlane.task t ON t.id = ANY (ARRAY[c.id])
+    JOIN runlane.task_row t ON t.id = ANY (ARRAY[c.id])
     WHERE c.fence <> ALL (coalesce(refused, '{}'))
     ON CONFLICT DO NOTHING;
 END $$;
@@ -120,7 +120,7 @@ DECLARE
     old uuid[];
     reached text[];
 BEGIN
-    SELECT array_agg(d.id) FILTER (WHERE NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = d.task_id OFFSET 0)),
+    SELECT array_agg(d.id) FILTER (WHERE NOT EXISTS (SELECT FROM runlane.task_row t WHERE t.id = d.task_id OFFSET 0)),
         ARRAY[runlane.iso(max(d.at)), (array_agg(d.id ORDER BY d.at, d.id))[batch]::text]
     INTO old, reached FROM (
         SELECT x.at, x.id, x.task_id FROM runlane.decision x

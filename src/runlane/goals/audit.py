@@ -39,16 +39,16 @@ CHECKS: Checks = {
                 SELECT FROM runlane.task_run r WHERE r.task_id = (e.details #>> '{{caller,task}}')::uuid
                 AND (r.id = (e.details #>> '{{caller,fence}}')::bigint) <> (r.outcome = 'succeeded')))
         UNION SELECT g.id::text FROM runlane.step s  -- an effect that was in doubt by then
-        JOIN runlane.task_run r USING (task_id, attempt) JOIN runlane.task t ON t.id = s.task_id
+        JOIN runlane.task_run r USING (task_id, attempt) JOIN runlane.task_row t ON t.id = s.task_id
         JOIN runlane.goal g ON g.id = t.goal_id
         WHERE s.status = 'unknown' AND g.status = 'completed' AND r.ended_at < g.ended_at""",
     (1, "Every active goal has one next turn, and no turn ran twice"): """
         SELECT g.id::text FROM runlane.goal g LEFT JOIN (
-            SELECT w.goal_id, array_agg(t.id) AS ids FROM runlane.task t JOIN runlane.goal_task w ON w.task_id = t.id
+            SELECT w.goal_id, array_agg(t.id) AS ids FROM runlane.task_row t JOIN runlane.goal_task w ON w.task_id = t.id
             WHERE t.goal_id IS NOT NULL AND t.ended_at IS NULL AND w.role IN ('turn', 'evaluation') GROUP BY 1
         ) unfinished ON unfinished.goal_id = g.id
         WHERE coalesce(unfinished.ids, '{}') <> array_remove(ARRAY[g.current_task], NULL)
            OR g.status = 'active' AND g.current_task IS NULL OR g.ended_at IS NOT NULL AND g.current_task IS NOT NULL
-        UNION SELECT w.goal_id::text FROM runlane.goal_task w JOIN runlane.task t ON t.id = w.task_id
+        UNION SELECT w.goal_id::text FROM runlane.goal_task w JOIN runlane.task_row t ON t.id = w.task_id
         WHERE w.role = 'turn' AND t.attempt > 0 GROUP BY w.goal_id, w.turn HAVING count(*) > 1""",
 }

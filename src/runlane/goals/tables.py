@@ -7,7 +7,7 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Identity, Inte
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from runlane.ledger.metadata import Moment, Name, index, required, table
-from runlane.ledger.tasks.tables import task
+from runlane.ledger.tasks.tables import task_row
 
 goal = table(
     "goal",
@@ -175,4 +175,4 @@ goal_check = table(
     required("checked_at", Moment),
 )
 
-index("task_goal", task.c.goal_id, where="goal_id IS NOT NULL AND (ended_at IS NULL OR state = 'cancelled')")
+index("task_goal", task_row.c.goal_id, where="goal_id IS NOT NULL AND (ended_at IS NULL OR state = 'cancelled')")

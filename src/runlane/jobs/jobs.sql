@@ -8,6 +8,6 @@ $$;
 
 CREATE FUNCTION runlane.declared_tasks__jobs() RETURNS SETOF text LANGUAGE sql STABLE AS $$ SELECT j.id FROM runlane.job j $$;
 
-CREATE FUNCTION runlane.more_delivery_facts__jobs(t runlane.task) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.more_delivery_facts__jobs(t runlane.task_row) RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object('job', (SELECT j.spec FROM runlane.job j WHERE j.id = t.name))
 $$;

@@ -15,3 +15,11 @@ CREATE FUNCTION runlane.new_id() RETURNS uuid LANGUAGE sql AS $$
         || right(replace(gen_random_uuid()::text, '-', ''), 16))::uuid
     FROM (SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) now (micros)
 $$;
+
+-- As the indexes on `task_row` and `outbox` spell them.
+CREATE FUNCTION runlane.hashed(name text) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$ SELECT hashtextextended(name, 0) $$;
+
+CREATE FUNCTION runlane.lane_key(queue text, tenant text, name text, isolated boolean) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended(queue, hashtextextended(tenant, hashtextextended(name, isolated::integer)))
+$$;

@@ -48,11 +48,11 @@ LANGUAGE sql STABLE AS $$ SELECT NULL::uuid, now() LIMIT 0 $$;
 
 -- The larger work that a slot's task began, whose end counts in the place of the task's. `state` is the task's state that
 -- is most like it, and `fate` says the rest of the sentence "Fired on time; its ...".
-CREATE FUNCTION runlane.work_begun_by(t runlane.task) RETURNS TABLE (state text, fate text)
+CREATE FUNCTION runlane.work_begun_by(t runlane.task_row) RETURNS TABLE (state text, fate text)
 LANGUAGE sql STABLE AS $$ SELECT '', '' LIMIT 0 $$;
 
 -- The ids of what still needs a task that has ended. Retention keeps it while there is one.
-CREATE FUNCTION runlane.references_to(t runlane.task) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$ SELECT t.id LIMIT 0 $$;
+CREATE FUNCTION runlane.references_to(t runlane.task_row) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$ SELECT t.id LIMIT 0 $$;
 
 -- Further stages of retention, a row for each. The `current` one deletes a batch of what is older than `cutoff`. It
 -- gives the place that it `reached`, which comes back as `after`, or null when it is done.
@@ -60,6 +60,6 @@ CREATE FUNCTION runlane.retention_stages(current text, after text[], cutoff time
 RETURNS TABLE (stage text, reached text[]) LANGUAGE sql AS $$ SELECT '', after LIMIT 0 $$;
 
 -- Further facts for `why`: about any task, and about the delivery of one that is queued.
-CREATE FUNCTION runlane.more_task_facts(t runlane.task) RETURNS jsonb LANGUAGE sql STABLE AS $$ SELECT '{}'::jsonb $$;
+CREATE FUNCTION runlane.more_task_facts(t runlane.task_row) RETURNS jsonb LANGUAGE sql STABLE AS $$ SELECT '{}'::jsonb $$;
 
-CREATE FUNCTION runlane.more_delivery_facts(t runlane.task) RETURNS jsonb LANGUAGE sql STABLE AS $$ SELECT '{}'::jsonb $$;
+CREATE FUNCTION runlane.more_delivery_facts(t runlane.task_row) RETURNS jsonb LANGUAGE sql STABLE AS $$ SELECT '{}'::jsonb $$;

@@ -13,7 +13,7 @@ from runlane.ledger.migrate import migrate
 from runlane.ledger.ops import Op, Query, call
 
 _NEXT_TIMER = """
-SELECT extract(epoch FROM min(due_at) - clock_timestamp())::float8 AS seconds FROM runlane.task
+SELECT extract(epoch FROM min(due_at) - clock_timestamp())::float8 AS seconds FROM runlane.task_row
 WHERE due_at IS NOT NULL AND state <> 'waiting_approval'
 """
 

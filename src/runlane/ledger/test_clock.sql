@@ -3,7 +3,7 @@ CREATE FUNCTION runlane.skip_ahead(seconds float8) RETURNS void LANGUAGE plpgsql
 DECLARE
     span interval := make_interval(secs => seconds);
 BEGIN
-    UPDATE runlane.task SET due_at = due_at - span, deadline = deadline - span, lease_until = lease_until - span,
+    UPDATE runlane.task_row SET due_at = due_at - span, deadline = deadline - span, lease_until = lease_until - span,
         timeout_at = timeout_at - span
     WHERE ended_at IS NULL OR fence IS NOT NULL OR deadline IS NOT NULL;
     UPDATE runlane.step SET due_at = due_at - span WHERE status = 'waiting';

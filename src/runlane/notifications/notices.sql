@@ -62,7 +62,7 @@ CREATE FUNCTION runlane.notice_standing(wanted uuid) RETURNS json LANGUAGE sql S
 $$;
 
 -- Never its args or result. The sender adds the result, for a rule that asks for it.
-CREATE FUNCTION runlane.task_subject(t runlane.task) RETURNS json LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.task_subject(t runlane.task_row) RETURNS json LANGUAGE sql STABLE AS $$
     SELECT json_build_object(
         'tenant', t.tenant, 'task_id', t.id, 'task', t.name, 'session', t.session, 'state', t.state,
         'attempt', t.attempt, 'error', left(t.error, 2000), 'parent_id', t.parent_id,
@@ -79,7 +79,7 @@ CREATE FUNCTION runlane.on_succeeded__notifications(ids uuid[]) RETURNS void LAN
 BEGIN
     IF ids IS NOT NULL AND runlane.is_watched('task.ended') THEN
         PERFORM runlane.raise_notices('task.ended', ARRAY(
-            SELECT runlane.task_subject(t) FROM runlane.task t WHERE t.id = ANY (ids) AND t.name <> 'runlane.notify'));
+            SELECT runlane.task_subject(t) FROM runlane.task_row t WHERE t.id = ANY (ids) AND t.name <> 'runlane.notify'));
     END IF;
 END $$;
 
@@ -93,7 +93,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE TRIGGER notify_task AFTER UPDATE OF state ON runlane.task FOR EACH ROW
+CREATE TRIGGER notify_task AFTER UPDATE OF state ON runlane.task_row FOR EACH ROW
 WHEN (NEW.state = ANY ('{needs_review,dead_letter,failed,cancelled,expired}')
     AND OLD.state <> NEW.state AND NEW.name <> 'runlane.notify'
     AND (NEW.ending -> 'announced' IS NULL OR NEW.state = 'needs_review'))
@@ -106,7 +106,7 @@ DECLARE
     slot json := CASE WHEN a.task_id IS NULL THEN a.details END;
     t record;
 BEGIN
-    SELECT x.name, x.session, x.schedule_id INTO t FROM runlane.task x WHERE x.id = a.task_id;
+    SELECT x.name, x.session, x.schedule_id INTO t FROM runlane.task_row x WHERE x.id = a.task_id;
     RETURN json_build_object(
         'tenant', a.tenant, 'approval_id', a.id, 'name', a.name,
         'details', CASE WHEN fits THEN a.details END, 'details_omitted', NOT fits,
@@ -120,8 +120,8 @@ END $$;
 CREATE FUNCTION runlane.drop_reminders(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     WITH dropped AS (
-        DELETE FROM runlane.task t WHERE t.id = ANY (ARRAY(
-            SELECT x.id FROM runlane.task x WHERE x.id = ANY (ids) AND (x.state = 'scheduled') IS TRUE
+        DELETE FROM runlane.task_row t WHERE t.id = ANY (ARRAY(
+            SELECT x.id FROM runlane.task_row x WHERE x.id = ANY (ids) AND (x.state = 'scheduled') IS TRUE
             FOR UPDATE SKIP LOCKED))
         RETURNING t.id)
     DELETE FROM runlane.notice n WHERE n.task_id = ANY (ARRAY(SELECT dropped.id FROM dropped));
@@ -186,7 +186,7 @@ CREATE FUNCTION runlane.slot_subject(s runlane.schedule, at timestamptz) RETURNS
     FROM (SELECT) once LEFT JOIN LATERAL (
         SELECT * FROM runlane.slot x WHERE (x.schedule_id, x.tenant) = (s.id, s.tenant) AND x.scheduled_fire_time <= at
         ORDER BY x.scheduled_fire_time DESC, x.count LIMIT 1) l ON l.last_fire_time >= at
-    LEFT JOIN runlane.task t ON t.id = l.task_id LEFT JOIN runlane.work_begun_by(t) w ON true
+    LEFT JOIN runlane.task_row t ON t.id = l.task_id LEFT JOIN runlane.work_begun_by(t) w ON true
 $$;
 
 CREATE FUNCTION runlane.notify_schedule() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -212,13 +212,13 @@ $$;
 -- the workers may all be busy, or the relay down.
 CREATE FUNCTION runlane.unserved_notices() RETURNS text[] LANGUAGE sql AS $$
     SELECT ARRAY(
-        SELECT q.name FROM unnest(runlane.queues_with_rows()) q (name)
+        SELECT DISTINCT l.queue FROM runlane.lanes(NULL) l
         CROSS JOIN LATERAL (
             SELECT o.priority, o.offered_at FROM runlane.outbox o
-            WHERE (o.queue, o.tenant, o.name) = (q.name, 'runlane', 'runlane.notify')
-            ORDER BY o.isolated, o.priority DESC, o.position LIMIT 1) head
+            WHERE (l.tenant, l.name) = ('runlane', 'runlane.notify') AND runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
+            ORDER BY o.priority DESC, o.position LIMIT 1) head
         WHERE head.priority >= 0 AND head.offered_at < clock_timestamp() - interval '10 s'
-           OR NOT EXISTS (SELECT FROM runlane.worker w WHERE w.alive_until > clock_timestamp() AND q.name = ANY (w.queues)))
+           OR NOT EXISTS (SELECT FROM runlane.worker w WHERE w.alive_until > clock_timestamp() AND l.queue = ANY (w.queues)))
 $$;
 
 -- A changed rule's reminders are written anew, also for approvals that were pending before it.

@@ -2,7 +2,7 @@
 -- no call starts on a budget that is spent, and one that was made is charged even if it does not fit.
 
 -- Every budget that covers a task: its own, its ancestors' and its sessions'.
-CREATE FUNCTION runlane.budgets_over(t runlane.task)
+CREATE FUNCTION runlane.budgets_over(t runlane.task_row)
 RETURNS TABLE (budget uuid, session text, asks boolean, granted jsonb, limits jsonb, used jsonb)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -17,7 +17,7 @@ END $$;
 CREATE FUNCTION runlane.has_cost_budget(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (
-        SELECT FROM runlane.task t, runlane.budgets_over(t) o WHERE t.id = of_task AND o.limits ->> 'cost' IS NOT NULL);
+        SELECT FROM runlane.task_row t, runlane.budgets_over(t) o WHERE t.id = of_task AND o.limits ->> 'cost' IS NOT NULL);
 END $$;
 
 -- The budgets in which a measure that model calls draw on is used up (or, with `past`, more than that).
@@ -25,7 +25,7 @@ CREATE FUNCTION runlane.spent_budgets(of_task uuid, past boolean)
 RETURNS TABLE (budget uuid, session text, asks boolean, granted jsonb, message text) LANGUAGE sql STABLE AS $$
     SELECT o.budget, o.session, o.asks, o.granted, format('The budget of %s is spent (%s).',
         coalesce('task ' || o.budget, 'session ' || quote_literal(o.session)), spent.words)
-    FROM runlane.task t, runlane.budgets_over(t) o, LATERAL (
+    FROM runlane.task_row t, runlane.budgets_over(t) o, LATERAL (
         SELECT string_agg(format('%s: %s used, of %s', l.key, o.used ->> l.key, l.value), '; ') AS words
         FROM jsonb_each_text(o.limits) l WHERE l.key IN ('tokens', 'cost')
           AND ((o.used ->> l.key)::numeric > l.value::numeric OR NOT past AND (o.used ->> l.key)::numeric = l.value::numeric)
@@ -56,14 +56,14 @@ BEGIN
 END $$;
 
 -- Before the task's own lock, by whoever is about to charge a call.
-CREATE FUNCTION runlane.lock_charged_sessions(t runlane.task) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.lock_charged_sessions(t runlane.task_row) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM runlane.lock_sessions(ARRAY[t.tenant, t.tenant], ARRAY[t.session, t.charged_session])
     FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL;
 END $$;
 
 -- The caller holds the locks of the task and its sessions. An amount that is unknown is null, and adds nothing.
-CREATE FUNCTION runlane.charge_call(t runlane.task, of_name text, number integer, charge jsonb) RETURNS void
+CREATE FUNCTION runlane.charge_call(t runlane.task_row, of_name text, number integer, charge jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     more_tokens numeric := coalesce((charge ->> 'tokens')::numeric, 0);
@@ -94,10 +94,10 @@ END $$;
 CREATE FUNCTION runlane.charge_reported(of_task uuid, run bigint, of_name text, number integer, charge jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task := (SELECT x FROM runlane.task x WHERE x.id = of_task);
+    t runlane.task_row := (SELECT x FROM runlane.task_row x WHERE x.id = of_task);
 BEGIN
     PERFORM runlane.lock_charged_sessions(t);
-    SELECT * INTO t FROM runlane.task WHERE id = of_task FOR NO KEY UPDATE;
+    SELECT * INTO t FROM runlane.task_row WHERE id = of_task FOR NO KEY UPDATE;
     IF runlane.owns(t.fence, t.lease_until, run) IS NOT TRUE THEN  -- a cancelled run still pays for what it has used
         PERFORM runlane.refuse('fenced', 'lost');
     END IF;

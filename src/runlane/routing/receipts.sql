@@ -38,17 +38,17 @@ END $$;
 CREATE FUNCTION runlane.store_receipt(of_task uuid, run bigint, entry jsonb, step json) RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task;
+    t runlane.task_row;
     facts jsonb := entry -> 'record';
     starts boolean := (entry ->> 'starts')::boolean IS TRUE;
     is_new boolean;
 BEGIN
     IF of_task IS NOT NULL THEN
-        SELECT * INTO t FROM runlane.task WHERE id = of_task;
+        SELECT * INTO t FROM runlane.task_row WHERE id = of_task;
         IF entry ? 'charge' THEN
             PERFORM runlane.lock_charged_sessions(t);
         END IF;
-        SELECT * INTO t FROM runlane.task WHERE id = of_task FOR NO KEY UPDATE;
+        SELECT * INTO t FROM runlane.task_row WHERE id = of_task FOR NO KEY UPDATE;
         IF runlane.owns(t.fence, t.lease_until, run) IS NOT TRUE THEN
             PERFORM runlane.refuse('fenced', 'lost');
         ELSIF starts AND t.state = 'cancelled' THEN

@@ -17,6 +17,7 @@ from dataclasses import replace
 from runlane.ledger.connections.database import AsyncDatabase, Locate
 from runlane.ledger.connections.outages import retry_outages
 from runlane.ledger.runs import polls
+from runlane.ledger.runs.lanes import Lanes
 from runlane.ledger.runs.polls import Claimant, Poll
 from runlane.relay.transport import Delivery, Transport
 from runlane.schemas import checks
@@ -35,7 +36,7 @@ log = logging.getLogger("runlane.worker")
 DEFAULT_CONCURRENCY = 100
 _POLL_SECONDS = 0.2
 _READY_SECONDS = 0.005
-_UNSERVED_SECONDS = 2.0
+_SURVEY_SECONDS, _LONGEST_SURVEY_SECONDS, _SURVEY_SHARE = 2.0, 60.0, 0.02
 _LEAST_BATCH = 100
 _HAND_BACK_SECONDS = 5.0
 
@@ -82,7 +83,8 @@ class Worker:
         self._outcomes: list[Outcome] = []
         self._isolated_runs: set[int] = set()
         self._renewed: set[int] = set()
-        self._last = Poll([], [], None, more=False, isolated_waiting=False)
+        self._last = Poll([], [], more=False, isolated_waiting=False)
+        self._lanes = Lanes()
         self._wake = asyncio.Event()
         self._crowded = asyncio.Event()
         self._spare_poll = asyncio.Lock()
@@ -130,6 +132,7 @@ class Worker:
                     self._sweep_forever(),
                     self._watch_leases(),
                     self._watch_handlers(),
+                    self._survey_lanes(),
                 )
             ]
             while not (self._stopping or self._runtime.is_ready()):
@@ -144,6 +147,8 @@ class Worker:
         while self._runs or not self._stopping:
             self._wake.clear()  # before the poll, so that a wake-up during it is not lost
             swept = until_idle and not self._runs and not (await self._database.run(polls.sweep())).moved
+            if swept:
+                self._lanes = Lanes()  # so that none is held by a limit that has since passed
             if not self._renewed <= self._runs.keys():
                 await self._release_strays()
             again = await self._poll()
@@ -171,8 +176,8 @@ class Worker:
         if not (outcomes or deliveries or (room and deliveries is None) or self._last.isolated_waiting):
             return False
         offered = None if deliveries is None else [(delivery.task_id, delivery.attempt) for delivery in deliveries]
-        last = self._last.served_last
-
+        ended = (self._runs[outcome["fence"]].claim for outcome in outcomes)
+        self._lanes.freed((claim.tenant, claim.name) for claim in ended)
         sent_at = 0.0
 
         async def attempt() -> Poll:
@@ -185,7 +190,7 @@ class Worker:
                     room,
                     isolated_room=isolated_room,
                     only_isolated=only_isolated,
-                    served_last=last,
+                    lanes=self._lanes,
                     offered=offered,
                 )
             )
@@ -302,6 +307,7 @@ class Worker:
         while True:
             sweep = await retry_outages("Recovery", lambda: self._database.run(polls.sweep(self.claimant)))
             self._interrupt(sweep.cancelled, "cancelled")
+            self._lanes.retry_some()
             self._wake.set()
             if not sweep.more:
                 await asyncio.sleep(_POLL_SECONDS)
@@ -326,15 +332,28 @@ class Worker:
             self._handlers |= served
             claimant = replace(self.claimant, policies=policies)
             await self._register(claimant)
-            self.claimant = claimant
+            self.claimant, self._lanes = claimant, Lanes()
             self._wake.set()
 
     async def _watch_handlers(self) -> None:
-        reported: set[tuple[str, str]] = set()
         while True:
             await retry_outages("The worker", self._take_up_declared)
-            unserved = await retry_outages("The worker", lambda: self._database.run(polls.unserved(self.claimant)))
+            await asyncio.sleep(_SURVEY_SECONDS)
+
+    async def _survey_lanes(self) -> None:
+        """This reads every lane and its dead rows, so it is done less often as that takes longer."""
+        reported: set[tuple[str, str]] = set()
+
+        async def survey() -> tuple[set[tuple[str, str]], float]:
+            began = time.monotonic()
+            unserved = await self._database.run(polls.unserved(self.claimant))
+            if self._lanes.unseen is not None:
+                await self._database.run(polls.list_lanes(self.claimant, self._lanes))
+            return unserved, time.monotonic() - began
+
+        while True:
+            unserved, took = await retry_outages("The worker", survey)
             for queue, name in unserved - reported:
                 log.warning("No live worker has a handler for %r in the queue %s. Its tasks stay queued.", name, queue)
             reported = unserved
-            await asyncio.sleep(_UNSERVED_SECONDS)
+            await asyncio.sleep(min(max(_SURVEY_SECONDS, took / _SURVEY_SHARE), _LONGEST_SURVEY_SECONDS))

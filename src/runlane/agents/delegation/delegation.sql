@@ -20,5 +20,5 @@ CREATE FUNCTION runlane.budget_room(of_task uuid) RETURNS json LANGUAGE sql STAB
     SELECT json_build_array(
         min((o.limits ->> 'tokens')::numeric - (o.used ->> 'tokens')::numeric),
         min((o.limits ->> 'cost')::numeric - (o.used ->> 'cost')::numeric))
-    FROM runlane.task t, runlane.budgets_over(t) o WHERE t.id = of_task
+    FROM runlane.task_row t, runlane.budgets_over(t) o WHERE t.id = of_task
 $$;

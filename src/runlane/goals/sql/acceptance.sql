@@ -131,7 +131,7 @@ DECLARE
     r runlane.goal_requirement;
     v runlane.goal_version;
     present text[];
-    t runlane.task := (SELECT x FROM runlane.task x WHERE x.id = (caller ->> 'task')::uuid);
+    t runlane.task_row := (SELECT x FROM runlane.task_row x WHERE x.id = (caller ->> 'task')::uuid);
     -- A replay skips what a finished step saw, and so may name an older generation than it did at first.
     earlier runlane.step := (
         SELECT s FROM runlane.step s WHERE may_replay AND (s.task_id, s.kind, s.name, s.voided) = (t.id, 'check', of_key, 0)

@@ -12,8 +12,8 @@ BEGIN
         'queue', CASE WHEN is_turn THEN g.queue END, 'tenant', g.tenant, 'session', g.session, 'priority', g.priority,
         'run_at_seconds', delay, 'deadline', g.deadline, 'budgets', g.budgets, 'created_by', g.owner, 'goal_id', g.id,
         'scheduled_fire_time', g.scheduled_fire_time,
-        'slot_facts', (SELECT t.slot_facts - CASE WHEN is_turn THEN '' ELSE 'policy' END FROM runlane.task t WHERE t.id = g.id),
-        'traceparent', (SELECT t.traceparent FROM runlane.task t WHERE t.id = g.id))));
+        'slot_facts', (SELECT t.slot_facts - CASE WHEN is_turn THEN '' ELSE 'policy' END FROM runlane.task_row t WHERE t.id = g.id),
+        'traceparent', (SELECT t.traceparent FROM runlane.task_row t WHERE t.id = g.id))));
     INSERT INTO runlane.goal_task (task_id, goal_id, tenant, role, turn, inherits_args)
     VALUES (started, g.id, g.tenant, as_role, g.turns + is_turn::integer, NOT is_turn OR g.plan IS NOT NULL);
     UPDATE runlane.goal SET current_task = started WHERE id = g.id;
@@ -65,7 +65,7 @@ BEGIN
 END $$;
 
 -- A request stands if the last attempt made it, or if it was made inside a step that later attempts replayed.
-CREATE FUNCTION runlane.asks_for_completion(t runlane.task, asked json) RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.asks_for_completion(t runlane.task_row, asked json) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT asked IS NOT NULL AND ((asked ->> 'attempt')::integer = t.attempt OR runlane.stored_value(
         t.id, asked ->> 'kind', asked ->> 'name', (asked ->> 'occurrence')::integer) IS NOT NULL)
 $$;
@@ -75,11 +75,11 @@ CREATE FUNCTION runlane.is_unproven(g runlane.goal, w runlane.goal_task) RETURNS
     SELECT w.role = 'turn' AND g.criteria::jsonb = '{}'
         AND NOT EXISTS (SELECT FROM runlane.goal_requirement r WHERE r.goal_id = g.id)
         AND (w.asked -> 'by_agent' IS NOT NULL OR EXISTS (
-            SELECT FROM runlane.goal_task x JOIN runlane.task t ON t.id = x.task_id
+            SELECT FROM runlane.goal_task x JOIN runlane.task_row t ON t.id = x.task_id
             WHERE x.goal_id = g.id AND x.role = 'step' AND x.receipts IS NOT NULL AND t.state = 'succeeded'))
 $$;
 
-CREATE FUNCTION runlane.after_turn_or_evaluation(was runlane.task, t runlane.task, w runlane.goal_task) RETURNS void
+CREATE FUNCTION runlane.after_turn_or_evaluation(was runlane.task_row, t runlane.task_row, w runlane.goal_task) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     most_reevaluations constant integer := 3;
@@ -114,7 +114,7 @@ BEGIN
         IF NOT g.asked AND g.budgets IS NOT NULL AND t.state <> 'cancelled' THEN
             overspending := (
                 SELECT format('Task %s ran out of the goal''s budget. %s', x.id, left(x.error, 500))
-                FROM runlane.family_of(ARRAY[t.id]) f JOIN runlane.task x ON x.id = ANY (ARRAY[f.id])
+                FROM runlane.family_of(ARRAY[t.id]) f JOIN runlane.task_row x ON x.id = ANY (ARRAY[f.id])
                 WHERE x.overspent = g.id LIMIT 1);
         END IF;
         IF overspending IS NOT NULL THEN
@@ -178,6 +178,6 @@ BEGIN
 END $$;
 
 -- Fires when a goal's task ends or is retried by hand. For any other task the first test is the whole cost.
-CREATE TRIGGER goal_task_moved AFTER UPDATE OF state ON runlane.task FOR EACH ROW
+CREATE TRIGGER goal_task_moved AFTER UPDATE OF state ON runlane.task_row FOR EACH ROW
 WHEN (NEW.goal_id IS NOT NULL AND (OLD.ended_at IS NULL) <> (NEW.ended_at IS NULL))
 EXECUTE FUNCTION runlane.goal_task_moved();

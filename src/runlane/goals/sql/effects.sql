@@ -12,7 +12,7 @@ RETURNS TABLE (s runlane.step, turn integer, role text, outcome text) LANGUAGE s
             THEN NULL
         WHEN (found.s).call ? 'undo' AND (undo.status IS NOT NULL OR runlane.bound_for(t.id) IS NOT NULL) THEN 'in doubt'
         ELSE 'done' END
-    FROM runlane.task t JOIN runlane.goal_task w ON w.task_id = e.work_id
+    FROM runlane.task_row t JOIN runlane.goal_task w ON w.task_id = e.work_id
     LEFT JOIN LATERAL (  -- also one that a restart has voided
         SELECT x AS s FROM runlane.step x
         WHERE (x.task_id, x.kind, x.name, x.occurrence) = (e.task_id, 'step', e.step, e.occurrence)
@@ -71,6 +71,6 @@ BEGIN
         'value', (earlier.s).value::text, 'types', (earlier.s).types, 'reviewed', (earlier.s).call ? 'reviewed',
         'stands_for', earlier.outcome = 'done' AND (answer IS NOT DISTINCT FROM 'same' OR NOT earlier.by_name AND (
             is_once OR earlier.is_counterpart AND (own.is_tool OR w.stands_in AND earlier.role = 'step' AND (
-                SELECT t.ended_at IS NOT NULL AND t.state <> 'succeeded' FROM runlane.task t WHERE t.id = (earlier.e).work_id)))))
+                SELECT t.ended_at IS NOT NULL AND t.state <> 'succeeded' FROM runlane.task_row t WHERE t.id = (earlier.e).work_id)))))
     END;
 END $$;

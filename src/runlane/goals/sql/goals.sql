@@ -19,7 +19,7 @@ END $$;
 
 CREATE FUNCTION runlane.locked_goal(wanted uuid, caller jsonb) RETURNS runlane.goal LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task;
+    t runlane.task_row;
     g runlane.goal;
 BEGIN
     IF caller ? 'task' THEN
@@ -40,13 +40,13 @@ CREATE FUNCTION runlane.locked_goal_and_tasks(wanted uuid, caller jsonb) RETURNS
 BEGIN
     PERFORM runlane.lock_sessions(array_agg(s.tenant), array_agg(s.session)) FROM (
         SELECT g.tenant, g.session FROM runlane.goal g WHERE g.id = wanted
-        UNION ALL SELECT t.tenant, t.session FROM runlane.task t WHERE t.goal_id = wanted AND t.ended_at IS NULL) s;
+        UNION ALL SELECT t.tenant, t.session FROM runlane.task_row t WHERE t.goal_id = wanted AND t.ended_at IS NULL) s;
     PERFORM runlane.lock_tasks(runlane.unfinished_for_goal(wanted));
     RETURN runlane.locked_goal(wanted, caller);
 END $$;
 
 CREATE FUNCTION runlane.unfinished_for_goal(wanted uuid) RETURNS uuid[] LANGUAGE sql STABLE AS $$
-    SELECT ARRAY(SELECT t.id FROM runlane.task t WHERE t.goal_id = wanted AND t.ended_at IS NULL)
+    SELECT ARRAY(SELECT t.id FROM runlane.task_row t WHERE t.goal_id = wanted AND t.ended_at IS NULL)
 $$;
 
 -- The turn, evaluation, step or planner that a task is, or descends from.
@@ -57,7 +57,7 @@ BEGIN
     WHILE of_task IS NOT NULL LOOP
         SELECT * INTO w FROM runlane.goal_task x WHERE x.task_id = of_task;
         EXIT WHEN FOUND;
-        of_task := (SELECT t.parent_id FROM runlane.task t WHERE t.id = of_task);
+        of_task := (SELECT t.parent_id FROM runlane.task_row t WHERE t.id = of_task);
     END LOOP;
     RETURN w;
 END $$;
@@ -107,10 +107,10 @@ END $$;
 -- Makes a task that this transaction wrote the first turn of a new goal, which takes its id, session and options.
 CREATE FUNCTION runlane.open_goal(first_turn uuid, terms json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task;
+    t runlane.task_row;
     g runlane.goal;
 BEGIN
-    UPDATE runlane.task SET goal_id = id WHERE id = first_turn RETURNING * INTO t;
+    UPDATE runlane.task_row SET goal_id = id WHERE id = first_turn RETURNING * INTO t;
     INSERT INTO runlane.goal (
         id, tenant, session, owner, status, revision, title, criteria, evaluator, max_turns, max_calls, cooldown, task,
         args, queue, priority, deadline, budgets, plan, planner, reasoner, max_adaptations, schedule_id,

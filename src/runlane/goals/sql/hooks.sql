@@ -10,7 +10,7 @@ $$;
 CREATE FUNCTION runlane.on_slots_fired__goals(tasks json) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM runlane.open_goal(n.id, n.goal::json) FROM json_to_recordset(tasks) AS n (id uuid, goal text)
-    WHERE n.goal IS NOT NULL AND EXISTS (SELECT FROM runlane.task t WHERE t.id = n.id OFFSET 0);
+    WHERE n.goal IS NOT NULL AND EXISTS (SELECT FROM runlane.task_row t WHERE t.id = n.id OFFSET 0);
 END $$;
 
 -- A slot's goal is live from the end of its first turn to its own.
@@ -25,17 +25,17 @@ CREATE FUNCTION runlane.on_schedule_renamed__goals(of_tenant text, was text, bec
     UPDATE runlane.goal SET schedule_id = becomes WHERE tenant = of_tenant AND schedule_id = was
 $$;
 
-CREATE FUNCTION runlane.work_begun_by__goals(t runlane.task) RETURNS TABLE (state text, fate text) LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.work_begun_by__goals(t runlane.task_row) RETURNS TABLE (state text, fate text) LANGUAGE sql STABLE AS $$
     SELECT CASE g.status
             WHEN 'active' THEN CASE WHEN current.state IN ('needs_review', 'waiting_approval') OR g.turns = 0
                                     THEN current.state ELSE 'running' END
             WHEN 'paused' THEN 'needs_review' WHEN 'completed' THEN 'succeeded' WHEN 'cancelled' THEN 'cancelled'
             ELSE 'failed' END,
         'goal is ' || g.status || coalesce(' (' || rtrim(left(split_part(g.reason, E'\n', 1), 200), '.') || ')', '')
-    FROM runlane.goal g LEFT JOIN runlane.task current ON current.id = g.current_task WHERE g.id = t.goal_id
+    FROM runlane.goal g LEFT JOIN runlane.task_row current ON current.id = g.current_task WHERE g.id = t.goal_id
 $$;
 
-CREATE FUNCTION runlane.references_to__goals(t runlane.task) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.references_to__goals(t runlane.task_row) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
     SELECT g.id FROM runlane.goal g WHERE g.id = t.goal_id
 $$;
 
@@ -73,7 +73,7 @@ BEGIN
             'reason', left(NEW.reason, 2000), 'task', NEW.task, 'schedule', NEW.schedule_id)]);
     PERFORM runlane.raise_notices('task.failed', ARRAY[(runlane.task_subject(t)::jsonb || jsonb_build_object(
         'state', NEW.status, 'error', left(NEW.reason, 2000), 'goal_id', NEW.id))::json])
-    FROM runlane.task t WHERE t.id = NEW.id AND NEW.status NOT IN ('paused', 'completed', 'cancelled');
+    FROM runlane.task_row t WHERE t.id = NEW.id AND NEW.status NOT IN ('paused', 'completed', 'cancelled');
     RETURN NULL;
 END $$;
 
@@ -82,7 +82,7 @@ WHEN (OLD.status <> NEW.status AND NEW.status <> 'active')
 EXECUTE FUNCTION runlane.notify_goal();
 
 -- `goal` is null if the task has none, or retention has deleted it.
-CREATE FUNCTION runlane.more_task_facts__goals(t runlane.task) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.more_task_facts__goals(t runlane.task_row) RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object('goal', (
         SELECT json_build_object(
             'id', g.id, 'status', g.status, 'reason', left(g.reason, 1000), 'session', g.session,
@@ -91,7 +91,7 @@ CREATE FUNCTION runlane.more_task_facts__goals(t runlane.task) RETURNS jsonb LAN
             'steps', (
                 SELECT json_build_object('count', count(*), 'example',
                     (array_agg(c.id ORDER BY c.state NOT IN ('needs_review', 'waiting_approval'), c.id))[1])
-                FROM runlane.task c WHERE c.parent_id = t.id AND c.ended_at IS NULL AND g.plan IS NOT NULL))
+                FROM runlane.task_row c WHERE c.parent_id = t.id AND c.ended_at IS NULL AND g.plan IS NOT NULL))
         FROM runlane.goal g LEFT JOIN runlane.goal_task w ON w.task_id = t.id WHERE g.id = t.goal_id))
 $$;
 

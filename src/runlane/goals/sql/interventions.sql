@@ -21,7 +21,7 @@ BEGIN
         PERFORM runlane.refuse('conflict', format(
             'An effect of task %1$s may or may not have happened. Run `runlane tasks review %1$s` first.', s.task_id))
         FROM (SELECT x.task_id FROM runlane.step x WHERE x.status = 'unknown' OFFSET 0) s
-        WHERE (SELECT t.goal_id = wanted AND t.state = 'cancelled' FROM runlane.task t WHERE t.id = s.task_id);
+        WHERE (SELECT t.goal_id = wanted AND t.state = 'cancelled' FROM runlane.task_row t WHERE t.id = s.task_id);
         PERFORM runlane.refuse('conflict', dead_end) FROM runlane.goal_dead_end(g) dead_end
         WHERE dead_end IS NOT NULL AND g.current_task IS NULL AND runlane.goal_exhaustion(g) IS NULL;
         UPDATE runlane.goal SET status = 'active', reason = NULL, failures = 0, course = course - '{idle,refusals}'::text[]
@@ -89,7 +89,7 @@ BEGIN
 
     -- The next turn may be waiting already, with a budget that no longer allows it.
     IF runlane.goal_exhaustion(g) IS NOT NULL AND EXISTS (
-        SELECT FROM runlane.task t JOIN runlane.goal_task w ON w.task_id = g.current_task
+        SELECT FROM runlane.task_row t JOIN runlane.goal_task w ON w.task_id = g.current_task
         WHERE t.id = g.current_task AND t.attempt = 0 AND w.role = 'turn'
     ) THEN
         PERFORM runlane.end_goal(g, 'exhausted', runlane.goal_exhaustion(g));

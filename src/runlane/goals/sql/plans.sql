@@ -4,9 +4,9 @@
 -- `plan_task` is the parent of a step that has just ended. Whoever ended that wakes the parent next.
 CREATE FUNCTION runlane.tell_plan(plan_task uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM runlane.task WHERE id = plan_task FOR NO KEY UPDATE;
+    PERFORM FROM runlane.task_row WHERE id = plan_task FOR NO KEY UPDATE;
     INSERT INTO runlane.signal (task_id, id, tenant, name, value, sent_at)
-    SELECT t.id, gen_random_uuid(), t.tenant, 'a step to end', 'null', clock_timestamp() FROM runlane.task t
+    SELECT t.id, gen_random_uuid(), t.tenant, 'a step to end', 'null', clock_timestamp() FROM runlane.task_row t
     WHERE t.id = plan_task AND t.ended_at IS NULL AND NOT EXISTS (
         SELECT FROM runlane.signal g WHERE g.task_id = plan_task AND g.name = 'a step to end' AND g.consumed_at IS NULL);
 END $$;
@@ -16,18 +16,18 @@ CREATE FUNCTION runlane.load_plan(wanted uuid, caller jsonb) RETURNS json LANGUA
 DECLARE
     plan_task uuid := caller ->> 'task';
     orphans uuid[] := ARRAY(
-        SELECT t.id FROM runlane.task t WHERE t.goal_id = wanted AND t.ended_at IS NULL AND t.parent_id <> plan_task
+        SELECT t.id FROM runlane.task_row t WHERE t.goal_id = wanted AND t.ended_at IS NULL AND t.parent_id <> plan_task
         AND EXISTS (SELECT FROM runlane.goal_task w WHERE w.task_id = t.id OFFSET 0));
     g runlane.goal;
 BEGIN
     PERFORM runlane.lock_tasks(orphans || plan_task);
     g := runlane.locked_goal(wanted, caller);
-    UPDATE runlane.task t SET parent_id = plan_task WHERE t.id = ANY (orphans);
+    UPDATE runlane.task_row t SET parent_id = plan_task WHERE t.id = ANY (orphans);
     RETURN json_build_object('goal', g, 'ended', (
         SELECT coalesce(json_object_agg(t.id, json_build_object(
             'state', t.state, 'error', left(t.error, 500), 'kind', w.failure_kind,
             'outcome', (SELECT r.outcome FROM runlane.task_run r WHERE r.task_id = t.id AND r.attempt = t.attempt))), '{}')
-        FROM runlane.goal_task w CROSS JOIN LATERAL (SELECT * FROM runlane.task x WHERE x.id = w.task_id OFFSET 0) t
+        FROM runlane.goal_task w CROSS JOIN LATERAL (SELECT * FROM runlane.task_row x WHERE x.id = w.task_id OFFSET 0) t
         WHERE w.goal_id = wanted AND w.role IN ('step', 'planner') AND t.ended_at IS NOT NULL));
 END $$;
 
@@ -36,7 +36,7 @@ END $$;
 CREATE FUNCTION runlane.store_plan(wanted uuid, caller jsonb, tree json, adapted jsonb, starts json, cancels uuid[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task;
+    t runlane.task_row;
     g runlane.goal;
 BEGIN
     PERFORM runlane.lock_tasks(cancels || (caller ->> 'task')::uuid);
@@ -52,7 +52,7 @@ BEGIN
         PERFORM runlane.refuse('conflict', format(
             'The plan would run %L again, but an effect of task %2$s may or may not have happened. '
             'Run `runlane tasks review %2$s` first.', x.name, x.id))
-        FROM runlane.goal_task w CROSS JOIN LATERAL (SELECT * FROM runlane.task y WHERE y.id = w.task_id OFFSET 0) x
+        FROM runlane.goal_task w CROSS JOIN LATERAL (SELECT * FROM runlane.task_row y WHERE y.id = w.task_id OFFSET 0) x
         WHERE w.goal_id = wanted AND w.role = 'step' AND x.state = 'cancelled' AND runlane.has_unknown_effect(x.id)
           AND x.name IN (SELECT s ->> 'name' FROM json_array_elements(starts) s);
         PERFORM runlane.insert_tasks(json_agg(json_build_object(

@@ -18,7 +18,7 @@ BEGIN
         'seen', (SELECT coalesce(json_object_agg(r.key, json_build_object('slot', r.slot, 'revision', r.revision)), '{}')
                  FROM runlane.goal_requirement r WHERE r.goal_id = wanted),
         'recovered', w.role IS NOT DISTINCT FROM 'turn' AND g.interrupted
-            OR (SELECT t.losses > 0 FROM runlane.task t WHERE t.id = entering));
+            OR (SELECT t.losses > 0 FROM runlane.task_row t WHERE t.id = entering));
 END $$;
 
 CREATE FUNCTION runlane.enter_goal(wanted uuid, caller jsonb) RETURNS json LANGUAGE plpgsql AS $$
@@ -48,7 +48,7 @@ END $$;
 CREATE FUNCTION runlane.keep_goal_receipts(wanted uuid, caller jsonb, agent text, kept jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task := runlane.fenced_task((caller ->> 'task')::uuid, (caller ->> 'fence')::bigint);
+    t runlane.task_row := runlane.fenced_task((caller ->> 'task')::uuid, (caller ->> 'fence')::bigint);
 BEGIN
     UPDATE runlane.goal_task w SET receipts = coalesce(w.receipts, '{}') || jsonb_build_object(t.id || ' ' || agent, kept)
     WHERE w.task_id = (runlane.goal_work(t.id)).task_id AND w.goal_id = wanted;
@@ -74,7 +74,7 @@ CREATE FUNCTION runlane.count_goal_call(wanted uuid, caller jsonb, of_name text,
 LANGUAGE plpgsql AS $$
 DECLARE
     g runlane.goal := runlane.locked_goal(wanted, caller);
-    t runlane.task := (SELECT x FROM runlane.task x WHERE x.id = (caller ->> 'task')::uuid);
+    t runlane.task_row := (SELECT x FROM runlane.task_row x WHERE x.id = (caller ->> 'task')::uuid);
 BEGIN
     IF runlane.stored_value(t.id, 'call', of_name, number) IS NOT NULL THEN
         RETURN NULL;
@@ -90,7 +90,7 @@ END $$;
 CREATE FUNCTION runlane.goal_standing(wanted uuid, caller jsonb) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     g runlane.goal := runlane.locked_goal(wanted, caller);
-    t runlane.task := (SELECT x FROM runlane.task x WHERE x.id = (caller ->> 'task')::uuid);
+    t runlane.task_row := (SELECT x FROM runlane.task_row x WHERE x.id = (caller ->> 'task')::uuid);
     w runlane.goal_task := (SELECT x FROM runlane.goal_task x WHERE x.task_id = t.id);
     evaluated boolean := w.role = 'evaluation';
 BEGIN

@@ -2,7 +2,7 @@
 
 -- The run that awaits it `live` has lost its lease, and no sweep has withdrawn it yet.
 CREATE FUNCTION runlane.has_lost_its_asker(a runlane.approval) RETURNS boolean LANGUAGE sql AS $$
-    SELECT EXISTS (SELECT FROM runlane.task t WHERE t.id = a.task_id AND t.lease_until <= clock_timestamp())
+    SELECT EXISTS (SELECT FROM runlane.task_row t WHERE t.id = a.task_id AND t.lease_until <= clock_timestamp())
         AND EXISTS (
             SELECT FROM runlane.step s WHERE s.task_id = a.task_id AND s.status = 'waiting'
             AND s.awaits ->> 'approval' = a.id::text AND s.awaits -> 'live' IS NOT NULL)

@@ -1,6 +1,6 @@
 -- Approvals. Answering, expiring and withdrawing one all hold its task's lock, so exactly one of them wins.
 
-CREATE FUNCTION runlane.request_approval(t runlane.task, awaits json, request json, expiry timestamptz) RETURNS void
+CREATE FUNCTION runlane.request_approval(t runlane.task_row, awaits json, request json, expiry timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO runlane.approval (

@@ -26,7 +26,7 @@ FROM {source} a {join} ORDER BY a.requested_at, a.id
 """
 _TRACE = """
 SELECT a.name, coalesce(
-    (SELECT t.traceparent FROM runlane.task t WHERE t.id = a.task_id),
+    (SELECT t.traceparent FROM runlane.task_row t WHERE t.id = a.task_id),
     (SELECT l.proposed_task ->> 'traceparent' FROM runlane.slot l WHERE l.approval_id = a.id)) AS traceparent
 FROM (SELECT) one LEFT JOIN runlane.approval a ON a.id = %(id)s
 """

@@ -77,15 +77,7 @@ BEGIN
             WHERE w.alive_until > moment AND q.name = ANY (w.queues)));
 END $$;
 
--- One index probe for each queue, however deep it is.
-CREATE FUNCTION runlane.queues_with_rows() RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.queues_with_rows() RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN ARRAY(
-        WITH RECURSIVE found (name) AS (
-            SELECT min(o.queue) FROM runlane.outbox o
-            UNION ALL
-            SELECT (SELECT min(o.queue) FROM runlane.outbox o WHERE o.queue > f.name) FROM found f
-            WHERE f.name IS NOT NULL
-        )
-        SELECT f.name FROM found f WHERE f.name IS NOT NULL);
+    RETURN ARRAY(SELECT DISTINCT l.queue FROM runlane.lanes(NULL) l ORDER BY 1);
 END $$;

@@ -42,7 +42,7 @@ CREATE FUNCTION runlane.free_capacity(
 DECLARE
     busy jsonb := (
         SELECT jsonb_object_agg(b.worker, b.runs)
-        FROM (SELECT t.worker, count(*) AS runs FROM runlane.task t WHERE t.worker IS NOT NULL GROUP BY 1) b);
+        FROM (SELECT t.worker, count(*) AS runs FROM runlane.leased() t GROUP BY 1) b);
 BEGIN
     WITH ready AS (
         SELECT w.names, of_queue = ANY (r.dry) AS is_dry,
@@ -74,7 +74,7 @@ BEGIN
             SELECT (capacity -> l.name)::integer - coalesce((used -> (l.isolated || l.name))::integer, 0)) n (name_room)
         WHERE n.name_room > 0 AND (
             SELECT true FROM runlane.outbox o
-            WHERE o.queue = of_queue AND o.tenant = l.tenant AND o.name = l.name AND o.isolated = l.isolated
+            WHERE runlane.is_in(o, of_queue, l.tenant, l.name, l.isolated)
               AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
             ORDER BY o.priority DESC, o.position LIMIT 1)
     ), open AS MATERIALIZED (
@@ -87,7 +87,7 @@ BEGIN
             row_number() OVER (PARTITION BY open.tenant_rank ORDER BY o.priority DESC, o.position) AS round
         FROM open, share, LATERAL (
             SELECT o.ctid AS at, o.priority, o.position FROM runlane.outbox o
-            WHERE o.queue = of_queue AND o.tenant = open.tenant AND o.name = open.name AND o.isolated = open.isolated
+            WHERE runlane.is_in(o, of_queue, open.tenant, open.name, open.isolated)
               AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
             ORDER BY o.priority DESC, o.position LIMIT least(share.size, open.name_room, open.lane_room)) o
         WHERE open.tenant_rank <= room
@@ -179,7 +179,7 @@ BEGIN
     FOR wanted IN
         SELECT q.name, coalesce((limits -> q.name)::integer, most) AS most
         FROM (SELECT DISTINCT unnest(r.queues) FROM runlane.receiver r WHERE r.ready_until > clock_timestamp()) q (name)
-        WHERE (SELECT true FROM runlane.outbox o WHERE o.queue = q.name ORDER BY o.tenant LIMIT 1) ORDER BY 1
+        WHERE q.name = ANY (runlane.queues_with_rows()) ORDER BY 1
     LOOP
         CONTINUE WHEN wanted.most <= 0;
         places := places || runlane.choose_for_queue(wanted.name, wanted.most);
@@ -190,7 +190,7 @@ BEGIN
 
     WITH locked AS MATERIALIZED (
         SELECT o.ctid AS at, o.tenant, o.session, o.session IS NULL OR o.task_id IS NOT DISTINCT FROM (
-            SELECT t.id FROM runlane.task t
+            SELECT t.id FROM runlane.task_row t
             WHERE t.tenant = o.tenant AND t.session = o.session AND t.place IS NOT NULL ORDER BY t.place LIMIT 1
         ) AS is_head
         FROM runlane.outbox o WHERE o.ctid = ANY (places) FOR UPDATE SKIP LOCKED

@@ -6,8 +6,8 @@ LANGUAGE sql STABLE AS $$
         SELECT o.tenant, o.session FROM runlane.outbox o
         WHERE o.publications IS NOT NULL AND o.published_at IS NOT NULL AND o.tenant = coalesce(of_tenant, o.tenant)
         UNION ALL
-        SELECT t.tenant, t.session FROM runlane.task t
-        WHERE t.worker IS NOT NULL AND t.tenant = coalesce(of_tenant, t.tenant)
+        SELECT t.tenant, t.session FROM runlane.leased() t
+        WHERE t.tenant = coalesce(of_tenant, t.tenant)
           AND t.worker IN (SELECT r.worker FROM runlane.receiver r)
     ) u GROUP BY 1, 2
 $$;

@@ -33,7 +33,7 @@ def connection_options(url: str) -> dict[str, Any]:
             "The database URL is not like postgresql://USER:PASSWORD@HOST:PORT/NAME. "
             "Percent-encode any @, / or % in the password."
         )
-    # Statements are not prepared, so PgBouncer needs no setting. The routines keep their plans in the server.
+    # psycopg itself prepares nothing, so PgBouncer needs no setting.
     return {**_DEFAULTS, **given, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
 
 

@@ -19,14 +19,14 @@ from weakref import WeakSet
 
 import psycopg
 from psycopg.adapt import AdaptersMap
-from psycopg.rows import dict_row
 from psycopg.types.string import TextLoader
 
 from runlane.ledger import version
 from runlane.ledger.connections import errors as faults
-from runlane.ledger.connections.address import connection_options, unreachable
+from runlane.ledger.connections.address import connection_options, unless_pooled, unreachable
 from runlane.ledger.connections.callers_connection import execute_on_callers, resolved
-from runlane.ledger.ops import Blocking, OnCallersConnection, Op, Pause, Query, Row, T, Together
+from runlane.ledger.connections.statements import Connection
+from runlane.ledger.ops import Blocking, OnCallersConnection, Op, Pause, Query, T, Together
 
 Locate = Callable[[], str]
 """Gives the database's URL. It is asked for each new connection, and may start the embedded server."""
@@ -36,13 +36,12 @@ _BEGIN = Query("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'")  #
 _ADAPTERS = AdaptersMap(psycopg.adapters)
 _ADAPTERS.register_loader("uuid", TextLoader)
 
-_Connection = psycopg.Connection[Row] | psycopg.AsyncConnection[Row]
 
 
 class _Pool(ABC):
     """The logic of both databases, as coroutines. Those of the blocking one never suspend, so it needs no loop."""
 
-    _kind: type[_Connection]
+    _kind: type[psycopg.Connection[Any] | psycopg.AsyncConnection[Any]]
 
     def __init__(self, locate: Locate, size: int = 8) -> None:
         self.locate = locate
@@ -59,9 +58,9 @@ class _Pool(ABC):
     async def _outside_the_pool(self, request: OnCallersConnection | Pause | Blocking) -> Any: ...
 
     def _start_afresh(self) -> None:
-        self._idle: list[_Connection] = []
+        self._idle: list[Connection] = []
 
-    async def _run(self, op: Op[T], on: _Connection | None = None) -> T:
+    async def _run(self, op: Op[T], on: Connection | None = None) -> T:
         resume: Callable[[Any], Any] = op.send
         answer: Any = None
         while True:
@@ -94,38 +93,38 @@ class _Pool(ABC):
                     connection.pgconn.finish()
         raise AssertionError("unreachable")
 
-    async def _connect(self) -> _Connection:
+    async def _connect(self) -> Connection:
         self._options = connection_options(await self._outside_the_pool(Blocking(self.locate)))
-        opening = self._kind.connect(**self._options, row_factory=dict_row, context=_ADAPTERS)
-        connection: _Connection = await resolved(opening)
+        connection = Connection(await resolved(self._kind.connect(**self._options, context=_ADAPTERS)))
         try:
             await self._run(version.require_current(), connection)
+            connection.prepares = bool(await connection.fetch(Query(unless_pooled(connection.raw.info))))
         except BaseException:
             connection.pgconn.finish()
             raise
         return connection
 
-    async def _execute(self, connection: _Connection, request: Query | Together) -> object:
+    async def _execute(self, connection: Connection, request: Query | Together) -> object:
         if isinstance(request, Query):
-            return await _fetch(connection, request)
-        await _fetch(connection, _BEGIN)
+            return await connection.fetch(request)
+        await connection.fetch(_BEGIN)
         try:
-            rows = [await _fetch(connection, query) for query in request.queries]
+            rows = [await connection.fetch(query) for query in request.queries]
         except Exception:
             with suppress(psycopg.Error):
-                await _fetch(connection, Query("ROLLBACK"))
+                await connection.fetch(Query("ROLLBACK"))
             raise
-        await _fetch(connection, Query("COMMIT"))
+        await connection.fetch(Query("COMMIT"))
         return rows
 
-    def _take_idle(self) -> _Connection | None:
+    def _take_idle(self) -> Connection | None:
         try:
             return self._idle.pop()
         except IndexError:
             return None
 
     def _raise_unless_worth_repeating(
-        self, error: psycopg.Error, used: _Connection | None, *, reused: bool, tries: int
+        self, error: psycopg.Error, used: Connection | None, *, reused: bool, tries: int
     ) -> None:
         if isinstance(error, psycopg.errors.DeadlockDetected) and tries < _DEADLOCK_TRIES:
             return
@@ -133,17 +132,12 @@ class _Pool(ABC):
             raise refused from None
         if not faults.is_outage(error):
             raise error
-        stale = reused and used is not None and used.closed
+        stale = reused and used is not None and used.raw.closed
         if used is not None:
             used.pgconn.finish()
         self.close()  # the idle connections have probably died too
         if not stale or tries >= _DEADLOCK_TRIES:
             raise unreachable(self._options, error) from None
-
-
-async def _fetch(connection: _Connection, query: Query) -> Any:
-    cursor = await resolved(connection.execute(query.sql, query.params))
-    return await resolved(cursor.fetchall()) if cursor.rownumber is not None else []
 
 
 def _after_fork() -> None:
@@ -160,7 +154,7 @@ if hasattr(os, "register_at_fork"):
 class Database(_Pool):
     """Safe to share between threads."""
 
-    _kind = psycopg.Connection[Row]
+    _kind = psycopg.Connection[Any]
 
     def run(self, op: Op[T]) -> T:
         try:
@@ -186,7 +180,7 @@ class Database(_Pool):
 class AsyncDatabase(_Pool):
     """May be used in one event loop after another."""
 
-    _kind = psycopg.AsyncConnection[Row]
+    _kind = psycopg.AsyncConnection[Any]
 
     async def run(self, op: Op[T]) -> T:
         return await self._run(op)

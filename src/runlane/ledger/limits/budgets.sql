@@ -16,7 +16,7 @@ CREATE FUNCTION runlane.spend(
     of_task uuid, run bigint, of_name text, number integer, charge jsonb, top_up uuid, topped uuid
 ) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task;
+    t runlane.task_row;
     session_limits jsonb;
     sessions text[];
     session_name text;
@@ -25,7 +25,7 @@ DECLARE
     reached text[];  -- the sessions whose budgets it uses up exactly
     short record;  -- a task's budget that it does not fit
 BEGIN
-    SELECT * INTO t FROM runlane.task WHERE id = of_task;
+    SELECT * INTO t FROM runlane.task_row WHERE id = of_task;
     SELECT p.session_budget, array_remove(ARRAY[t.session, nullif(t.charged_session, t.session)], NULL)
     INTO session_limits, sessions
     FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL;

@@ -38,7 +38,7 @@ CREATE FUNCTION runlane.additions(tasks json) RETURNS TABLE (tenant text, sessio
 LANGUAGE sql STABLE AS $$
     SELECT n.tenant, n.session, grouping(n.session) = 1, count(DISTINCT n.key) + count(*) FILTER (WHERE n.key IS NULL)
     FROM json_to_recordset(tasks) AS n (id uuid, tenant text, session text, key text)
-    WHERE NOT EXISTS (SELECT FROM runlane.task t WHERE t.tenant = n.tenant AND t.key = n.key OFFSET 0)
+    WHERE NOT EXISTS (SELECT FROM runlane.task_row t WHERE t.tenant = n.tenant AND t.key = n.key OFFSET 0)
       AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = n.id OFFSET 0)
     GROUP BY n.tenant, ROLLUP (n.session)
 $$;
@@ -53,7 +53,7 @@ BEGIN
         FROM runlane.additions(tasks) part JOIN runlane.tenant_policy p ON p.tenant = ANY (ARRAY[part.tenant])
         WHERE part.whole AND CASE WHEN p.max_backlog IS NOT NULL THEN p.max_backlog < part.size + (
             SELECT count(*) FROM (
-                SELECT FROM runlane.task t WHERE t.tenant = p.tenant AND t.in_backlog AND t.ended_at IS NULL
+                SELECT FROM runlane.task_row t WHERE t.tenant = p.tenant AND t.in_backlog AND t.ended_at IS NULL
                 LIMIT p.max_backlog) unfinished) END
         LIMIT 1);
 END $$;
@@ -105,10 +105,7 @@ CREATE FUNCTION runlane.left_under_limit(of_tenant text, of_name text, at_once i
 RETURNS integer LANGUAGE plpgsql AS $$
 BEGIN
     RETURN least(
-        at_once - (
-            SELECT count(*) FROM runlane.task t
-            WHERE t.tenant = of_tenant AND t.worker IS NOT NULL AND t.name = coalesce(of_name, t.name)
-              AND (t.id IN (SELECT unnest(leaving))) IS NOT TRUE),
+        CASE WHEN at_once IS NOT NULL THEN at_once - runlane.count_leased(of_tenant, of_name, leaving) END,
         CASE WHEN rate IS NOT NULL THEN floor(least(greatest(rate, 1), 1e9) - coalesce((
             SELECT runlane.debt_now(b, rate) FROM runlane.bucket b
             WHERE b.tenant = of_tenant AND b.kind = 'starts' AND b.name = of_name), 0)) END);
@@ -143,7 +140,9 @@ BEGIN
     counted := ARRAY(
         SELECT p.tenant FROM runlane.tenant_policy p WHERE p.max_backlog IS NOT NULL AND p.tenant <> ALL (counted));
     IF counted <> '{}' THEN
-        UPDATE runlane.task t SET in_backlog = true
+        PERFORM runlane.unpack(ARRAY(
+            SELECT o.task_id FROM runlane.outbox o WHERE o.tenant = ANY (counted) AND o.ticket IS NOT NULL));
+        UPDATE runlane.task_row t SET in_backlog = true
         WHERE t.tenant = ANY (counted) AND t.ended_at IS NULL AND NOT t.in_backlog;
     END IF;
     PERFORM runlane.wake_workers();

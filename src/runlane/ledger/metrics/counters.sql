@@ -22,7 +22,7 @@ END $$;
 
 -- `write` is `outcome`, `step` or `other`.
 CREATE FUNCTION runlane.count_fenced(of_task uuid, write text) RETURNS void LANGUAGE sql AS $$
-    SELECT runlane.count_up(t.tenant, 'fenced_writes', ARRAY[write], 1) FROM runlane.task t WHERE t.id = of_task
+    SELECT runlane.count_up(t.tenant, 'fenced_writes', ARRAY[write], 1) FROM runlane.task_row t WHERE t.id = of_task
 $$;
 
 CREATE FUNCTION runlane.count_missed_slots() RETURNS trigger LANGUAGE plpgsql AS $$

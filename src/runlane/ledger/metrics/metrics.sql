@@ -11,12 +11,12 @@ DECLARE
 BEGIN
     RETURN QUERY
     WITH lane AS MATERIALIZED (
-        SELECT l.* FROM runlane.lanes(runlane.queues_with_rows()) l WHERE l.tenant = coalesce(of_tenant, l.tenant)
+        SELECT l.* FROM runlane.lanes(NULL) l WHERE l.tenant = coalesce(of_tenant, l.tenant)
     ), share AS MATERIALIZED (
         SELECT CASE WHEN count(*) <= most THEN most + 1 ELSE most / (SELECT count(*) FROM lane) + 1 END AS size FROM (
             SELECT FROM lane l, LATERAL (
                 SELECT FROM runlane.outbox o
-                WHERE o.queue = l.queue AND o.tenant = l.tenant AND o.name = l.name AND o.isolated = l.isolated
+                WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
                 ORDER BY o.priority DESC, o.position OFFSET 0) o
             LIMIT most + 1) seen
     ), head AS MATERIALIZED (
@@ -25,7 +25,7 @@ BEGIN
                 min(o.offered_at) FILTER (WHERE o.published_at IS NULL) AS unsent
             FROM (
                 SELECT o.offered_at, o.published_at FROM runlane.outbox o
-                WHERE o.queue = l.queue AND o.tenant = l.tenant AND o.name = l.name AND o.isolated = l.isolated
+                WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
                 ORDER BY o.priority DESC, o.position LIMIT share.size) o) h
     ), beyond AS (
         SELECT o.queue, o.tenant, o.name, o.isolated, count(*) * 100 / percent AS size, min(o.offered_at) AS oldest,
@@ -42,9 +42,9 @@ BEGIN
             CASE WHEN o.published_at IS NULL THEN o.offered_at END
         FROM head h, LATERAL (
             SELECT o.offered_at, o.published_at FROM runlane.outbox o
-            WHERE o.queue = h.queue AND o.tenant = h.tenant AND o.name = h.name AND o.isolated = h.isolated AND o.priority = (
+            WHERE runlane.is_in(o, h.queue, h.tenant, h.name, h.isolated) AND o.priority = (
                 SELECT x.priority FROM runlane.outbox x
-                WHERE x.queue = h.queue AND x.tenant = h.tenant AND x.name = h.name AND x.isolated = h.isolated
+                WHERE runlane.is_in(x, h.queue, h.tenant, h.name, h.isolated)
                 ORDER BY x.priority LIMIT 1)
             ORDER BY o.position LIMIT 1) o
         WHERE h.cut
@@ -66,15 +66,15 @@ BEGIN
     RETURN (
         SELECT json_build_object(
             'running', (
-                SELECT count(*) FROM runlane.task t WHERE t.worker IS NOT NULL AND t.tenant = coalesce(of_tenant, t.tenant)),
+                SELECT count(*) FROM runlane.leased() t WHERE t.tenant = coalesce(of_tenant, t.tenant)),
             'in_review', (SELECT count(*) FROM (
-                SELECT FROM runlane.task t
+                SELECT FROM runlane.task_row t
                 WHERE t.state = 'needs_review' AND t.tenant = coalesce(of_tenant, t.tenant)
                 UNION ALL
                 SELECT FROM (
                     SELECT DISTINCT s.task_id FROM runlane.step s
                     WHERE s.status = 'unknown' AND s.tenant = coalesce(of_tenant, s.tenant)) doubtful
-                WHERE (SELECT t.state = 'cancelled' AND t.fence IS NULL FROM runlane.task t WHERE t.id = doubtful.task_id)
+                WHERE (SELECT t.state = 'cancelled' AND t.fence IS NULL FROM runlane.task_row t WHERE t.id = doubtful.task_id)
                 LIMIT most) t),
             'approvals', (SELECT count(*) FROM (
                 SELECT FROM runlane.approval a

@@ -13,7 +13,7 @@ _ASKER = f"""
     t.name AS task, t.session, t.created_by, t.schedule_id, t.parent_id,
     ({SMALL_ARGS})::text AS args,
     (SELECT count(*) FROM (
-        SELECT FROM runlane.task b WHERE b.tenant = t.tenant AND b.session = t.session AND b.place > t.place
+        SELECT FROM runlane.task_row b WHERE b.tenant = t.tenant AND b.session = t.session AND b.place > t.place
         ORDER BY b.place LIMIT {MOST_COUNTED}) counted) AS behind"""
 # Details are read as text, which keeps the spelling of numbers.
 _CONTEXT = f"""
@@ -22,7 +22,7 @@ _CONTEXT = f"""
         AND s.status = 'done' AND s.voided = 0 AND s.started_at <= a.requested_at
         ORDER BY s.position DESC LIMIT 4) AS after_steps,
     {_ASKER}"""
-_ITS_TASK = "LEFT JOIN LATERAL (SELECT * FROM runlane.task WHERE id = a.task_id OFFSET 0) t ON true"
+_ITS_TASK = "LEFT JOIN LATERAL (SELECT * FROM runlane.task_row WHERE id = a.task_id OFFSET 0) t ON true"
 _ONE = "(SELECT * FROM runlane.approval WHERE tenant = %(tenant)s AND id = %(id)s)"
 _OF_TASK = """(SELECT * FROM runlane.approval
     WHERE tenant = %(tenant)s AND task_id = %(id)s AND (status = 'pending') IS TRUE LIMIT 20)"""
@@ -31,7 +31,7 @@ _PAGE = f"""runlane.approval_page(%(tenant)s, CASE WHEN %(after)s::uuid IS NULL 
     coalesce(%(after)s, '{NO_ID}'), %(limit)s)"""
 _ASKERS = f"""
 SELECT t.id AS task_id, {_ASKER}
-FROM runlane.task t WHERE t.id = ANY (%(ids)s::uuid[]) AND (t.tenant = %(tenant)s) IS TRUE
+FROM runlane.task_row t WHERE t.id = ANY (%(ids)s::uuid[]) AND (t.tenant = %(tenant)s) IS TRUE
 """
 
 

@@ -9,6 +9,7 @@ MOST_COUNTED = 1000
 """Where a count stops, such as that of the tasks ahead in a line."""
 MOST_UNANSWERED = 100
 _RECENT = 500
+_PLAIN = f"runlane.plain_tasks(%(tenant)s, NULL, '{'f' * 32}', %(most)s)"
 
 
 def _count(rows: str) -> str:
@@ -17,12 +18,13 @@ def _count(rows: str) -> str:
 
 def _in_state(state: str) -> str:
     """With the predicate and the order of `task_listed`, so that the planner reads nothing else."""
-    return f"""runlane.task WHERE tenant = %(tenant)s AND state = '{state}' AND nullif(state, 'running') IS NOT NULL
-        ORDER BY name, id"""
+    rows = f"""runlane.task_row WHERE tenant = %(tenant)s AND state = '{state}'
+        AND nullif(state, 'running') IS NOT NULL ORDER BY name, id"""
+    return f"((SELECT FROM {rows}) UNION ALL SELECT FROM {_PLAIN}) queued" if state == "queued" else rows
 
 
 _PENDING = f"runlane.approval WHERE tenant = %(tenant)s AND {PENDING}"
-_QUESTIONS = f"""runlane.step s, LATERAL (SELECT state, fence FROM runlane.task WHERE id = s.task_id OFFSET 0) t
+_QUESTIONS = f"""runlane.step s, LATERAL (SELECT state, fence FROM runlane.task_row WHERE id = s.task_id OFFSET 0) t
 WHERE s.tenant = %(tenant)s AND {LISTED}"""
 _INBOX = f"SELECT {_count(_PENDING)} AS approvals, {_count(_QUESTIONS)} AS reviews, now() AS now"
 _STATES = ("queued", "retrying", "waiting", "scheduled", "dead_letter")
@@ -38,12 +40,12 @@ _COUNTS = f"""
 SELECT {", ".join(f"{_count(_in_state(state))} AS {state}" for state in _STATES)},
     {_count("runlane.session WHERE tenant = %(tenant)s AND paused_at IS NOT NULL")} AS paused_sessions,
     {_count(_TROUBLED)} AS troubled_schedules,
-    (SELECT count(*) FROM runlane.task WHERE tenant = %(tenant)s AND worker IS NOT NULL) AS running
+    (SELECT count(*) FROM runlane.leased() WHERE tenant = %(tenant)s) AS running
 """
 _WORKERS = """
 SELECT w.id, w.queues, w.concurrency, w.started_at, coalesce(busy.runs, 0) AS running, count(*) OVER () AS total
 FROM runlane.worker w LEFT JOIN (
-    SELECT worker, count(*) AS runs FROM runlane.task WHERE tenant = %(tenant)s AND worker IS NOT NULL GROUP BY 1
+    SELECT worker, count(*) AS runs FROM runlane.leased() WHERE tenant = %(tenant)s GROUP BY 1
 ) busy ON busy.worker = w.id
 WHERE w.alive_until > now() ORDER BY running DESC, w.id LIMIT %(limit)s
 """

@@ -12,7 +12,7 @@ _QUESTIONS = f"""
 WITH chosen AS MATERIALIZED (
     SELECT s, t.name AS task_name, t.state AS task_state, t.session, t.created_by, q.*
     FROM runlane.step s
-    CROSS JOIN LATERAL (SELECT * FROM runlane.task WHERE id = s.task_id OFFSET 0) t
+    CROSS JOIN LATERAL (SELECT * FROM runlane.task_row WHERE id = s.task_id OFFSET 0) t
     CROSS JOIN LATERAL runlane.question_in(s) q
     WHERE {{}} AND s.tenant = coalesce(%(tenant)s, s.tenant) AND t.name = coalesce(%(name)s, t.name)
       AND (%(session)s::text IS NULL OR t.session = %(session)s) AND q.kind = coalesce(%(kind)s, q.kind)

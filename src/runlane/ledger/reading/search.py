@@ -12,7 +12,7 @@ _LAST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
 
 _EVERY = "runlane.task WHERE id < %(before)s ORDER BY id DESC"
 # Written as a range, the state stays part of the order, which only `task_unusual` can give.
-_UNUSUAL = """runlane.task WHERE state >= %(state)s AND (state, id) < (%(state)s, %(before)s::uuid)
+_UNUSUAL = """runlane.task_row WHERE state >= %(state)s AND (state, id) < (%(state)s, %(before)s::uuid)
     AND state NOT IN ('queued', 'running', 'succeeded') ORDER BY state DESC, id DESC"""
 _FOUND = """
 SELECT {columns} FROM (SELECT * FROM {source} LIMIT %(window)s) looked

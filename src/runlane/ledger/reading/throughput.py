@@ -19,7 +19,7 @@ _FIRST_PIECES, _PIECES, _SAMPLE = 48, 400, 4
 
 _BOUNDS = """
 SELECT runlane.first_id_at(%(since)s) AS oldest,
-    (SELECT id FROM runlane.task ORDER BY id DESC OFFSET %(exact)s LIMIT 1) AS edge
+    (SELECT id FROM runlane.task_row ORDER BY id DESC OFFSET %(exact)s LIMIT 1) AS edge
 """
 _PIECES_GIVEN = "unnest(%(lows)s::uuid[], %(highs)s::uuid[]) AS piece (low, high)"
 _PIECE = "t.id >= piece.low AND t.id < piece.high"
@@ -29,19 +29,19 @@ SELECT head.first, tail.last,
     CASE WHEN head.size < %(sample)s THEN head.size ELSE greatest(tail.ticket - head.ticket, 0) + head.size END AS size
 FROM {_PIECES_GIVEN}, LATERAL (
     SELECT count(*) AS size, min(ticket) AS ticket, min(id::text) AS first
-    FROM (SELECT id, ticket FROM runlane.task t WHERE {_PIECE} ORDER BY id LIMIT %(sample)s) x
+    FROM (SELECT id, ticket FROM runlane.task_row t WHERE {_PIECE} ORDER BY id LIMIT %(sample)s) x
 ) head, LATERAL (
     SELECT min(ticket) AS ticket, max(id::text) AS last
-    FROM (SELECT id, ticket FROM runlane.task t WHERE {_PIECE} ORDER BY id DESC LIMIT %(sample)s) x
+    FROM (SELECT id, ticket FROM runlane.task_row t WHERE {_PIECE} ORDER BY id DESC LIMIT %(sample)s) x
 ) tail WHERE head.size > 0
 """
 _READ = "id, ticket, tenant, state, attempt, joined_at, ended_at"
 _INTERVALS = f"""
 WITH newest AS MATERIALIZED (
-    SELECT {_READ} FROM runlane.task WHERE id > %(edge)s ORDER BY id DESC LIMIT 2 * %(exact)s
+    SELECT {_READ} FROM runlane.task_row WHERE id > %(edge)s ORDER BY id DESC LIMIT 2 * %(exact)s
 ), sampled AS MATERIALIZED (
     SELECT piece.low, x.* FROM {_PIECES_GIVEN},
-        LATERAL (SELECT {_READ} FROM runlane.task t WHERE {_PIECE} ORDER BY id LIMIT %(sample)s) x
+        LATERAL (SELECT {_READ} FROM runlane.task_row t WHERE {_PIECE} ORDER BY id LIMIT %(sample)s) x
 ), weighed AS (
     SELECT low, CASE WHEN count(*) = %(sample)s THEN
         (least(min(min(ticket)) OVER later, (SELECT min(ticket) FROM newest)) - min(ticket))::float8 / %(sample)s

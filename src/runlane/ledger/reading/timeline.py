@@ -25,7 +25,7 @@ FROM runlane.signal WHERE task_id = %(id)s AND (consumed_at IS NULL OR refusal I
 """
 _UNDOS = """
 SELECT u.name, u.occurrence, coalesce(u.status, 'pending') AS status
-FROM runlane.task t, runlane.undos(t.id) u, runlane.stored_call(t.id, u.kind, u.name, u.occurrence) done
+FROM runlane.task_row t, runlane.undos(t.id) u, runlane.stored_call(t.id, u.kind, u.name, u.occurrence) done
 WHERE t.id = %(id)s AND (t.ending IS NOT NULL OR t.state = 'cancelled') ORDER BY done.arrival DESC, done.position DESC
 """
 _REVIEWS = """

@@ -1,22 +1,22 @@
 -- The facts behind `why`. The functions are stable, so all that one call reads is from one snapshot.
 -- They read no backlog: only the head of a line, a count that stops at `most`, and the tasks that are running.
 
-CREATE FUNCTION runlane.line_facts(t runlane.task, most integer) RETURNS json LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.line_facts(t runlane.task_row, most integer) RETURNS json LANGUAGE sql STABLE AS $$
     SELECT json_build_object(
         'pause', (
             SELECT json_build_object('reason', s.pause_reason, 'at', runlane.iso(s.paused_at)) FROM runlane.session s
             WHERE s.tenant = t.tenant AND s.name = t.session AND s.paused_at IS NOT NULL),
         'head', (
-            SELECT json_build_object('id', h.id, 'name', h.name, 'holds', h.place = 0) FROM runlane.task h
+            SELECT json_build_object('id', h.id, 'name', h.name, 'holds', h.place = 0) FROM runlane.task_row h
             WHERE h.tenant = t.tenant AND h.session = t.session AND h.place < t.place ORDER BY h.place LIMIT 1),
         'ahead', (
             SELECT count(*) FROM (
-                SELECT FROM runlane.task a WHERE a.tenant = t.tenant AND a.session = t.session AND a.place < t.place
+                SELECT FROM runlane.task_row a WHERE a.tenant = t.tenant AND a.session = t.session AND a.place < t.place
                 ORDER BY a.place LIMIT most) counted))
 $$;
 
 -- What stands between a queued task and a worker.
-CREATE FUNCTION runlane.delivery_facts(t runlane.task) RETURNS json LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION runlane.delivery_facts(t runlane.task_row) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     envelope runlane.outbox;
     declared json := (SELECT h.policy FROM runlane.handler h WHERE h.name = t.name);
@@ -25,9 +25,9 @@ DECLARE
 BEGIN
     SELECT * INTO envelope FROM runlane.outbox o WHERE o.task_id = t.id AND o.attempt = t.attempt + 1 LIMIT 1;
     SELECT jsonb_object_agg(b.worker, b.runs) INTO busy
-    FROM (SELECT x.worker, count(*) AS runs FROM runlane.task x WHERE x.worker IS NOT NULL GROUP BY 1) b;
+    FROM (SELECT x.worker, count(*) AS runs FROM runlane.leased() x GROUP BY 1) b;
     SELECT count(*) AS of_tenant, count(*) FILTER (WHERE x.name = t.name) AS of_name INTO running
-    FROM runlane.task x WHERE x.tenant = t.tenant AND x.worker IS NOT NULL;
+    FROM runlane.leased() x WHERE x.tenant = t.tenant;
     envelope.queue := coalesce(envelope.queue, runlane.queue_of(t.queue, t.name));
     RETURN json_build_object(
         'queue', envelope.queue, 'published_at', runlane.iso(envelope.published_at),
@@ -68,12 +68,12 @@ CREATE FUNCTION runlane.wait_facts(s runlane.step) RETURNS json LANGUAGE sql STA
                 -- One that needs a person explains more than one that is merely at work.
                 'example', (array_agg(c.id ORDER BY c.state NOT IN ('needs_review', 'waiting_approval'), c.id)
                     FILTER (WHERE c.ended_at IS NULL))[1])
-            FROM runlane.task c WHERE c.id = ANY (ARRAY(SELECT json_array_elements_text(s.awaits -> 'children')::uuid))))
+            FROM runlane.task_row c WHERE c.id = ANY (ARRAY(SELECT json_array_elements_text(s.awaits -> 'children')::uuid))))
 $$;
 
 CREATE FUNCTION runlane.task_facts(wanted uuid, most integer) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    t runlane.task;
+    t runlane.task_row;
 BEGIN
     SELECT * INTO t FROM runlane.task x WHERE x.id = wanted;
     IF NOT FOUND THEN

@@ -6,7 +6,7 @@
 
 -- A review starts the window afresh, so that whoever made it can still retry the task.
 CREATE FUNCTION runlane.spent_tasks(ids uuid[], cutoff timestamptz) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
-    SELECT t.id FROM runlane.task t
+    SELECT t.id FROM runlane.task_row t
     WHERE t.id = ANY (ids) AND t.ended_at < cutoff AND t.fence IS NULL
       AND NOT EXISTS (SELECT FROM runlane.references_to(t) OFFSET 0)
       AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown' OFFSET 0)
@@ -16,7 +16,7 @@ $$;
 -- Everything that hangs from a task, but for its approvals, their answers and its reviews, which are kept for good.
 CREATE FUNCTION runlane.delete_tasks(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM runlane.task_run WHERE task_id = ANY (ids);
+    DELETE FROM runlane.past_run WHERE task_id = ANY (ids);
     DELETE FROM runlane.step WHERE task_id = ANY (ids);
     DELETE FROM runlane.stream WHERE task_id = ANY (ids);
     UPDATE runlane.approval SET context = NULL WHERE task_id = ANY (ids) AND context IS NOT NULL;
@@ -27,7 +27,7 @@ BEGIN
     -- A row that is locked is being taken, and its claim will find it a duplicate.
     DELETE FROM runlane.outbox WHERE ctid = ANY (ARRAY(
         SELECT o.ctid FROM runlane.outbox o WHERE o.task_id = ANY (ids) FOR UPDATE SKIP LOCKED));
-    DELETE FROM runlane.task WHERE id = ANY (ids);
+    DELETE FROM runlane.task_row WHERE id = ANY (ids);
 END $$;
 
 -- Deletes these tasks now, with their descendants: all of them, or none.
@@ -38,7 +38,7 @@ BEGIN
     PERFORM runlane.lock_tasks(members);
     PERFORM runlane.refuse('conflict', format(
         'Task %s has not ended, or a review or a goal still needs it. Cancel it or wait, and then try again.', t.id))
-    FROM runlane.task t WHERE t.id = ANY (ARRAY(SELECT f.id FROM runlane.family_of(roots) f))
+    FROM runlane.task_row t WHERE t.id = ANY (ARRAY(SELECT f.id FROM runlane.family_of(roots) f))
       AND t.id NOT IN (SELECT runlane.spent_tasks(members, 'infinity'));
     PERFORM runlane.delete_tasks(members);
 END $$;
@@ -57,12 +57,12 @@ DECLARE
 BEGIN
     SELECT array_agg(t.id ORDER BY t.id), array_agg(t.id) FILTER (WHERE t.parent_id IS NULL AND t.ended_at < cutoff)
     INTO seen, roots FROM (
-        SELECT x.id, x.parent_id, x.ended_at FROM runlane.task x WHERE x.id > after AND x.id < up_to
+        SELECT x.id, x.parent_id, x.ended_at FROM runlane.task_row x WHERE x.id > after AND x.id < up_to
         ORDER BY x.id LIMIT batch) t;
     reached := seen[batch];
     FOR candidate IN SELECT r FROM unnest(roots) r ORDER BY r LOOP
         chosen := chosen || candidate;
-        IF EXISTS (SELECT FROM runlane.task c WHERE c.parent_id = candidate) THEN
+        IF EXISTS (SELECT FROM runlane.task_row c WHERE c.parent_id = candidate) THEN
             members := members || ARRAY(SELECT f.id FROM runlane.family_of(ARRAY[candidate]) f);
         ELSE
             members := members || candidate;
@@ -74,7 +74,7 @@ BEGIN
     END LOOP;
 
     members := ARRAY(
-        SELECT t.id FROM runlane.task t WHERE t.id = ANY (members) AND t.ended_at < cutoff FOR UPDATE SKIP LOCKED);
+        SELECT t.id FROM runlane.task_row t WHERE t.id = ANY (members) AND t.ended_at < cutoff FOR UPDATE SKIP LOCKED);
     -- Judged only now, under the locks: one may have been retried meanwhile.
     WITH judged AS MATERIALIZED (
         SELECT f.id, bool_and(f.id IN (SELECT runlane.spent_tasks(members, cutoff))) OVER (PARTITION BY f.root) AS goes
@@ -98,10 +98,10 @@ BEGIN
         SELECT s.ctid FROM runlane.session s
         WHERE s.ctid = ANY (places) AND s.paused_at IS NULL
           AND ((s.failures, s.tokens, s.tool_calls, s.cost) = (0, 0, 0, 0) OR NOT EXISTS (
-            SELECT FROM runlane.task t  -- in the words of the index task_of_session. One that is running has a place
+            SELECT FROM runlane.task_row t  -- in the words of the index task_of_session. One that is running has a place
             WHERE t.tenant = s.tenant AND t.session = s.name AND nullif(t.state, 'running') IS NOT NULL OFFSET 0))
           AND NOT EXISTS (
-            SELECT FROM runlane.task t WHERE t.tenant = s.tenant AND t.session = s.name AND t.place IS NOT NULL OFFSET 0)
+            SELECT FROM runlane.task_row t WHERE t.tenant = s.tenant AND t.session = s.name AND t.place IS NOT NULL OFFSET 0)
         FOR UPDATE SKIP LOCKED));
     RETURN reached;
 END $$;

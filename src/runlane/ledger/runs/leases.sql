@@ -4,11 +4,11 @@
 -- or before a deploy moved the handler.
 CREATE FUNCTION runlane.rehome(serves jsonb, queues text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE runlane.outbox o SET queue = runlane.queue_of(NULL, o.name), published_at = NULL
+    UPDATE runlane.outbox o SET queue = runlane.queue_of(NULL, o.name), published_at = NULL, offered_by = DEFAULT
     WHERE o.ctid = ANY (ARRAY(
         SELECT stray.ctid FROM runlane.lanes(queues) l CROSS JOIN LATERAL (
             SELECT x.ctid FROM runlane.outbox x
-            WHERE (x.queue, x.tenant, x.name, x.isolated) = (l.queue, l.tenant, l.name, l.isolated)
+            WHERE runlane.is_in(x, l.queue, l.tenant, l.name, l.isolated)
               AND (SELECT t.queue IS NULL FROM runlane.task t WHERE t.id = x.task_id)
             FOR UPDATE SKIP LOCKED) stray
         WHERE serves ? l.name AND runlane.queue_of(NULL, l.name) <> l.queue));
@@ -35,12 +35,12 @@ END $$;
 CREATE FUNCTION runlane.renew_leases(claimant text, lease float8) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     held uuid[] := ARRAY(
-        SELECT t.id FROM runlane.task t WHERE t.id = ANY (ARRAY(SELECT x.id FROM runlane.task x WHERE x.worker = claimant))
+        SELECT t.id FROM runlane.task_row t WHERE t.id = ANY (ARRAY(SELECT x.id FROM runlane.leased() x WHERE x.worker = claimant))
         ORDER BY t.id FOR NO KEY UPDATE);
     fences bigint[];
 BEGIN
     WITH renewed AS (
-        UPDATE runlane.task t
+        UPDATE runlane.task_row t
         SET lease_until = CASE WHEN t.timeout_at > clock_timestamp() THEN runlane.from_now(lease) ELSE t.lease_until END
         WHERE t.id = ANY (held)
           AND (t.worker = claimant AND t.lease_until > clock_timestamp()) IS TRUE  -- a lapsed lease is never revived
@@ -54,12 +54,12 @@ END $$;
 -- Hands back the worker's runs that it does not know of, such as claims whose reply was lost. They cost no retry.
 CREATE FUNCTION runlane.release_strays(claimant text, known bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    strays uuid[] := ARRAY(SELECT t.id FROM runlane.task t WHERE t.worker = claimant AND t.fence <> ALL (known));
+    strays uuid[] := ARRAY(SELECT t.id FROM runlane.leased() t WHERE t.worker = claimant AND t.fence <> ALL (known));
 BEGIN
     PERFORM runlane.lock_tasks(strays);
-    PERFORM runlane.end_run(t.id, '{"how": "released"}') FROM runlane.task t
+    PERFORM runlane.end_run(t.id, '{"how": "released"}') FROM runlane.task_row t
     WHERE t.id = ANY (strays) AND (t.worker = claimant AND clock_timestamp() < t.lease_until) IS TRUE;  -- else it is lost
-    PERFORM runlane.advance(array_agg(t.tenant), array_agg(t.session)) FROM runlane.task t WHERE t.id = ANY (strays);
+    PERFORM runlane.advance(array_agg(t.tenant), array_agg(t.session)) FROM runlane.task_row t WHERE t.id = ANY (strays);
 END $$;
 
 CREATE FUNCTION runlane.retire_worker(claimant text, exiting boolean) RETURNS void LANGUAGE sql AS $$
@@ -68,9 +68,13 @@ CREATE FUNCTION runlane.retire_worker(claimant text, exiting boolean) RETURNS vo
     WHERE w.id = claimant
 $$;
 
--- The queue and name of what waits in these queues for a handler that no live worker has.
+-- The queue and name of what waits in these queues for a handler that no live worker has. It first moves what was
+-- enqueued by name while this worker was registering.
 CREATE FUNCTION runlane.unserved(queues text[], serves jsonb) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
+    IF serves @? '$.*.queue ? (@ != "default")' THEN
+        PERFORM runlane.rehome(serves, '{default}');
+    END IF;
     RETURN (
         SELECT coalesce(json_agg(json_build_array(l.queue, l.name)), '[]')
         FROM (SELECT DISTINCT x.queue, x.name FROM runlane.lanes(queues) x WHERE NOT serves ? x.name) l

@@ -1,20 +1,35 @@
 -- A worker's poll: settle what has finished and claim what there is room for, in one transaction.
 
--- Promise 3: only a queued task is claimed, and the run's primary key admits each attempt once.
-CREATE FUNCTION runlane.start_runs(ids uuid[], claimant text, serves jsonb, lease float8) RETURNS json
-LANGUAGE plpgsql AS $$
+-- Promise 3: only a queued task is claimed. `plain` are those that were only in the outbox, and get their rows here.
+CREATE FUNCTION runlane.start_runs(ids uuid[], plain runlane.outbox[], claimant text, serves jsonb, lease float8)
+RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
+    lease_ends timestamptz := moment + make_interval(secs => lease);
+    claim bigint := pg_current_xact_id()::text;
     claims json;
     won uuid[];
     tenants text[];
     creators text[];
 BEGIN
-    WITH started AS (
-        UPDATE runlane.task t SET
+    WITH made AS (
+        INSERT INTO runlane.task_row AS t (
+            id, tenant, name, queue, priority, ticket, created_at, joined_at, created_by, traceparent, args, arg_types,
+            state, attempt, fence, worker, leased_by, started_at, lease_until, timeout_at, max_attempts, hold_on_failure)
+        SELECT o.task_id, o.tenant, o.name, CASE WHEN o.chose_queue THEN o.queue END, o.priority, o.ticket, o.offered_at,
+            o.offered_at, o.created_by, o.traceparent, o.args, o.arg_types,
+            'running', 1, nextval('runlane.fence'), claimant, claim, moment, lease_ends,
+            moment + make_interval(secs => (serves -> o.name -> 'timeout')::float8),
+            (serves -> o.name -> 'attempts')::integer, serves -> o.name ? 'hold'
+        FROM unnest(plain) o
+        RETURNING t.id, t.fence, t.attempt, t.failures, t.name, t.tenant, t.session, t.isolated, t.deadline, t.priority,
+            t.ticket, t.slot_facts, t.created_by, t.traceparent, t.goal_id, t.arg_types, t.restarts, t.ending,
+            t.args::text
+    ), resumed AS (
+        UPDATE runlane.task_row t SET
             state = 'running', attempt = t.attempt + 1, fence = nextval('runlane.fence'), worker = claimant,
+            leased_by = claim, started_at = moment, lease_until = lease_ends,
             place = CASE WHEN t.session IS NOT NULL THEN 0 END,
-            lease_until = moment + make_interval(secs => lease),
             timeout_at = least(t.deadline, moment + make_interval(
                 secs => coalesce(t.slot_facts #> '{policy,timeout}', serves -> t.name -> 'timeout')::float8)),
             max_attempts = coalesce(t.slot_facts #> '{policy,retry,attempts}', serves -> t.name -> 'attempts')::integer,
@@ -22,10 +37,7 @@ BEGIN
         WHERE t.id = ANY (ids) AND t.state = 'queued' AND (t.deadline > moment) IS NOT FALSE
         RETURNING t.id, t.fence, t.attempt, t.failures, t.name, t.tenant, t.session, t.isolated, t.deadline, t.priority,
             t.ticket, t.slot_facts, t.created_by, t.traceparent, t.goal_id, t.arg_types, t.restarts, t.ending,
-            CASE WHEN pg_column_size(t.args) < 8192 THEN t.args::text END AS args
-    ), recorded AS (
-        INSERT INTO runlane.task_run (task_id, attempt, id, tenant, ticket, worker, started_at)
-        SELECT s.id, s.attempt, s.fence, s.tenant, s.ticket, claimant, moment FROM started s
+            CASE WHEN pg_column_size(t.args) < 8192 THEN t.args::text END
     )
     -- A column for each field of `Claim`, which is cheaper to write than rows. A run fetches large arguments itself.
     SELECT json_build_object(
@@ -37,24 +49,24 @@ BEGIN
         'traceparent', json_agg(s.traceparent), 'goal_id', json_agg(s.goal_id), 'arg_types', json_agg(s.arg_types),
         'restarts', json_agg(s.restarts), 'ending', json_agg(s.ending ->> 'state')),
         array_agg(s.id), array_agg(s.tenant), array_agg(s.created_by)
-    INTO claims, won, tenants, creators FROM (SELECT * FROM started ORDER BY priority DESC, ticket) s;
+    INTO claims, won, tenants, creators FROM (TABLE made UNION ALL TABLE resumed ORDER BY priority DESC, ticket) s;
 
-    IF coalesce(cardinality(won), 0) < cardinality(ids) THEN
+    IF coalesce(cardinality(won), 0) < cardinality(ids) + cardinality(plain) THEN
         PERFORM runlane.expire(ids);
     END IF;
     IF serves @? '$.*.rate' THEN
         PERFORM runlane.draw(t.tenant, 'starts', t.name, (serves -> t.name -> 'rate')::float8, count(*))
-        FROM runlane.task t WHERE t.id = ANY (ids) AND t.state = 'running' AND serves -> t.name ? 'rate'
+        FROM runlane.task_row t WHERE t.id = ANY (won) AND serves -> t.name ? 'rate'
         GROUP BY t.tenant, t.name;
     END IF;
     RETURN CASE WHEN won IS NOT NULL THEN json_build_object(
         'columns', claims, 'facts', (SELECT json_agg(f) FROM runlane.claim_facts(won, tenants, creators) f)) END;
 END $$;
 
--- `offered` is a broker's envelopes, or null to read the outbox itself.
+-- `offered` is a broker's envelopes. Without them, it reads the outbox itself, from the lanes that are `known`.
 CREATE FUNCTION runlane.settle_and_claim(
     claimant text, queues text[], serves jsonb, lease float8, outcomes json, room integer, isolated_room integer,
-    only_isolated boolean, served_last text[], offered json, OUT reply json, OUT wrote_envelopes boolean
+    only_isolated boolean, known json, offered json, OUT reply json, OUT wrote_envelopes boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     reported uuid[];
@@ -66,6 +78,8 @@ DECLARE
     sessions text[];
     parents uuid[];
     taken runlane.outbox[] := '{}';
+    plain runlane.outbox[];
+    news json;
     more boolean := false;
     woken_tenants text[];
     woken_sessions text[];
@@ -86,20 +100,21 @@ BEGIN
         INTO reported, fences, results, types, leaving, tenants, sessions, parents
         FROM json_to_recordset(outcomes) AS o (id uuid, fence bigint, how text, result text, types text)
         LEFT JOIN LATERAL (
-            SELECT t.id, t.fence, t.lease_until, t.tenant, t.session, t.parent_id FROM runlane.task t
+            SELECT t.id, t.fence, t.lease_until, t.tenant, t.session, t.parent_id FROM runlane.task_row t
             WHERE t.id = o.id OFFSET 0) t ON true;
     END IF;
 
     IF offered IS NOT NULL THEN
         taken := runlane.take_offered(offered, serves, isolated_room, only_isolated, leaving);
     ELSIF room > 0 THEN
-        SELECT t.served_last, t.taken, t.more INTO served_last, taken, more
-        FROM runlane.take_from_outbox(queues, serves, room, isolated_room, only_isolated, leaving, served_last) t;
+        SELECT t.taken, t.news, t.more INTO taken, news, more
+        FROM runlane.take_from_outbox(known, queues, serves, room, isolated_room, only_isolated, leaving) t;
     END IF;
     SELECT array_agg(o.tenant) FILTER (WHERE o.session IS NOT NULL),
         array_agg(o.session) FILTER (WHERE o.session IS NOT NULL),
-        array_agg(o.task_id) FILTER (WHERE o.session IS NULL)
-    INTO woken_tenants, woken_sessions, loose FROM unnest(taken) o;
+        array_agg(o.task_id) FILTER (WHERE o.session IS NULL AND o.ticket IS NULL),
+        coalesce(array_agg(o) FILTER (WHERE o.ticket IS NOT NULL), '{}')
+    INTO woken_tenants, woken_sessions, loose, plain FROM unnest(taken) o;
     tenants := tenants || woken_tenants;
     sessions := sessions || woken_sessions;
 
@@ -112,7 +127,7 @@ BEGIN
         SELECT coalesce(array_agg(t.id) FILTER (WHERE (t.id, t.attempt + 1) IN (
             SELECT o.task_id, o.attempt FROM unnest(taken) o WHERE o.session IS NULL)), '{}')
         INTO chosen FROM (
-            SELECT t.id, t.attempt FROM runlane.task t WHERE t.id = ANY (reported || parents || loose)
+            SELECT t.id, t.attempt FROM runlane.task_row t WHERE t.id = ANY (reported || parents || loose)
             ORDER BY t.id FOR NO KEY UPDATE) t;
     END IF;
 
@@ -142,19 +157,19 @@ BEGIN
                     false) AS free
             FROM runlane.next_in_line(tenants, sessions) n OFFSET 0
         ) n;
-        room := greatest(room - cardinality(chosen), 0);
+        room := greatest(room - cardinality(chosen) - cardinality(plain), 0);
         chosen := chosen || eligible[:room];
         passed_over := passed_over || eligible[room + 1:];
         IF passed_over <> '{}' AND runlane.offer(passed_over) > 0 THEN
             wrote_envelopes := true;
         END IF;
     END IF;
-    IF chosen <> '{}' THEN
-        claims := runlane.start_runs(chosen, claimant, serves, lease);
+    IF cardinality(chosen) + cardinality(plain) > 0 THEN
+        claims := runlane.start_runs(chosen, plain, claimant, serves, lease);
     END IF;
 
     reply := json_build_object(
-        'claims', claims, 'refused', coalesce(refused, '{}'), 'served_last', served_last,
+        'claims', claims, 'refused', coalesce(refused, '{}'), 'news', news,
         'more', more OR wrote_envelopes,
         'isolated_waiting', EXISTS (
             SELECT FROM runlane.outbox o WHERE o.isolated AND o.queue = ANY (queues) AND serves ? o.name));
@@ -163,13 +178,13 @@ END $$;
 -- Commits before it answers, so a frozen worker that stops reading a long reply holds no lock.
 CREATE PROCEDURE runlane.poll(
     claimant text, queues text[], serves jsonb, lease float8, outcomes json, room integer, isolated_room integer,
-    only_isolated boolean, served_last text[], offered json, INOUT reply json DEFAULT NULL
+    only_isolated boolean, known json, offered json, INOUT reply json DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     wrote_envelopes boolean;
 BEGIN
     SELECT t.reply, t.wrote_envelopes INTO reply, wrote_envelopes FROM runlane.settle_and_claim(
-        claimant, queues, serves, lease, outcomes, room, isolated_room, only_isolated, served_last, offered) t;
+        claimant, queues, serves, lease, outcomes, room, isolated_room, only_isolated, known, offered) t;
     COMMIT;
     IF wrote_envelopes THEN
         PERFORM runlane.wake_workers();

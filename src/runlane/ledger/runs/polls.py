@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from runlane.ledger.ops import Op, Row, call, call_procedure
+from runlane.ledger.runs.lanes import Lanes
 from runlane.schemas.runs import Claim, Outcome
 from runlane.schemas.values import to_json
 
@@ -35,7 +36,6 @@ class Poll(NamedTuple):
     claims: list[Claim]
     refused: list[int]
     """The fences whose outcomes came too late."""
-    served_last: list[str] | None
     more: bool
     isolated_waiting: bool
 
@@ -53,10 +53,15 @@ def poll(
     *,
     isolated_room: int = 0,
     only_isolated: bool = False,
-    served_last: list[str] | None = None,
+    lanes: Lanes | None = None,
     offered: Sequence[tuple[str, int]] | None = None,
 ) -> Op[Poll]:
     """Settles and claims. `offered` holds the task id and attempt of a broker's envelopes; None reads the outbox."""
+    lanes, known = lanes or Lanes(), None
+    if offered is None and room > 0:
+        if lanes.unseen is None:
+            yield from list_lanes(claimant, lanes)
+        known = lanes.choose(room, only_isolated=only_isolated)
     reply = yield from call_procedure(
         "poll",
         **claimant.arguments,
@@ -64,11 +69,17 @@ def poll(
         room=room,
         isolated_room=isolated_room,
         only_isolated=only_isolated,
-        served_last=served_last,
+        known=known and to_json(known.as_sent()),
         offered=None if offered is None else to_json([{"task_id": id, "attempt": number} for id, number in offered]),
     )
     claims = _claims(reply["claims"]) if reply["claims"] else []
-    return Poll(claims, reply["refused"], reply["served_last"], reply["more"], reply["isolated_waiting"])
+    if known:
+        lanes.heard(known, reply["news"], filled=len(claims) >= room)
+    return Poll(claims, reply["refused"], reply["more"], reply["isolated_waiting"])
+
+
+def list_lanes(claimant: Claimant, lanes: Lanes) -> Op[None]:
+    lanes.listed((yield from call("list_lanes", queues=list(claimant.queues), serves=claimant.serves)))
 
 
 def _claims(won: Row) -> list[Claim]:
@@ -101,8 +112,7 @@ def retire(claimant: Claimant, *, exiting: bool) -> Op[None]:
 
 
 def sweep(claimant: Claimant | None = None) -> Op[Sweep]:
-    serves = claimant.serves if claimant else "{}"
-    return Sweep(**(yield from call("sweep", claimant=claimant and claimant.id, serves=serves)))
+    return Sweep(**(yield from call("sweep", claimant=claimant and claimant.id)))
 
 
 def unserved(claimant: Claimant) -> Op[set[tuple[str, str]]]:

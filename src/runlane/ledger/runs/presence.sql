@@ -37,7 +37,7 @@ END $$;
 CREATE FUNCTION runlane.forget_departed(workers text[]) RETURNS void LANGUAGE sql AS $$
     WITH forgotten AS (
         DELETE FROM runlane.presence p
-        WHERE p.worker = ANY (workers) AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.worker = p.worker)
+        WHERE p.worker = ANY (workers) AND NOT EXISTS (SELECT FROM runlane.leased() t WHERE t.worker = p.worker)
         RETURNING p.worker
     )
     UPDATE runlane.worker w SET alive_until = least(w.alive_until, clock_timestamp())

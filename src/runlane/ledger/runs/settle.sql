@@ -5,7 +5,7 @@ CREATE FUNCTION runlane.end_run(of_task uuid, outcome json) RETURNS text LANGUAG
 DECLARE
     most_deferrals constant integer := 100;
     least_cleanups constant integer := 3;
-    t runlane.task;
+    t runlane.task_row;
     o record;
     how text;
     message text;
@@ -15,7 +15,7 @@ DECLARE
     final boolean;
     cleans_up boolean;
 BEGIN
-    SELECT * INTO t FROM runlane.task WHERE id = of_task;
+    SELECT * INTO t FROM runlane.task_row WHERE id = of_task;
     SELECT * INTO o FROM json_to_record(outcome) AS x (
         how text, result text, types text, error text, traceback text, backoff float8, permanent boolean, spent boolean,
         deferred boolean, waits json, cut text, has_cleanup boolean, causes json, overspent uuid, args text,
@@ -71,9 +71,10 @@ BEGIN
             WHEN o.backoff > 0 THEN 'retrying' ELSE 'queued' END;
         due := CASE WHEN next_state = 'retrying' THEN runlane.from_now(o.backoff) END;
     END IF;
-    UPDATE runlane.task_run r
-    SET ended_at = clock_timestamp(), outcome = how, error = message, traceback = o.traceback, cut = o.cut
-    WHERE r.task_id = t.id AND r.attempt = t.attempt;
+    INSERT INTO runlane.past_run (
+        task_id, attempt, id, tenant, ticket, worker, started_at, ended_at, outcome, error, traceback, cut)
+    VALUES (t.id, t.attempt, t.fence, t.tenant, t.ticket, t.worker, t.started_at, clock_timestamp(), how, message,
+        o.traceback, o.cut);
 
     final := next_state IN ('succeeded', 'failed', 'dead_letter', 'cancelled', 'expired');
     IF final AND o.causes IS NOT NULL THEN  -- so that a retry by hand can tell them from failures that it went on from
@@ -98,10 +99,10 @@ BEGIN
         SELECT 'queued', false, 0, NULL INTO next_state, final, t.failures, t.deadline;
     END IF;
 
-    UPDATE runlane.task SET
+    UPDATE runlane.task_row SET
         state = next_state, failures = t.failures, losses = t.losses, deferrals = t.deferrals, due_at = due,
         isolated = t.losses >= 2 OR t.losses = 1 AND t.max_attempts - t.failures <= 1,
-        fence = NULL, worker = NULL, lease_until = NULL, timeout_at = NULL, deadline = t.deadline,
+        fence = NULL, worker = NULL, started_at = NULL, lease_until = NULL, timeout_at = NULL, deadline = t.deadline,
         place = CASE WHEN NOT final THEN place END,
         ended_at = CASE WHEN final THEN coalesce(ended_at, clock_timestamp()) END,
         result = CASE WHEN next_state = 'succeeded' THEN o.result::json END,
@@ -127,7 +128,7 @@ BEGIN
     WHERE s.task_id = of_task AND s.voided = 0 AND NOT s.effect AND s.kind NOT IN ('spawn', 'spend', 'emit');
     UPDATE runlane.step s SET voided = s.position WHERE s.task_id = of_task AND s.voided = 0;
     UPDATE runlane.stream s SET call = NULL WHERE s.task_id = of_task AND s.call IS NOT NULL;
-    UPDATE runlane.task t SET args = new_args, arg_types = types, restarts = coalesce(t.restarts, 0) + 1
+    UPDATE runlane.task_row t SET args = new_args, arg_types = types, restarts = coalesce(t.restarts, 0) + 1
     WHERE t.id = of_task;
 END $$;
 
@@ -145,17 +146,15 @@ DECLARE
 BEGIN
     -- Plain successes are nearly all outcomes, so they go together.
     WITH plain AS (
-        UPDATE runlane.task t SET
+        UPDATE runlane.task_row t SET
             state = 'succeeded', result = o.result::json, result_types = o.types, error = NULL, ended_at = moment,
-            place = NULL, fence = NULL, worker = NULL, lease_until = NULL, timeout_at = NULL
+            place = NULL, fence = NULL, worker = NULL, lease_until = NULL, timeout_at = NULL,
+            final_fence = t.fence, final_worker = t.worker
         FROM unnest(ids, fences, results, types) AS o (id, fence, result, types)
         WHERE t.id = ANY (ARRAY[o.id]) AND o.result IS NOT NULL AND t.state = 'running'
           AND runlane.owns(t.fence, t.lease_until, o.fence)
           AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = o.id AND s.status = 'unknown' OFFSET 0)
-        RETURNING t.id, t.attempt, t.parent_id, t.goal_id, o.fence
-    ), recorded AS (
-        UPDATE runlane.task_run r SET ended_at = moment, outcome = 'succeeded'
-        FROM plain WHERE r.task_id = ANY (ARRAY[plain.id]) AND r.attempt = ANY (ARRAY[plain.attempt])
+        RETURNING t.id, t.parent_id, t.goal_id, o.fence
     )
     SELECT array_agg(plain.id), array_agg(plain.fence), bool_or(coalesce(plain.parent_id, plain.goal_id) IS NOT NULL)
     INTO succeeded, settled, awaited FROM plain;
@@ -178,9 +177,9 @@ BEGIN
             json_to_record(whole.outcome) AS o (id uuid, fence bigint, traceparent text)
         WHERE (o.fence IN (SELECT unnest(settled))) IS NOT TRUE
     LOOP
-        IF (SELECT runlane.owns(t.fence, t.lease_until, other.fence) FROM runlane.task t WHERE t.id = other.id) THEN
+        IF (SELECT runlane.owns(t.fence, t.lease_until, other.fence) FROM runlane.task_row t WHERE t.id = other.id) THEN
             IF other.traceparent IS NOT NULL THEN
-                UPDATE runlane.task t SET traceparent = other.traceparent WHERE t.id = other.id;
+                UPDATE runlane.task_row t SET traceparent = other.traceparent WHERE t.id = other.id;
             END IF;
             PERFORM runlane.end_run(other.id, other.outcome);
         ELSE

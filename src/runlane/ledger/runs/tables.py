@@ -7,8 +7,8 @@ from runlane.ledger.metadata import Moment, Name, metadata, required, table
 
 Sequence("fence", metadata=metadata)
 
-task_run = table(
-    "task_run",
+past_run = table(
+    "past_run",
     required("task_id", Uuid, primary_key=True),
     required("attempt", Integer, primary_key=True, autoincrement=False),  # promise 3
     required("id", BigInteger),  # also its fence
@@ -39,6 +39,14 @@ presence = table(
     required("worker", Name, primary_key=True),
     required("server_started_at", Moment),
     Column("missed_at", Moment),
+    prefixes=["UNLOGGED"],
+)
+
+roll_call = table(
+    "roll_call",
+    required("fence", BigInteger, primary_key=True, autoincrement=False),  # the latest, when it was taken
+    required("server_started_at", Moment),
+    required("claims", ARRAY(BigInteger)),
     prefixes=["UNLOGGED"],
 )
 

@@ -1,29 +1,30 @@
 -- The first half of a claim: choose outbox rows that this worker can serve and that no limit holds back.
 -- `serves` maps each task name to its policy.
+--
+-- A worker remembers where each lane's rows begin (lanes.py), and names the few lanes whose turn it is. A `runlane.lane`
+-- is a queue, tenant, name and `isolated`, with the `highest` and `lowest` priority and the least position (its `floor`)
+-- of its rows. Priorities of each sign are lanes apart, so that a few urgent rows do not move the floor of the rest.
 
--- The lanes of these queues that have rows, found with one index probe each however deep they are.
+-- The lanes that have rows, found with one index probe each however deep they are. Null is every queue.
 CREATE FUNCTION runlane.lanes(queues text[]) RETURNS TABLE (queue text, tenant text, name text, isolated boolean)
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE lane AS (
-        SELECT first.* FROM unnest(queues) AS q (name) CROSS JOIN LATERAL (
-            SELECT o.queue, o.tenant, o.name, o.isolated FROM runlane.outbox o WHERE o.queue = q.name
-            ORDER BY o.tenant, o.name, o.isolated LIMIT 1) first
+        (SELECT o.queue, o.tenant, o.name, o.isolated FROM runlane.outbox o
+         ORDER BY runlane.lane_key(o.queue, o.tenant, o.name, o.isolated) LIMIT 1)
         UNION ALL
-        -- Three probes, since a row comparison would walk the whole of the lane that it starts in.
-        SELECT following.* FROM lane CROSS JOIN LATERAL (
-            (SELECT o.queue, o.tenant, o.name, o.isolated FROM runlane.outbox o
-             WHERE NOT lane.isolated AND o.queue = lane.queue AND o.tenant = lane.tenant AND o.name = lane.name
-               AND o.isolated > lane.isolated ORDER BY o.isolated LIMIT 1)
-            UNION ALL
-            (SELECT o.queue, o.tenant, o.name, o.isolated FROM runlane.outbox o
-             WHERE o.queue = lane.queue AND o.tenant = lane.tenant AND o.name > lane.name
-             ORDER BY o.name, o.isolated LIMIT 1)
-            UNION ALL
-            (SELECT o.queue, o.tenant, o.name, o.isolated FROM runlane.outbox o
-             WHERE o.queue = lane.queue AND o.tenant > lane.tenant ORDER BY o.tenant, o.name, o.isolated LIMIT 1)
-            LIMIT 1) following
+        SELECT following.* FROM lane l CROSS JOIN LATERAL (
+            SELECT o.queue, o.tenant, o.name, o.isolated FROM runlane.outbox o
+            WHERE runlane.lane_key(o.queue, o.tenant, o.name, o.isolated) > runlane.lane_key(l.queue, l.tenant, l.name, l.isolated)
+            ORDER BY runlane.lane_key(o.queue, o.tenant, o.name, o.isolated) LIMIT 1) following
     )
-    SELECT * FROM lane
+    SELECT * FROM lane WHERE (queue = ANY (queues)) IS NOT FALSE
+$$;
+
+-- Whether a row is in a lane, in the words of the index.
+CREATE FUNCTION runlane.is_in(o runlane.outbox, queue text, tenant text, name text, isolated boolean) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT runlane.lane_key(o.queue, o.tenant, o.name, o.isolated) = runlane.lane_key(queue, tenant, name, isolated)
+        AND ((o.queue, o.tenant, o.name, o.isolated) = (queue, tenant, name, isolated)) IS TRUE
 $$;
 
 -- How many of `wanted` rows of one lane may start; null if another worker holds the tenant's limits just now.
@@ -50,69 +51,173 @@ BEGIN
     RETURN CASE WHEN allowed IS NOT NULL THEN greatest(least(wanted, allowed), 0) END;
 END $$;
 
--- The postgres transport. Tenants share the room evenly, starting after the one served last; within a tenant, rows go
--- by priority and then by age. `more` says that another poll at once may find work.
+-- A lane as its rows stand now, or no row if it is empty.
+CREATE FUNCTION runlane.head_of(l runlane.lane) RETURNS TABLE (highest integer, floor bigint) LANGUAGE sql STABLE AS $$
+    SELECT o.priority, CASE WHEN o.priority = l.lowest THEN o.position ELSE l.floor END FROM runlane.outbox o
+    WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
+      AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor
+    ORDER BY o.priority DESC, o.position LIMIT 1
+$$;
+
+-- All that a worker needs to begin with: every lane that it serves, and the transactions that it has yet to see.
+CREATE FUNCTION runlane.list_lanes(queues text[], serves jsonb) RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN json_build_object('unseen', runlane.unseen(), 'lanes', ARRAY(
+        SELECT json_build_array(l.queue, l.tenant, l.name, l.isolated, h.highest, last.priority, h.floor)
+        FROM runlane.lanes(queues) l, (VALUES (2147483647, 1), (0, 0), (-1, -2147483648)) AS band (highest, lowest),
+        LATERAL (
+            SELECT o.priority FROM runlane.outbox o
+            WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
+              AND o.priority BETWEEN band.lowest AND band.highest
+            ORDER BY o.priority LIMIT 1) last,
+        runlane.head_of((l.queue, l.tenant, l.name, l.isolated, band.highest, last.priority, 0, 0, 0)::runlane.lane) h
+        WHERE serves ? l.name));
+END $$;
+
+-- The `known` lanes, and those in which rows have arrived, each with its `turn`. A tenant's lanes of a queue share one.
+-- An arrival in a lane that is not named has none, unless the worker knows no others: it may have older rows.
+CREATE FUNCTION runlane.with_arrivals(known json, queues text[], serves jsonb, OUT lanes runlane.lane[], OUT unseen bigint[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    since bigint[] := translate(known ->> 'unseen', '[]', '{}');
+    last_turn integer := CASE WHEN (known ->> 'whole')::boolean THEN 2147483647 END;
+BEGIN
+    unseen := runlane.unseen();
+    lanes := ARRAY(
+        SELECT (l.queue, l.tenant, l.name, l.isolated, max(l.highest), min(l.lowest), min(l.floor),
+            coalesce(min(l.turn), last_turn), 0)::runlane.lane
+        FROM (
+            SELECT * FROM json_populate_recordset(NULL::runlane.lane, known -> 'lanes')
+            UNION ALL
+            SELECT o.*, NULL, NULL FROM runlane.ranges(since, unseen[1]) r, LATERAL (
+                SELECT o.queue, o.tenant, o.name, o.isolated, o.priority, o.priority, o.position FROM runlane.outbox o
+                WHERE o.offered_by BETWEEN r.low AND r.high OFFSET 0) o
+        ) l WHERE l.queue = ANY (queues)
+        GROUP BY l.queue, l.tenant, l.name, l.isolated, l.highest > 0, l.highest < 0 HAVING serves ? l.name);
+END $$;
+
+-- Tenants share the room evenly, in their turns; within a tenant, rows go by priority and then by age. It takes no
+-- lock, and only sets each lane's `quota`, which comes in as the most that it may have.
+CREATE FUNCTION runlane.share_out(lanes runlane.lane[], room integer) RETURNS runlane.lane[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH lane AS MATERIALIZED (
+            SELECT l.*, min(l.turn) OVER party AS party_turn, row_number() OVER party = 1 AS is_first,
+                -- Reading a whole share from each of many names would cost more than running it.
+                CASE WHEN l.highest > min(l.lowest) OVER party THEN 1 ELSE row_number() OVER party / 4.0 END AS divisor
+            FROM unnest(lanes) l
+            WINDOW party AS (
+                PARTITION BY l.tenant, l.queue ORDER BY l.highest DESC, l.floor
+                ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
+        ), share AS MATERIALIZED (
+            SELECT ceil(room::float8 / count(*)) AS size FROM lane WHERE lane.is_first
+        ), candidate AS (
+            SELECT l.*, row_number() OVER (PARTITION BY l.tenant, l.queue ORDER BY o.priority DESC, o.position) AS round
+            FROM lane l, share, LATERAL (
+                SELECT o.priority, o.position FROM runlane.outbox o
+                WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
+                  AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor
+                ORDER BY o.priority DESC, o.position LIMIT least(l.quota, share.size, ceil(share.size / l.divisor))) o
+        )
+        SELECT (c.queue, c.tenant, c.name, c.isolated, c.highest, c.lowest, c.floor, c.party_turn, count(*))::runlane.lane
+        FROM (
+            SELECT * FROM candidate WHERE round <= (SELECT size FROM share)
+            ORDER BY round, party_turn, tenant, queue LIMIT room) c
+        GROUP BY c.queue, c.tenant, c.name, c.isolated, c.highest, c.lowest, c.floor, c.party_turn
+        ORDER BY c.party_turn, min(c.round));
+END $$;
+
+-- Each lane's first rows, up to its quota, that no other worker is taking.
+CREATE FUNCTION runlane.take_quotas(lanes runlane.lane[]) RETURNS runlane.outbox[] LANGUAGE plpgsql AS $$
+DECLARE
+    taken runlane.outbox[];
+BEGIN
+    WITH removed AS (
+        DELETE FROM runlane.outbox r WHERE r.ctid = ANY (ARRAY(
+            SELECT o.ctid FROM unnest(lanes) l, LATERAL (
+                SELECT o.ctid FROM runlane.outbox o
+                WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
+                  AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor
+                ORDER BY o.priority DESC, o.position LIMIT l.quota FOR UPDATE SKIP LOCKED) o))
+        RETURNING r
+    )
+    SELECT coalesce(array_agg(removed.r), '{}') INTO taken FROM removed;
+    RETURN taken;
+END $$;
+
+-- A lane that a limit holds back, whether its tenant has one, and the seconds until its rate lets one more start.
+CREATE FUNCTION runlane.hold(l runlane.lane, serves jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    rate float8 := serves -> l.name -> 'rate';
+BEGIN
+    RETURN json_build_array(
+        l.queue, l.tenant, l.name, l.isolated, l.highest,
+        EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.tenant = l.tenant AND p.max_running IS NOT NULL),
+        (SELECT (runlane.debt_now(b, rate) + 1 - greatest(rate, 1)) / rate FROM runlane.bucket b
+         WHERE b.tenant = l.tenant AND b.kind = 'starts' AND b.name = l.name));
+END $$;
+
+-- The postgres transport. `news` is for lanes.py, and `more` says that another poll at once may find work.
 CREATE FUNCTION runlane.take_from_outbox(
-    queues text[], serves jsonb, room integer, isolated_room integer, only_isolated boolean, leaving uuid[],
-    INOUT served_last text[], OUT taken runlane.outbox[], OUT more boolean
+    known json, queues text[], serves jsonb, room integer, isolated_room integer, only_isolated boolean, leaving uuid[],
+    OUT taken runlane.outbox[], OUT news json, OUT more boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    party record;
-    lane record;
-    share integer;
-    quotas integer[];
+    found_now record := runlane.with_arrivals(known, queues, serves);
+    lanes runlane.lane[] := found_now.lanes;
+    capped text[];  -- the tenants that have a limit
+    open runlane.lane[];
+    free runlane.lane[];
+    l runlane.lane;
     allowed integer;
-    got runlane.outbox[];
+    before integer;
+    holds json[] := '{}';
 BEGIN
     taken := '{}';
-    more := false;
-    FOR party IN
-        SELECT l.tenant, l.queue, array_agg(l.name) AS names, array_agg(l.isolated) AS isolations,
-            count(*) OVER (ORDER BY ARRAY[l.tenant, l.queue] <= served_last, l.tenant, l.queue
-                           ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS parties_left
-        FROM runlane.lanes(queues) l WHERE serves ? l.name AND (l.isolated OR NOT only_isolated)
-        GROUP BY l.tenant, l.queue ORDER BY parties_left DESC
-    LOOP
-        share := ceil((room - cardinality(taken))::float8 / party.parties_left);
-        quotas := ARRAY[share];
-        IF cardinality(party.names) > 1 THEN
-            -- Merge the lanes without locking, to learn how much of the share is each one's.
-            WITH own AS MATERIALIZED (
-                SELECT l.*, coalesce(runlane.lane_room(
-                    party.tenant, l.name, l.isolated, share, serves, isolated_room, leaving, taken), 1) AS most
-                FROM unnest(party.names, party.isolations) WITH ORDINALITY AS l (name, isolated, number)
-            ), best AS MATERIALIZED (
-                SELECT own.number, o.priority, o.position FROM own CROSS JOIN LATERAL (
-                    SELECT o.priority, o.position FROM runlane.outbox o
-                    WHERE o.queue = party.queue AND o.tenant = party.tenant AND o.name = own.name
-                      AND o.isolated = own.isolated
-                    ORDER BY o.priority DESC, o.position LIMIT own.most) o
-                ORDER BY o.priority DESC, o.position LIMIT share
-            )
-            SELECT array_agg(q.name), array_agg(q.isolated), array_agg(q.quota) INTO party.names, party.isolations, quotas
-            FROM (
-                SELECT party.names[b.number] AS name, party.isolations[b.number] AS isolated, count(*) AS quota FROM best b
-                GROUP BY b.number ORDER BY max(b.priority) DESC, min(b.position)) q;
+    more := (known ->> 'more')::boolean;
+    IF lanes = '{}' THEN
+        news := json_build_object('unseen', found_now.unseen, 'lanes', lanes, 'holds', holds, 'served', lanes);
+        RETURN;
+    END IF;
+    capped := ARRAY(
+        SELECT x.tenant FROM unnest(lanes) x
+        WHERE (SELECT p.max_running FROM runlane.tenant_policy p WHERE p.tenant = x.tenant) IS NOT NULL);
+    FOREACH l IN ARRAY lanes LOOP
+        CONTINUE WHEN only_isolated AND NOT l.isolated;
+        l.quota := CASE
+            WHEN l.turn IS NULL THEN NULL
+            WHEN l.isolated OR l.tenant = ANY (capped) OR serves -> l.name ?| '{concurrency,rate}'
+                THEN runlane.lane_room(l.tenant, l.name, l.isolated, room, serves, isolated_room, leaving, taken)
+            ELSE room END;
+        more := more OR l.quota IS NULL;
+        IF l.quota = 0 THEN
+            holds := holds || runlane.hold(l, serves);
+        ELSIF l.quota > 0 THEN
+            open := open || l;
         END IF;
-        FOR lane IN SELECT * FROM unnest(party.names, party.isolations, quotas) AS l (name, isolated, quota) LOOP
-            allowed := runlane.lane_room(
-                party.tenant, lane.name, lane.isolated, lane.quota, serves, isolated_room, leaving, taken);
-            more := more OR allowed IS NULL;
-            CONTINUE WHEN coalesce(allowed, 0) = 0;
-            WITH removed AS (
-                DELETE FROM runlane.outbox r WHERE r.ctid = ANY (ARRAY(
-                    SELECT o.ctid FROM runlane.outbox o
-                    WHERE o.queue = party.queue AND o.tenant = party.tenant AND o.name = lane.name
-                      AND o.isolated = lane.isolated
-                    ORDER BY o.priority DESC, o.position LIMIT allowed FOR UPDATE SKIP LOCKED))
-                RETURNING r
-            )
-            SELECT array_agg(removed.r) INTO got FROM removed;
-            CONTINUE WHEN got IS NULL;
-            taken := taken || got;
-            more := more OR cardinality(got) = allowed;
-            served_last := ARRAY[party.tenant, party.queue];
-        END LOOP;
-        EXIT WHEN cardinality(taken) >= room;
     END LOOP;
+
+    -- A further round gives out what a tenant left of its share.
+    WHILE open IS NOT NULL AND cardinality(taken) < room LOOP
+        SELECT cardinality(taken), NULL INTO before, free;
+        FOREACH l IN ARRAY CASE WHEN cardinality(open) = 1 THEN open ELSE runlane.share_out(open, room - before) END LOOP
+            IF l.isolated OR l.tenant = ANY (capped) OR serves -> l.name ?| '{concurrency,rate}' THEN
+                -- One at a time, since lanes may share a limit.
+                l.quota := runlane.lane_room(l.tenant, l.name, l.isolated, l.quota, serves, isolated_room, leaving, taken);
+                taken := taken || runlane.take_quotas(ARRAY[l]);
+            ELSE
+                free := free || l;
+            END IF;
+        END LOOP;
+        IF free IS NOT NULL THEN
+            taken := taken || runlane.take_quotas(free);
+        END IF;
+        EXIT WHEN cardinality(open) = 1 OR cardinality(taken) = before;
+    END LOOP;
+    more := more OR cardinality(taken) >= room;
+
+    news := json_build_object('unseen', found_now.unseen, 'holds', holds, 'lanes', ARRAY(
+        SELECT json_build_array(x.queue, x.tenant, x.name, x.isolated, h.highest, x.lowest, h.floor, x.turn IS NOT NULL)
+        FROM unnest(lanes) x LEFT JOIN runlane.head_of(x) h ON true), 'served', ARRAY(
+        SELECT json_build_array(o.queue, o.tenant) FROM unnest(taken) o GROUP BY o.queue, o.tenant ORDER BY count(*)));
 END $$;

@@ -10,7 +10,7 @@ LONGEST_COUNT = 1000
 LONGEST_LINE = 100
 _FRONT = 4
 
-_LINE = "runlane.task t WHERE t.tenant = live.tenant AND t.session = live.name AND t.place IS NOT NULL"
+_LINE = "runlane.task_row t WHERE t.tenant = live.tenant AND t.session = live.name AND t.place IS NOT NULL"
 _SESSIONS = f"""
 SELECT live.tenant, live.name, s.paused_at, s.pause_reason, (SELECT t.id FROM {_LINE} AND t.place = 0) AS holder,
     (SELECT count(*) FROM (SELECT FROM {_LINE} ORDER BY t.place LIMIT %(most)s) counted) AS unfinished,
@@ -21,7 +21,7 @@ LEFT JOIN LATERAL (SELECT * FROM runlane.session WHERE tenant = live.tenant AND 
 ORDER BY {{first}} live.tenant, live.name COLLATE "C" LIMIT %(limit)s
 """
 _ALL = """
-SELECT tenant, session FROM runlane.task WHERE place IS NOT NULL AND {0}
+SELECT tenant, session FROM runlane.task_row WHERE place IS NOT NULL AND {0}
 UNION SELECT tenant, name FROM runlane.session WHERE paused_at IS NOT NULL AND {0}"""
 _PAGE = "SELECT %(tenant)s::text, unnest(runlane.session_page(%(tenant)s, %(after)s, %(limit)s))"
 _PAUSED = """

@@ -6,7 +6,7 @@ RETURNS TABLE (id uuid, tenant text, name text, queue text, isolated boolean) LA
     SELECT first.id, first.tenant, first.name, first.queue, first.isolated
     FROM (SELECT DISTINCT * FROM unnest(tenants, names) AS u (tenant, name) WHERE u.name IS NOT NULL) s
     CROSS JOIN LATERAL (
-        SELECT t.id, t.tenant, t.name, t.queue, t.isolated, t.state FROM runlane.task t
+        SELECT t.id, t.tenant, t.name, t.queue, t.isolated, t.state FROM runlane.task_row t
         WHERE t.tenant = s.tenant AND t.session = s.name AND t.place IS NOT NULL
         ORDER BY t.place LIMIT 1
     ) first
@@ -26,7 +26,7 @@ DECLARE
 BEGIN
     INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, session)
     SELECT t.id, t.attempt + 1, t.priority, t.isolated, runlane.queue_of(t.queue, t.name), t.tenant, t.name, t.session
-    FROM runlane.task t
+    FROM runlane.task_row t
     WHERE t.id = ANY (ids) AND t.state = 'queued'
       AND NOT EXISTS (SELECT FROM runlane.outbox o WHERE o.task_id = t.id AND o.attempt = t.attempt + 1 OFFSET 0)
     ORDER BY t.ticket;
@@ -50,7 +50,7 @@ BEGIN
         CROSS JOIN LATERAL (
             SELECT o.ctid FROM runlane.outbox o
             WHERE o.tenant = s.tenant AND o.session = s.name AND o.task_id IS DISTINCT FROM (
-                SELECT t.id FROM runlane.task t
+                SELECT t.id FROM runlane.task_row t
                 WHERE t.tenant = s.tenant AND t.session = s.name AND t.place IS NOT NULL ORDER BY t.place LIMIT 1)
             FOR UPDATE SKIP LOCKED
         ) behind));

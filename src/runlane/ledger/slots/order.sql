@@ -13,7 +13,7 @@ END $$;
 CREATE FUNCTION runlane.first_blocked(of_tenant text, of_schedule text, OUT id uuid, OUT slot timestamptz)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    SELECT t.id, t.scheduled_fire_time INTO id, slot FROM runlane.task t
+    SELECT t.id, t.scheduled_fire_time INTO id, slot FROM runlane.task_row t
     WHERE t.schedule_id = of_schedule AND t.tenant = of_tenant AND t.state = 'scheduled' AND t.due_at IS NULL
     ORDER BY t.scheduled_fire_time LIMIT 1;
 END $$;
@@ -22,7 +22,7 @@ CREATE FUNCTION runlane.first_live(of_tenant text, of_schedule text, OUT id uuid
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT live.id, live.at INTO id, slot FROM (
-        (SELECT t.id, t.scheduled_fire_time AS at FROM runlane.task t
+        (SELECT t.id, t.scheduled_fire_time AS at FROM runlane.task_row t
          WHERE t.schedule_id = of_schedule AND t.tenant = of_tenant AND (t.place IS NOT NULL OR t.due_at IS NOT NULL)
          ORDER BY t.scheduled_fire_time LIMIT 1)
         UNION ALL SELECT * FROM runlane.live_work(of_tenant, of_schedule)
@@ -65,7 +65,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The same for a task. Null if it waits for none.
-CREATE FUNCTION runlane.awaited_by(t runlane.task) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.awaited_by(t runlane.task_row) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT runlane.awaited_schedule(
         s.tenant, s.after, t.scheduled_fire_time, (runlane.slot_at(s.tenant, s.id, t.scheduled_fire_time)).policy_applied)
     FROM runlane.schedule s
@@ -79,7 +79,7 @@ BEGIN
     PERFORM runlane.insert_tasks(tasks);
     PERFORM runlane.on_slots_fired(tasks);
     WITH waiting AS (
-        UPDATE runlane.task t SET due_at = NULL WHERE t.id = ANY (blocked)
+        UPDATE runlane.task_row t SET due_at = NULL WHERE t.id = ANY (blocked)
         RETURNING t.schedule_id, t.tenant, t.scheduled_fire_time AS at)
     INSERT INTO runlane.slot_news (schedule_id, tenant, slots)
     SELECT w.schedule_id, w.tenant, tstzrange(min(w.at), max(w.at), '[]') FROM waiting w GROUP BY 1, 2;
@@ -94,7 +94,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE TRIGGER report_slot_ending AFTER UPDATE OF state ON runlane.task FOR EACH ROW
+CREATE TRIGGER report_slot_ending AFTER UPDATE OF state ON runlane.task_row FOR EACH ROW
 WHEN (NEW.schedule_id IS NOT NULL AND NEW.ended_at IS NOT NULL AND NEW.place IS NULL)
 EXECUTE FUNCTION runlane.report_slot_ending();
 
@@ -105,22 +105,22 @@ DECLARE
     head record := runlane.first_blocked(s.tenant, s.id);
     live timestamptz := (runlane.first_live(s.tenant, s.id)).slot;
     free uuid[] := ARRAY(
-        SELECT t.id FROM runlane.task t WHERE t.id = head.id AND runlane.awaited_by(t) IS NULL
+        SELECT t.id FROM runlane.task_row t WHERE t.id = head.id AND runlane.awaited_by(t) IS NULL
           AND (live IS NULL OR live > head.slot AND s.overlap = 'allow'));
     released integer;
 BEGIN
     IF slots IS NOT NULL AND s.overlap = 'allow' AND NOT runlane.is_catching_up(s.tenant, s.id) THEN
         free := free || ARRAY(
-            SELECT t.id FROM runlane.task t
+            SELECT t.id FROM runlane.task_row t
             WHERE t.schedule_id = s.id AND t.tenant = s.tenant AND t.state = 'scheduled' AND t.due_at IS NULL
               AND t.scheduled_fire_time BETWEEN lower(slots) AND upper(slots) AND t.id <> ALL (free)
               AND runlane.awaited_by(t) IS NULL
               AND (runlane.slot_at(s.tenant, s.id, t.scheduled_fire_time)).policy_applied <> 'run_all');
     END IF;
-    UPDATE runlane.task t
+    UPDATE runlane.task_row t
     SET due_at = greatest(clock_timestamp(), (runlane.slot_at(s.tenant, s.id, t.scheduled_fire_time)).run_at)
     WHERE t.id = ANY (ARRAY(
-        SELECT x.id FROM runlane.task x WHERE x.id = ANY (free) AND (x.state = 'scheduled') IS TRUE
+        SELECT x.id FROM runlane.task_row x WHERE x.id = ANY (free) AND (x.state = 'scheduled') IS TRUE
         FOR NO KEY UPDATE SKIP LOCKED));
     GET DIAGNOSTICS released = ROW_COUNT;
     IF released < cardinality(free) THEN  -- someone else has one of them just now

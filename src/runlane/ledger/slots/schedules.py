@@ -29,7 +29,7 @@ _FATE = """
     l.outcome, l.policy_applied, l.missed_reason, t.state AS task_state, l.succeeded_at IS NOT NULL AS has_succeeded,
     coalesce(t.state = 'scheduled' AND t.due_at IS NULL, false) AS blocked, runlane.awaited_by(t) AS awaited,
     t.goal_id, coalesce(w.state, t.state) AS state, w.fate"""
-_WITH_WORK = "LEFT JOIN runlane.task t ON t.id = l.task_id LEFT JOIN runlane.work_begun_by(t) w ON true"
+_WITH_WORK = "LEFT JOIN runlane.task_row t ON t.id = l.task_id LEFT JOIN runlane.work_begun_by(t) w ON true"
 _OF_SCHEDULE = "FROM runlane.slot WHERE schedule_id = %(id)s AND tenant = %(tenant)s"
 _REACHING_IN = "count > 1 AND scheduled_fire_time < %(since)s AND last_fire_time >= %(since)s"
 _SLOTS = f"""
@@ -64,7 +64,7 @@ SELECT s.id AS schedule_id, s.tenant, g.* FROM unnest(%(ids)b::text[], %(tenants
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, CASE WHEN rows <= %(few)s THEN at END) g
 """
 _WRITTEN = """
-SELECT id FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])
+SELECT id FROM runlane.task_row WHERE id = ANY (%(ids)s::uuid[])
 UNION ALL SELECT id FROM runlane.approval WHERE id = ANY (%(ids)s::uuid[])
 """
 _STANDING = f"""
@@ -81,7 +81,7 @@ _RERUNS = f"""
 SELECT l.outcome, t.slot_facts, (
     SELECT max(scheduled_fire_time) {_OF_SCHEDULE} AND policy_applied = 'rerun'
       AND scheduled_fire_time > %(at)s AND scheduled_fire_time < %(at)s + interval '1 s') AS latest
-FROM runlane.slot_at(%(tenant)s, %(id)s, %(at)s) l LEFT JOIN runlane.task t ON t.id = l.task_id
+FROM runlane.slot_at(%(tenant)s, %(id)s, %(at)s) l LEFT JOIN runlane.task_row t ON t.id = l.task_id
 """
 
 

@@ -174,8 +174,8 @@ BEGIN
     WHERE (id, tenant) = (was, of_tenant);
     UPDATE runlane.schedule SET after = array_replace(after, was, becomes) WHERE tenant = of_tenant AND was = ANY (after);
     UPDATE runlane.slot SET schedule_id = becomes WHERE (schedule_id, tenant) = (was, of_tenant);
-    UPDATE runlane.task SET schedule_id = becomes WHERE id = ANY (ARRAY(
-        SELECT t.id FROM runlane.task t WHERE (t.schedule_id, t.tenant) = (was, of_tenant) ORDER BY t.id FOR UPDATE));
+    UPDATE runlane.task_row SET schedule_id = becomes WHERE id = ANY (ARRAY(
+        SELECT t.id FROM runlane.task_row t WHERE (t.schedule_id, t.tenant) = (was, of_tenant) ORDER BY t.id FOR UPDATE));
     PERFORM runlane.on_schedule_renamed(of_tenant, was, becomes);
     UPDATE runlane.slot_news SET schedule_id = becomes WHERE (schedule_id, tenant) = (was, of_tenant);
 END $$;

@@ -94,14 +94,14 @@ BEGIN
     END IF;
     PERFORM runlane.record_slots(entries, ARRAY[wanted], ARRAY[of_tenant]);
     IF EXISTS (
-        SELECT FROM runlane.task t
+        SELECT FROM runlane.task_row t
         WHERE t.tenant = of_tenant AND t.key = entries -> 0 ->> 'key' AND t.id <> (entries -> 0 ->> 'task_id')::uuid
     ) THEN
         PERFORM runlane.refuse('conflict', 'Another request took that key meanwhile. Try again.');
     END IF;
     PERFORM runlane.wake_workers();
     RETURN (
-        SELECT count(*) FROM runlane.task t
+        SELECT count(*) FROM runlane.task_row t
         WHERE t.id = ANY (ARRAY(SELECT n.task_id FROM json_to_recordset(entries) AS n (task_id uuid))));
 END $$;
 
@@ -153,7 +153,7 @@ BEGIN
     SELECT array_agg(old.ctid), array_agg(old.schedule_id), array_agg(old.tenant) INTO doomed, owners, tenants FROM (
         SELECT l.ctid, l.schedule_id, l.tenant FROM runlane.slot l
         WHERE l.recorded_at < older_than AND l.outcome <> 'asking' AND NOT EXISTS (
-            SELECT FROM runlane.task t WHERE t.id = l.task_id AND (t.ended_at < older_than) IS NOT TRUE OFFSET 0)
+            SELECT FROM runlane.task_row t WHERE t.id = l.task_id AND (t.ended_at < older_than) IS NOT TRUE OFFSET 0)
           AND ((l.next_fire_time > older_than) IS NOT TRUE OR NOT EXISTS (
             SELECT FROM runlane.schedule s
             WHERE s.tenant = l.tenant AND s.after IS NOT NULL AND s.removed_at IS NULL AND l.schedule_id = ANY (s.after)))

@@ -4,7 +4,7 @@ from sqlalchemy import JSON, BigInteger, Column, Identity, Integer, Text, Uuid
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, TSTZRANGE
 
 from runlane.ledger.metadata import Moment, Name, index, required, table
-from runlane.ledger.tasks.tables import task
+from runlane.ledger.tasks.tables import task_row
 
 schedule = table(
     "schedule",
@@ -88,15 +88,15 @@ slot_news = table(
 # It is `scheduled`, with no due time yet.
 index(
     "task_slot_blocked",
-    task.c.schedule_id,
-    task.c.tenant,
-    task.c.scheduled_fire_time,
+    task_row.c.schedule_id,
+    task_row.c.tenant,
+    task_row.c.scheduled_fire_time,
     where="schedule_id IS NOT NULL AND state = 'scheduled' AND due_at IS NULL",
 )
 index(
     "task_slot_live",
-    task.c.schedule_id,
-    task.c.tenant,
-    task.c.scheduled_fire_time,
+    task_row.c.schedule_id,
+    task_row.c.tenant,
+    task_row.c.scheduled_fire_time,
     where="schedule_id IS NOT NULL AND (place IS NOT NULL OR due_at IS NOT NULL)",
 )

@@ -13,7 +13,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- While an effect is in doubt nothing may run, so the clean-up is owed only once that has been reviewed.
-CREATE FUNCTION runlane.owes_cleanup(t runlane.task) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION runlane.owes_cleanup(t runlane.task_row) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN t.attempt > 0 AND t.ending IS NULL AND NOT runlane.has_unknown_effect(t.id)
         AND (t.has_cleanup IS TRUE OR EXISTS (SELECT FROM runlane.undos(t.id)));
@@ -30,7 +30,7 @@ BEGIN
                 t.has_cleanup OR EXISTS (
                     SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.voided = 0 AND s.call ? 'undo')))
             THEN t.state END
-        FROM runlane.task t WHERE t.id = of_task);
+        FROM runlane.task_row t WHERE t.id = of_task);
 END $$;
 
 -- A running task is cancelled at once, and what it owes is known only when it has stopped. So that one is final
@@ -40,7 +40,7 @@ DECLARE
     new_ticket bigint := nextval('runlane.ticket');
 BEGIN
     PERFORM runlane.drop_open_waits(of_task);
-    UPDATE runlane.task t SET
+    UPDATE runlane.task_row t SET
         ending = jsonb_strip_nulls(jsonb_build_object(
             'state', end_state, 'error', message, 'deadline', runlane.iso(t.deadline),
             'announced', nullif(t.ended_at IS NOT NULL, false))),
@@ -49,12 +49,12 @@ BEGIN
         joined_at = CASE WHEN t.session IS NOT NULL AND t.place IS NULL THEN now() ELSE t.joined_at END,
         place = CASE WHEN t.session IS NOT NULL THEN coalesce(t.place, new_ticket) END
     WHERE t.id = of_task;
-    PERFORM runlane.offer(ARRAY[of_task]) FROM runlane.task t WHERE t.id = of_task AND t.fence IS NULL;  -- else its settle does
+    PERFORM runlane.offer(ARRAY[of_task]) FROM runlane.task_row t WHERE t.id = of_task AND t.fence IS NULL;  -- else its settle does
     PERFORM runlane.wake_workers();
 END $$;
 
 -- The task's error, with how far its undos got. `trouble` is what went wrong in the clean-up itself.
-CREATE FUNCTION runlane.report_on_cleanup(t runlane.task, trouble text) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.report_on_cleanup(t runlane.task_row, trouble text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT concat_ws(E'\n', t.ending ->> 'error',
         CASE WHEN count(*) > 0 THEN format('Undone: %s of %s.', count(*) FILTER (WHERE u.status = 'done'), count(*)) END
         || coalesce(' Not undone: ' || left(

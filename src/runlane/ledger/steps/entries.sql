@@ -18,7 +18,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION runlane.note_done(
-    t runlane.task, of_kind text, of_name text, number integer, stored json, identity jsonb DEFAULT NULL
+    t runlane.task_row, of_kind text, of_name text, number integer, stored json, identity jsonb DEFAULT NULL
 ) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO runlane.step (

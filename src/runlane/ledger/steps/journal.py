@@ -29,12 +29,12 @@ WHERE s.status = 'done' ORDER BY ended
 _SAME_ARTIFACT = """
 SELECT 1 FROM runlane.artifact WHERE (task_id, name, sha256, is_text) = (%(id)s, %(name)s, %(digest)s, %(textual)s)
 """
-_RESULTS = "SELECT id, result::text, result_types FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])"
+_RESULTS = "SELECT id, result::text, result_types FROM runlane.task_row WHERE id = ANY (%(ids)s::uuid[])"
 _BEGUN = f"""
 SELECT t.id AS task_id, {NO_FENCE} AS fence, t.attempt, t.failures, t.name, t.tenant, t.session, NULL AS args,
     false AS isolated, NULL AS seconds_to_deadline, t.slot_facts AS slot,
     t.created_by, NULL AS traceparent, t.goal_id, t.arg_types, t.restarts, t.ending ->> 'state' AS ending
-FROM runlane.task t
+FROM runlane.task_row t
 WHERE t.ended_at IS NULL AND t.attempt > 0 AND t.tenant = coalesce(%(tenant)s, t.tenant)
   AND t.name = coalesce(%(name)s, t.name)
 ORDER BY t.id

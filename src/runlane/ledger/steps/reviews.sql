@@ -59,10 +59,10 @@ END $$;
 -- Once no question is left, a task goes on. One that was cancelled meanwhile cleans up, if it has to.
 CREATE FUNCTION runlane.resume_reviewed(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task := (SELECT x FROM runlane.task x WHERE x.id = of_task);
+    t runlane.task_row := (SELECT x FROM runlane.task_row x WHERE x.id = of_task);
 BEGIN
     IF t.state = 'needs_review' AND NOT runlane.has_unknown_effect(t.id) THEN
-        UPDATE runlane.task SET state = 'queued', error = ending ->> 'error' WHERE id = t.id;
+        UPDATE runlane.task_row SET state = 'queued', error = ending ->> 'error' WHERE id = t.id;
         PERFORM runlane.offer(ARRAY[t.id]);
         PERFORM runlane.wake_workers();
     ELSIF t.state = 'cancelled' AND runlane.owes_cleanup(t) THEN
@@ -75,10 +75,10 @@ CREATE FUNCTION runlane.resume_mended(serves jsonb) RETURNS void LANGUAGE plpgsq
 DECLARE
     ids uuid[] := ARRAY(
         SELECT s.task_id FROM runlane.step s WHERE s.status = 'unknown' AND (s.kind = 'stop' AND s.name = 'stale') IS TRUE
-          AND (SELECT serves ? t.name FROM runlane.task t WHERE t.id = s.task_id));
+          AND (SELECT serves ? t.name FROM runlane.task_row t WHERE t.id = s.task_id));
 BEGIN
     PERFORM runlane.lock_tasks(ids);
-    ids := ARRAY(SELECT t.id FROM runlane.task t WHERE t.id = ANY (ids) AND (t.state = 'needs_review') IS TRUE);
+    ids := ARRAY(SELECT t.id FROM runlane.task_row t WHERE t.id = ANY (ids) AND (t.state = 'needs_review') IS TRUE);
     PERFORM runlane.drop_stops(ids);
     PERFORM runlane.resume_reviewed(id) FROM unnest(ids) id;
 END $$;
@@ -147,7 +147,7 @@ RETURNS void LANGUAGE sql AS $$
         types = CASE WHEN did_happen THEN returned_types END, arrival = CASE WHEN did_happen THEN x.arrival END,
         ended_at = CASE WHEN x.effect THEN clock_timestamp() ELSE x.ended_at END,
         call = coalesce(x.call, '{}') - 'tries' || jsonb_build_object(
-            'reviewed', (SELECT t.attempt FROM runlane.task t WHERE t.id = x.task_id))
+            'reviewed', (SELECT t.attempt FROM runlane.task_row t WHERE t.id = x.task_id))
     WHERE (x.task_id, x.kind, x.name, x.occurrence, x.voided) = (s.task_id, s.kind, s.name, s.occurrence, 0)
 $$;
 
@@ -158,7 +158,7 @@ DECLARE
     stale runlane.step := (SELECT s FROM runlane.stored_call(stop.task_id, key ->> 0, key ->> 1, (key ->> 2)::integer) s);
 BEGIN
     IF key IS NULL AND did_happen AND json_typeof(returned) = 'object' THEN
-        UPDATE runlane.task t SET args = returned, arg_types = returned_types WHERE t.id = stop.task_id;
+        UPDATE runlane.task_row t SET args = returned, arg_types = returned_types WHERE t.id = stop.task_id;
     ELSIF key IS NULL THEN
         PERFORM runlane.refuse('invalid', 'The stale value is the task''s args. Give new ones as the result, or mend the code.');
     ELSIF runlane.is_replaceable(stale.kind) IS NOT TRUE THEN
@@ -179,7 +179,7 @@ CREATE FUNCTION runlane.answer_review(
     corrects boolean, person text, remark text
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task := runlane.locked_task(wanted);
+    t runlane.task_row := runlane.locked_task(wanted);
     asked runlane.step := (
         SELECT s FROM runlane.step s WHERE s.task_id = t.id AND runlane.call_id(s) = of_call LIMIT 1);
     about_a_value boolean := asked.kind <> 'stop' OR asked.name = 'stale';

@@ -19,7 +19,7 @@ BEGIN
                 origin text, arrival float8, types text, call jsonb)
             ORDER BY e.id) e
         LEFT JOIN LATERAL (
-            SELECT t.tenant, t.attempt, t.state, t.fence, t.lease_until FROM runlane.task t WHERE t.id = e.id
+            SELECT t.tenant, t.attempt, t.state, t.fence, t.lease_until FROM runlane.task_row t WHERE t.id = e.id
             FOR NO KEY UPDATE) t ON true
     ), written AS (
         INSERT INTO runlane.step AS s (
@@ -56,7 +56,7 @@ END $$;
 -- One commit, so that a step's result is never stored without its text, nor an event without its entry.
 CREATE FUNCTION runlane.store_steps_and_items(entries json, items json) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM runlane.task t WHERE t.id = ANY (ARRAY(
+    PERFORM FROM runlane.task_row t WHERE t.id = ANY (ARRAY(
         SELECT x.id FROM json_to_recordset(entries) AS x (id uuid)
         UNION SELECT x.id FROM json_to_recordset(items) AS x (id uuid)))
     ORDER BY t.id FOR NO KEY UPDATE;
@@ -74,7 +74,7 @@ BEGIN
             id uuid, fence bigint, kind text, name text, occurrence integer, status text, digest text, origin text,
             arrival float8, call jsonb)
         WHERE e.status IS NULL
-          AND (fenced IS NULL OR (SELECT runlane.owns(t.fence, t.lease_until, e.fence) FROM runlane.task t WHERE t.id = e.id))
+          AND (fenced IS NULL OR (SELECT runlane.owns(t.fence, t.lease_until, e.fence) FROM runlane.task_row t WHERE t.id = e.id))
     LOOP
         UPDATE runlane.step s SET
             digest = coalesce(m.digest, s.digest), origin = coalesce(m.origin, s.origin),
@@ -87,7 +87,7 @@ END $$;
 CREATE FUNCTION runlane.spawn(of_task uuid, run bigint, of_name text, number integer, child jsonb, identity jsonb)
 RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    parent runlane.task := runlane.fenced_task(of_task, run);
+    parent runlane.task_row := runlane.fenced_task(of_task, run);
     earlier json := runlane.stored_value(of_task, 'spawn', of_name, number);
     batch json := json_build_array(child || jsonb_build_object(
         'parent_id', parent.id, 'budgets', parent.budgets, 'created_by', parent.created_by, 'goal_id', parent.goal_id,
@@ -108,7 +108,7 @@ CREATE FUNCTION runlane.store_artifact(
     of_task uuid, run bigint, of_name text, content bytea, ref text, bytes bigint, digest text, textual boolean
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task := runlane.fenced_task(of_task, run);
+    t runlane.task_row := runlane.fenced_task(of_task, run);
 BEGIN
     INSERT INTO runlane.artifact AS a (
         task_id, name, tenant, attempt, size, sha256, is_text, data, payload_ref, stored_at)

@@ -11,7 +11,7 @@ CREATE FUNCTION runlane.can_time_out(kind text) RETURNS boolean LANGUAGE sql IMM
     SELECT runlane.state_of_wait(kind) IS NOT DISTINCT FROM 'waiting'
 $$;
 
-CREATE FUNCTION runlane.begin_wait(t runlane.task, kind text, awaits json, request json, seconds float8) RETURNS void
+CREATE FUNCTION runlane.begin_wait(t runlane.task_row, kind text, awaits json, request json, seconds float8) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF kind = 'approval' THEN
@@ -22,7 +22,7 @@ BEGIN
             ELSE format('Child %s was given the session %L, so joining it could deadlock. Spawn it with no session.',
                 named.id, c.session) END)
         FROM json_array_elements_text(awaits -> 'children') AS named (id)
-        LEFT JOIN runlane.task c ON c.id = ANY (ARRAY[named.id::uuid])
+        LEFT JOIN runlane.task_row c ON c.id = ANY (ARRAY[named.id::uuid])
         WHERE c.parent_id IS DISTINCT FROM t.id OR c.session IS NOT NULL;
     END IF;
 END $$;
@@ -58,7 +58,7 @@ BEGIN
     SELECT coalesce(array_agg(t.id) FILTER (WHERE t.state = 'succeeded'), '{}'),
         array_agg(t.id) FILTER (WHERE t.state <> 'succeeded' AND t.ended_at IS NOT NULL),
         array_agg(t.id) FILTER (WHERE t.ended_at IS NULL)
-    INTO succeeded, failed, unfinished FROM runlane.task t WHERE t.id = ANY (children);
+    INTO succeeded, failed, unfinished FROM runlane.task_row t WHERE t.id = ANY (children);
     IF cardinality(succeeded) >= need THEN
         IF unfinished IS NOT NULL THEN
             PERFORM runlane.cancel_tasks(unfinished, 'Its parent no longer needed it.');
@@ -71,7 +71,7 @@ BEGIN
     SELECT coalesce(json_agg(json_build_object(
         'id', t.id, 'name', t.name, 'state', t.state, 'error', left(t.error, 1000),
         'overspent', nullif(t.overspent, t.id))), '[]')
-    INTO failures FROM runlane.task t WHERE t.id = ANY (failed);
+    INTO failures FROM runlane.task_row t WHERE t.id = ANY (failed);
     RETURN CASE WHEN need IS NULL THEN json_build_object('succeeded', succeeded, 'unsuccessful', failures)
                 ELSE json_build_object('failed', failures) END;
 END $$;

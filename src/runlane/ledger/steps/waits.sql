@@ -30,12 +30,12 @@ END $$;
 CREATE FUNCTION runlane.wake(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     -- Most callers hold this lock already. A claim that finds a child past its deadline does not.
-    found_state text := (SELECT t.state FROM runlane.task t WHERE t.id = of_task FOR NO KEY UPDATE);
+    found_state text := (SELECT t.state FROM runlane.task_row t WHERE t.id = of_task FOR NO KEY UPDATE);
 BEGIN
     IF found_state NOT IN ('waiting', 'waiting_approval') THEN
         RETURN;
     ELSIF runlane.end_waits(of_task) THEN
-        UPDATE runlane.task t SET state = 'queued', due_at = NULL WHERE t.id = of_task;
+        UPDATE runlane.task_row t SET state = 'queued', due_at = NULL WHERE t.id = of_task;
         PERFORM runlane.offer(ARRAY[of_task]);
     END IF;
 END $$;
@@ -44,7 +44,7 @@ END $$;
 CREATE FUNCTION runlane.on_child_ended__waits(parent uuid) RETURNS void LANGUAGE sql AS $$ SELECT runlane.wake(parent) $$;
 
 -- Records a wait, unless an earlier attempt did. An approval of other details does not count, and is asked anew.
-CREATE FUNCTION runlane.open_wait(t runlane.task, wait json) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.open_wait(t runlane.task_row, wait json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     w record;
     earlier runlane.step;
@@ -75,7 +75,7 @@ END $$;
 -- is sent before the commit, so a frozen worker that stopped reading a long one would keep the task locked.
 CREATE FUNCTION runlane.look_at_waits(of_task uuid, run bigint, waits json) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task := runlane.fenced_task(of_task, run);
+    t runlane.task_row := runlane.fenced_task(of_task, run);
 BEGIN
     PERFORM runlane.open_wait(t, w) FROM json_array_elements(waits) w;
     PERFORM runlane.end_waits(of_task);
@@ -103,7 +103,7 @@ BEGIN
 END $$;
 
 -- The state that a run's waits leave its task in, and when the first of their timers is due.
-CREATE FUNCTION runlane.suspend(t runlane.task, waits json, OUT next_state text, OUT due timestamptz)
+CREATE FUNCTION runlane.suspend(t runlane.task_row, waits json, OUT next_state text, OUT due timestamptz)
 LANGUAGE plpgsql AS $$
 BEGIN
     -- The run has cancelled the asyncio timers that it no longer names. One that was halted names none.
@@ -127,7 +127,7 @@ END $$;
 CREATE FUNCTION runlane.send_signal(signal_id uuid, of_task uuid, of_name text, sent json, sent_types text DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task := runlane.locked_task(of_task);
+    t runlane.task_row := runlane.locked_task(of_task);
     same boolean := (
         SELECT g.name = of_name AND g.value::jsonb = sent::jsonb FROM runlane.signal g
         WHERE g.task_id = t.id AND g.id = signal_id);

@@ -61,7 +61,7 @@ BEGIN
             id uuid, fence bigint, number integer, kind text, body text, part text, step text, call text[],
             is_repeat boolean),
         LATERAL (
-            SELECT t.tenant, t.attempt FROM runlane.task t
+            SELECT t.tenant, t.attempt FROM runlane.task_row t
             WHERE t.id = x.id AND runlane.owns(t.fence, t.lease_until, x.fence) OFFSET 0) t
         ORDER BY x.number
     LOOP

@@ -13,7 +13,7 @@ BEGIN
         SELECT c.id, t.ticket = c.ticket OR (t.retry_request = request) IS TRUE AS unchanged,
             CASE WHEN t.session IS NOT NULL THEN json_build_array(t.tenant, t.session)::text END AS line
         FROM unnest(ids, tickets) WITH ORDINALITY AS c (id, ticket, number)
-        LEFT JOIN runlane.task t ON t.id = ANY (ARRAY[c.id]) ORDER BY c.number
+        LEFT JOIN runlane.task_row t ON t.id = ANY (ARRAY[c.id]) ORDER BY c.number
     LOOP
         IF chosen.unchanged IS NOT TRUE THEN
             refused := refused || jsonb_build_object(chosen.id, jsonb_build_object('reason', CASE
@@ -35,13 +35,13 @@ CREATE FUNCTION runlane.cancel_batch(ids uuid[], of_state text, clean_up boolean
 BEGIN
     PERFORM runlane.lock_tasks(ARRAY(SELECT f.id FROM runlane.family_of(ids) f));
     PERFORM runlane.cancel_tasks(ARRAY(
-        SELECT t.id FROM runlane.task t
+        SELECT t.id FROM runlane.task_row t
         WHERE t.id = ANY (ids) AND (t.ended_at IS NULL AND t.state = coalesce(of_state, t.state)) IS TRUE
     ), 'It was cancelled.', clean_up);
     RETURN (
         SELECT coalesce(json_object_agg(c.id, coalesce(
             'It is cleaning up, and will then be ' || runlane.bound_for(t.id) || '.',
             'It is now ' || t.state || '.', 'Retention has deleted it.')), '{}')
-        FROM unnest(ids) AS c (id) LEFT JOIN runlane.task t ON t.id = ANY (ARRAY[c.id])
+        FROM unnest(ids) AS c (id) LEFT JOIN runlane.task_row t ON t.id = ANY (ARRAY[c.id])
         WHERE ('cancelled' IN (t.state, t.ending ->> 'state')) IS NOT TRUE);
 END $$;

@@ -11,7 +11,7 @@ BEGIN
     FOR ended IN
         SELECT t.id, t.tenant, t.session, t.state, p.pause_after_failures,
             t.hold_on_failure OR p.on_failure = 'hold' AS holds
-        FROM runlane.task t LEFT JOIN runlane.tenant_policy p ON p.tenant = t.tenant
+        FROM runlane.task_row t LEFT JOIN runlane.tenant_policy p ON p.tenant = t.tenant
         WHERE t.id = ANY (ids) AND t.session IS NOT NULL
           AND (t.state IN ('failed', 'dead_letter') OR t.state = 'succeeded' AND p.pause_after_failures IS NOT NULL)
     LOOP
@@ -29,7 +29,7 @@ BEGIN
     END LOOP;
 
     PERFORM runlane.on_child_ended(family.parent_id)
-    FROM (SELECT DISTINCT t.parent_id FROM runlane.task t WHERE t.id = ANY (ids) OFFSET 0) family
+    FROM (SELECT DISTINCT t.parent_id FROM runlane.task_row t WHERE t.id = ANY (ids) OFFSET 0) family
     WHERE family.parent_id IS NOT NULL;
 END $$;
 
@@ -40,7 +40,7 @@ BEGIN
     DELETE FROM runlane.outbox WHERE ctid = ANY (ARRAY(
         SELECT o.ctid FROM runlane.outbox o WHERE o.task_id = ANY (ids) FOR UPDATE SKIP LOCKED));
     PERFORM runlane.after_ending(ids);
-    PERFORM runlane.advance(array_agg(t.tenant), array_agg(t.session)) FROM runlane.task t WHERE t.id = ANY (ids);
+    PERFORM runlane.advance(array_agg(t.tenant), array_agg(t.session)) FROM runlane.task_row t WHERE t.id = ANY (ids);
     PERFORM runlane.wake_workers();
 END $$;
 
@@ -52,18 +52,18 @@ $$;
 CREATE FUNCTION runlane.expire(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     late uuid[] := ARRAY(
-        SELECT t.id FROM runlane.task t WHERE t.id = ANY (ids) AND (t.deadline <= clock_timestamp()
+        SELECT t.id FROM runlane.task_row t WHERE t.id = ANY (ids) AND (t.deadline <= clock_timestamp()
             AND t.state IN ('scheduled', 'queued', 'retrying', 'waiting', 'waiting_approval')) IS TRUE);
     ended uuid[];
 BEGIN
     IF late = '{}' THEN
         RETURN;
     END IF;
-    UPDATE runlane.task t SET state = 'needs_review' WHERE t.id = ANY (late) AND runlane.has_unknown_effect(t.id);
+    UPDATE runlane.task_row t SET state = 'needs_review' WHERE t.id = ANY (late) AND runlane.has_unknown_effect(t.id);
     PERFORM runlane.begin_cleanup(t.id, 'expired', runlane.expiry_error(t.state))
-    FROM runlane.task t WHERE t.id = ANY (late) AND runlane.owes_cleanup(t);
+    FROM runlane.task_row t WHERE t.id = ANY (late) AND runlane.owes_cleanup(t);
     WITH expired AS (
-        UPDATE runlane.task t SET
+        UPDATE runlane.task_row t SET
             state = 'expired', place = NULL, due_at = NULL, ended_at = clock_timestamp(),
             error = runlane.expiry_error(t.state)
         WHERE t.id = ANY (late) AND t.state <> 'needs_review' AND t.ending IS NULL RETURNING t.id
@@ -88,18 +88,18 @@ BEGIN
         locked := family;
     END LOOP;
     IF NOT clean_up THEN  -- also for those that were cancelled before, and have yet to begin theirs
-        UPDATE runlane.task t SET ending = '{}'
+        UPDATE runlane.task_row t SET ending = '{}'
         WHERE t.id = ANY (family) AND (t.state = 'cancelled' AND runlane.bound_for(t.id) IS NOT NULL) IS TRUE;
     END IF;
     family := ARRAY(
-        SELECT t.id FROM runlane.task t
+        SELECT t.id FROM runlane.task_row t
         WHERE t.id = ANY (family) AND (t.ended_at IS NULL AND (t.ending IS NULL OR NOT clean_up)) IS TRUE);
     PERFORM runlane.drop_stops(family);
     PERFORM runlane.begin_cleanup(
         t.id, 'cancelled', CASE WHEN t.id = ANY (roots) THEN reason ELSE 'Its parent was cancelled.' END)
-    FROM runlane.task t WHERE t.id = ANY (family) AND (clean_up AND t.state <> 'running' AND runlane.owes_cleanup(t)) IS TRUE;
+    FROM runlane.task_row t WHERE t.id = ANY (family) AND (clean_up AND t.state <> 'running' AND runlane.owes_cleanup(t)) IS TRUE;
     WITH cancelled AS (
-        UPDATE runlane.task t SET
+        UPDATE runlane.task_row t SET
             state = 'cancelled', due_at = NULL, ended_at = clock_timestamp(),
             place = CASE WHEN t.state = 'running' THEN t.place END,
             error = CASE WHEN t.id = ANY (roots) THEN reason ELSE 'Its parent was cancelled.' END,

@@ -9,11 +9,21 @@ from runlane.schemas.errors import Conflict, InvalidInput, RateLimited
 from runlane.schemas.values import to_json
 
 _MAX_BATCH_CHARACTERS = 200 * 2**20  # at four bytes each, still under PostgreSQL's 1 GiB for one value
+_PLAIN_CHARACTERS = 1500  # larger args would be written outside their row, and again at the claim
 _PLAIN = {
-    *("id", "name", "tenant", "args", "arg_types"),
-    *("session", "key", "queue", "priority", "created_by", "traceparent"),
+    "id": "uuid",
+    "name": "text",
+    "tenant": "text",
+    "args": "json",
+    "arg_types": "text",
+    "queue": "text",
+    "priority": "text",
+    "created_by": "text",
+    "traceparent": "text",
 }
+"""The arguments of `insert_plain`."""
 
+_ENQUEUE_PLAIN = f"CALL runlane.enqueue_plain({', '.join(f'%({column})s' for column in _PLAIN)}, NULL)"
 # Text in and text out, which every driver under SQLAlchemy treats alike.
 _IN_TRANSACTION = """
 SELECT CAST(runlane.enqueue(
@@ -21,6 +31,9 @@ SELECT CAST(runlane.enqueue(
     ARRAY(SELECT json_array_elements_text(CAST(CAST(%(tenants)s AS text) AS json))),
     CAST(CAST(%(only_id)s AS text) AS uuid)) AS text)
 """
+_PLAIN_IN_TRANSACTION = "SELECT runlane.insert_plain({})".format(
+    ", ".join(f"CAST(CAST(%({column})s AS text) AS {kind}[])" for column, kind in _PLAIN.items())
+)
 _BACKLOG_REFUSAL = "SELECT runlane.backlog_refusal(CAST(CAST(%(tasks)s AS text) AS json))"
 
 
@@ -32,11 +45,13 @@ class Enqueued(NamedTuple):
 
 
 def insert(rows: Sequence[Row], connection: object = None) -> Op[Enqueued]:
-    is_plain = connection is None and len(rows) == 1 and rows[0].keys() <= _PLAIN
-    if is_plain and (created_at := (yield from call_procedure("enqueue_plain", **rows[0]))):
-        return Enqueued({**rows[0], "state": "queued", "created_at": created_at}, {})
-    if sum(len(row["args"]) for row in rows) > _MAX_BATCH_CHARACTERS:
+    sizes = [len(row["args"]) for row in rows]
+    if sum(sizes) > _MAX_BATCH_CHARACTERS:
         raise InvalidInput("The args of one batch may add up to 200 MiB. Split it.")
+    given = set().union(*rows)
+    is_plain = given <= _PLAIN.keys() and max(sizes) <= _PLAIN_CHARACTERS
+    if is_plain and (created_at := (yield from _insert_plain(rows, given, connection))):
+        return Enqueued({**rows[0], "state": "queued", "created_at": created_at}, {})
     tenants = list({row["tenant"] for row in rows})
     batch = {
         "tasks": to_json(rows),
@@ -62,3 +77,16 @@ def _in_transaction(connection: object, batch: Row, tenants: list[str]) -> Op[An
     return json.loads(
         (yield OnCallersConnection(connection, Query(_IN_TRANSACTION, {**batch, "tenants": to_json(tenants)})))
     )
+
+
+def _insert_plain(rows: Sequence[Row], given: set[str], connection: object) -> Op[Any]:
+    columns = dict.fromkeys(_PLAIN) | {column: _array([row.get(column, "") for row in rows]) for column in given}
+    if connection is None:
+        return (yield Query(_ENQUEUE_PLAIN, columns))[0]["reply"]
+    return (yield OnCallersConnection(connection, Query(_PLAIN_IN_TRANSACTION, columns)))
+
+
+def _array(values: list[object]) -> str:
+    """As text, which every driver sends alike, and many times faster than psycopg writes a list. No value holds a NUL."""
+    escaped = "\0".join(map(str, values)).replace("\\", "\\\\").replace('"', '\\"')
+    return '{"' + escaped.replace("\0", '","') + '"}'

@@ -19,7 +19,7 @@ BEGIN
             schedule_id text, scheduled_fire_time timestamptz, slot_facts jsonb, traceparent text, goal_id uuid,
             arg_types text)
     ), written AS (
-        INSERT INTO runlane.task (
+        INSERT INTO runlane.task_row (
             id, tenant, session, name, queue, key, state, priority, ticket, place, hold_on_failure, in_backlog,
             due_at, deadline, created_at, joined_at, created_by, parent_id, budgets, charged_session,
             schedule_id, scheduled_fire_time, slot_facts, traceparent, goal_id, args, arg_types)
@@ -66,7 +66,7 @@ BEGIN
     INTO winners, clash
     FROM json_to_recordset(tasks) AS n (id uuid, name text, args text, tenant text, key text)
     CROSS JOIN LATERAL (
-        SELECT t.id, t.name, t.args, t.restarts FROM runlane.task t WHERE t.tenant = n.tenant AND t.key = n.key LIMIT 1
+        SELECT t.id, t.name, t.args, t.restarts FROM runlane.task_row t WHERE t.tenant = n.tenant AND t.key = n.key LIMIT 1
     ) first
     WHERE first.id <> n.id;
     IF clash IS NOT NULL THEN
@@ -105,7 +105,7 @@ BEGIN
             SELECT id, name, tenant, session, state, attempt, result, error, key, queue, priority, created_at,
                 created_by, due_at, deadline, ended_at, parent_id, schedule_id, scheduled_fire_time,
                 coalesce(restarts, 0) AS restarts, CASE WHEN attempt > 0 THEN runlane.bound_for(id) END AS ending
-            FROM runlane.task WHERE id = only_id) t;
+            FROM runlane.task_row WHERE id = only_id) t;
     END IF;
     RETURN json_build_object('winners', winners, 'task', described);
 END $$;
@@ -124,37 +124,53 @@ BEGIN
     PERFORM runlane.wake_workers();
 END $$;
 
--- The commonest enqueue, at two thirds of the cost: one task that is due now, with no deadline or budget. Gives when
--- it was made, or writes nothing and gives null if its tenant has limits or its id or key is taken.
-CREATE PROCEDURE runlane.enqueue_plain(
-    id uuid, name text, tenant text, args json, session text DEFAULT NULL, key text DEFAULT NULL,
-    queue text DEFAULT NULL, priority integer DEFAULT 0, created_by text DEFAULT NULL, traceparent text DEFAULT NULL,
-    arg_types text DEFAULT NULL, INOUT reply text DEFAULT NULL
-) LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
+-- Plain tasks are due now, and have small args and no session, key, deadline or budget. Each is one outbox row.
+-- The arguments are columns, empty where a task has no value, and null where none has. Gives when they were made, or writes nothing and gives
+-- null if one's tenant has limits. A batch that is sent again is left as it is.
+CREATE FUNCTION runlane.insert_plain(
+    ids uuid[], names text[], tenants text[], args json[], arg_types text[], queues text[], priorities text[],
+    creators text[], traceparents text[]
+) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
-    ticket bigint := nextval('runlane.ticket');
+    writer bigint := pg_current_xact_id()::text;
 BEGIN
-    WITH written AS (
-        INSERT INTO runlane.task (
-            id, tenant, session, name, queue, key, state, priority, ticket, place, created_at, joined_at, created_by,
-            traceparent, args, arg_types)
-        SELECT id, tenant, session, name, queue, key, 'queued', priority, ticket,
-            CASE WHEN session IS NOT NULL THEN ticket END, moment, now(), created_by, traceparent, args, arg_types
-        WHERE NOT EXISTS (
-            SELECT FROM runlane.tenant_policy p WHERE p.tenant = tenant
-            AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0)
-        ON CONFLICT DO NOTHING
-        RETURNING 1
-    )
-    INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, session)
-    SELECT id, 1, priority, false, coalesce(queue, (SELECT h.queue FROM runlane.handler h WHERE h.name = name), 'default'),
-        tenant, name, session
-    FROM written;
-    IF FOUND THEN
-        reply := runlane.iso(moment);
+    INSERT INTO runlane.outbox (
+        task_id, name, tenant, args, arg_types, created_by, traceparent, priority, chose_queue, queue,
+        attempt, isolated, ticket, offered_at, offered_by)
+    SELECT n.id, n.name, n.tenant, n.args, nullif(n.arg_types, ''), nullif(n.created_by, ''), nullif(n.traceparent, ''),
+        coalesce(nullif(n.priority, '')::integer, 0), (n.queue <> '') IS TRUE,
+        coalesce(nullif(n.queue, ''), (SELECT h.queue FROM runlane.handler h WHERE h.name = n.name), 'default'),
+        1, false, nextval('runlane.ticket'), moment, writer
+    FROM (
+        SELECT unnest(ids), unnest(names), unnest(tenants), unnest(insert_plain.args), unnest(insert_plain.arg_types),
+            unnest(queues), unnest(priorities), unnest(creators), unnest(traceparents)
+    ) AS n (id, name, tenant, args, arg_types, queue, priority, created_by, traceparent)
+    WHERE NOT EXISTS (
+        SELECT FROM runlane.tenant_policy p WHERE p.tenant = ANY (tenants)
+        AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0
+    ) AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = ids[1]);
+    IF NOT FOUND THEN
+        moment := (SELECT t.created_at FROM runlane.task t WHERE t.id = ids[1]);
+    END IF;
+    RETURN runlane.iso(moment);
+END $$;
+
+-- On runlane's own connection. The first commit does not wait for the disk, so the wake-up's lock on the server is
+-- brief, and a worker begins while the caller waits. The second does wait, for both: it writes only to make it do so.
+-- No run can start on a task that a crash could lose, since a claim's commit waits for all before it.
+CREATE PROCEDURE runlane.enqueue_plain(
+    ids uuid[], names text[], tenants text[], args json[], arg_types text[], queues text[], priorities text[],
+    creators text[], traceparents text[], INOUT reply text
+) LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;  -- an assignment costs less than PERFORM
+BEGIN
+    ignored := pg_advisory_xact_lock(uuid_hash_extended(ids[1], 0));  -- after a lost reply, the first try may be under way
+    reply := runlane.insert_plain(ids, names, tenants, args, arg_types, queues, priorities, creators, traceparents);
+    IF reply IS NOT NULL THEN
+        ignored := set_config('synchronous_commit', 'off', true) || runlane.wake_workers();
         COMMIT;
-        PERFORM runlane.wake_workers();
+        ignored := setval('runlane.flush', 1);
     END IF;
 END $$;

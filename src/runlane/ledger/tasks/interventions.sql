@@ -3,7 +3,7 @@
 
 CREATE FUNCTION runlane.cancel(wanted uuid, clean_up boolean DEFAULT true) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task;
+    t runlane.task_row;
 BEGIN
     PERFORM runlane.cancel_tasks(ARRAY[wanted], 'It was cancelled.', clean_up);
     t := runlane.locked_task(wanted);
@@ -50,7 +50,7 @@ END $$;
 -- Ends a backoff, or brings `run_at` forward. The next sweep then queues the task, as it does any that is due.
 CREATE FUNCTION runlane.expedite(wanted uuid, request uuid) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task := runlane.locked_task(wanted);
+    t runlane.task_row := runlane.locked_task(wanted);
 BEGIN
     IF t.retry_request = request THEN
         RETURN;
@@ -59,7 +59,7 @@ BEGIN
             'Task %s is %s, and is not waiting out a backoff or a start time. Run `runlane why %s`.', t.id, t.state, t.id));
     END IF;
     PERFORM runlane.end_backoffs(t.id, 'infinity');
-    UPDATE runlane.task SET due_at = least(due_at, clock_timestamp()), retry_request = request WHERE id = t.id;
+    UPDATE runlane.task_row SET due_at = least(due_at, clock_timestamp()), retry_request = request WHERE id = t.id;
 END $$;
 
 -- Readies a journal for a retry by hand. Open waits begin again, and every step gets new attempts. So does a failure
@@ -91,13 +91,13 @@ CREATE FUNCTION runlane.retry(
     wanted uuid, request uuid, from_step text DEFAULT NULL, repeat_effects boolean DEFAULT false
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task := runlane.locked_task(wanted);
+    t runlane.task_row := runlane.locked_task(wanted);
     new_ticket bigint := nextval('runlane.ticket');
 BEGIN
     IF t.retry_request = request THEN  -- the task may even have ended again since
         RETURN;
     ELSIF t.state = 'needs_review' AND from_step IS NULL AND NOT runlane.has_doubt(t.id) THEN
-        UPDATE runlane.task SET retry_request = request WHERE id = t.id;
+        UPDATE runlane.task_row SET retry_request = request WHERE id = t.id;
         PERFORM runlane.drop_stops(ARRAY[t.id]);
         PERFORM runlane.resume_reviewed(t.id);
         RETURN;
@@ -114,7 +114,7 @@ BEGIN
     IF from_step IS NOT NULL THEN
         PERFORM runlane.void_steps_from(t.id, from_step, repeat_effects);
     END IF;
-    UPDATE runlane.task SET
+    UPDATE runlane.task_row SET
         state = 'queued', failures = 0, error = NULL, ended_at = NULL, ticket = new_ticket, joined_at = now(),
         retry_request = request, ending = NULL, deferrals = NULL, overspent = NULL, has_cleanup = NULL,
         place = CASE WHEN session IS NOT NULL THEN new_ticket END,

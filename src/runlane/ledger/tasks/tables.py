@@ -1,5 +1,6 @@
 """Tasks and the outbox.
 
+A plain task is at first only its outbox row, which costs a third of a `task_row` and an envelope. See views.sql.
 The hot tables have no foreign keys: each would cost a lookup and a row lock for every task.
 """
 
@@ -10,11 +11,15 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 from runlane.ledger.metadata import Moment, Name, index, metadata, required, table
 
 Sequence("ticket", metadata=metadata)
+Sequence("flush", metadata=metadata)  # see `enqueue_plain`
 
 _NOT_RUNNING = "nullif(state, 'running') IS NOT NULL"  # see reading/pages.sql
+# An index of numbers takes a third of the time of one of texts to write. Readers compare the texts too.
+_HASHES = sql("hashtextextended(tenant, 0)"), sql("hashtextextended(name, 0)")
+_LANE = "hashtextextended(queue, hashtextextended(tenant, hashtextextended(name, isolated::integer)))"
 
-task = table(
-    "task",
+task_row = table(
+    "task_row",
     required("id", Uuid, primary_key=True),
     required("tenant", Name),
     Column("session", Name),
@@ -61,11 +66,18 @@ task = table(
     Column("has_cleanup", Boolean),  # its handler used the context as it was last unwound, or may have
     Column("ending", JSONB),  # from the start of its clean-up: the state, error and deadline that it ends with
     Column("overspent", Uuid),  # the budget that it failed for want of
+    Column("leased_by", BigInteger),  # the transaction that claimed it
+    # A run that is under way or has succeeded is kept here, and any other in `past_run`.
+    Column("started_at", Moment),
+    Column("final_fence", BigInteger),
+    Column("final_worker", Name),
     # Unique, so the database itself refuses a second holder (promise 4).
     index("task_line", "tenant", "session", "place", unique=True, where="place IS NOT NULL"),
     index("task_key", "tenant", "key", unique=True, where="key IS NOT NULL"),
     index("task_slot", "schedule_id", "tenant", "scheduled_fire_time", unique=True, where="schedule_id IS NOT NULL"),
-    index("task_leased", "tenant", "name", where="worker IS NOT NULL"),
+    # One condition in two spellings, so that no plan can take one of these for the other. See runs/leased.sql.
+    index("task_leased", "leased_by", where="fence IS NOT NULL"),
+    index("task_running", *_HASHES, "leased_by", where="worker IS NOT NULL"),
     index("task_due", "due_at", "ticket", where="due_at IS NOT NULL"),
     index("task_deadline", "deadline", where="deadline IS NOT NULL AND ended_at IS NULL"),
     index("task_children", "parent_id", where="parent_id IS NOT NULL"),
@@ -91,8 +103,18 @@ outbox = table(
     Column("offered_at", Moment, nullable=False, server_default=sql("clock_timestamp()")),
     Column("published_at", Moment),
     Column("deferred_until", Moment),  # set when a worker declines a published envelope
+    Column("offered_by", BigInteger, nullable=False, server_default=sql("(pg_current_xact_id())::text::bigint")),
+    # The rest of a task that has no `task_row` yet. Otherwise they are all null.
+    Column("ticket", BigInteger),
+    Column("chose_queue", Boolean),
+    Column("args", JSON),
+    Column("arg_types", Text),
+    Column("created_by", Text),
+    Column("traceparent", Text),
+    index("outbox_arrivals", "offered_by"),
+    index("outbox_listed", *_HASHES, "task_id", where="chose_queue IS NOT NULL"),
     # A lane is the rows of one queue, tenant, name and `isolated`. Workers read only lanes that they can serve.
-    index("outbox_lane", "queue", "tenant", "name", "isolated", sql("priority DESC"), "position"),
+    index("outbox_lane", sql(_LANE), sql("priority DESC"), "position"),
     index("outbox_session", "tenant", "session", where="session IS NOT NULL"),
     index("outbox_isolated", "queue", "name", where="isolated"),
 )

@@ -9,11 +9,12 @@ BEGIN
 END $$;
 
 -- Every statement parses these conditions anew, so they are short. They let a plain task's moves call no function.
-CREATE TRIGGER legal_move AFTER UPDATE OF state ON runlane.task FOR EACH ROW
+CREATE TRIGGER legal_move AFTER UPDATE OF state ON runlane.task_row FOR EACH ROW
 WHEN (NEW.state <> CASE OLD.state WHEN 'queued' THEN 'running' WHEN 'running' THEN 'succeeded' ELSE OLD.state END
     AND NEW.state <> OLD.state)
 EXECUTE FUNCTION runlane.check_move();
 
-CREATE TRIGGER legal_start AFTER INSERT ON runlane.task FOR EACH ROW
-WHEN (NEW.state NOT IN ('queued', 'scheduled'))
+-- A plain task's row is made by its claim.
+CREATE TRIGGER legal_start AFTER INSERT ON runlane.task_row FOR EACH ROW
+WHEN (NEW.fence IS NULL AND NEW.state <> ALL ('{queued,scheduled}'))
 EXECUTE FUNCTION runlane.check_move();

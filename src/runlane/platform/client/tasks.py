@@ -21,7 +21,7 @@ from runlane.relay.objects import ObjectLost
 from runlane.schemas import checks, enqueuing
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, Unavailable
-from runlane.schemas.ids import keyed_id, new_id
+from runlane.schemas.ids import keyed_id, new_id, new_ids
 from runlane.schemas.options import Arguments, BoundTask, Budget, NewTask, OnFailure, TaskRef, task_row
 from runlane.schemas.records import Finding, Run, Task, TypedTask, task_id
 from runlane.schemas.roles import Role
@@ -83,12 +83,13 @@ def enqueue(
 
 @allow(Role.SERVICE)
 def enqueue_one(self: Scope, new: NewTask, connection: Any = None) -> Op[Task]:
-    row = _row(self, new, payloads.configured().limit)
+    row = _row(self, new, new_id(), payloads.configured().limit)
     given = json.loads(row["args"])
     enqueued = yield from _insert(self, [row], connection)
     if self.account:
         self.in_tenant.add(("task", enqueued.task["id"]))
-    return (yield from with_payloads(Task.model_validate({**enqueued.task, "args": given}), "result"))
+    task = Task.model_validate({**enqueued.task, "args": given})
+    return task if task.result is None else (yield from with_payloads(task, "result"))
 
 
 @allow(Role.SERVICE)
@@ -115,8 +116,9 @@ def _each(tasks: Iterable[NewTask], convert: Callable[[NewTask], T]) -> tuple[T,
 
 
 def _enqueue_all(self: Scope, tasks: Iterable[NewTask], connection: Any) -> Op[list[str]]:
-    limit = payloads.configured().limit
-    rows = _each(tasks, lambda task: _row(self, task, limit))
+    limit, tasks = payloads.configured().limit, list(tasks)
+    ids = iter(new_ids(len(tasks)))
+    rows = _each(tasks, lambda task: _row(self, task, next(ids), limit))
     winners = (yield from _insert(self, rows, connection)).winners if rows else {}
     return [winners.get(row["id"]) or row["id"] for row in rows]
 
@@ -253,12 +255,12 @@ def _insert(scope: Scope, rows: Sequence[Row], connection: object) -> Op[ledger.
     return enqueued
 
 
-def _row(scope: Scope, task: NewTask, limit: int) -> Row:
+def _row(scope: Scope, task: NewTask, id: str, limit: int) -> Row:
     if isinstance(task.name, BoundTask):
         task = task.spelt_out()
     if account := scope.account:
         task = replace(task, tenant=account.tenant, created_by=account.id)
-    return task_row(task, new_id(), limit)
+    return task_row(task, id, limit)
 
 
 def _typed(task: Task, restore: Callable[[str, str | None], T]) -> Op[TypedTask[T]]:

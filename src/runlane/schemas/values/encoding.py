@@ -19,8 +19,8 @@ from pathlib import PurePath
 from typing import Any, Self, TypeVar
 from uuid import UUID
 
+import pydantic_core
 from pydantic import BaseModel, TypeAdapter
-from pydantic_core import to_jsonable_python
 
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.values import classes
@@ -35,7 +35,9 @@ UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _LARGEST_INTEGER = 10**4000  # Python refuses to read back integers past 4,300 digits
 _BASE64 = "base64:"
 
-to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+def to_json(value: object) -> str:
+    return pydantic_core.to_json(value).decode()
 
 
 def encode(value: object, field: str, *, limit: int = MAX_BYTES) -> str:
@@ -161,6 +163,10 @@ class Walk:
             if isinstance(value, dict):
                 members: dict[str, Any] = {}
                 for place, item in value.items():
+                    if type(place) is str and place.isidentifier() and place not in members:  # nearly every key
+                        self.room -= len(place)
+                        members[place] = self.plain(item, depth)
+                        continue
                     key = self.plain(place, depth)
                     if type(key) is not str:
                         key, self.was_plain = to_json(key), False
@@ -248,6 +254,6 @@ _CONVERSIONS: list[tuple[Any, Any]] = [
     (str, str.__str__),
     (int, int.__int__),
     (float, float.__float__),
-    ((date, timedelta), to_jsonable_python),
+    ((date, timedelta), pydantic_core.to_jsonable_python),
     ((bytes, bytearray), _text_of),
 ]

@@ -53,7 +53,7 @@ def pack_leniently(value: object, field: str, *, limit: int = MAX_BYTES) -> Pack
 
 def pack_arguments(args: object, limit: int = MAX_BYTES) -> Packed:
     """A handler's arguments, from a mapping or from the fields of a model or dataclass."""
-    given: Any = dict(args) if isinstance(args, Mapping) else args
+    given: Any = dict(args) if type(args) is not dict and isinstance(args, Mapping) else args
     text, is_plain = encoding.written(given, "args", limit)
     if not text.startswith("{"):
         raise InvalidInput(f"args must map the handler's parameter names to values, not be a {type(args).__name__}.")

@@ -15,8 +15,8 @@ LATERAL (SELECT n / 10 AS block, now() - interval '1 min' - interval '1 day' * (
 LATERAL (SELECT CASE WHEN n >= total - 500 THEN 'running' ELSE
     (ARRAY['waiting_approval', 'needs_review', 'failed', 'dead_letter', 'waiting', 'queued'])[1 + block % 6] END AS kind) k;
 
-ALTER TABLE runlane.task DISABLE TRIGGER USER;  -- or every task would have to begin as queued
-INSERT INTO runlane.task (
+ALTER TABLE runlane.task_row DISABLE TRIGGER USER;  -- or every task would have to begin as queued
+INSERT INTO runlane.task_row (
     id, tenant, session, name, key, state, priority, ticket, place, attempt, worker, lease_until, timeout_at,
     created_at, joined_at, ended_at, args, error)
 SELECT id, tenant, session, name, CASE WHEN n % 10 = 5 THEN 'order-' || n END, state, 0, n + 1,
@@ -25,9 +25,9 @@ SELECT id, tenant, session, name, CASE WHEN n % 10 = 5 THEN 'order-' || n END, s
     at, at, CASE WHEN ended THEN at + interval '2 s' END, json_build_object('order_id', n, 'amount', n % 500),
     CASE WHEN state IN ('failed', 'dead_letter') THEN 'TimeoutError: the provider did not answer' END
 FROM seed, LATERAL (SELECT state IN ('succeeded', 'failed', 'dead_letter')) e (ended);
-ALTER TABLE runlane.task ENABLE TRIGGER USER;
+ALTER TABLE runlane.task_row ENABLE TRIGGER USER;
 
-INSERT INTO runlane.task_run (task_id, attempt, id, tenant, ticket, worker, started_at, ended_at, outcome)
+INSERT INTO runlane.past_run (task_id, attempt, id, tenant, ticket, worker, started_at, ended_at, outcome)
 SELECT id, 1, n + 1, tenant, n + 1, 'worker-' || block % 4, at + interval '1 ms' * (5 + n % 90),
     CASE WHEN state <> 'running' THEN at + interval '2 s' END,
     CASE WHEN state = 'succeeded' THEN state WHEN state IN ('failed', 'dead_letter') THEN 'failed'

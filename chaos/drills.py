@@ -26,7 +26,7 @@ BEGIN
     PERFORM pg_advisory_xact_lock_shared(0, 0);
     RETURN NULL;
 END $$;
-CREATE CONSTRAINT TRIGGER stall AFTER UPDATE OF state ON runlane.task INITIALLY DEFERRED
+CREATE CONSTRAINT TRIGGER stall AFTER UPDATE OF state ON runlane.task_row INITIALLY DEFERRED
 FOR EACH ROW WHEN (NEW.state = 'succeeded') EXECUTE FUNCTION public.stall();
 """
 

@@ -164,7 +164,7 @@ def test_released_slots_keep_their_successes_and_can_be_waited_for(server, url, 
     assert datetime.fromisoformat(approved["time"]) == datetime(2026, 1, 3, 8, tzinfo=UTC)
 
     # As the migration leaves one that had begun. Its rerun is a new task, which gets the zone and the period.
-    sql("UPDATE runlane.task SET slot_facts = '{\"zone\": null}' WHERE id = %s", first.task_id)
+    sql("UPDATE runlane.task_row SET slot_facts = '{\"zone\": null}' WHERE id = %s", first.task_id)
     again = client.rerun_slot("rare", first.scheduled_fire_time)
     [(facts,)] = sql("SELECT slot_facts FROM runlane.task WHERE id = %s", again.id)
     assert (facts["zone"], facts["start"][:4]) == ("Asia/Shanghai", "1976")

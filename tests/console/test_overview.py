@@ -11,13 +11,13 @@ START = datetime(2020, 1, 1, tzinfo=UTC)
 
 ENDED = """
 WITH made AS (
-    INSERT INTO runlane.task (id, tenant, name, state, priority, ticket, attempt, created_at, joined_at, ended_at, args)
+    INSERT INTO runlane.task_row (id, tenant, name, state, priority, ticket, attempt, created_at, joined_at, ended_at, args)
     SELECT (left(runlane.first_id_at(at)::text, 24) || lpad(to_hex(n), 12, '0'))::uuid, %s, 'job',
         CASE WHEN n %% 7 = 0 THEN 'failed' ELSE 'succeeded' END, 0, n, 1, at, at, %s + %s * (n - first + 0.5), '{}'
     FROM (SELECT %s::int) f (first), generate_series(first, first + %s - 1) n,
         LATERAL (SELECT %s + %s * (n - first)) c (at)
     RETURNING *)
-INSERT INTO runlane.task_run (task_id, attempt, id, tenant, ticket, worker, started_at)
+INSERT INTO runlane.past_run (task_id, attempt, id, tenant, ticket, worker, started_at)
 SELECT id, 1, ticket, tenant, ticket, 'worker', ended_at FROM made
 """
 
@@ -35,7 +35,7 @@ def history(sql):
         written += count
 
     yield write
-    sql("DELETE FROM runlane.task_run; DELETE FROM runlane.task")
+    sql("DELETE FROM runlane.past_run; DELETE FROM runlane.task_row")
 
 
 def test_the_newest_tasks_are_counted_exactly_by_when_they_ended(history, lane):

@@ -70,4 +70,4 @@ if __name__ == "__main__":
             asyncio.run(app.work())
         assert os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]) == -signal.SIGKILL, place
         with psycopg.connect(os.environ["RUNLANE_DATABASE_URL"]) as connection:
-            connection.execute("UPDATE runlane.task SET lease_until = clock_timestamp() WHERE fence IS NOT NULL")
+            connection.execute("UPDATE runlane.task_row SET lease_until = clock_timestamp() WHERE fence IS NOT NULL")

@@ -111,7 +111,7 @@ def test_a_lease_that_runs_out_in_the_wait_for_the_goals_lock_is_lost(url, clien
         run = hand.next().complete()
         with ThreadPoolExecutor(1) as thread, psycopg.connect(url) as holder:
             holder.execute("SELECT FROM runlane.goal FOR UPDATE")
-            sql("UPDATE runlane.task SET lease_until = runlane.from_now(%s) WHERE id = %s", lease, run.id)
+            sql("UPDATE runlane.task_row SET lease_until = runlane.from_now(%s) WHERE id = %s", lease, run.id)
             acting = thread.submit(run.settle if act == "settle" else partial(run.publish, expected=1))
             waited = until(lambda acting=acting: (acting.done() and "no") or sql(blocked)[0][0]) != "no"
             until(lambda run=run: sql(lapsed, run.id)[0][0])

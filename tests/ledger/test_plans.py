@@ -33,7 +33,7 @@ SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
 _PILE_UP = f"""
 SET LOCAL session_replication_role = replica;
 WITH piled AS (
-    INSERT INTO runlane.task (id, tenant, session, name, key, state, priority, ticket, place, attempt, due_at, deadline,
+    INSERT INTO runlane.task_row (id, tenant, session, name, key, state, priority, ticket, place, attempt, due_at, deadline,
         created_at, joined_at, ended_at, parent_id, args)
     SELECT gen_random_uuid(), 'default', p.session, p.name, gen_random_uuid(), p.state, 0, n,
         CASE WHEN p.session = 'held' THEN nextval('runlane.ticket') END, 0,
@@ -48,7 +48,7 @@ WITH piled AS (
     INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name)
     SELECT id, 1, 0, false, 'default', tenant, name FROM piled WHERE state = 'queued' AND session IS NULL
 ), runs AS (
-    INSERT INTO runlane.task_run (task_id, attempt, id, tenant, ticket, worker, started_at)
+    INSERT INTO runlane.past_run (task_id, attempt, id, tenant, ticket, worker, started_at)
     SELECT id, 1, ticket, tenant, ticket, 'gone', now() FROM older
 ), steps AS (
     INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, started_at)

@@ -117,9 +117,9 @@ def test_the_database_allows_exactly_the_listed_transitions(client, sql):
     for old in State:
         allowed[old] = set()
         for new in [*set(State) - {old}, "invented"]:
-            sql(f"SET session_replication_role = replica; UPDATE runlane.task SET state = '{old}'; RESET ALL")
+            sql(f"SET session_replication_role = replica; UPDATE runlane.task_row SET state = '{old}'; RESET ALL")
             try:
-                sql("UPDATE runlane.task SET state = %s", str(new))
+                sql("UPDATE runlane.task_row SET state = %s", str(new))
                 allowed[old].add(new)
             except psycopg.errors.CheckViolation as refusal:
                 assert f"from {old} to {new}" in str(refusal)

@@ -94,7 +94,7 @@ def test_the_core_works_with_no_feature(core):
         lane.advance(61)
         assert lane.drain() == [child, task.id]
 
-        connection.execute("UPDATE runlane.task SET ended_at = now() - interval '2 days'")
+        connection.execute("UPDATE runlane.task_row SET ended_at = now() - interval '2 days'")
         connection.execute("UPDATE runlane.retention SET keep = '1 ms', due_at = now()")
         while lane.run(retention.prune(100)).more:
             pass

@@ -182,7 +182,7 @@ class Ledger(RuleBasedStateMachine):
     @rule(number=picks, swept=st.booleans())
     def lose_lease(self, number, swept):
         task = self.some_run(number)
-        self.sql("UPDATE runlane.task SET lease_until = now() WHERE id = %s", task.id)
+        self.sql("UPDATE runlane.task_row SET lease_until = now() WHERE id = %s", task.id)
         task.lapsed = True
         self.former_runs.append(self.runs[task])
         if swept:

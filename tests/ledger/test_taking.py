@@ -17,11 +17,7 @@ def test_a_quiet_tenant_starts_in_the_first_batch_beside_a_deep_one(client, lane
 
 def test_with_one_slot_tenants_take_turns(client, lane):
     client.enqueue_many(NewTask("job", tenant=tenant) for tenant in "aaaabbbbcc")
-    served, last = "", None
-    for _ in range(10):
-        turn = lane.turn(room=1, served_last=last)
-        served, last = served + turn.claims[0].tenant, turn.served_last
-    assert served == "abcabcabab"
+    assert "".join(lane.turn(room=1).claims[0].tenant for _ in range(10)) == "abcabcabab"
 
 
 def test_a_tenant_gains_no_larger_share_from_more_task_names(client, lane):

@@ -126,7 +126,7 @@ def test_a_command_in_a_slack_message_is_exact_or_absent():
 def test_a_worker_of_any_queue_sends_notices_even_those_that_must_run_alone(client, sql, fleet, apply, receiver):
     apply(client, notify=[rule("session.paused", queue="gpu")])
     client.pause("s")
-    sql("UPDATE runlane.task SET isolated = true; UPDATE runlane.outbox SET isolated = true")
+    sql("UPDATE runlane.task_row SET isolated = true; UPDATE runlane.outbox SET isolated = true")
     (fleet.directory / "idle.py").write_text("from runlane import App\napp = App()\n")
     fleet.env |= {"HOOK_URL": receiver.url, "HOOK_SECRET": SECRET, "no_proxy": "127.0.0.1"}
     fleet.worker("idle:app", "--queue", "gpu", RUNLANE_LEASE_SECONDS="30")

@@ -28,7 +28,7 @@ def test_receipts_go_with_their_task_and_those_without_one_after_the_same_window
 
     with psycopg.connect(box.url, autocommit=True) as connection, closing(Database(lambda: box.url)) as database:
         connection.execute("UPDATE runlane.receipt SET started_at = started_at - interval '2 days'")
-        connection.execute("UPDATE runlane.task SET ended_at = ended_at - interval '2 days'")
+        connection.execute("UPDATE runlane.task_row SET ended_at = ended_at - interval '2 days'")
         recent = boxed.route()
 
         def left_after_a_pass(window):

@@ -153,7 +153,7 @@ def test_a_pruned_slot_never_fires_again(client, lane, sql):
     assert prune(sql) == 0  # their tasks are unfinished
     for claim in lane.claim():
         lane.settle(claim)
-    sql("DELETE FROM runlane.task; DELETE FROM runlane.task_run")
+    sql("DELETE FROM runlane.task_row; DELETE FROM runlane.past_run")
     assert client.backfill("report", slots[0], slots[-1]).already_fired == 3
     assert prune(sql) == 3
 
@@ -219,7 +219,7 @@ async def test_the_async_client_steers_schedules_too(url):
         ("UPDATE runlane.slot SET task_id = gen_random_uuid() WHERE outcome = 'fired'", "the one that its slot"),
         ("UPDATE runlane.slot SET missed_reason = NULL", "has a reason"),
         ("UPDATE runlane.slot SET outcome = 'asking' WHERE outcome = 'missed'", "has a reason"),
-        ("UPDATE runlane.task SET place = NULL, due_at = NULL", "something to wake it"),
+        ("UPDATE runlane.task_row SET place = NULL, due_at = NULL", "something to wake it"),
     ],
 )
 def test_the_audit_notices(client, lane, sql, damage, check):

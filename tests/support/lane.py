@@ -7,6 +7,7 @@ from runlane.ledger import scratch
 from runlane.ledger.connections.database import Database
 from runlane.ledger.limits import policies
 from runlane.ledger.runs import polls
+from runlane.ledger.runs.lanes import Lanes
 from runlane.ledger.runs.polls import Claimant
 from runlane.ledger.steps import journal
 from runlane.schemas.ids import new_id
@@ -23,6 +24,7 @@ class Lane:
         self.run = self.database.run
         policy = {"queue": "default", "attempts": 3, "timeout": 3600} | policy
         self.claimant = Claimant(worker, queues, dict.fromkeys(names, policy), lease=600)
+        self.lanes = Lanes()
         self._others = []
 
     def another(self, **options):
@@ -31,7 +33,11 @@ class Lane:
         return self._others[-1]
 
     def turn(self, outcomes=(), room=0, **options):
-        return self.run(polls.poll(self.claimant, outcomes, room, **{"isolated_room": room} | options))
+        """As a worker whose sweep has just run, which tries again the lanes that a limit held."""
+        self.lanes.retry_some()
+        return self.run(
+            polls.poll(self.claimant, outcomes, room, **{"isolated_room": room, "lanes": self.lanes} | options)
+        )
 
     def claim(self, room=100, **options):
         """Takes turns until the room is used or nothing more can start."""

@@ -126,7 +126,7 @@ def test_a_requests_header_is_followed_through_the_server_to_a_worker(fleet, cli
 
 def test_a_task_that_runs_alone_is_traced_and_logged_from_its_own_process(fleet, client, sql, collector):
     task = client.enqueue("receipt")
-    sql("UPDATE runlane.task SET isolated = true; UPDATE runlane.outbox SET isolated = true")
+    sql("UPDATE runlane.task_row SET isolated = true; UPDATE runlane.outbox SET isolated = true")
     worker = fleet.worker(JOBS)
 
     [attempt] = until(lambda: collector.named("process receipt"))

@@ -46,7 +46,7 @@ async def crowd(app, url, sql, client):
 
 async def test_a_crowded_worker_goes_on_beside_a_poll_that_waits_for_a_lock(crowd, url):
     with psycopg.connect(url) as other:
-        other.execute("SELECT FROM runlane.task WHERE id = %s FOR UPDATE", [crowd.first])
+        other.execute("SELECT FROM runlane.task_row WHERE id = %s FOR UPDATE", [crowd.first])
         crowd.gate.set()
         await crowd.reach("succeeded", TASKS - CONCURRENCY)
 

@@ -145,7 +145,7 @@ async def test_calls_that_are_cancelled_cost_an_async_client_nothing(url):
     async with AsyncClient(url) as client:
         task = await client.enqueue("job")
         with psycopg.connect(url) as blocker:
-            blocker.execute("SELECT FROM runlane.task FOR UPDATE")
+            blocker.execute("SELECT FROM runlane.task_row FOR UPDATE")
             for _ in range(10):  # more than it has connections
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(client.cancel(task.id), 0.02)
@@ -159,7 +159,7 @@ def test_a_forked_child_makes_its_own_connections_and_leaves_its_parents_alone(u
     task = client.enqueue("job")
     [(own,)] = sql(f"SELECT pid {OTHERS}")
     with ThreadPoolExecutor(8) as threads, psycopg.connect(url) as blocker:
-        blocker.execute("SELECT FROM runlane.task FOR UPDATE")
+        blocker.execute("SELECT FROM runlane.task_row FOR UPDATE")
         for _ in range(busy):
             threads.submit(client.signal, task.id, "go")
         until(lambda: sql(f"SELECT count(*) {OTHERS} AND wait_event_type = 'Lock'") == [(busy,)], "the calls to block")

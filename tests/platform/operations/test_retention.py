@@ -52,7 +52,7 @@ def age(sql):
 
     def age(*tasks, days=31):
         sql(
-            "UPDATE runlane.task SET ended_at = ended_at - %s WHERE id = ANY (%s::uuid[]) OR %s",
+            "UPDATE runlane.task_row SET ended_at = ended_at - %s WHERE id = ANY (%s::uuid[]) OR %s",
             *(timedelta(days=days), list(tasks), not tasks),
         )
 
@@ -103,7 +103,7 @@ def test_a_parent_that_still_waits_gets_its_old_childs_result(app, box, clock):
     task = box.run(parent)
     box.client.cancel(stranger := box.client.enqueue("other"))
     with psycopg.connect(box.url, autocommit=True, prepare_threshold=None) as connection:
-        connection.execute("UPDATE runlane.task SET ended_at = ended_at - interval '31 days'")
+        connection.execute("UPDATE runlane.task_row SET ended_at = ended_at - interval '31 days'")
         while connection.execute("SELECT runlane.prune(500)").fetchone()[0]["more"]:
             pass
     assert stranger.id not in left(box.client)

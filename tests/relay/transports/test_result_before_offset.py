@@ -7,7 +7,7 @@ from tests.support.waiting import reach, until
 
 pytestmark = pytest.mark.processes
 
-LOCK = "SELECT 1 FROM runlane.task WHERE id = %s FOR NO KEY UPDATE"
+LOCK = "SELECT 1 FROM runlane.task_row WHERE id = %s FOR NO KEY UPDATE"
 WAITING = "SELECT pid, query FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
 

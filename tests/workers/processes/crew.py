@@ -41,8 +41,8 @@ class Crew:
         mine = f"%:{process.pid}:%"
         self.sql("UPDATE runlane.worker SET alive_until = clock_timestamp() WHERE id LIKE %s", mine)
         self.sql(
-            """UPDATE runlane.task SET lease_until = clock_timestamp()
-            WHERE id IN (SELECT id FROM runlane.task WHERE worker LIKE %s ORDER BY id FOR NO KEY UPDATE)""",
+            """UPDATE runlane.task_row SET lease_until = clock_timestamp()
+            WHERE id IN (SELECT id FROM runlane.task_row WHERE worker LIKE %s ORDER BY id FOR NO KEY UPDATE)""",
             mine,
         )
 

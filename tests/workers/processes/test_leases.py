@@ -18,7 +18,7 @@ def test_a_worker_thawed_as_its_leases_end_gives_each_task_one_result(crew, diar
     diary.open_gate("go")
     # The ends are spread over half a second, so that some fall before its writes, some between and some after.
     sql(
-        """UPDATE runlane.task t SET lease_until = clock_timestamp() + (n - 20) * interval '2.5 ms'
+        """UPDATE runlane.task_row t SET lease_until = clock_timestamp() + (n - 20) * interval '2.5 ms'
         FROM unnest(%s::uuid[]) WITH ORDINALITY AS each (id, n) WHERE t.id = each.id""",
         tasks,
     )
@@ -84,7 +84,7 @@ def test_a_worker_frozen_under_a_huge_claim_holds_no_lock(crew, diary, client, w
     stuck = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'ClientWrite'"
     until(lambda: crew.sql(stuck), "the server to be stuck on the reply")
     assert crew.states() == {"running": 50}
-    assert len(crew.sql("SELECT 1 FROM runlane.task FOR UPDATE NOWAIT")) == 50
+    assert len(crew.sql("SELECT 1 FROM runlane.task_row FOR UPDATE NOWAIT")) == 50
 
     crew.lapse(frozen)
     diary.open_gate("go")
@@ -102,7 +102,7 @@ def test_a_worker_frozen_under_a_huge_signal_holds_no_lock(crew, diary, client, 
     diary.open_gate("go")
     until(wire.tripped.is_set, "the reply to start")
     frozen.freeze()
-    assert crew.sql("SELECT 1 FROM runlane.task FOR UPDATE NOWAIT")
+    assert crew.sql("SELECT 1 FROM runlane.task_row FOR UPDATE NOWAIT")
 
     crew.lapse(frozen)
     crew.worker()

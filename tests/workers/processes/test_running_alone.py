@@ -87,7 +87,7 @@ def test_a_lone_task_has_a_lifespan_of_its_own(crew, client, tmp_path, monkeypat
     )
     monkeypatch.setattr("tests.workers.processes.crew.APP", "pooled_jobs:app")
     task = client.enqueue("pid", run_at=3600)
-    crew.sql("UPDATE runlane.task SET isolated = true, due_at = now()")
+    crew.sql("UPDATE runlane.task_row SET isolated = true, due_at = now()")
     crew.worker()
     opened_in, ran_in = reach(client, task, "succeeded").result
     assert opened_in == ran_in
@@ -104,7 +104,7 @@ def test_lone_tasks_load_the_app_one_at_a_time_and_then_run_together(crew, diary
     (tmp_path / "stall").touch()
     for _ in range(3):
         client.enqueue("gated", run_at=3600)
-    crew.sql("UPDATE runlane.task SET isolated = true, due_at = now()")
+    crew.sql("UPDATE runlane.task_row SET isolated = true, due_at = now()")
     until(lambda: "scheduled" not in crew.states() and "running" in crew.states(), "a process to start")
     reach(client, client.enqueue("nothing"), "succeeded")
     assert crew.states() == {"running": 1, "queued": 2, "succeeded": 1}

@@ -37,7 +37,6 @@ _ADAPTERS = AdaptersMap(psycopg.adapters)
 _ADAPTERS.register_loader("uuid", TextLoader)
 
 
-
 class _Pool(ABC):
     """The logic of both databases, as coroutines. Those of the blocking one never suspend, so it needs no loop."""
 

@@ -18,41 +18,30 @@ _MOST_PARTIES = 1000
 _RETRIES = 50
 
 
-class Key(NamedTuple):
-    queue: str
-    tenant: str
-    name: str
-    isolated: bool
-    sign: int
-    """Of its priorities."""
+Key = tuple[str, str, str, bool, int]
+"""A lane's queue, tenant, name and `isolated`, and the sign of its priorities."""
 
-
-class Extent(NamedTuple):
-    """No row of the lane is outside this. The least is the lane whose first row should go first."""
-
-    minus_highest: int
-    floor: int
-    lowest: int
+Extent = tuple[int, int, int]
+"""Minus its highest priority, its floor and its lowest priority. So the least is the lane that should go first."""
 
 
 class Known(NamedTuple):
     """What one poll is told."""
 
-    lanes: list[tuple[Key, Extent, int]]
-    unseen: list[int]
-    whole: bool
-    more: bool
+    sent: Row
+    favoured: list[tuple[str, str]]
+    """Those whose turn it is to get the most, and who then go to the back."""
     version: int
-
-    def as_sent(self) -> Row:
-        fields = ("queue", "tenant", "name", "isolated", "highest", "lowest", "floor", "turn")
-        rows = [(*key[:4], -at.minus_highest, at.lowest, at.floor, turn) for key, at, turn in self.lanes]
-        lanes = [dict(zip(fields, row, strict=True)) for row in rows]
-        return {"lanes": lanes, "unseen": self.unseen, "whole": self.whole, "more": self.more}
 
 
 def _key(queue: str, tenant: str, name: str, isolated: bool, priority: int) -> Key:
-    return Key(queue, tenant, name, isolated, (priority > 0) - (priority < 0))
+    return queue, tenant, name, isolated, (priority > 0) - (priority < 0)
+
+
+def _literal(key: Key, extent: Extent, turn: int, quota: int | None) -> Row:
+    queue, tenant, name, isolated, _ = key
+    place = {"highest": -extent[0], "floor": extent[1], "lowest": extent[2], "turn": turn, "quota": quota}
+    return {"queue": queue, "tenant": tenant, "name": name, "isolated": isolated, **place}
 
 
 class Lanes:
@@ -73,37 +62,40 @@ class Lanes:
     def listed(self, listing: Row) -> None:
         """Takes in a list of all lanes. After a failover it may hold some whose arrival went unseen."""
         self.unseen = self.unseen or listing["unseen"]
-        for *lane, highest, lowest, floor in listing["lanes"]:
-            self._widen(_key(*lane, highest), Extent(-highest, floor, lowest))  # type: ignore[call-arg]
+        for *lane, highest, lowest, floor in sorted(listing["lanes"]):
+            self._widen(_key(*lane, highest), (-highest, floor, lowest))  # type: ignore[call-arg]
         self._version += 1
 
     def choose(self, room: int, *, only_isolated: bool) -> Known:
         assert self.unseen is not None
         while self._due and self._due[0][0] <= time.monotonic():
             self._release([heapq.heappop(self._due)[1]])
-        parties: Iterable[Iterable[Key]] = islice(self._ready.values(), min(room * self._reach, _MOST_PARTIES))
+        parties = list(islice(self._ready.values(), min(room * self._reach, _MOST_PARTIES)))
         if only_isolated:
-            parties = ([key] for key in self._extents if key.isolated)
-        lanes = [
-            (key, self._extents[key], turn)
-            for turn, keys in enumerate(parties)
-            for key in heapq.nsmallest(max(room, _LEAST_NAMES), keys, self._extents.__getitem__)
-        ]
+            parties = [{key} for key in self._extents if key[3]]
+        lanes, most = [], max(room, _LEAST_NAMES)
+        is_shared = sum(map(len, parties)) == len(parties)
+        for turn, keys in enumerate(parties):
+            quota = (room + len(parties) - turn - 1) // len(parties) if is_shared else None
+            for key in keys if len(keys) <= most else heapq.nsmallest(most, keys, self._extents.__getitem__):
+                lanes.append(_literal(key, self._extents[key], turn, quota))
+        last_turn = len(parties) if len(lanes) == len(self._extents) else None
         more = not only_isolated and len(lanes) < len(self._extents) - len(self._held)
-        return Known(lanes, self.unseen, len(lanes) == len(self._extents), more, self._version)
+        sent = {"lanes": lanes, "unseen": self.unseen, "last_turn": last_turn, "more": more}
+        return Known(sent, list(islice(self._ready, room % (len(self._ready) or 1) or room)), self._version)
 
     def heard(self, known: Known, news: Row, *, filled: bool) -> None:
         """Of two polls in flight, the later reply may be the older news. So only the first to come is believed."""
-        self._reach = min(self._reach * 2, _MOST_PARTIES) if known.more and not filled else 1
+        self._reach = min(self._reach * 2, _MOST_PARTIES) if known.sent["more"] and not filled else 1
         if known.version == self._version:
             self._version += 1
             self.unseen = news["unseen"]
             self._stand(news["lanes"])
             for *lane, by_tenant, seconds in news["holds"]:
                 self._hold(_key(*lane), by_tenant, seconds)
-        for queue, tenant in news["served"]:
-            if (queue, tenant) in self._ready:
-                self._ready.move_to_end((queue, tenant))
+        for party in known.favoured:
+            if party in self._ready:
+                self._ready.move_to_end(party)
 
     def freed(self, runs: Iterator[tuple[str, str]]) -> None:
         """The tenants and names of runs that have ended."""
@@ -117,22 +109,25 @@ class Lanes:
     def _stand(self, lanes: Sequence[Sequence[Any]]) -> None:
         for queue, tenant, name, isolated, highest, lowest, floor, is_whole in lanes:
             key = _key(queue, tenant, name, isolated, lowest)
-            if highest is not None:
-                self._widen(key, extent := Extent(-highest, floor, lowest))
-                if is_whole:
-                    self._extents[key] = extent
-            elif is_whole and self._extents.pop(key, None):
-                self._take_out(key)
+            if highest is None:
+                if is_whole and self._extents.pop(key, None):
+                    self._take_out(key)
+            elif is_whole and key in self._extents:
+                self._extents[key] = -highest, floor, lowest
+            else:
+                self._widen(key, (-highest, floor, lowest))
 
     def _widen(self, key: Key, extent: Extent) -> None:
         if key not in self._extents:
             self._ready.setdefault(key[:2], set()).add(key)
-        self._extents[key] = Extent(*map(min, extent, self._extents.get(key, extent)))
+        was = self._extents.get(key, extent)
+        self._extents[key] = min(was[0], extent[0]), min(was[1], extent[1]), min(was[2], extent[2])
 
     def _hold(self, key: Key, by_tenant: bool, seconds: float | None) -> None:
         if key in self._extents:
             self._take_out(key)
-            self._held[key] = runs = key.tenant, None if by_tenant or key.isolated else key.name
+            _, tenant, name, isolated, _ = key
+            self._held[key] = runs = tenant, None if by_tenant or isolated else name
             self._behind.setdefault(runs, set()).add(key)
             if seconds and seconds > 0:
                 heapq.heappush(self._due, (time.monotonic() + seconds, key))

@@ -13,7 +13,8 @@ END $$;
 CREATE FUNCTION runlane.leased() RETURNS SETOF runlane.task_row LANGUAGE sql STABLE AS $$
     SELECT t.* FROM (SELECT runlane.open_claims() OFFSET 0) AS roll (claims), runlane.ranges(roll.claims, 9e18::bigint) r,
     LATERAL (
-        SELECT * FROM runlane.task_row x WHERE x.fence IS NOT NULL AND x.leased_by BETWEEN r.low AND r.high OFFSET 0) t
+        SELECT * FROM runlane.task_row x
+        WHERE coalesce(x.fence, 0) > 0 AND x.leased_by BETWEEN r.low AND r.high OFFSET 0) t
 $$;
 
 -- How many of a tenant's tasks (of one name, if given) hold a lease, apart from `leaving`.
@@ -24,7 +25,7 @@ DECLARE
 BEGIN
     RETURN (
         SELECT count(*) FROM runlane.task_row t
-        WHERE runlane.hashed(t.tenant) = runlane.hashed(of_tenant) AND t.worker IS NOT NULL AND t.leased_by >= oldest
+        WHERE runlane.hashed(t.tenant) = runlane.hashed(of_tenant) AND coalesce(t.worker, '') <> '' AND t.leased_by >= oldest
           AND runlane.hashed(t.name) BETWEEN coalesce(runlane.hashed(of_name), -9223372036854775808)
             AND coalesce(runlane.hashed(of_name), 9223372036854775807)
           AND (t.tenant = of_tenant AND t.name = coalesce(of_name, t.name)) IS TRUE

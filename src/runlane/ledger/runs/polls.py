@@ -69,7 +69,7 @@ def poll(
         room=room,
         isolated_room=isolated_room,
         only_isolated=only_isolated,
-        known=known and to_json(known.as_sent()),
+        known=known and to_json(known.sent),
         offered=None if offered is None else to_json([{"task_id": id, "attempt": number} for id, number in offered]),
     )
     claims = _claims(reply["claims"]) if reply["claims"] else []

@@ -70,34 +70,12 @@ BEGIN
             WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
               AND o.priority BETWEEN band.lowest AND band.highest
             ORDER BY o.priority LIMIT 1) last,
-        runlane.head_of((l.queue, l.tenant, l.name, l.isolated, band.highest, last.priority, 0, 0, 0)::runlane.lane) h
+        runlane.head_of((l.queue, l.tenant, l.name, l.isolated, band.highest, last.priority, 0, 0, 0, false)::runlane.lane) h
         WHERE serves ? l.name));
 END $$;
 
--- The `known` lanes, and those in which rows have arrived, each with its `turn`. A tenant's lanes of a queue share one.
--- An arrival in a lane that is not named has none, unless the worker knows no others: it may have older rows.
-CREATE FUNCTION runlane.with_arrivals(known json, queues text[], serves jsonb, OUT lanes runlane.lane[], OUT unseen bigint[])
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    since bigint[] := translate(known ->> 'unseen', '[]', '{}');
-    last_turn integer := CASE WHEN (known ->> 'whole')::boolean THEN 2147483647 END;
-BEGIN
-    unseen := runlane.unseen();
-    lanes := ARRAY(
-        SELECT (l.queue, l.tenant, l.name, l.isolated, max(l.highest), min(l.lowest), min(l.floor),
-            coalesce(min(l.turn), last_turn), 0)::runlane.lane
-        FROM (
-            SELECT * FROM json_populate_recordset(NULL::runlane.lane, known -> 'lanes')
-            UNION ALL
-            SELECT o.*, NULL, NULL FROM runlane.ranges(since, unseen[1]) r, LATERAL (
-                SELECT o.queue, o.tenant, o.name, o.isolated, o.priority, o.priority, o.position FROM runlane.outbox o
-                WHERE o.offered_by BETWEEN r.low AND r.high OFFSET 0) o
-        ) l WHERE l.queue = ANY (queues)
-        GROUP BY l.queue, l.tenant, l.name, l.isolated, l.highest > 0, l.highest < 0 HAVING serves ? l.name);
-END $$;
-
 -- Tenants share the room evenly, in their turns; within a tenant, rows go by priority and then by age. It takes no
--- lock, and only sets each lane's `quota`, which comes in as the most that it may have.
+-- lock, and only sets each lane's `quota`, which for a `limited` one comes in as the most that it may have.
 CREATE FUNCTION runlane.share_out(lanes runlane.lane[], room integer) RETURNS runlane.lane[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
@@ -117,13 +95,15 @@ BEGIN
                 SELECT o.priority, o.position FROM runlane.outbox o
                 WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
                   AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor
-                ORDER BY o.priority DESC, o.position LIMIT least(l.quota, share.size, ceil(share.size / l.divisor))) o
+                ORDER BY o.priority DESC, o.position
+                LIMIT least(CASE WHEN l.limited THEN l.quota END, share.size, ceil(share.size / l.divisor))) o
         )
-        SELECT (c.queue, c.tenant, c.name, c.isolated, c.highest, c.lowest, c.floor, c.party_turn, count(*))::runlane.lane
+        SELECT (c.queue, c.tenant, c.name, c.isolated, c.highest, c.lowest, c.floor, c.party_turn, count(*),
+            c.limited)::runlane.lane
         FROM (
             SELECT * FROM candidate WHERE round <= (SELECT size FROM share)
             ORDER BY round, party_turn, tenant, queue LIMIT room) c
-        GROUP BY c.queue, c.tenant, c.name, c.isolated, c.highest, c.lowest, c.floor, c.party_turn
+        GROUP BY c.queue, c.tenant, c.name, c.isolated, c.highest, c.lowest, c.floor, c.party_turn, c.limited
         ORDER BY c.party_turn, min(c.round));
 END $$;
 
@@ -157,38 +137,48 @@ BEGIN
          WHERE b.tenant = l.tenant AND b.kind = 'starts' AND b.name = l.name));
 END $$;
 
--- The postgres transport. `news` is for lanes.py, and `more` says that another poll at once may find work.
+-- The postgres transport. It reads the lanes that are `known`, and those in which rows have arrived. The latter have no
+-- turn, unless the worker has named all that it knows: it may know of older rows in them. A worker that names one lane
+-- for each tenant shares out the room itself. `news` is for lanes.py, and `more` says that another poll may find work.
 CREATE FUNCTION runlane.take_from_outbox(
     known json, queues text[], serves jsonb, room integer, isolated_room integer, only_isolated boolean, leaving uuid[],
     OUT taken runlane.outbox[], OUT news json, OUT more boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    found_now record := runlane.with_arrivals(known, queues, serves);
-    lanes runlane.lane[] := found_now.lanes;
-    capped text[];  -- the tenants that have a limit
+    given record;
+    unseen bigint[];
+    lanes runlane.lane[];
     open runlane.lane[];
+    limited runlane.lane[];
+    is_shared boolean;
     free runlane.lane[];
     l runlane.lane;
-    allowed integer;
     before integer;
     holds json[] := '{}';
 BEGIN
+    SELECT * INTO given FROM json_to_record(known) AS k (lanes runlane.lane[], unseen bigint[], last_turn integer, more boolean);
+    SELECT runlane.unseen(), array_agg(x.l), array_agg(x.l) FILTER (WHERE x.has_turn AND NOT (x.l).limited),
+        array_agg(x.l) FILTER (WHERE x.has_turn AND (x.l).limited), bool_and(x.has_quota) FILTER (WHERE x.has_turn),
+        given.more OR bool_or((x.l).turn IS NULL) IS TRUE
+    INTO unseen, lanes, open, limited, is_shared, more FROM (
+        SELECT (x.queue, x.tenant, x.name, x.isolated, max(x.highest), min(x.lowest), min(x.floor),
+                coalesce(min(x.turn), given.last_turn), coalesce(min(x.quota), room),
+                x.isolated OR serves -> x.name ?| '{concurrency,rate}' OR (
+                    SELECT p.max_running FROM runlane.tenant_policy p WHERE p.tenant = x.tenant) IS NOT NULL)::runlane.lane,
+            coalesce(min(x.turn), given.last_turn) IS NOT NULL AND (x.isolated OR NOT only_isolated), min(x.quota) IS NOT NULL
+        FROM (
+            SELECT * FROM unnest(given.lanes)
+            UNION ALL
+            SELECT o.*, NULL, NULL, NULL FROM runlane.ranges(given.unseen, (SELECT (runlane.unseen())[1])) r, LATERAL (
+                SELECT o.queue, o.tenant, o.name, o.isolated, o.priority, o.priority, o.position FROM runlane.outbox o
+                WHERE o.offered_by BETWEEN r.low AND r.high OFFSET 0) o
+        ) x WHERE x.queue = ANY (queues)
+        GROUP BY x.queue, x.tenant, x.name, x.isolated, x.highest > 0, x.highest < 0 HAVING serves ? x.name OFFSET 0
+    ) AS x (l, has_turn, has_quota);
+
     taken := '{}';
-    more := (known ->> 'more')::boolean;
-    IF lanes = '{}' THEN
-        news := json_build_object('unseen', found_now.unseen, 'lanes', lanes, 'holds', holds, 'served', lanes);
-        RETURN;
-    END IF;
-    capped := ARRAY(
-        SELECT x.tenant FROM unnest(lanes) x
-        WHERE (SELECT p.max_running FROM runlane.tenant_policy p WHERE p.tenant = x.tenant) IS NOT NULL);
-    FOREACH l IN ARRAY lanes LOOP
-        CONTINUE WHEN only_isolated AND NOT l.isolated;
-        l.quota := CASE
-            WHEN l.turn IS NULL THEN NULL
-            WHEN l.isolated OR l.tenant = ANY (capped) OR serves -> l.name ?| '{concurrency,rate}'
-                THEN runlane.lane_room(l.tenant, l.name, l.isolated, room, serves, isolated_room, leaving, taken)
-            ELSE room END;
+    FOREACH l IN ARRAY coalesce(limited, '{}') LOOP
+        l.quota := runlane.lane_room(l.tenant, l.name, l.isolated, room, serves, isolated_room, leaving, taken);
         more := more OR l.quota IS NULL;
         IF l.quota = 0 THEN
             holds := holds || runlane.hold(l, serves);
@@ -196,28 +186,29 @@ BEGIN
             open := open || l;
         END IF;
     END LOOP;
+    IF limited IS NULL AND (is_shared OR cardinality(open) = 1) THEN
+        taken := runlane.take_quotas(open);
+        open := CASE WHEN cardinality(open) > 1 THEN open END;
+    END IF;
 
-    -- A further round gives out what a tenant left of its share.
+    -- Each further round gives out what tenants left of their shares.
     WHILE open IS NOT NULL AND cardinality(taken) < room LOOP
-        SELECT cardinality(taken), NULL INTO before, free;
-        FOREACH l IN ARRAY CASE WHEN cardinality(open) = 1 THEN open ELSE runlane.share_out(open, room - before) END LOOP
-            IF l.isolated OR l.tenant = ANY (capped) OR serves -> l.name ?| '{concurrency,rate}' THEN
-                -- One at a time, since lanes may share a limit.
+        before := cardinality(taken);
+        free := '{}';
+        FOREACH l IN ARRAY runlane.share_out(open, room - before) LOOP
+            IF l.limited THEN  -- one at a time, since lanes may share a limit
                 l.quota := runlane.lane_room(l.tenant, l.name, l.isolated, l.quota, serves, isolated_room, leaving, taken);
                 taken := taken || runlane.take_quotas(ARRAY[l]);
             ELSE
                 free := free || l;
             END IF;
         END LOOP;
-        IF free IS NOT NULL THEN
-            taken := taken || runlane.take_quotas(free);
-        END IF;
+        taken := taken || runlane.take_quotas(free);
         EXIT WHEN cardinality(open) = 1 OR cardinality(taken) = before;
     END LOOP;
     more := more OR cardinality(taken) >= room;
 
-    news := json_build_object('unseen', found_now.unseen, 'holds', holds, 'lanes', ARRAY(
+    news := json_build_object('unseen', unseen, 'holds', holds, 'lanes', ARRAY(
         SELECT json_build_array(x.queue, x.tenant, x.name, x.isolated, h.highest, x.lowest, h.floor, x.turn IS NOT NULL)
-        FROM unnest(lanes) x LEFT JOIN runlane.head_of(x) h ON true), 'served', ARRAY(
-        SELECT json_build_array(o.queue, o.tenant) FROM unnest(taken) o GROUP BY o.queue, o.tenant ORDER BY count(*)));
+        FROM unnest(lanes) x LEFT JOIN runlane.head_of(x) h ON true));
 END $$;

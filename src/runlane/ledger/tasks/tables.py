@@ -75,9 +75,9 @@ task_row = table(
     index("task_line", "tenant", "session", "place", unique=True, where="place IS NOT NULL"),
     index("task_key", "tenant", "key", unique=True, where="key IS NOT NULL"),
     index("task_slot", "schedule_id", "tenant", "scheduled_fire_time", unique=True, where="schedule_id IS NOT NULL"),
-    # One condition in two spellings, so that no plan can take one of these for the other. See runs/leased.sql.
-    index("task_leased", "leased_by", where="fence IS NOT NULL"),
-    index("task_running", *_HASHES, "leased_by", where="worker IS NOT NULL"),
+    # One condition, spelt so that no other statement's plan can choose them. See runs/leased.sql.
+    index("task_leased", "leased_by", where="coalesce(fence, 0) > 0"),
+    index("task_running", *_HASHES, "leased_by", where="coalesce(worker, '') <> ''"),
     index("task_due", "due_at", "ticket", where="due_at IS NOT NULL"),
     index("task_deadline", "deadline", where="deadline IS NOT NULL AND ended_at IS NULL"),
     index("task_children", "parent_id", where="parent_id IS NOT NULL"),

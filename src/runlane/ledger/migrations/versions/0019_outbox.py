@@ -56,9 +56,9 @@ WITH open AS (
     WHERE t.worker IS NOT NULL AND (r.task_id, r.attempt) = (t.id, t.attempt) RETURNING r.*)
 UPDATE runlane.task_row t SET leased_by = 0, started_at = open.started_at FROM open WHERE t.id = open.task_id;
 DROP INDEX runlane.task_leased;
-CREATE INDEX task_leased ON runlane.task_row (leased_by) WHERE fence IS NOT NULL;
+CREATE INDEX task_leased ON runlane.task_row (leased_by) WHERE coalesce(fence, 0) > 0;
 CREATE INDEX task_running ON runlane.task_row (hashtextextended(tenant, 0), hashtextextended(name, 0), leased_by)
-    WHERE worker IS NOT NULL;
+    WHERE coalesce(worker, '') <> '';
 CREATE UNLOGGED TABLE runlane.roll_call (
     fence bigint PRIMARY KEY, server_started_at timestamptz NOT NULL, claims bigint[] NOT NULL);
 
@@ -75,7 +75,7 @@ CREATE SEQUENCE runlane.flush;
 GRANT UPDATE ON SEQUENCE runlane.flush TO PUBLIC;
 CREATE TYPE runlane.lane AS (
     queue text COLLATE "C", tenant text COLLATE "C", name text COLLATE "C", isolated boolean,
-    highest integer, lowest integer, floor bigint, turn integer, quota integer);
+    highest integer, lowest integer, floor bigint, turn integer, quota integer, limited boolean);
 """
 
 

@@ -11,7 +11,8 @@ START = datetime(2020, 1, 1, tzinfo=UTC)
 
 ENDED = """
 WITH made AS (
-    INSERT INTO runlane.task_row (id, tenant, name, state, priority, ticket, attempt, created_at, joined_at, ended_at, args)
+    INSERT INTO runlane.task_row (id, tenant, name, state, priority, ticket, attempt, created_at, joined_at, ended_at,
+        args)
     SELECT (left(runlane.first_id_at(at)::text, 24) || lpad(to_hex(n), 12, '0'))::uuid, %s, 'job',
         CASE WHEN n %% 7 = 0 THEN 'failed' ELSE 'succeeded' END, 0, n, 1, at, at, %s + %s * (n - first + 0.5), '{}'
     FROM (SELECT %s::int) f (first), generate_series(first, first + %s - 1) n,

@@ -33,8 +33,8 @@ SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
 _PILE_UP = f"""
 SET LOCAL session_replication_role = replica;
 WITH piled AS (
-    INSERT INTO runlane.task_row (id, tenant, session, name, key, state, priority, ticket, place, attempt, due_at, deadline,
-        created_at, joined_at, ended_at, parent_id, args)
+    INSERT INTO runlane.task_row (id, tenant, session, name, key, state, priority, ticket, place, attempt, due_at,
+        deadline, created_at, joined_at, ended_at, parent_id, args)
     SELECT gen_random_uuid(), 'default', p.session, p.name, gen_random_uuid(), p.state, 0, n,
         CASE WHEN p.session = 'held' THEN nextval('runlane.ticket') END, 0,
         CASE WHEN p.state = 'waiting' THEN now() + interval '1 day' END, now() + interval '1 year', now(), now(),
@@ -169,6 +169,7 @@ def test_hot_statements_read_no_more_with_a_deep_backlog_and_a_long_history(clie
         f"SELECT %s, 'step', 'round', n, 'default', 1, 'done', now() FROM generate_series(1, {DEPTH}) n",
         veteran.task_id,
     )
+    lane.turn(room=1, only_isolated=True)  # a worker reads each row that arrives once, to learn its lane
     sql("SELECT pg_stat_force_next_flush()")
     measured = {"with the old plans": costs_of_a_days_work(lane, veteran)}
     lane.close()

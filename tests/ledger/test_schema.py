@@ -112,7 +112,7 @@ def test_the_transition_table_has_a_row_for_every_state():
 
 @pytest.mark.breaks_the_ledger
 def test_the_database_allows_exactly_the_listed_transitions(client, sql):
-    client.enqueue("job")
+    client.enqueue("job", key="so that it has a row")
     allowed = {}
     for old in State:
         allowed[old] = set()

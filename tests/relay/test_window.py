@@ -71,10 +71,9 @@ def test_the_relay_takes_rows_in_the_order_of_a_postgres_worker(client, lane):
     direct, relayed = (lane.another(names=("job", "mail"), queues=(queue,)) for queue in ("direct", "relayed"))
     direct_ids, relayed_ids = fill("direct"), fill("relayed")
     subscribe(relayed, 1)
-    expected, found, last = [], [], None
+    expected, found = [], []
     for _ in direct_ids:
-        turn = direct.turn(room=1, served_last=last)
-        last = turn.served_last
+        turn = direct.turn(room=1)
         expected.append(direct_ids.index(turn.claims[0].task_id))
         [claim] = deliver(relayed, reserve(relayed))
         relayed.settle(claim)

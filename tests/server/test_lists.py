@@ -130,7 +130,8 @@ def test_a_cursor_from_elsewhere_is_refused(as_, cursor):
 _PILE_UP = """
 SET LOCAL session_replication_role = replica;
 WITH piled AS (
-    INSERT INTO runlane.task_row (id, tenant, session, name, state, priority, ticket, place, created_at, joined_at, args)
+    INSERT INTO runlane.task_row (id, tenant, session, name, state, priority, ticket, place, created_at, joined_at,
+        args)
     SELECT ('0' || right(gen_random_uuid()::text, -1))::uuid, 'large', p.session, p.name, p.state, 0, n,
         CASE WHEN p.state = 'queued' THEN n END, now(), now(), '{}'
     FROM generate_series(1, 2500) n, LATERAL (VALUES

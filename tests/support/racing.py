@@ -18,7 +18,7 @@ BEGIN
     RETURN NULL;
 END $$
 """
-_GATED = ("task", "outbox", "step", "signal", "approval", "approval_answer", "session")
+_GATED = ("task_row", "outbox", "step", "signal", "approval", "approval_answer", "session")
 _WAITING = """
 SELECT count(*) FROM pg_stat_activity
 WHERE datname = current_database() AND backend_type = 'client backend' AND cardinality(pg_blocking_pids(pid)) > 0

@@ -1,29 +1,92 @@
-"""One task that is due now is written by a routine of its own, which must store what the general one does."""
+"""A plain task is at first only an outbox row, and must be in every way what a task with a row of its own is."""
 
+from datetime import date
+
+import psycopg
 import pytest
 
-from runlane import NewTask
+from runlane import NewTask, RateLimited
+from runlane.ledger.tasks import enqueue
+from runlane.schemas.ids import new_id
+from runlane.schemas.options import task_row
+from tests.support.racing import overlap
 
 STORED = """
-SELECT to_jsonb(t) - '{id,key,ticket,place,created_at,joined_at}'::text[], t.key IS NULL, t.place = t.ticket,
-    t.created_at - t.joined_at BETWEEN '0' AND '1 minute', to_jsonb(o) - '{task_id,position,offered_at}'::text[]
+SELECT to_jsonb(t) - '{id,ticket,created_at,joined_at}'::text[], t.args::text, o.queue, o.priority, o.attempt
 FROM runlane.task t JOIN runlane.outbox o ON o.task_id = t.id WHERE t.id = %s
 """
+AWKWARD = 'a "b", \\ {c}\n\tNULL é'
 
 
-@pytest.mark.parametrize("name", ["mail", "unheard_of"])
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"tenant": "acme", "session": "s", "key": "k", "queue": "slow", "priority": -3, "created_by": "ops"}],
-)
-def test_a_task_is_stored_alike_alone_and_in_a_batch(either, sql, name, options):
+def rows_of_their_own(sql):
+    return [str(id) for (id,) in sql("SELECT id FROM runlane.task_row ORDER BY id")]
+
+
+@pytest.mark.parametrize("name", ["mail", "NULL", AWKWARD])
+@pytest.mark.parametrize("options", [{}, {"tenant": AWKWARD, "queue": "slow", "priority": -3, "created_by": "ops"}])
+def test_a_task_is_stored_alike_whichever_way_it_is_written(either, sql, name, options):
     sql("INSERT INTO runlane.handler VALUES ('mail', 'letters', '{}')")
-    args = {"b": 1.0, "a": "é"}
+    new = NewTask(name, {"b": 1.0, "a": AWKWARD, "on": date(2027, 1, 1)}, **options)
 
-    alone = either.enqueue(name, args, **options)
-    keyed = {"key": "another"} if "key" in options else {}
-    batched, _ = either.enqueue_many([NewTask(name, args, **options | keyed), NewTask("other")])
+    alone = either.enqueue(name, new.args, **options)
+    _, batched = either.enqueue_many([NewTask("other", priority=4, queue="fast", created_by="cron"), new])
+    assert rows_of_their_own(sql) == []
+    wide, _ = either.enqueue_many([new, NewTask("other", key="k")])
 
-    [stored] = sql(STORED, alone.id)
-    assert [stored] == sql(STORED, batched)
+    assert wide in rows_of_their_own(sql)
+    assert sql(STORED, alone.id) == sql(STORED, batched) == sql(STORED, wide) != []
     assert alone == either.get(alone.id)
+
+    either.signal(alone.id, "go")
+    assert alone.id in rows_of_their_own(sql)
+    assert sql(STORED, alone.id) == sql(STORED, wide)
+
+
+def test_it_is_listed_explained_counted_and_cancelled_before_any_claim(client, lane, sql):
+    ids = client.enqueue_many(NewTask(name) for name in ("job", "mail", "job"))
+    ids.append(client.enqueue("job", key="k").id)
+    assert [task.id for task in client.tasks(tenant="default")] == [task.id for task in client.tasks()] == ids[::-1]
+    assert [task.id for task in client.tasks(tenant="default", name="job", before=ids[2], state="queued")] == ids[:1]
+    assert "worker" in str(client.why(ids[0]))
+
+    lane.limit(max_backlog=4)
+    with pytest.raises(RateLimited):
+        client.enqueue("job")
+    assert client.cancel(ids[0]).state == "cancelled"
+    assert lane.drain() == ids[2:]
+
+
+def test_it_exists_only_if_the_callers_transaction_commits(url, client, lane):
+    with psycopg.connect(url) as connection:
+        client.enqueue("job", connection=connection)
+        connection.rollback()
+        kept = client.enqueue("job", connection=connection)
+        assert lane.started() == []
+    assert lane.started() == [kept.id]
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "claimed", "limited"])
+def test_a_batch_that_is_sent_again_is_written_once(lane, sql, meanwhile):
+    rows = [task_row(NewTask("job"), new_id()) for _ in range(3)]
+    first = lane.run(enqueue.insert(rows))
+    if meanwhile == "claimed":
+        lane.claim(1)
+    elif meanwhile == "limited":
+        lane.limit(enqueues_per_second=100)
+    assert lane.run(enqueue.insert(rows)) == first
+    assert sql("SELECT count(*) FROM runlane.task") == [(3,)]
+
+
+def test_a_cancel_that_meets_its_claim_has_one_task_to_cancel(url, client, lane):
+    for order in (tuple, reversed):
+        task = client.enqueue("job")
+        overlap(url, *order([lane.claim, lambda task=task: client.cancel(task.id)]))
+        assert client.get(task.id).state == "cancelled"
+        assert lane.claim() == []
+
+
+def test_an_enqueue_returns_only_once_it_is_on_disk(client, sql):
+    for _ in range(5):
+        [(before,)] = sql("SELECT pg_current_wal_insert_lsn()::text")
+        client.enqueue("job")
+        assert sql("SELECT pg_current_wal_flush_lsn() - %s::pg_lsn > 300", before) == [(True,)]

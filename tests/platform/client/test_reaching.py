@@ -143,7 +143,7 @@ def test_an_async_client_serves_many_callers_in_one_event_loop_after_another(url
 
 async def test_calls_that_are_cancelled_cost_an_async_client_nothing(url):
     async with AsyncClient(url) as client:
-        task = await client.enqueue("job")
+        task = await client.enqueue("job", key="so that it has a row")
         with psycopg.connect(url) as blocker:
             blocker.execute("SELECT FROM runlane.task_row FOR UPDATE")
             for _ in range(10):  # more than it has connections
@@ -156,7 +156,7 @@ async def test_calls_that_are_cancelled_cost_an_async_client_nothing(url):
 @pytest.mark.parametrize("busy", [0, 8], ids=["idle", "every connection in use"])
 @counts_connections
 def test_a_forked_child_makes_its_own_connections_and_leaves_its_parents_alone(url, client, sql, busy):
-    task = client.enqueue("job")
+    task = client.enqueue("job", key="so that it has a row")
     [(own,)] = sql(f"SELECT pid {OTHERS}")
     with ThreadPoolExecutor(8) as threads, psycopg.connect(url) as blocker:
         blocker.execute("SELECT FROM runlane.task_row FOR UPDATE")

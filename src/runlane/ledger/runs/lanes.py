@@ -61,7 +61,7 @@ class Lanes:
 
     def listed(self, listing: Row) -> None:
         """Takes in a list of all lanes. After a failover it may hold some whose arrival went unseen."""
-        self.unseen = self.unseen or listing["unseen"]
+        self.unseen = listing["unseen"]
         for *lane, highest, lowest, floor in sorted(listing["lanes"]):
             self._widen(_key(*lane, highest), (-highest, floor, lowest))  # type: ignore[call-arg]
         self._version += 1

@@ -44,7 +44,8 @@ CHECKS: Checks = {
         WHERE s.status = 'unknown' AND g.status = 'completed' AND r.ended_at < g.ended_at""",
     (1, "Every active goal has one next turn, and no turn ran twice"): """
         SELECT g.id::text FROM runlane.goal g LEFT JOIN (
-            SELECT w.goal_id, array_agg(t.id) AS ids FROM runlane.task_row t JOIN runlane.goal_task w ON w.task_id = t.id
+            SELECT w.goal_id, array_agg(t.id) AS ids FROM runlane.task_row t
+            JOIN runlane.goal_task w ON w.task_id = t.id
             WHERE t.goal_id IS NOT NULL AND t.ended_at IS NULL AND w.role IN ('turn', 'evaluation') GROUP BY 1
         ) unfinished ON unfinished.goal_id = g.id
         WHERE coalesce(unfinished.ids, '{}') <> array_remove(ARRAY[g.current_task], NULL)

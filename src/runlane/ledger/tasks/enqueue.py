@@ -87,6 +87,6 @@ def _insert_plain(rows: Sequence[Row], given: set[str], connection: object) -> O
 
 
 def _array(values: list[object]) -> str:
-    """As text, which every driver sends alike, and many times faster than psycopg writes a list. No value holds a NUL."""
+    """As text, which every driver sends alike, and far faster than psycopg writes a list. No value holds a NUL."""
     escaped = "\0".join(map(str, values)).replace("\\", "\\\\").replace('"', '\\"')
     return '{"' + escaped.replace("\0", '","') + '"}'

@@ -5,7 +5,7 @@ from alembic import op
 revision = "0019"
 down_revision = "0018"
 
-# `task` and `task_run` become views. Who could read the tables can read those, and users' views go on reading all tasks.
+# `task` and `task_run` become views. Who could read the tables can read those, and users' views still see every task.
 _MAKE_WAY_FOR_VIEWS = """
 DO $$
 DECLARE
@@ -17,14 +17,16 @@ DECLARE
             UNION ALL
             SELECT pg_describe_object('pg_class'::regclass, v.oid, 0)
             FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid JOIN pg_class v ON v.oid = r.ev_class
-            WHERE d.classid = 'pg_rewrite'::regclass AND d.refobjid = ANY (tables) AND v.relkind = 'm') AS found (what));
+            WHERE d.classid = 'pg_rewrite'::regclass AND d.refobjid = ANY (tables) AND v.relkind = 'm'
+        ) AS found (what));
     again text[] := ARRAY(
         SELECT DISTINCT format('CREATE OR REPLACE VIEW %s %s AS %s', v.oid::regclass,
             'WITH (' || array_to_string(v.reloptions, ', ') || ')', pg_get_viewdef(v.oid))
         FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid JOIN pg_class v ON v.oid = r.ev_class
         WHERE d.classid = 'pg_rewrite'::regclass AND d.refobjid = ANY (tables) AND v.relkind = 'v'
         UNION ALL
-        SELECT format('GRANT SELECT ON %s TO %s', c.oid::regclass, coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
+        SELECT format('GRANT SELECT ON %s TO %s', c.oid::regclass,
+            coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
         FROM pg_class c, aclexplode(c.relacl) a WHERE c.oid = ANY (tables) AND a.privilege_type = 'SELECT'
         UNION ALL
         SELECT format('GRANT SELECT (%I) ON %s TO %s', c.attname, c.attrelid::regclass,
@@ -70,7 +72,8 @@ CREATE INDEX outbox_listed ON runlane.outbox (hashtextextended(tenant, 0), hasht
     WHERE chose_queue IS NOT NULL;
 DROP INDEX runlane.outbox_lane;
 CREATE INDEX outbox_lane ON runlane.outbox (
-    hashtextextended(queue, hashtextextended(tenant, hashtextextended(name, isolated::integer))), priority DESC, position);
+    hashtextextended(queue, hashtextextended(tenant, hashtextextended(name, isolated::integer))),
+    priority DESC, position);
 CREATE SEQUENCE runlane.flush;
 GRANT UPDATE ON SEQUENCE runlane.flush TO PUBLIC;
 CREATE TYPE runlane.lane AS (

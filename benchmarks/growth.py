@@ -1,20 +1,17 @@
-"""Measure what a task costs, and throughput as the ledger grows, as workers are added and under an open transaction.
+"""Measure what a task costs, and throughput as the ledger grows, and as tenants and workers are added.
 
 The server is the one in RUNLANE_DATABASE_URL, or else a temporary embedded one. A missed target is only reported.
 """
 
 import os
 import statistics
-import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Awaitable
-from pathlib import Path
-
-import psycopg
+from itertools import product
 
 from benchmarks.rig import BATCH, Rig, main, new_rig, spread, verdict
-from benchmarks.services import machine_seconds, peak_mib, processor_seconds
+from benchmarks.services import WORKER, machine_seconds, peak_mib, processor_seconds
+from runlane import NewTask
 
 WINDOW = 50_000
 """Each rate is taken over this many runs."""
@@ -22,13 +19,8 @@ HEAD_START = 20_000
 """Room for what runs while the workers start."""
 LARGE, SESSIONS = 1_000_000, 100_000
 RATE_TARGET, MEMORY_TARGET_MIB = 0.8, 150e6 / 2**20
-SOAK_MINUTES, HELD_MINUTES = 13, range(2, 7)
-"""Autovacuum comes once a minute, so it takes a few minutes past the tenth to see a level."""
-OUTSTANDING = 5 * BATCH
+TENANTS, TENANTS_WINDOW = 2000, 10_000
 SINGLES = 3000
-
-_SIZE = """SELECT sum(pg_total_relation_size(oid))::float8 / 2 ^ 20 FROM pg_class
-WHERE relnamespace = 'runlane'::regnamespace AND relkind = 'r'"""
 
 
 async def rates(rig: Rig, repeats: int) -> list[float]:
@@ -80,9 +72,12 @@ async def cost(server: str, repeats: int) -> None:
             await charge(f"an enqueue in a batch of {BATCH:,}", os.getpid(), batches())
             (worker,) = await rig.workers()
             await charge("its run, from a backlog", worker.pid, runs())
-            await rig.until("SELECT NOT EXISTS (SELECT FROM runlane.task WHERE ended_at IS NULL)", every=0.2)
+            await rig.until(
+                "SELECT NOT EXISTS (SELECT FROM runlane.outbox) AND NOT EXISTS (SELECT FROM runlane.leased())",
+                every=0.2,
+            )
             await rig.require_no_failure()
-            stored.append(await rig.value(_SIZE) * 2**20 / await rig.claims())
+            stored.append(await rig.mib() * 2**20 / await rig.claims())
     print("| For one task | Database, µs | Client or worker, µs | WAL, bytes |\n| --- | ---: | ---: | ---: |")
     for label, samples in found.items():
         print(f"| {label} | {' | '.join(map(spread, zip(*samples, strict=True)))} |")
@@ -122,30 +117,22 @@ async def workers(server: str, repeats: int) -> None:
         print(f"| {count} | {spread(await small_ledger(server, repeats, workers=count))} |")
 
 
-async def soak(server: str, repeats: int) -> None:
-    """One run, whatever `repeats` says. The producer keeps pace with the worker, and retention keeps ten seconds."""
-    print("| Minute | Transaction | Tasks/s | Tasks kept | Size, MiB |\n| ---: | --- | ---: | ---: | ---: |")
-    async with new_rig(server) as rig, await psycopg.AsyncConnection.connect(rig.url) as elsewhere:
-        with tempfile.TemporaryDirectory() as directory:
-            (file := Path(directory) / "retention.yaml").write_text("retention: 10s\n")
-            await rig.client.apply(file)
-        await rig.start("scheduler")
-        await rig.workers()
-        await elsewhere.set_isolation_level(psycopg.IsolationLevel.REPEATABLE_READ)
-        enqueued = 0
-        for minute in range(SOAK_MINUTES):
-            await (elsewhere.execute("SELECT 1") if minute in HELD_MINUTES else elsewhere.rollback())
-            first, began = await rig.claims(), time.monotonic()
-            while time.monotonic() < began + 60:
-                await rig.until("SELECT last_value >= %s FROM runlane.fence", enqueued - OUTSTANDING)
-                await rig.enqueue(BATCH)
-                enqueued += BATCH
-            rate = (await rig.claims() - first) / (time.monotonic() - began)
-            held = "open" if minute in HELD_MINUTES else ""
-            kept, mib = await rig.value("SELECT count(*) FROM runlane.task"), await rig.value(_SIZE)
-            print(f"| {minute + 1} | {held} | {rate:,.0f} | {kept:,} | {mib:,.0f} |", flush=True)
-        await rig.require_no_failure()
+async def tenants(server: str, repeats: int) -> None:
+    found: dict[int, list[float]] = {1: [], TENANTS: []}
+    for _, count in product(range(repeats), found):
+        async with new_rig(server) as rig:
+            for start in range(0, 2 * TENANTS_WINDOW, BATCH):
+                numbers = range(start, start + BATCH)
+                await rig.client.enqueue_many(NewTask("nothing", tenant=f"t{n % count}") for n in numbers)
+            await rig.start(*WORKER[:-1], "10")
+            await rig.until("SELECT last_value >= %s FROM runlane.fence", TENANTS)
+            found[count].append(await rig.rate(TENANTS_WINDOW))
+            await rig.require_no_failure()
+    ratio = statistics.median(found[TENANTS]) / statistics.median(found[1])
+    print(f"| Tenants with work | Tasks/s, at concurrency 10 | Ratio | {RATE_TARGET}x |\n| ---: | ---: | ---: | --- |")
+    print(f"| 1 | {spread(found[1])} | | |")
+    print(f"| {TENANTS:,} | {spread(found[TENANTS])} | {ratio:.2f}x | {verdict(ratio >= RATE_TARGET)} |")
 
 
 if __name__ == "__main__":
-    main("benchmarks.growth", __doc__, {"cost": cost, "size": size, "workers": workers, "soak": soak})
+    main("benchmarks.growth", __doc__, {"cost": cost, "size": size, "tenants": tenants, "workers": workers})

@@ -68,6 +68,13 @@ class Rig:
         """Every claim draws a fence, so this counts runs without reading a table."""
         return await self.value("SELECT last_value FROM runlane.fence")
 
+    async def mib(self) -> float:
+        """The size of all tables and indexes."""
+        return await self.value(
+            "SELECT sum(pg_total_relation_size(oid))::float8 / 2 ^ 20 FROM pg_class "
+            "WHERE relnamespace = 'runlane'::regnamespace AND relkind = 'r'"
+        )
+
     async def rate(self, tasks: int) -> float:
         """Runs a second, over the next `tasks`."""
         first, began = await self.claims(), time.monotonic()

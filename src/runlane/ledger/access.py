@@ -11,6 +11,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from runlane.ledger import version
 from runlane.ledger.ops import Op, Query, T
+from runlane.ledger.tasks.bursts import Burst
 from runlane.schemas import checks
 from runlane.schemas.enqueuing import EnqueueHook
 from runlane.schemas.errors import NotFound, RunlaneError
@@ -80,6 +81,7 @@ class Scope:
     """Those of the client's middleware."""
     warning: str | None = None
     """What an operation has to tell the account besides its result."""
+    burst: Burst = field(default_factory=Burst)
     _schema_checked: bool = False
 
     def guarded(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Op[T]:

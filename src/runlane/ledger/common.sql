@@ -13,7 +13,9 @@ BEGIN
 END $$;
 
 -- Wake idle workers. Never call this in an application's transaction: NOTIFY takes a lock on the whole server.
-CREATE FUNCTION runlane.wake_workers() RETURNS void LANGUAGE sql AS $$ SELECT pg_notify('runlane', '') $$;
+CREATE FUNCTION runlane.wake_workers(payload text DEFAULT '') RETURNS void LANGUAGE sql AS $$
+    SELECT pg_notify('runlane', payload)
+$$;
 
 CREATE FUNCTION runlane.from_now(seconds float8) RETURNS timestamptz LANGUAGE sql AS $$
     SELECT clock_timestamp() + make_interval(secs => seconds)

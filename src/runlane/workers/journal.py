@@ -82,13 +82,13 @@ class Journal(journal.Journal):
 
     async def flush(self) -> None:
         batch = self._last_write
-        if batch and not batch.is_stored and (why := (await batch.stored()).get(self.claim.fence)):
+        if batch and not batch.is_stored and (why := (await batch.stored(self._loop)).get(self.claim.fence)):
             await self.refused(why)
 
     async def drain(self) -> None:
         """For a run that is over, and so has no use for a refusal."""
         if self._last_write and not self._last_write.is_stored:
-            await self._last_write.stored()
+            await self._last_write.stored(self._loop)
 
     async def look(self, waits: Sequence[Wait]) -> dict[Key, Stored]:
         return await self.ask(partial(ledger.look_at_waits, self.claim, waits))

@@ -38,9 +38,9 @@ class Batch:
     waiters: list[asyncio.Future[dict[int, str]]] = field(default_factory=list)
     is_stored: bool = False
 
-    def stored(self) -> asyncio.Future[dict[int, str]]:
+    def stored(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[dict[int, str]]:
         """Ask before `is_stored`. Each caller gets a future of its own, so cancelling one disturbs no other."""
-        self.waiters.append(waiter := asyncio.get_running_loop().create_future())
+        self.waiters.append(waiter := loop.create_future())
         return waiter
 
     def end(self, stopped: dict[int, str]) -> None:

@@ -1,14 +1,23 @@
 """A plain task is at first only an outbox row, and must be in every way what a task with a row of its own is."""
 
+import asyncio
+import time
+from contextlib import closing, suppress
 from datetime import date
+from itertools import takewhile
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 
 from runlane import NewTask, RateLimited
+from runlane.ledger.connections import wakeups
+from runlane.ledger.ops import Query
 from runlane.ledger.tasks import enqueue
+from runlane.ledger.tasks.bursts import WINDOW_SECONDS, Burst
 from runlane.schemas.ids import new_id
 from runlane.schemas.options import task_row
+from tests.support.hosted import admin_url
 from tests.support.racing import overlap
 
 STORED = """
@@ -90,3 +99,44 @@ def test_an_enqueue_returns_only_once_it_is_on_disk(client, sql):
         [(before,)] = sql("SELECT pg_current_wal_insert_lsn()::text")
         client.enqueue("job")
         assert sql("SELECT pg_current_wal_flush_lsn() - %s::pg_lsn > 300", before) == [(True,)]
+
+
+def test_a_burst_wakes_workers_less_often_and_every_task_is_covered(url, lane, monkeypatch):
+    clock, burst, heard = [0.0], Burst(), []
+    monkeypatch.setattr(enqueue, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def one(after, taking=0.0005):
+        clock[0] += after
+        inserting = enqueue.insert([task_row(NewTask("job"), new_id())], None, burst)
+        query = next(inserting)
+        clock[0] += taking
+
+        def rest():
+            with suppress(StopIteration):
+                request = query
+                while True:
+                    request = inserting.send((yield request))
+            yield Query("SELECT pg_notify('runlane', 'end')")
+
+        lane.run(rest())
+        with closing(listener.notifies(timeout=10)) as notes:
+            heard.append(list(takewhile("end".__ne__, (it.payload for it in notes))))
+
+    with psycopg.connect(admin_url(url), autocommit=True) as listener:
+        listener.execute("LISTEN runlane")
+        for after in (1, 0, 0, 0):
+            one(after)
+        one(0, taking=WINDOW_SECONDS)  # it commits after the workers have looked
+        one(1)
+    assert heard == [[""], ["more"], [], [], [""], [""]]
+
+
+async def test_a_wake_up_that_says_more_is_followed_by_another(url, sql):
+    woken = asyncio.Queue()
+    listening = asyncio.create_task(wakeups.listen(lambda: admin_url(url), lambda: woken.put_nowait(time.monotonic())))
+    async with asyncio.timeout(10):
+        await woken.get()
+        sql("NOTIFY runlane, 'more'")
+        first, second = await woken.get(), await woken.get()
+    listening.cancel()
+    assert second - first >= WINDOW_SECONDS

@@ -8,6 +8,7 @@ import psycopg
 
 from runlane.ledger.connections.address import connection_options, unless_pooled
 from runlane.ledger.connections.database import Locate
+from runlane.ledger.tasks.bursts import WINDOW_SECONDS
 from runlane.schemas.errors import Unavailable
 
 _RECONNECT_SECONDS = 0.5
@@ -23,8 +24,10 @@ async def listen(locate: Locate, wake: Callable[[], None]) -> None:
                     return  # LISTEN would stay behind on a shared connection
                 await connection.execute("LISTEN runlane")
                 wake()
-                async for _ in connection.notifies():
+                async for wakeup in connection.notifies():
                     wake()
+                    if wakeup.payload == "more":
+                        asyncio.get_running_loop().call_later(WINDOW_SECONDS + 0.001, wake)  # uvloop rounds down
         await asyncio.sleep(_RECONNECT_SECONDS)
 
 

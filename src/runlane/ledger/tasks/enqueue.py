@@ -1,10 +1,12 @@
 """Writes new tasks, on runlane's own connection or inside the caller's transaction."""
 
 import json
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from runlane.ledger.ops import OnCallersConnection, Op, Query, Row, call, call_procedure
+from runlane.ledger.tasks.bursts import WINDOW_SECONDS, Burst
 from runlane.schemas.errors import Conflict, InvalidInput, RateLimited
 from runlane.schemas.values import to_json
 
@@ -23,7 +25,11 @@ _PLAIN = {
 }
 """The arguments of `insert_plain`."""
 
-_ENQUEUE_PLAIN = f"CALL runlane.enqueue_plain({', '.join(f'%({column})s' for column in _PLAIN)}, NULL)"
+_NO_COLUMNS: Row = dict.fromkeys(_PLAIN)
+_COLUMNS = ", ".join(f"%({column})s" for column in _PLAIN)
+_INSERT_PLAIN = f"SELECT runlane.insert_plain({_COLUMNS}, true) AS reply"
+_ENQUEUE_PLAIN = f"CALL runlane.enqueue_plain({_COLUMNS}, %(wakeup)s, NULL)"
+
 # Text in and text out, which every driver under SQLAlchemy treats alike.
 _IN_TRANSACTION = """
 SELECT CAST(runlane.enqueue(
@@ -31,7 +37,7 @@ SELECT CAST(runlane.enqueue(
     ARRAY(SELECT json_array_elements_text(CAST(CAST(%(tenants)s AS text) AS json))),
     CAST(CAST(%(only_id)s AS text) AS uuid)) AS text)
 """
-_PLAIN_IN_TRANSACTION = "SELECT runlane.insert_plain({})".format(
+_PLAIN_IN_TRANSACTION = "SELECT runlane.insert_plain({}, false)".format(
     ", ".join(f"CAST(CAST(%({column})s AS text) AS {kind}[])" for column, kind in _PLAIN.items())
 )
 _BACKLOG_REFUSAL = "SELECT runlane.backlog_refusal(CAST(CAST(%(tasks)s AS text) AS json))"
@@ -44,14 +50,19 @@ class Enqueued(NamedTuple):
     """For each task whose key was taken, the id of the task that has it."""
 
 
-def insert(rows: Sequence[Row], connection: object = None) -> Op[Enqueued]:
+def insert(rows: Sequence[Row], connection: object = None, burst: Burst | None = None) -> Op[Enqueued]:
     sizes = [len(row["args"]) for row in rows]
     if sum(sizes) > _MAX_BATCH_CHARACTERS:
         raise InvalidInput("The args of one batch may add up to 200 MiB. Split it.")
     given = set().union(*rows)
-    is_plain = given <= _PLAIN.keys() and max(sizes) <= _PLAIN_CHARACTERS
-    if is_plain and (created_at := (yield from _insert_plain(rows, given, connection))):
-        return Enqueued({**rows[0], "state": "queued", "created_at": created_at}, {})
+    if given <= _PLAIN.keys() and max(sizes) <= _PLAIN_CHARACTERS:
+        columns = _NO_COLUMNS | {column: _array(rows, column) for column in given}
+        if connection is None:
+            created_at = yield from _insert_plain(columns, burst or Burst())
+        else:
+            created_at = yield OnCallersConnection(connection, Query(_PLAIN_IN_TRANSACTION, columns))
+        if created_at:
+            return Enqueued({**rows[0], "state": "queued", "created_at": created_at}, {})
     tenants = list({row["tenant"] for row in rows})
     batch = {
         "tasks": to_json(rows),
@@ -79,14 +90,18 @@ def _in_transaction(connection: object, batch: Row, tenants: list[str]) -> Op[An
     )
 
 
-def _insert_plain(rows: Sequence[Row], given: set[str], connection: object) -> Op[Any]:
-    columns = dict.fromkeys(_PLAIN) | {column: _array([row.get(column, "") for row in rows]) for column in given}
-    if connection is None:
-        return (yield Query(_ENQUEUE_PLAIN, columns))[0]["reply"]
-    return (yield OnCallersConnection(connection, Query(_PLAIN_IN_TRANSACTION, columns)))
+def _insert_plain(columns: Row, burst: Burst) -> Op[Any]:
+    columns["wakeup"] = wakeup = burst.wakeup(began := time.monotonic())
+    created_at = (yield Query(_INSERT_PLAIN if wakeup is None else _ENQUEUE_PLAIN, columns))[0]["reply"]
+    burst.ended_at = time.monotonic()
+    if wakeup and created_at:
+        burst.covered_until = began + WINDOW_SECONDS
+    elif wakeup is None and burst.ended_at > burst.covered_until:
+        yield from call("wake_workers")
+    return created_at
 
 
-def _array(values: list[object]) -> str:
+def _array(rows: Sequence[Row], column: str) -> str:
     """As text, which every driver sends alike, and far faster than psycopg writes a list. No value holds a NUL."""
-    escaped = "\0".join(map(str, values)).replace("\\", "\\\\").replace('"', '\\"')
-    return '{"' + escaped.replace("\0", '","') + '"}'
+    text = str(rows[0][column]) if len(rows) == 1 else "\0".join([str(row.get(column, "")) for row in rows])
+    return '{"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\0", '","') + '"}'

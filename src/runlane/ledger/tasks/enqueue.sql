@@ -129,9 +129,11 @@ END $$;
 -- null if one's tenant has limits. A batch that is sent again is left as it is.
 CREATE FUNCTION runlane.insert_plain(
     ids uuid[], names text[], tenants text[], args json[], arg_types text[], queues text[], priorities text[],
-    creators text[], traceparents text[]
+    creators text[], traceparents text[], may_be_resent boolean
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
+    -- After a lost reply, the first try may still be under way.
+    locked text := CASE WHEN may_be_resent THEN pg_advisory_xact_lock(uuid_hash_extended(ids[1], 0))::text END;
     moment timestamptz := clock_timestamp();
     writer bigint := pg_current_xact_id()::text;
 BEGIN
@@ -161,15 +163,14 @@ END $$;
 -- No run can start on a task that a crash could lose, since a claim's commit waits for all before it.
 CREATE PROCEDURE runlane.enqueue_plain(
     ids uuid[], names text[], tenants text[], args json[], arg_types text[], queues text[], priorities text[],
-    creators text[], traceparents text[], INOUT reply text
+    creators text[], traceparents text[], wakeup text, INOUT reply text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     ignored text;  -- an assignment costs less than PERFORM
 BEGIN
-    ignored := pg_advisory_xact_lock(uuid_hash_extended(ids[1], 0));  -- after a lost reply, the first try may be under way
-    reply := runlane.insert_plain(ids, names, tenants, args, arg_types, queues, priorities, creators, traceparents);
+    reply := runlane.insert_plain(ids, names, tenants, args, arg_types, queues, priorities, creators, traceparents, true);
     IF reply IS NOT NULL THEN
-        ignored := set_config('synchronous_commit', 'off', true) || runlane.wake_workers();
+        ignored := set_config('synchronous_commit', 'off', true) || runlane.wake_workers(wakeup);
         COMMIT;
         ignored := setval('runlane.flush', 1);
     END IF;

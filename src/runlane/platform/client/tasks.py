@@ -249,7 +249,7 @@ def _insert(scope: Scope, rows: Sequence[Row], connection: object) -> Op[ledger.
         if store.takes(row["args"]):
             row["args"] = yield from store.stow(row["id"], row["args"], comparable="key" in row)
     with conventions.enqueuing(rows) as span:
-        enqueued = yield from ledger.insert(rows, connection)
+        enqueued = yield from ledger.insert(rows, connection, scope.burst)
         if len(rows) == 1 and enqueued.winners:
             span.set({"messaging.message.id": enqueued.winners[rows[0]["id"]], "runlane.duplicate": True})
     return enqueued

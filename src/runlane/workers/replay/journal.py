@@ -224,7 +224,7 @@ class Journal(Writer):
         parent = operation.parent
         if self.closed or (self.returned and not any(it.effect or it.key[0] == "undo" for it in operation.outwards())):
             raise asyncio.CancelledError
-        self.open[operation] = asyncio.current_task()
+        self.open[operation] = asyncio.current_task(self._loop)
         operation.started_at = time.monotonic()
         if stored := operation.stored:
             operation.is_opened = operation.key[0] in WAITS and stored.arrival is None

@@ -43,7 +43,7 @@ class Mortal(Attempt):
         for entry in entries:
             if entry.get("status") == "unknown" and entry["kind"] == "step":  # so that a review can be told the truth
                 self._fate.world.intents[entry["name"], entry["occurrence"]] = making.get()
-        self._in_flight.append((batch := self._real_runtime.store(entries)).stored())
+        self._in_flight.append((batch := self._real_runtime.store(entries)).stored(asyncio.get_running_loop()))
         return batch
 
     async def run(self, operation):

@@ -27,7 +27,7 @@ CHANGES = {
 
 @pytest.fixture(autouse=True)
 def gated(monkeypatch):
-    monkeypatch.setattr(racing, "_GATED", ("goal", "goal_version", "goal_check", "goal_requirement", "task"))
+    monkeypatch.setattr(racing, "_GATED", ("goal", "goal_version", "goal_check", "goal_requirement", "task_row"))
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ CORRUPTIONS = {
     ],
     "No slot has two tasks": [
         "DROP INDEX task_slot; "
-        "UPDATE task SET schedule_id = 'daily', scheduled_fire_time = now() WHERE id IN (:first, :second)"
+        "UPDATE task_row SET schedule_id = 'daily', scheduled_fire_time = now() WHERE id IN (:first, :second)"
     ],
     "Every schedule's task is the one that its slot records": [
         "DELETE FROM slot WHERE outcome = 'fired'",
@@ -52,22 +52,23 @@ CORRUPTIONS = {
         "UPDATE slot SET outcome = 'asking' WHERE outcome = 'missed'",
     ],
     "Every attempt has one run, and every success one result": [
-        "DELETE FROM task_run WHERE task_id = :second",
-        "UPDATE task_run SET outcome = 'succeeded' WHERE task_id = :first",
-        "UPDATE task_run SET outcome = 'failed' WHERE task_id = :second",
-        "UPDATE task_run SET ended_at = now() WHERE task_id = :running",
+        "UPDATE task_row SET started_at = NULL WHERE id = :second",
+        "UPDATE past_run SET outcome = 'succeeded' WHERE task_id = :first",
+        "UPDATE past_run SET ended_at = NULL WHERE task_id = :first",
+        "UPDATE past_run SET attempt = 2 WHERE task_id = :first",
+        "UPDATE task_row SET fence = NULL WHERE id = :running",
     ],
     "A session's tasks never interleave": [
-        "UPDATE task_run SET started_at = (SELECT min(ended_at) FROM task_run WHERE task_id = :first) "
-        "WHERE task_id = :second"
+        "UPDATE task_row SET started_at = (SELECT min(ended_at) FROM task_run WHERE task_id = :first) "
+        "WHERE id = :second"
     ],
     "Tasks that joined a line together start in order": [
-        "UPDATE task_run SET started_at = started_at - interval '1 h', ended_at = ended_at - interval '1 h' "
-        "WHERE task_id = :second"
+        "UPDATE task_row SET started_at = started_at - interval '1 h', ended_at = ended_at - interval '1 h' "
+        "WHERE id = :second"
     ],
     "A task's runs never overlap": [
-        "UPDATE task_run SET ended_at = now() WHERE task_id = :first AND attempt = 1",
-        "UPDATE task_run SET id = 0 WHERE task_id = :first AND attempt = 2",
+        "UPDATE past_run SET ended_at = now() WHERE task_id = :first",
+        "UPDATE task_row SET final_fence = 0 WHERE id = :first",
     ],
     "No run wrote after its end": [
         "UPDATE step SET ended_at = now() WHERE task_id = :first",
@@ -75,24 +76,24 @@ CORRUPTIONS = {
         "INSERT INTO artifact VALUES (:first, 'late', 'default', 1, 0, '', false, '', NULL, now())",
     ],
     "Only a run holds a lease, and a task that waits keeps its place": [
-        "UPDATE task SET fence = 99, lease_until = now() WHERE id = :sleeping",
-        "UPDATE task SET lease_until = NULL WHERE id = :running",
-        "UPDATE task SET place = NULL WHERE id = :asking",
-        "UPDATE task SET place = 0 WHERE id = :first",
-        "UPDATE task SET ended_at = NULL WHERE id = :first",
+        "UPDATE task_row SET fence = 99, lease_until = now() WHERE id = :sleeping",
+        "UPDATE task_row SET lease_until = NULL WHERE id = :running",
+        "UPDATE task_row SET place = NULL WHERE id = :asking",
+        "UPDATE task_row SET place = 0 WHERE id = :first",
+        "UPDATE task_row SET ended_at = NULL WHERE id = :first",
     ],
     "Every task that waits has something to wake it": [
-        "UPDATE task SET due_at = NULL WHERE id = :scheduled",
-        "UPDATE task SET due_at = NULL WHERE id = :sleeping",
+        "UPDATE task_row SET due_at = NULL WHERE id = :scheduled",
+        "UPDATE task_row SET due_at = NULL WHERE id = :sleeping",
         "DELETE FROM step WHERE task_id = :sleeping",
         "UPDATE approval SET status = 'withdrawn' WHERE task_id = :asking",
         "INSERT INTO signal (task_id, id, tenant, name, value, sent_at) "
         "VALUES (:listening, gen_random_uuid(), 'default', 'go', '1', now())",
-        "UPDATE task SET state = 'succeeded', ended_at = now() WHERE id = :child",
-        "UPDATE task SET state = 'failed', ended_at = now() WHERE parent_id = :parent",
+        "UPDATE task_row SET state = 'succeeded', ended_at = now() WHERE id = :child",
+        "UPDATE task_row SET state = 'failed', ended_at = now() WHERE parent_id = :parent",
     ],
     "Every effect of unknown outcome waits for a person": [
-        "UPDATE task SET state = 'dead_letter', ended_at = now() WHERE id = :doubtful",
+        "UPDATE task_row SET state = 'dead_letter', ended_at = now() WHERE id = :doubtful",
         "UPDATE step SET status = 'done' WHERE task_id = :doubtful",
     ],
     "Every approval was decided by its rules": [
@@ -101,12 +102,12 @@ CORRUPTIONS = {
         "UPDATE approval SET barred = 'auditor' WHERE task_id = :asking",
         "UPDATE approval_answer SET by = 'intern'",
         "UPDATE approval_answer SET approved = false",
-        "UPDATE task SET state = 'cancelled', ended_at = now() WHERE id = :asking",
+        "UPDATE task_row SET state = 'cancelled', ended_at = now() WHERE id = :asking",
     ],
     "Every approval that a live run waits for has a limit, and ends with that run": [
         "UPDATE approval SET expires_at = NULL WHERE task_id = :delegated",
-        "UPDATE task SET state = 'needs_review' WHERE id = :delegated",
-        "UPDATE task SET attempt = 2 WHERE id = :delegated",
+        "UPDATE task_row SET state = 'needs_review' WHERE id = :delegated",
+        "UPDATE task_row SET attempt = 2 WHERE id = :delegated",
     ],
     "No budget is overdrawn": ["UPDATE budget SET tokens = tokens + 1"],
     "No goal completed past its gate": [
@@ -124,19 +125,20 @@ CORRUPTIONS = {
         "UPDATE goal_version SET generation = 2",
         "UPDATE goal_requirement SET fields = '{tax}'",
         """UPDATE goal_event SET details = jsonb_set(details, '{caller,lease_until}', '"2020-01-01"')""",
-        "UPDATE task_run SET outcome = 'lost' WHERE task_id IN (SELECT task_id FROM goal_mark)",
-        "UPDATE task SET goal_id = (SELECT goal_id FROM goal_mark) WHERE id = :doubtful",
+        "INSERT INTO past_run SELECT task_id, attempt, id, tenant, ticket, worker, started_at, ended_at, 'lost' "
+        "FROM task_run WHERE task_id IN (SELECT task_id FROM goal_mark)",
+        "UPDATE task_row SET goal_id = (SELECT goal_id FROM goal_mark) WHERE id = :doubtful",
     ],
     "Every active goal has one next turn, and no turn ran twice": [
         "UPDATE goal SET current_task = NULL",
-        "UPDATE task SET ended_at = now() WHERE goal_id IS NOT NULL",
+        "UPDATE task_row SET ended_at = now() WHERE goal_id IS NOT NULL",
         "UPDATE goal_task SET role = 'turn'",
     ],
     "Every receipt was written by a live run, and its use charged once": [
         "UPDATE step SET value = '{}' WHERE kind = 'spend'",
         "INSERT INTO step (task_id, kind, name, occurrence, tenant, attempt, status, started_at, value) "
         "SELECT task_id, kind, name, 2, tenant, attempt, status, started_at, value FROM step WHERE kind = 'spend'",
-        "UPDATE task_run SET ended_at = started_at WHERE task_id = :routed",
+        "UPDATE task_row SET fence = NULL, ended_at = started_at WHERE id = :routed",
         "DELETE FROM receipt",
     ],
 }
@@ -207,7 +209,7 @@ def test_every_check_fails_on_rows_that_break_it(sql, history):
 
 @pytest.mark.breaks_the_ledger
 def test_a_finding_counts_every_violation_and_names_a_few(client, sql):
-    ids = client.enqueue_many([NewTask("job")] * 8)
+    ids = client.enqueue_many(NewTask("job", key=f"k{n}") for n in range(8))
     sql("DELETE FROM runlane.outbox")
     [finding] = [finding for finding in client.audit() if finding.violations]
     assert (finding.promise, finding.violations, len(finding.examples)) == (1, 8, 5)

@@ -120,7 +120,7 @@ DECLARE
     old uuid[];
     reached text[];
 BEGIN
-    SELECT array_agg(d.id) FILTER (WHERE NOT EXISTS (SELECT FROM runlane.task_row t WHERE t.id = d.task_id OFFSET 0)),
+    SELECT array_agg(d.id) FILTER (WHERE NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = d.task_id OFFSET 0)),
         ARRAY[runlane.iso(max(d.at)), (array_agg(d.id ORDER BY d.at, d.id))[batch]::text]
     INTO old, reached FROM (
         SELECT x.at, x.id, x.task_id FROM runlane.decision x

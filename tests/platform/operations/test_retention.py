@@ -148,7 +148,7 @@ def test_all_that_hangs_from_a_task_goes_but_approvals_and_reviews(client, lane,
     assert prune() == []  # its effect is unreviewed
     client.review(task, happened=True, by="auditor")
     assert prune() == []  # and then its reviewer has a window in which to retry it
-    assert holders() == {"task", "task_run", "step", "stream", "signal", "artifact", "budget", "approval", "review"}
+    assert holders() == set("task_row past_run step stream signal artifact budget approval review".split())
     assert client.enqueue("job", session="s", key="k").id == task
 
     sql("UPDATE runlane.review SET reviewed_at = reviewed_at - interval '31 days'")
@@ -267,7 +267,7 @@ def test_decisions_go_after_the_window_but_outlast_task_and_label(client, lane, 
 def test_a_pass_reaches_every_table_that_grows_with_work():
     declared = "account agent decision_policy handler model notify_rule retention route schedule tenant_policy token"
     declared += " applied calendar identity job"
-    bounded = "channel cooldown counter presence receiver relay relayed_queue slot_news set_aside"
+    bounded = "channel cooldown counter presence receiver relay relayed_queue roll_call slot_news set_aside"
     kept_for_good = "decision_label approval approval_answer review"
     bodies = dict(re.findall(r"FUNCTION runlane\.(\w+)\((?!\);).*?\$\$(.*?)\$\$", routines.source(), re.DOTALL))
 
@@ -302,9 +302,9 @@ def test_a_pruned_slot_never_fires_again_and_its_approval_is_kept(client, lane, 
 
 
 def test_a_pass_reads_nothing_inside_the_window_and_an_idle_tick_no_task(client, lane, url, clock, sql):
-    client.enqueue_many([NewTask("other")] * 20)
+    client.enqueue_many([NewTask("other", session="s")] * 20)
     clock(-1)
-    client.enqueue_many([NewTask("other")] * 2000)
+    client.enqueue_many([NewTask("other", session="s")] * 2000)
     assert 20 <= rows_read(url, "SELECT runlane.prune(500) FROM generate_series(1, 20)") < 30
     assert sql("SELECT stage, due_at > now() + interval '59 min' FROM runlane.retention") == [(None, True)]
     assert rows_read(url, "SELECT runlane.prune(500)") == 0

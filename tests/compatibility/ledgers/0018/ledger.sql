@@ -637,7 +637,7 @@ CREATE TABLE runlane.stream (
     number integer
 )
 WITH (fillfactor='70');
-CREATE TABLE runlane.task_row (
+CREATE TABLE runlane.task (
     id uuid NOT NULL,
     tenant text NOT NULL COLLATE pg_catalog."C",
     session text COLLATE pg_catalog."C",
@@ -686,7 +686,7 @@ CREATE TABLE runlane.task_row (
     slot_facts jsonb
 )
 WITH (fillfactor='70', autovacuum_vacuum_scale_factor='0.01', autovacuum_vacuum_threshold='20000');
-CREATE TABLE runlane.past_run (
+CREATE TABLE runlane.task_run (
     task_id uuid NOT NULL,
     attempt integer NOT NULL,
     id bigint NOT NULL,
@@ -1339,18 +1339,18 @@ CREATE INDEX step_history ON runlane.step USING btree (tenant, name, "position")
 CREATE INDEX step_mcp ON runlane.step USING btree (tenant, name, "position") WHERE (kind = 'mcp'::text);
 CREATE INDEX step_unknown ON runlane.step USING btree (task_id) WHERE (status = 'unknown'::text);
 CREATE INDEX step_waiting ON runlane.step USING btree (task_id, "position") WHERE (status = 'waiting'::text);
-CREATE INDEX task_backlog ON runlane.task_row USING btree (tenant) WHERE (in_backlog AND (ended_at IS NULL));
-CREATE INDEX task_children ON runlane.task_row USING btree (parent_id) WHERE (parent_id IS NOT NULL);
-CREATE INDEX task_deadline ON runlane.task_row USING btree (deadline) WHERE ((deadline IS NOT NULL) AND (ended_at IS NULL));
-CREATE INDEX task_due ON runlane.task_row USING btree (due_at, ticket) WHERE (due_at IS NOT NULL);
-CREATE INDEX task_goal ON runlane.task_row USING btree (goal_id) WHERE ((goal_id IS NOT NULL) AND ((ended_at IS NULL) OR (state = 'cancelled'::text)));
-CREATE UNIQUE INDEX task_key ON runlane.task_row USING btree (tenant, key) WHERE (key IS NOT NULL);
-CREATE INDEX task_leased ON runlane.task_row USING btree (tenant, name) WHERE (worker IS NOT NULL);
-CREATE UNIQUE INDEX task_line ON runlane.task_row USING btree (tenant, session, place) WHERE (place IS NOT NULL);
-CREATE INDEX task_listed ON runlane.task_row USING btree (tenant, state, name, id) WHERE (NULLIF(state, 'running'::text) IS NOT NULL);
-CREATE INDEX task_of_session ON runlane.task_row USING btree (tenant, session, state, id) WHERE ((session IS NOT NULL) AND (NULLIF(state, 'running'::text) IS NOT NULL));
-CREATE UNIQUE INDEX task_slot ON runlane.task_row USING btree (schedule_id, tenant, scheduled_fire_time) WHERE ((schedule_id IS NOT NULL) AND true);
-CREATE INDEX task_slot_blocked ON runlane.task_row USING btree (schedule_id, tenant, scheduled_fire_time) WHERE ((schedule_id IS NOT NULL) AND (state = 'scheduled'::text) AND (due_at IS NULL));
-CREATE INDEX task_slot_live ON runlane.task_row USING btree (schedule_id, tenant, scheduled_fire_time) WHERE ((schedule_id IS NOT NULL) AND ((place IS NOT NULL) OR (due_at IS NOT NULL)));
-CREATE INDEX task_unusual ON runlane.task_row USING btree (state, id) WHERE (state <> ALL (ARRAY['queued'::text, 'running'::text, 'succeeded'::text]));
+CREATE INDEX task_backlog ON runlane.task USING btree (tenant) WHERE (in_backlog AND (ended_at IS NULL));
+CREATE INDEX task_children ON runlane.task USING btree (parent_id) WHERE (parent_id IS NOT NULL);
+CREATE INDEX task_deadline ON runlane.task USING btree (deadline) WHERE ((deadline IS NOT NULL) AND (ended_at IS NULL));
+CREATE INDEX task_due ON runlane.task USING btree (due_at, ticket) WHERE (due_at IS NOT NULL);
+CREATE INDEX task_goal ON runlane.task USING btree (goal_id) WHERE ((goal_id IS NOT NULL) AND ((ended_at IS NULL) OR (state = 'cancelled'::text)));
+CREATE UNIQUE INDEX task_key ON runlane.task USING btree (tenant, key) WHERE (key IS NOT NULL);
+CREATE INDEX task_leased ON runlane.task USING btree (tenant, name) WHERE (worker IS NOT NULL);
+CREATE UNIQUE INDEX task_line ON runlane.task USING btree (tenant, session, place) WHERE (place IS NOT NULL);
+CREATE INDEX task_listed ON runlane.task USING btree (tenant, state, name, id) WHERE (NULLIF(state, 'running'::text) IS NOT NULL);
+CREATE INDEX task_of_session ON runlane.task USING btree (tenant, session, state, id) WHERE ((session IS NOT NULL) AND (NULLIF(state, 'running'::text) IS NOT NULL));
+CREATE UNIQUE INDEX task_slot ON runlane.task USING btree (schedule_id, tenant, scheduled_fire_time) WHERE ((schedule_id IS NOT NULL) AND true);
+CREATE INDEX task_slot_blocked ON runlane.task USING btree (schedule_id, tenant, scheduled_fire_time) WHERE ((schedule_id IS NOT NULL) AND (state = 'scheduled'::text) AND (due_at IS NULL));
+CREATE INDEX task_slot_live ON runlane.task USING btree (schedule_id, tenant, scheduled_fire_time) WHERE ((schedule_id IS NOT NULL) AND ((place IS NOT NULL) OR (due_at IS NOT NULL)));
+CREATE INDEX task_unusual ON runlane.task USING btree (state, id) WHERE (state <> ALL (ARRAY['queued'::text, 'running'::text, 'succeeded'::text]));
 CREATE UNIQUE INDEX token_digest ON runlane.token USING btree (digest);

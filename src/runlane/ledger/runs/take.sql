@@ -169,7 +169,7 @@ BEGIN
         FROM (
             SELECT * FROM unnest(given.lanes)
             UNION ALL
-            SELECT o.*, NULL, NULL, NULL FROM runlane.ranges(given.unseen, (SELECT (runlane.unseen())[1])) r, LATERAL (
+            SELECT o.*, NULL, NULL, NULL FROM runlane.ranges(given.unseen, (runlane.unseen())[1]) r, LATERAL (
                 SELECT o.queue, o.tenant, o.name, o.isolated, o.priority, o.priority, o.position FROM runlane.outbox o
                 WHERE o.offered_by BETWEEN r.low AND r.high OFFSET 0) o
         ) x WHERE x.queue = ANY (queues)

@@ -27,6 +27,7 @@ CREATE FUNCTION runlane.on_slots_succeeded(slots runlane.slot[]) RETURNS void LA
 CREATE FUNCTION runlane.on_schedule_renamed(of_tenant text, was text, becomes text) RETURNS void
 LANGUAGE sql AS $$ SELECT NULL::void $$;
 
+-- The ids are sorted.
 CREATE FUNCTION runlane.on_tasks_deleted(ids uuid[]) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
 
 -- The test clock brings every timer nearer by `span`.

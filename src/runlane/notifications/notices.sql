@@ -238,4 +238,5 @@ END $$;
 
 CREATE FUNCTION runlane.on_tasks_deleted__notifications(ids uuid[]) RETURNS void LANGUAGE sql AS $$
     DELETE FROM runlane.notice WHERE task_id = ANY (ids)
+    AND EXISTS (SELECT FROM runlane.notice WHERE task_id BETWEEN ids[1] AND ids[cardinality(ids)])
 $$;

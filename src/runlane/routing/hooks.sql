@@ -7,6 +7,7 @@ CREATE FUNCTION runlane.step_kinds__routing() RETURNS SETOF text LANGUAGE sql ST
 
 CREATE FUNCTION runlane.on_tasks_deleted__routing(ids uuid[]) RETURNS void LANGUAGE sql AS $$
     DELETE FROM runlane.receipt WHERE task_id = ANY (ids)
+    AND EXISTS (SELECT FROM runlane.receipt WHERE task_id BETWEEN ids[1] AND ids[cardinality(ids)])
 $$;
 
 -- The receipts that have no task.

@@ -310,6 +310,37 @@ def test_a_pass_reads_nothing_inside_the_window_and_an_idle_tick_no_task(client,
     assert rows_read(url, "SELECT runlane.prune(500)") == 0
 
 
+def test_beside_an_old_snapshot_a_pass_pays_little_for_a_task_and_nothing_for_those_long_gone(url, sql):
+    def finished(count, seconds_ago):
+        sql(
+            """
+            INSERT INTO runlane.task_row (id, tenant, name, state, priority, ticket, created_at, joined_at, args)
+            SELECT runlane.first_id_at(now() - make_interval(secs => %s + n / 1e3)), 't', 'job', 'queued', 0, n,
+                now(), now(), '{}' FROM generate_series(1, %s) n
+            """,
+            *(seconds_ago, count),
+        )
+        sql("UPDATE runlane.task_row SET state = 'cancelled', ended_at = now() - interval '1 min'")
+
+    def buffers_of_a_pass():
+        sql("UPDATE runlane.retention SET keep = '10 s', due_at = now(), passed_at = now()")
+        total = 0
+        while not total or sql("SELECT stage FROM runlane.retention") != [(None,)]:
+            plan = pruner.execute("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT runlane.prune(500)").fetchone()[0]
+            total += plan[0]["Plan"]["Shared Hit Blocks"] + plan[0]["Plan"]["Shared Read Blocks"]
+        return total
+
+    with psycopg.connect(url) as analyst, psycopg.connect(url, autocommit=True, prepare_threshold=None) as pruner:
+        analyst.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        finished(5000, 300)
+        assert buffers_of_a_pass() < 5000 * 10
+        assert sql("SELECT count(*) FROM runlane.task_row") == [(0,)]
+        finished(1, 25)  # a straggler
+        assert max(buffers_of_a_pass() for _ in range(15)) < 60
+        buffers_of_a_pass()
+        assert sql("SELECT count(*) FROM runlane.task_row") == [(0,)]
+
+
 def test_the_setting_moves_the_window_or_keeps_for_ever(client, lane, apply, clock, age, prune):
     client.cancel(client.enqueue("job"))
     age(days=50)

@@ -7,7 +7,8 @@ from runlane.ledger.ops import Op, Query, call
 
 _WINDOW = "SELECT extract(epoch FROM keep)::float8 AS seconds FROM runlane.retention"
 _SET_WINDOW = """
-UPDATE runlane.retention SET keep = make_interval(secs => %(seconds)s), due_at = now(), stage = NULL, position = NULL
+UPDATE runlane.retention SET
+    keep = make_interval(secs => %(seconds)s), due_at = now(), stage = NULL, position = NULL, passes = 0
 """
 _CLAIM_PAYLOAD_SWEEP = """
 UPDATE runlane.retention SET payloads_due_at = now() + interval '1 hour' WHERE payloads_due_at <= now() RETURNING true

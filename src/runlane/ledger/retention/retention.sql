@@ -3,83 +3,114 @@
 -- No index holds tasks by their end, since every task would pay for it. But ids sort by the time they were made, so
 -- a pass reads the primary key only up to the start of the window: what it deletes, and the old work that must stay.
 -- Ids come from clients' clocks, so they only say where to look. `ended_at` decides.
+--
+-- A batch's ids lie close together, and most tasks have nothing in most tables. So one look at the batch's range of ids
+-- comes before the look for each id. Only an index makes that cheap, whatever the statistics say.
 
--- A review starts the window afresh, so that whoever made it can still retry the task.
-CREATE FUNCTION runlane.spent_tasks(ids uuid[], cutoff timestamptz) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
-    SELECT t.id FROM runlane.task_row t
-    WHERE t.id = ANY (ids) AND t.ended_at < cutoff AND t.fence IS NULL
-      AND NOT EXISTS (SELECT FROM runlane.references_to(t) OFFSET 0)
-      AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown' OFFSET 0)
-      AND NOT EXISTS (SELECT FROM runlane.review r WHERE r.task_id = t.id AND r.reviewed_at >= cutoff OFFSET 0)
+-- `rules` maps a tenant, or '' for any, to task names, or '' for any, and those to seconds. Null keeps for ever.
+CREATE FUNCTION runlane.kept_for(r runlane.retention, tenant text, name text) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN coalesce(r.rules -> tenant -> name, r.rules -> tenant -> '', r.rules -> '' -> name) IS NULL THEN r.keep
+        ELSE (coalesce(r.rules -> tenant -> name, r.rules -> tenant -> '', r.rules -> '' -> name) #>> '{}')::float8
+            * interval '1 s' END
 $$;
 
--- Everything that hangs from a task, but for its approvals, their answers and its reviews, which are kept for good.
-CREATE FUNCTION runlane.delete_tasks(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.is_spent(t runlane.task_row, r runlane.retention) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT (t.ended_at < now() - runlane.kept_for(r, t.tenant, t.name) AND t.fence IS NULL) IS TRUE
+$$;
+
+-- A review starts the window afresh, so that whoever made it can still retry the task.
+CREATE FUNCTION runlane.is_needed(t runlane.task_row, cutoff timestamptz) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    DELETE FROM runlane.past_run WHERE task_id = ANY (ids);
-    DELETE FROM runlane.step WHERE task_id = ANY (ids);
-    DELETE FROM runlane.stream WHERE task_id = ANY (ids);
-    UPDATE runlane.approval SET context = NULL WHERE task_id = ANY (ids) AND context IS NOT NULL;
-    DELETE FROM runlane.signal WHERE task_id = ANY (ids);
-    DELETE FROM runlane.artifact WHERE task_id = ANY (ids);
-    DELETE FROM runlane.budget WHERE task_id = ANY (ids);
+    RETURN EXISTS (SELECT FROM runlane.references_to(t))
+        OR EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown')
+        OR EXISTS (SELECT FROM runlane.review v WHERE v.task_id = t.id AND v.reviewed_at >= cutoff);
+END $$;
+
+-- Everything that hangs from a task, but for its approvals, their answers and its reviews, which are kept for good.
+-- The ids are sorted.
+CREATE FUNCTION runlane.delete_tasks(ids uuid[]) RETURNS void LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    low uuid := ids[1];
+    high uuid := ids[cardinality(ids)];
+BEGIN
+    DELETE FROM runlane.past_run WHERE task_id = ANY (ids)
+        AND EXISTS (SELECT FROM runlane.past_run WHERE task_id BETWEEN low AND high);
+    DELETE FROM runlane.step WHERE task_id = ANY (ids)
+        AND EXISTS (SELECT FROM runlane.step WHERE task_id BETWEEN low AND high);
+    DELETE FROM runlane.stream WHERE task_id = ANY (ids)
+        AND EXISTS (SELECT FROM runlane.stream WHERE task_id BETWEEN low AND high);
+    UPDATE runlane.approval SET context = NULL WHERE task_id = ANY (ids) AND context IS NOT NULL
+        AND EXISTS (SELECT FROM runlane.approval WHERE task_id BETWEEN low AND high);
+    DELETE FROM runlane.signal WHERE task_id = ANY (ids)
+        AND EXISTS (SELECT FROM runlane.signal WHERE task_id BETWEEN low AND high);
+    DELETE FROM runlane.artifact WHERE task_id = ANY (ids)
+        AND EXISTS (SELECT FROM runlane.artifact WHERE task_id BETWEEN low AND high);
+    DELETE FROM runlane.budget WHERE task_id = ANY (ids)
+        AND EXISTS (SELECT FROM runlane.budget WHERE task_id BETWEEN low AND high);
     PERFORM runlane.on_tasks_deleted(ids);
     -- A row that is locked is being taken, and its claim will find it a duplicate.
     DELETE FROM runlane.outbox WHERE ctid = ANY (ARRAY(
-        SELECT o.ctid FROM runlane.outbox o WHERE o.task_id = ANY (ids) FOR UPDATE SKIP LOCKED));
+        SELECT o.ctid FROM runlane.outbox o WHERE o.task_id = ANY (ids)
+        AND EXISTS (SELECT FROM runlane.outbox WHERE task_id BETWEEN low AND high) FOR UPDATE SKIP LOCKED));
     DELETE FROM runlane.task_row WHERE id = ANY (ids);
 END $$;
 
 -- Deletes these tasks now, with their descendants: all of them, or none.
 CREATE FUNCTION runlane.delete_families(roots uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    members uuid[] := ARRAY(SELECT f.id FROM runlane.family_of(roots) f);
+    members uuid[] := ARRAY(SELECT f.id FROM runlane.family_of(roots) f ORDER BY 1);
 BEGIN
     PERFORM runlane.lock_tasks(members);
     PERFORM runlane.refuse('conflict', format(
         'Task %s has not ended, or a review or a goal still needs it. Cancel it or wait, and then try again.', t.id))
     FROM runlane.task_row t WHERE t.id = ANY (ARRAY(SELECT f.id FROM runlane.family_of(roots) f))
-      AND t.id NOT IN (SELECT runlane.spent_tasks(members, 'infinity'));
+      AND (t.ended_at IS NULL OR t.fence IS NOT NULL OR runlane.is_needed(t, 'infinity'));
     PERFORM runlane.delete_tasks(members);
 END $$;
 
 -- A task and its descendants go together or not at all: a parent that is retried needs its children's results, and a
 -- child needs its ancestors' budgets. It waits for no lock. Gives the last id that it dealt with, or null at the end.
 CREATE FUNCTION runlane.prune_tasks(
-    after uuid, up_to uuid, cutoff timestamptz, batch integer, OUT reached uuid, OUT deleted integer
-) LANGUAGE plpgsql AS $$
+    after uuid, up_to uuid, r runlane.retention, batch integer, OUT reached uuid, OUT deleted integer
+) LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    seen uuid[];
-    roots uuid[];
-    members uuid[] := '{}';
-    chosen uuid[] := '{}';
-    candidate uuid;
+    places tid[];
+    members uuid[];
+    kin uuid[] := '{}';
+    family uuid[];
+    parent uuid;
+    low uuid;
+    high uuid;
 BEGIN
-    SELECT array_agg(t.id ORDER BY t.id), array_agg(t.id) FILTER (WHERE t.parent_id IS NULL AND t.ended_at < cutoff)
-    INTO seen, roots FROM (
-        SELECT x.id, x.parent_id, x.ended_at FROM runlane.task_row x WHERE x.id > after AND x.id < up_to
+    SELECT (array_agg(t.id ORDER BY t.id))[batch], array_agg(t.ctid) INTO reached, places FROM (
+        SELECT x.ctid, x.id FROM runlane.task_row x WHERE x.id > after AND x.id < up_to
         ORDER BY x.id LIMIT batch) t;
-    reached := seen[batch];
-    FOR candidate IN SELECT r FROM unnest(roots) r ORDER BY r LOOP
-        chosen := chosen || candidate;
-        IF EXISTS (SELECT FROM runlane.task_row c WHERE c.parent_id = candidate) THEN
-            members := members || ARRAY(SELECT f.id FROM runlane.family_of(ARRAY[candidate]) f);
-        ELSE
-            members := members || candidate;
-        END IF;
-        IF cardinality(members) >= batch THEN
-            reached := candidate;
-            EXIT;
+    members := ARRAY(
+        SELECT t.id FROM runlane.task_row t WHERE t.ctid = ANY (places) AND t.parent_id IS NULL AND runlane.is_spent(t, r)
+        AND NOT EXISTS (SELECT FROM runlane.references_to(t) OFFSET 0) ORDER BY t.id FOR UPDATE SKIP LOCKED);
+    low := members[1];
+    high := members[cardinality(members)];
+    -- The rest is judged only now, under the locks: a task may have been reviewed meanwhile.
+    family := ARRAY(
+        SELECT c.parent_id FROM runlane.task_row c WHERE c.parent_id BETWEEN low AND high
+        UNION SELECT s.task_id FROM runlane.step s WHERE s.task_id BETWEEN low AND high AND s.status = 'unknown'
+        UNION SELECT v.task_id FROM runlane.review v WHERE v.task_id BETWEEN low AND high);
+    FOR parent IN SELECT unnest(family) INTERSECT SELECT unnest(members) ORDER BY 1 LOOP
+        members := array_remove(members, parent);
+        CONTINUE WHEN cardinality(kin) >= batch;
+        family := ARRAY(SELECT f.id FROM runlane.family_of(ARRAY[parent]) f);
+        IF cardinality(family) = (SELECT count(*) FROM (
+            SELECT FROM runlane.task_row t WHERE t.id = ANY (family) AND runlane.is_spent(t, r) FOR UPDATE SKIP LOCKED) x)
+        THEN
+            kin := kin || ARRAY(SELECT unnest(family) WHERE NOT EXISTS (
+                SELECT FROM runlane.family_of(ARRAY[parent]) f JOIN runlane.task_row t ON t.id = ANY (ARRAY[f.id])
+                WHERE NOT runlane.is_spent(t, r) OR runlane.is_needed(t, now() - runlane.kept_for(r, t.tenant, t.name))));
+            reached := CASE WHEN cardinality(kin) >= batch THEN parent ELSE reached END;
         END IF;
     END LOOP;
-
-    members := ARRAY(
-        SELECT t.id FROM runlane.task_row t WHERE t.id = ANY (members) AND t.ended_at < cutoff FOR UPDATE SKIP LOCKED);
-    -- Judged only now, under the locks: one may have been retried meanwhile.
-    WITH judged AS MATERIALIZED (
-        SELECT f.id, bool_and(f.id IN (SELECT runlane.spent_tasks(members, cutoff))) OVER (PARTITION BY f.root) AS goes
-        FROM runlane.family_of(chosen) f)
-    SELECT coalesce(array_agg(j.id), '{}') INTO members FROM judged j WHERE j.goes;
+    members := ARRAY(SELECT unnest(members || kin) ORDER BY 1);
     PERFORM runlane.delete_tasks(members);
     deleted := cardinality(members);
 END $$;
@@ -127,6 +158,14 @@ BEGIN
     RETURN reached;
 END $$;
 
+-- How far before the start of the window a pass begins, or null for all the way. While an old snapshot holds vacuum
+-- back, a pass reads every row that was ever deleted from its range. So most go back only over the last two passes'
+-- ground. Every 4th goes 4 times as far for what ended or arrived late, every 16th 16 times, and so on.
+CREATE FUNCTION runlane.reach_of(pass bigint, spacing interval) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT 2 * spacing * max(n) FROM unnest('{1,4,16,64,256,1024}'::integer[]) n WHERE pass % n = 0
+    HAVING 2 * spacing * max(n) < '30 min'
+$$;
+
 -- One batch, if one is due and no other scheduler is at it. Gives whether more is due, and the tasks deleted.
 CREATE FUNCTION runlane.prune(batch integer) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
@@ -134,6 +173,8 @@ DECLARE
         || ARRAY(SELECT s.stage FROM runlane.retention_stages(NULL, NULL, NULL, batch) s) || '{sessions,buckets,workers}';
     moment timestamptz := clock_timestamp();
     r runlane.retention;
+    shortest interval;
+    spacing interval;
     cutoff timestamptz;
     idle_since timestamptz;
     deleted integer := 0;
@@ -145,14 +186,20 @@ BEGIN
     END IF;
     cutoff := moment - r.keep;
     idle_since := moment - greatest(coalesce(r.keep, '720 hours'), '24 hours');  -- a frozen worker may yet thaw
-    r.stage := coalesce(r.stage, stages[1]);
+    shortest := least(r.keep, (SELECT min(s::float8) FROM jsonb_path_query(r.rules, '$.*.* ? (@ != null)') s) * interval '1 s');
+    spacing := greatest(least(shortest / 10, '1 hour'), '1 second');
+    IF r.stage IS NULL THEN
+        r.reach := moment - runlane.reach_of(r.passes, greatest(spacing, moment - r.passed_at));
+        r.stage := stages[1];
+        r.passed_at := moment;
+    END IF;
     CASE
-    WHEN cutoff IS NULL AND r.stage NOT IN ('sessions', 'buckets', 'workers') THEN
-        NULL;
     WHEN r.stage IN ('tasks', 'tasks ahead') THEN  -- ahead are the ids from clocks that were set to the future
         SELECT nullif(ARRAY[p.reached::text], '{NULL}'), p.deleted INTO reached, deleted FROM runlane.prune_tasks(
-            coalesce(r.position[1]::uuid, runlane.first_id_at(CASE r.stage WHEN 'tasks' THEN 'epoch' ELSE moment END)),
-            CASE r.stage WHEN 'tasks' THEN runlane.first_id_at(cutoff) ELSE repeat('f', 32)::uuid END, cutoff, batch) p;
+            coalesce(r.position[1]::uuid, runlane.first_id_at(CASE r.stage WHEN 'tasks' THEN r.reach - shortest ELSE moment END)),
+            CASE r.stage WHEN 'tasks' THEN runlane.first_id_at(moment - shortest) ELSE repeat('f', 32)::uuid END, r, batch) p;
+    WHEN cutoff IS NULL AND r.stage NOT IN ('sessions', 'buckets', 'workers') THEN
+        NULL;
     WHEN r.stage = 'slots' THEN
         reached := CASE WHEN runlane.prune_slots(cutoff, batch) = batch THEN '{}'::text[] END;
     WHEN r.stage = 'sessions' THEN
@@ -172,9 +219,13 @@ BEGIN
 
     IF reached IS NULL THEN
         r.stage := stages[array_position(stages, r.stage) + 1];
+        IF r.stage = 'tasks ahead' AND r.reach IS NOT NULL AND r.passes % 16 > 0 THEN
+            r.stage := NULL;  -- the other stages begin at the heads of their tables
+        END IF;
     END IF;
-    UPDATE runlane.retention x SET stage = r.stage, position = reached, due_at = CASE
-        WHEN r.stage IS NULL THEN moment + greatest(least(r.keep / 10, '1 hour'), '1 second') ELSE moment END
+    UPDATE runlane.retention x SET
+        stage = r.stage, position = reached, reach = r.reach, passed_at = r.passed_at,
+        passes = r.passes + (r.stage IS NULL)::integer, due_at = CASE WHEN r.stage IS NULL THEN moment + spacing ELSE moment END
     WHERE x.single;
     RETURN json_build_object('more', r.stage IS NOT NULL, 'tasks', deleted);
 END $$;

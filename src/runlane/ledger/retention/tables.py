@@ -1,7 +1,7 @@
 """Where retention stands."""
 
-from sqlalchemy import Boolean, Column, Interval, Text
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy import BigInteger, Boolean, Column, Interval, Text
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from runlane.ledger.metadata import Moment, Name, required, table
 
@@ -13,4 +13,8 @@ retention = table(
     Column("stage", Name),  # null between passes
     Column("position", ARRAY(Text)),  # the last key that this stage has looked at
     required("payloads_due_at", Moment),
+    Column("rules", JSONB),  # see `kept_for`
+    required("passes", BigInteger, default="0"),  # since the setting changed
+    Column("passed_at", Moment),  # when the latest began
+    Column("reach", Moment),  # it looks at what left the window since then. Null is for all
 )

@@ -7,6 +7,7 @@ SUITES = {
     "agents": "agents on scripted models",
     "docs": "the examples of the README and the manual; needs curl and openssl",
     "slow": "long scenarios; needs PgBouncer",
+    "replicas": "standbys, failover, copies and upgrades of the server",
     "providers": "agents through the providers' SDKs, against strict stand-ins",
     "fuzzing": "schemathesis against a real server",
     "rocketmq": "needs Java 17, Maven and a C compiler",

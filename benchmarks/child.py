@@ -42,22 +42,23 @@ class Harness:
         print(json.dumps(answer), file=self._answers, flush=True)
 
 
-async def describe(adapter: ModuleType, harness: Harness) -> None:
+async def install(adapter: ModuleType, harness: Harness) -> None:
+    await adapter.install(await harness.receive())
     harness.send(
         {
             "title": adapter.TITLE,
             "version": version(adapter.DISTRIBUTION),
             "uvloop": version("uvloop"),
             "features": sorted(adapter.FEATURES),
+            "fast": adapter.FAST,
             "completed": adapter.COMPLETED,
         }
     )
 
 
 async def client(adapter: ModuleType, harness: Harness) -> None:
-    """Install the schema, then answer each request with the moments at which its calls began and ended."""
+    """Answer each request with the moments at which its calls began and ended."""
     setup = await harness.receive()
-    await adapter.install(setup["url"], Plan(*setup["plan"]))
     async with adapter.connect(setup["url"]) as connected:
         harness.send("ready")
         while request := await harness.receive():
@@ -94,7 +95,7 @@ async def main(system: str, role: str) -> None:
     harness = Harness()
     await harness.connect()
     adapter = importlib.import_module(f"benchmarks.systems.{system}")
-    await {"describe": describe, "client": client, "worker": worker}[role](adapter, harness)
+    await {"install": install, "client": client, "worker": worker}[role](adapter, harness)
 
 
 if __name__ == "__main__":

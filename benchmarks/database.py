@@ -46,13 +46,13 @@ async def durable_server_version(server: str) -> str:
 
 
 @asynccontextmanager
-async def fresh_database(server: str) -> AsyncIterator[tuple[str, AsyncConnection]]:
-    """Give an empty database's URL, in a spelling that every driver reads, and a connection to it."""
+async def fresh_database(server: str, template: str = "template0") -> AsyncIterator[tuple[str, AsyncConnection]]:
+    """Give a new database's URL, in a spelling that every driver reads, and a connection to it."""
     name = f"runlane_bench_{uuid.uuid4().hex}"
     parameters = {key: value for key, value in conninfo_to_dict(server).items() if key != "dbname"}
     url = f"postgresql:///{name}?{urlencode(parameters, quote_via=quote)}"
     async with await _connect(server) as admin:
-        await admin.execute(sql.SQL("CREATE DATABASE {} TEMPLATE template0").format(sql.Identifier(name)))
+        await admin.execute(sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(*map(sql.Identifier, (name, template))))
         try:
             async with await _connect(url) as connection:
                 yield url, connection

@@ -51,7 +51,7 @@ class Journal:
         self._file.write(f"{number} {event} {time.monotonic_ns()}\n")
 
 
-def checked_starts(path: Path, jobs: Sequence[Job], steps: int) -> dict[int, float]:
+def checked_starts(path: Path, jobs: Sequence[Job], plan: Plan) -> dict[int, float]:
     """Give the moment each task started, provided each ran once, whole, and after the end of its predecessor."""
     events: dict[int, list[str]] = defaultdict(list)
     starts: dict[int, int] = {}
@@ -64,9 +64,12 @@ def checked_starts(path: Path, jobs: Sequence[Job], steps: int) -> dict[int, flo
 
     if strangers := events.keys() - {job.number for job in jobs}:
         raise RunFailed(f"task {min(strangers)} ran but was never enqueued")
-    once = ["start", *(f"step-{index}" for index in range(steps)), "end"]
+    once = ["start", *(f"step-{index}" for index in range(plan.steps)), "end"]
     latest: dict[str, int] = {}
+    last_untimed = max((number for number in events if number < plan.first_timed), default=-1)
     for number, session in jobs:
+        if last_untimed <= number < plan.first_timed and events[number] in ([], ["start"]):
+            continue  # the run ended first
         if events[number] != once:
             raise RunFailed(f"task {number} did not run exactly once: it noted {events[number]}")
         if session is None:

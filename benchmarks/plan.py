@@ -14,7 +14,7 @@ class Plan(NamedTuple):
     """What a run's worker is to expect."""
 
     tasks: int
-    # Tasks numbered below this must run too, but the clock does not wait for them.
+    # Tasks numbered below this are in the way: the run ends without waiting for them.
     first_timed: int = 0
     sessions: bool = False
     steps: int = 0

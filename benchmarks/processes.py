@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from benchmarks.database import fresh_database
 from benchmarks.journal import RunFailed
 
 HERE = Path(__file__).parent
@@ -28,13 +29,15 @@ SETUP_SECONDS = 300
 
 @dataclass(frozen=True)
 class System:
-    """What an adapter says of itself."""
+    """What an adapter says of itself, and the database that has its schema."""
 
     name: str
+    template: str
     title: str
     version: str
     uvloop: str
     features: list[str]
+    fast: bool
     completed: str
 
 
@@ -98,9 +101,16 @@ async def started(system: str, role: str) -> AsyncIterator[Child]:
             await child.stop()
 
 
-async def describe(name: str) -> System:
-    async with asyncio.timeout(SETUP_SECONDS), started(name, "describe") as child:
-        return System(name, **await child.receive())
+@asynccontextmanager
+async def installed(server: str, name: str) -> AsyncIterator[System]:
+    """Some schemas take longer to install than a run does."""
+    async with fresh_database(server) as (url, connection):
+        template = connection.info.dbname
+        await connection.close()  # a database in use cannot be copied
+        async with asyncio.timeout(SETUP_SECONDS), started(name, "install") as child:
+            await child.send(url)
+            system = System(name, template, **await child.receive())
+        yield system
 
 
 def install_peers() -> None:

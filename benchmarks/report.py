@@ -26,9 +26,10 @@ def describe_machine(postgres_version: str, systems: Sequence[System]) -> dict[s
 
 
 def markdown(
-    results: Results, systems: Sequence[System], workloads: Sequence[Workload], repeats: int, machine: dict[str, str]
+    results: Results, systems: Sequence[System], workloads: Sequence[Workload], machine: dict[str, str]
 ) -> str:
-    method = f"Medians of {repeats}, with the lowest and highest in brackets. A ratio above 1 favours runlane."
+    runs = ", ".join(f"{results.repeats(system.name)} of {system.title}" for system in systems)
+    method = f"Medians, with the lowest and highest in brackets. Runs: {runs}. A ratio above 1 favours runlane."
     if results.quick:
         method += f" This quick run has 1/{QUICK_DIVISOR} of the tasks, so its figures say nothing about speed."
     sections = [
@@ -58,8 +59,11 @@ def _cell(results: Results, system: System, workload: Workload, metric: Metric) 
 
 
 def _targets(results: Results, systems: Sequence[System]) -> str:
-    rows = [[verdict.target, _times(verdict.measured), verdict.word] for verdict in results.verdicts(systems)]
-    return _table(["Target", "Measured", "Verdict"], rows)
+    rows = [
+        [it.target, _times(it.measured), it.word, f"{_times(it.against_best)} {it.best_peer}".strip()]
+        for it in results.verdicts(systems)
+    ]
+    return _table(["Target", "Measured", "Verdict", "Against the best peer"], rows)
 
 
 def _checks(results: Results, systems: Sequence[System]) -> str:

@@ -14,24 +14,19 @@ from benchmarks.workloads import Metric
 class Target(NamedTuple):
     metric: Metric
     times: float
-    """How many times better runlane must be than the best of the peers that it is held to."""
+    """How many times better runlane must be."""
     peer: str | None = None
-    feature: str | None = None
-
-    def peers(self, systems: Sequence[System]) -> list[System]:
-        others = [system for system in systems if system.name != OURS]
-        return [s for s in others if self.peer in (None, s.name) and self.feature in (None, *s.features)]
+    """The best on that row, if none is named."""
 
 
 TARGETS = [
-    Target(workloads.DRAIN, 1, peer="pgqueuer"),
-    Target(workloads.DRAIN, 10, peer="dbos"),
-    Target(workloads.ORDERED, 10),
-    Target(workloads.STEPS, 15),
-    Target(workloads.LATENCY_P50, 1 / 1.1),
-    Target(workloads.SINGLE_ENQUEUES, 0.9),
-    Target(workloads.BATCH_ENQUEUES, 0.7),
-    Target(workloads.BATCH_ENQUEUES, 3, feature="results"),
+    Target(workloads.DRAIN, 1.7, "pgqueuer"),
+    Target(workloads.ORDERED, 20, "dbos"),
+    Target(workloads.STEPS, 25, "absurd"),
+    Target(workloads.SINGLE_ENQUEUES, 1, "pgqueuer"),
+    Target(workloads.BATCH_ENQUEUES, 1, "pgqueuer"),
+    Target(workloads.LATENCY_P50, 1, "pgqueuer"),
+    Target(workloads.LATENCY_P99, 1, "pgqueuer"),
     Target(workloads.HOT_SESSION, 1),
 ]
 # "Does not grow", with room for the allocator's noise, while the backlog grows 200 times.
@@ -48,6 +43,8 @@ class Verdict(NamedTuple):
     target: str
     measured: float | None
     word: str
+    best_peer: str = ""
+    against_best: float | None = None
 
 
 @dataclass
@@ -71,6 +68,9 @@ class Results:
     def values(self, system: str, metric: Metric) -> list[float]:
         return self.samples.get(system, {}).get(metric.label, [])
 
+    def repeats(self, system: str) -> int:
+        return max(map(len, self.samples.get(system, {}).values()), default=0)
+
     def advantage(self, metric: Metric, peer: str) -> float | None:
         """How many times better runlane's median is than the peer's."""
         ours, theirs = self.values(OURS, metric), self.values(peer, metric)
@@ -79,8 +79,10 @@ class Results:
     def verdicts(self, systems: Sequence[System]) -> list[Verdict]:
         verdicts = []
         for target in TARGETS:
-            if peers := [peer for peer in target.peers(systems) if self.advantage(target.metric, peer.name)]:
-                verdicts.append(self._judge(target, min(peers, key=lambda p: self.advantage(target.metric, p.name))))
+            peers = [peer for peer in systems if peer.name != OURS and self.advantage(target.metric, peer.name)]
+            peers.sort(key=lambda peer: self.advantage(target.metric, peer.name))
+            if named := [peer for peer in peers if target.peer in (None, peer.name)]:
+                verdicts.append(self._judge(target, named[0], best=peers[0]))
         if growth := _ratio(self.values(OURS, workloads.LARGE_BACKLOG), self.values(OURS, workloads.SMALL_BACKLOG)):
             word = "met" if growth <= MEMORY_GROWTH_ALLOWED else "MISSED"
             verdicts.append(
@@ -88,13 +90,14 @@ class Results:
             )
         return [verdict._replace(word="not judged") for verdict in verdicts] if self.quick else verdicts
 
-    def _judge(self, target: Target, best: System) -> Verdict:
+    def _judge(self, target: Target, peer: System, best: System) -> Verdict:
         """It is a tie if some pairs of runs meet the target and others miss it."""
-        pairs = product(self.values(OURS, target.metric), self.values(best.name, target.metric))
+        pairs = product(self.values(OURS, target.metric), self.values(peer.name, target.metric))
         met = {(a / b if target.metric.higher_is_better else b / a) >= target.times for a, b in pairs}
         word = "tie" if len(met) > 1 else "met" if met.pop() else "MISSED"
-        wording = f"{target.metric.label}: {target.times:.2g}x as good as {best.title}"
-        return Verdict(wording, self.advantage(target.metric, best.name), word)
+        wording = f"{target.metric.label}: {target.times:.2g}x as good as {peer.title}"
+        measured, against_best = (self.advantage(target.metric, it.name) for it in (peer, best))
+        return Verdict(wording, measured, word, best.title, against_best)
 
 
 def _ratio(above: list[float], below: list[float]) -> float | None:

@@ -28,7 +28,8 @@ class Run:
 
     async def open(self) -> None:
         self._journal = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "journal"
-        self._url, self._connection = await self._stack.enter_async_context(fresh_database(self._server))
+        database = fresh_database(self._server, self._system.template)
+        self._url, self._connection = await self._stack.enter_async_context(database)
         client = await self._start("client")
         await client.receive()
 
@@ -57,18 +58,18 @@ class Run:
         Polling starts only when the last timed handler has returned, and so takes no processor time from the run.
         """
         await self._children["worker"].receive()
-        untimed = {job.session for job in self._jobs[: self._plan.first_timed]}
-        await self.committed(self._plan.tasks - self._plan.first_timed, every=0.001, ignoring=sorted(untimed))
+        await self.committed(self._plan.tasks - self._plan.first_timed, every=0.001)
         return time.monotonic()
 
-    async def committed(self, tasks: int, *, every: float = 0.2, ignoring: Sequence[str] = ()) -> int:
-        """Wait for that many completions outside the ignored sessions, and give the number seen."""
+    async def committed(self, tasks: int, *, every: float = 0.2) -> int:
+        """Wait for that many completions of timed tasks, and give the number seen."""
+        untimed = list({job.session for job in self._jobs[: self._plan.first_timed]})
         query = (
             f"SELECT count(*) FROM ({self._system.completed}) AS completed (session)"
             " WHERE session IS NULL OR session <> ALL(%s::text[])"
         )
         while True:
-            (count,) = await (await self._connection.execute(query, [list(ignoring)])).fetchone()
+            (count,) = await (await self._connection.execute(query, [untimed])).fetchone()
             if count >= tasks:
                 return count
             self._children["worker"].require_alive()
@@ -78,12 +79,12 @@ class Run:
         return peak_mib(self._children["worker"].pid)
 
     async def finish(self) -> dict[int, float]:
-        """Let every task complete, stop the worker and check its journal. Give the moment each task started."""
-        count = await self.committed(len(self._jobs))
-        if count != len(self._jobs):
-            raise RunFailed(f"{count} completions were committed for {len(self._jobs)} tasks")
+        """Let the timed tasks complete, stop the worker and check its journal. Give the moment each task started."""
+        timed = len(self._jobs) - self._plan.first_timed
+        if (count := await self.committed(timed)) != timed:
+            raise RunFailed(f"{count} completions were committed for {timed} tasks")
         await self._children["worker"].stop()
-        return checked_starts(self._journal, self._jobs, self._plan.steps)
+        return checked_starts(self._journal, self._jobs, self._plan)
 
     def logs(self) -> str:
         return "".join(child.log_tail() for child in self._children.values())

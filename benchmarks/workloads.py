@@ -38,7 +38,9 @@ class Bench:
     system: System
     quick: bool
 
-    def size(self, full: int) -> int:
+    def size(self, full: int, *, if_slow: int | None = None) -> int:
+        """Speeds differ twentyfold, so no one size lasts a few seconds on every system."""
+        full = full if self.system.fast else if_slow or full
         return full // QUICK_DIVISOR if self.quick else full
 
     async def seconds_to_drain(self, jobs: Sequence[Job], **plan: int) -> float:
@@ -56,13 +58,13 @@ def independent(count: int) -> list[Job]:
 
 
 async def drain(bench: Bench) -> list[float]:
-    jobs = independent(bench.size(10_000))
+    jobs = independent(bench.size(30_000, if_slow=1500))
     return [len(jobs) / await bench.seconds_to_drain(jobs)]
 
 
 async def ordered(bench: Bench) -> list[float]:
-    sessions = bench.size(200)
-    jobs = [Job(number, f"session-{number % sessions}") for number in range(sessions * 25)]
+    sessions, each = bench.size(200), 100 if bench.system.fast else 8
+    jobs = [Job(number, f"session-{number % sessions}") for number in range(sessions * each)]
     return [len(jobs) / await bench.seconds_to_drain(jobs)]
 
 
@@ -80,7 +82,7 @@ async def latency(bench: Bench) -> list[float]:
 
 
 async def enqueue(bench: Bench) -> list[float]:
-    singles, batched = bench.size(1000), bench.size(5 * BATCH)
+    singles, batched = bench.size(2500, if_slow=700), bench.size(20 * BATCH, if_slow=2 * BATCH)
     warm_up, *jobs = independent(1 + singles + batched)
     async with new_run(bench.server, bench.system, Plan(1 + len(jobs))) as run:
         await run.enqueue([warm_up])
@@ -94,7 +96,7 @@ async def enqueue(bench: Bench) -> list[float]:
 
 
 async def steps(bench: Bench) -> list[float]:
-    jobs, each = independent(bench.size(300)), 10
+    jobs, each = independent(bench.size(4000, if_slow=240)), 10
     return [len(jobs) * each / await bench.seconds_to_drain(jobs, steps=each)]
 
 
@@ -131,6 +133,8 @@ class Workload:
     metrics: tuple[Metric, ...] = ()
     needs: str | None = None
     ours_only: bool = False
+    once: bool = False
+    """Its figures hardly vary, so it is not repeated."""
 
     def excuse(self, system: System) -> str | None:
         """Why the system sits this workload out, if it does."""
@@ -149,5 +153,5 @@ WORKLOADS = [
     Workload("enqueue", enqueue, (SINGLE_ENQUEUES, BATCH_ENQUEUES)),
     Workload("steps", steps, (STEPS,), needs="steps"),
     Workload("hot-session", hot_session, (HOT_SESSION,), needs="sessions"),
-    Workload("memory", memory, (SMALL_BACKLOG, LARGE_BACKLOG), ours_only=True),
+    Workload("memory", memory, (SMALL_BACKLOG, LARGE_BACKLOG), ours_only=True, once=True),
 ]

@@ -14,6 +14,7 @@ from benchmarks.plan import Job, Plan
 TITLE = "Absurd"
 DISTRIBUTION = "absurd-sdk"
 FEATURES = {"steps", "results"}
+FAST = False
 COMPLETED = "SELECT NULL::text FROM absurd.t_benchmark WHERE state = 'completed'"
 
 QUEUE = "benchmark"
@@ -23,7 +24,7 @@ POLLING_SECONDS = 0.05
 FASTEST_POLLING_SECONDS = 0.001
 
 
-async def install(url: str, plan: Plan) -> None:
+async def install(url: str) -> None:
     async with await AsyncConnection.connect(url, autocommit=True) as connection:
         await connection.execute(absurdctl.BUNDLED_SCHEMA_SQL)  # what `absurdctl init` gives to psql
         await AsyncAbsurd(connection, QUEUE).create_queue()

@@ -14,6 +14,7 @@ from benchmarks.plan import Job, Plan
 TITLE = "DBOS"
 DISTRIBUTION = "dbos"
 FEATURES = {"sessions", "steps", "results"}
+FAST = False
 COMPLETED = "SELECT queue_partition_key FROM dbos.workflow_status WHERE status = 'SUCCESS'"
 
 APPLICATION = "benchmark"
@@ -24,8 +25,11 @@ POLLING_SECONDS = 0.01
 FASTEST_POLLING_SECONDS = 0.001
 
 
-async def install(url: str, plan: Plan) -> None:
+async def install(url: str) -> None:
     await asyncio.to_thread(DBOS.migrate, url)
+
+
+async def _register_queue(url: str, plan: Plan) -> None:
     client = DBOSClient(system_database_url=url, application_name=APPLICATION)
     await client.register_queue_async(
         QUEUE,
@@ -73,6 +77,7 @@ async def connect(url: str) -> AsyncIterator[Client]:
 
 
 async def work(url: str, plan: Plan, journal: Journal) -> None:
+    await _register_queue(url, plan)
     DBOS(
         config={
             "name": APPLICATION,

@@ -12,6 +12,7 @@ from benchmarks.plan import Job, Plan
 TITLE = "PgQueuer"
 DISTRIBUTION = "pgqueuer"
 FEATURES: set[str] = set()
+FAST = True
 COMPLETED = "SELECT NULL::text FROM pgqueuer_log WHERE status = 'successful'"
 
 BATCH_SIZE = 500
@@ -26,7 +27,7 @@ async def _queries(url: str) -> AsyncIterator[pgqueuer.Queries]:
         await connection.close()
 
 
-async def install(url: str, plan: Plan) -> None:
+async def install(url: str) -> None:
     async with _queries(url) as queries:
         await queries.install()
 

@@ -12,6 +12,7 @@ from benchmarks.plan import Job, Plan
 TITLE = "Procrastinate"
 DISTRIBUTION = "procrastinate"
 FEATURES = {"sessions"}
+FAST = False
 COMPLETED = "SELECT lock FROM procrastinate_jobs WHERE status = 'succeeded'"
 
 CONCURRENCY = 50
@@ -25,7 +26,7 @@ def _app(url: str) -> procrastinate.App:
     )
 
 
-async def install(url: str, plan: Plan) -> None:
+async def install(url: str) -> None:
     async with _app(url).open_async() as app:
         await app.schema_manager.apply_schema_async()
 

@@ -13,12 +13,13 @@ from runlane import App, AsyncClient, Context, NewTask
 TITLE = "runlane"
 DISTRIBUTION = "runlane"
 FEATURES = {"sessions", "steps", "results"}
+FAST = True
 COMPLETED = "SELECT session FROM runlane.task WHERE state = 'succeeded'"
 
 CONCURRENCY = 500
 
 
-async def install(url: str, plan: Plan) -> None:
+async def install(url: str) -> None:
     environment = os.environ | {"RUNLANE_DATABASE_URL": url}
     subprocess.run([sys.executable, "-m", "runlane", "migrate"], env=environment, check=True, timeout=60)
 

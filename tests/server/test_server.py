@@ -39,6 +39,14 @@ def test_a_body_is_not_read_if_it_is_past_the_limit_or_has_no_token(url, client,
         assert "1,024 bytes" in refused(caller.post("/api/v1/tasks", content=" " * 1025, headers=as_json), 413)
 
 
+def test_a_body_of_too_many_values_is_refused_unparsed_and_punctuation_in_text_does_not_count(as_, client):
+    service, as_json = as_("service"), {"Content-Type": "application/json"}
+    flood = '{"name": "job", "args": {"a": "\\\\", "b": [' + "[]," * 2**20  # cut off, so a parser would give 400
+    assert "1,048,576 JSON values" in refused(service.post("/tasks", content=flood, headers=as_json), 413)
+    args = {"rows": '"[1,' + "1," * 2**20}
+    assert client.get(ok(service.post("/tasks", json={"name": "job", "args": args}), 201)["id"]).args == args
+
+
 def test_every_answer_has_the_security_headers_and_every_refusal_is_a_problem(as_, served, monkeypatch):
     def broken(*arguments):
         raise ValueError("an internal detail")

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -20,10 +21,12 @@ from runlane.schemas.spec import Place
 from runlane.schemas.values import printable
 
 MAX_FILE_BYTES = 4 * 2**20
+MAX_ITEMS = 500_000
 MAX_DEPTH = 100
 MAX_EXPANDED = 16 * 2**20  # characters, once every alias is written out
 
 _VALUE_WEIGHT = 8  # added for each value, so that a flood of empty ones counts too
+_ITEM = re.compile(rb"[,\[{]|[-?:]\0?\s")  # what goes with each key or item, also in UTF-16
 _TAG = "tag:yaml.org,2002:"
 _CONVERTED = {"null", "bool", "int", "float"}
 _LEFT_AS_TEXT = {"str", "timestamp", "value", "merge", "yaml"}
@@ -72,6 +75,9 @@ class Document:
         return self._lines.get(place)
 
     def load(self, content: bytes) -> None:
+        if next(islice(_ITEM.finditer(content), MAX_ITEMS, None), None):  # to parse that many takes half a minute
+            cause = f"It has more than {MAX_ITEMS:,} keys and items, going by its commas, colons, dashes and brackets."
+            raise Malformed(f"{cause} Split it.", None)
         self._events = self._yaml.parse(content)
         try:
             for event in self._events:

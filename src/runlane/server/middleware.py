@@ -1,5 +1,9 @@
 """What every request passes before it is routed, and so before any of its body is read."""
 
+import json
+import re
+from itertools import islice
+
 from fastapi import Request
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -20,6 +24,10 @@ SECURITY_HEADERS = {
     "Cache-Control": "no-store",
 }
 
+_BYTES_FOR_A_VALUE, _LEAST_VALUES = 16, 2**20
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_VALUE = re.compile(rf'(?:{_STRING}\s*+:\s*+)?(?:{_STRING}|[\[{{]|[^\s,:"\[\]{{}}]++)')  # with its key, if any
+
 
 class RequestChecks:
     """Limits the body, adds the security headers, and lets nothing under /api/ through without a token."""
@@ -27,17 +35,20 @@ class RequestChecks:
     def __init__(self, app: ASGIApp, max_body: int) -> None:
         self._app = app
         self._max_body = max_body
+        self._max_values = max(max_body // _BYTES_FOR_A_VALUE, _LEAST_VALUES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        received, started = 0, False
+        received, started = bytearray(), False
 
         async def receive_within_limit() -> Message:
-            nonlocal received
             message = await receive()
-            received += len(message.get("body", b""))
-            self._check_size(received)
+            received.extend(message.get("body", b""))
+            self._check_size(len(received))
+            if not message.get("more_body"):
+                self._check_values(received)
+                received.clear()
             return message
 
         async def send_with_headers(message: Message) -> None:
@@ -68,3 +79,10 @@ class RequestChecks:
     def _check_size(self, size: int) -> None:
         if size > self._max_body:
             raise Problem(413, f"The body is larger than {self._max_body:,} bytes, which is the limit.")
+
+    def _check_values(self, body: bytearray) -> None:
+        """Counts without parsing: `[],` is three bytes here, and over twenty times that in each copy in memory."""
+        if len(body) > 2 * self._max_values:
+            values = _VALUE.finditer(body.decode(json.detect_encoding(body), "replace"))
+            if next(islice(values, self._max_values, None), None):
+                raise Problem(413, f"The body has more than {self._max_values:,} JSON values, which is the limit.")

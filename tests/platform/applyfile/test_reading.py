@@ -172,6 +172,12 @@ def test_aliases_cannot_multiply_a_small_file():
     assert "aliases written out, the file passes 16 MiB" in refusal(f"{ENTRY}    args:\n      k0: &k0 []\n{levels}")
 
 
+@pytest.mark.parametrize("item, encoding", [("1,", "utf-8"), ("[[[]]],", "utf-8"), ("- 1\r", "utf-16")])
+def test_a_flood_of_items_is_refused_before_it_is_parsed(item, encoding):
+    with pytest.raises(InvalidInput, match=r"^ops\.yaml: It has more than 500,000 keys and items"):
+        applyfile.parse(("]\n" + item * 500_001).encode(encoding), "ops.yaml")  # the parser would stop at the first
+
+
 def test_aliases_cannot_nest_past_the_limit():
     levels = "".join(f"k{n + 1}: &k{n + 1} [*k{n}]\n" for n in range(200))
     assert "nested more than 100 deep" in refusal(f"k0: &k0 []\n{levels}")

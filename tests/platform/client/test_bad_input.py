@@ -2,9 +2,11 @@ import json
 import re
 from datetime import datetime
 from functools import reduce
+from typing import Any
 
 import psycopg
 import pytest
+from pydantic import BaseModel
 
 from runlane import Budget, InvalidInput, NewTask
 from tests.support.lane import approval, approval_id
@@ -22,6 +24,15 @@ def circular():
     return value
 
 
+class Holder(BaseModel):
+    held: Any
+
+
+def doubled(hold):
+    """Forty small objects that stand for a million million."""
+    return reduce(lambda inner, _: hold(inner), range(40), [])
+
+
 BAD_VALUES = [
     ({"a": ["x\x00"]}, "['a'][0] contains a NUL"),
     ({"x\x00": 1}, "contains a NUL"),
@@ -31,6 +42,10 @@ BAD_VALUES = [
     ({"a": object()}, "['a'] is of type object"),
     ({"a": "x" * 2**24}, "is larger than 16 MiB"),
     ({"a": "€" * 6_000_000}, "is larger than 16 MiB"),
+    ({"a": doubled(lambda it: [it, it])}, "is larger than 16 MiB"),
+    ({"a": doubled(lambda it: (it, it))}, "is larger than 16 MiB"),
+    ({"a": Holder(held=doubled(lambda it: [it, it]))}, "is larger than 16 MiB"),
+    ({"a": [10**3999] * 10**5}, "is larger than 16 MiB"),
     (nested(65), "is nested more than 64 deep"),
     (circular(), "is nested more than 64 deep"),
 ]

@@ -33,6 +33,7 @@ MAX_DEPTH = 64
 SCALARS = frozenset({str, int, float, bool, type(None)})
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _LARGEST_INTEGER = 10**4000  # Python refuses to read back integers past 4,300 digits
+_WALKED_UNMEASURED = 2**18  # nearly every value is smaller, and so is read only once
 _BASE64 = "base64:"
 
 
@@ -51,7 +52,7 @@ def written(value: object, field: str, limit: int) -> tuple[str, bool]:
         return "null", True
     if type(value) is int and abs(value) < _LARGEST_INTEGER:
         return str(value), True
-    walk = Walk(limit)
+    walk = Walk(limit, value)
     try:
         text = to_json(walk.plain(value, 0))
         check_size(text, limit)
@@ -129,19 +130,25 @@ def within(place: object, function: Callable[..., T], *args: object) -> T:
 class Walk:
     """Counts a lower bound of the size as it goes, so that a huge value is refused before it is written out."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, whole: object = None) -> None:
         self.limit = self.room = limit
         self.was_plain = True
+        self._unmeasured, self._measure_at = whole, max(0, limit - _WALKED_UNMEASURED)
 
     def plain(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is str:
-            self._use(len(value))
-            if fault := text_fault(value):
+            self.room -= len(value)
+            if self.room < 0:
+                raise TooLarge(self.limit)
+            if (not value.isascii() or "\x00" in value) and (fault := text_fault(value)):
                 raise Refused(fault)
         elif kind is int:
-            if abs(value) >= _LARGEST_INTEGER:
-                raise Refused("has more than 4,000 digits")
+            if value.bit_length() > 64:
+                self.room -= value.bit_length() // 4
+                if abs(value) >= _LARGEST_INTEGER:
+                    raise Refused("has more than 4,000 digits")
+                self._measure()
         elif kind is float:
             if not math.isfinite(value):
                 raise Refused(f"is {json.dumps(value)}, which JSON cannot hold")
@@ -149,6 +156,8 @@ class Walk:
             return self._container(value, depth + 1)
         elif value is not None and kind is not bool:
             self.was_plain = False
+            if isinstance(value, BaseModel):
+                self._measure()  # pydantic would write out all that a model holds
             if isinstance(value, (set, frozenset)):
                 return sorted(self._container(value, depth + 1), key=order)
             return self.plain(_converted(value), depth)
@@ -157,7 +166,9 @@ class Walk:
     def _container(self, value: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise Refused(f"is nested more than {MAX_DEPTH} deep")
-        self._use(2 * len(value))
+        self.room -= 2 * len(value)
+        if self.room < self._measure_at:
+            self._measure()
         place: object = None
         try:
             if isinstance(value, dict):
@@ -182,10 +193,29 @@ class Walk:
             refusal.at(place)
             raise
 
-    def _use(self, size: int) -> None:
-        self.room -= size
-        if self.room < 0:
+    def _measure(self) -> None:
+        """A small value that holds the same part again and again can stand for a huge one."""
+        whole, self._unmeasured, self._measure_at = self._unmeasured, None, 0
+        if self.room < 0 or (whole is not None and 2 * _items_in(whole, MAX_DEPTH, {}) > self.limit):
             raise TooLarge(self.limit)
+
+
+def _items_in(value: Any, depth: int, known: dict[int, int]) -> int:
+    """How many it has once it is written out, found without reading any large part twice."""
+    if depth < 0 or id(value) in known:
+        return known.get(id(value), 0)
+    if isinstance(value, (dict, list, tuple, deque, set, frozenset)):
+        parts = value.values() if isinstance(value, dict) else value
+    elif isinstance(value, BaseModel):
+        parts = [*vars(value).values(), *(value.model_extra or {}).values()]
+    elif dataclasses.is_dataclass(value):
+        parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    else:
+        return 0
+    count = len(parts) + sum([_items_in(part, depth - 1, known) for part in parts if type(part) not in SCALARS])
+    if count > 100:
+        known[id(value)] = count
+    return count
 
 
 def order(plain: Any) -> tuple[bool, Any]:

@@ -43,15 +43,17 @@ BUSY = [
     *("/api/v1/decisions?flagged=true", "/api/v1/decisions?point=none", "/api/v1/receipts?route=rare"),
     *("/api/v1/goals?status=paused", "/api/v1/goals/{goal}/history", f"{ACCEPTANCE}/artifacts", f"{ACCEPTANCE}/checks"),
     "/api/v1/schedules/{schedule}/history",
-    *("/", "/?range=day", "/?range=week", "/inbox", "/approvals/{approval}"),
+    *("/metrics", "/", "/?range=day", "/?range=week", "/inbox", "/approvals/{approval}"),
     *("/tasks?before={task}", "/tasks?q=nothing", "/tasks?q=timeout", "/tasks?q=nothing&state=failed"),
     *("/tasks/{task}", "/tasks/{queued}", "/sessions", "/sessions?paused=true", "/sessions?name=customer-120"),
+    *("/tasks/{plain}", "/api/v1/tasks/{plain}/why", "/tasks?q=nothing&state=queued"),
     *("/schedules", "/schedules/{schedule}", "/decisions", "/routes", "/routes?route=rare", "/receipts/{receipt}"),
     *("/goals", "/goals?status=paused", "/goals/{goal}", "/goals/{goal}/versions/{goal}"),
 ]
 QUIET = [
     *(f"/api/v1/{kind}" for kind in ("tasks", "sessions", "approvals", "schedules", "decisions", "receipts", "goals")),
     "/api/v1/decisions?flagged=true",
+    "/metrics",
     *("/", "/inbox", "/tasks", "/tasks?q=nothing", "/sessions", "/schedules", "/decisions", "/routes", "/goals"),
 ]
 ADDRESSES = {"acme": BUSY, "quiet": QUIET}
@@ -59,7 +61,8 @@ ADDRESSES = {"acme": BUSY, "quiet": QUIET}
 POINT = {"provider": "rules", "mode": "shadow", "on_error": "open", "graduation": {"min_decisions": 500, "min_days": 7}}
 EXAMPLES = {
     "task": "task WHERE tenant = 'acme' AND state = 'waiting_approval'",
-    "queued": "task WHERE tenant = 'acme' AND state = 'queued'",
+    "queued": "task WHERE tenant = 'acme' AND state = 'queued' AND session IS NOT NULL",
+    "plain": "task WHERE tenant = 'acme' AND name = 'sync' AND session IS NULL",
     **{kind: f"{kind} WHERE tenant = 'acme'" for kind in ("approval", "schedule", "receipt", "goal")},
 }
 

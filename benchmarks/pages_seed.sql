@@ -1,6 +1,7 @@
 -- A day's ledger of `seed.tasks` tasks, for timing reads. Its rows have the right shapes, but would not pass the audit.
 -- Tasks come in sessions of ten, whose number decides how they stand. Everything grows with the ledger except the
 -- running tasks, the tenant `quiet` and the name `audit`. The last two are the oldest, and so the hardest to find.
+-- Half as many again are a backlog of plain tasks, which are only in the outbox.
 
 CREATE TEMPORARY TABLE seed AS
 SELECT n, block, at, kind, 'customer-' || block AS session,
@@ -18,21 +19,22 @@ LATERAL (SELECT CASE WHEN n >= total - 500 THEN 'running' ELSE
 ALTER TABLE runlane.task_row DISABLE TRIGGER USER;  -- or every task would have to begin as queued
 INSERT INTO runlane.task_row (
     id, tenant, session, name, key, state, priority, ticket, place, attempt, worker, lease_until, timeout_at,
-    created_at, joined_at, ended_at, args, error)
+    created_at, joined_at, ended_at, args, error, fence, leased_by, started_at, final_fence, final_worker)
 SELECT id, tenant, session, name, CASE WHEN n % 10 = 5 THEN 'order-' || n END, state, 0, n + 1,
     CASE WHEN state = 'queued' THEN n + 1 WHEN NOT ended THEN 0 END, (state <> 'queued')::int,
     CASE WHEN state = 'running' THEN 'worker-' || block % 4 END, now() + interval '1 h', now() + interval '1 h',
     at, at, CASE WHEN ended THEN at + interval '2 s' END, json_build_object('order_id', n, 'amount', n % 500),
-    CASE WHEN state IN ('failed', 'dead_letter') THEN 'TimeoutError: the provider did not answer' END
+    CASE WHEN state IN ('failed', 'dead_letter') THEN 'TimeoutError: the provider did not answer' END,
+    CASE WHEN state = 'running' THEN n + 1 END, CASE WHEN state = 'running' THEN pg_current_xact_id()::text::bigint END,
+    CASE WHEN state IN ('running', 'succeeded') THEN at + interval '1 ms' * (5 + n % 90) END,
+    CASE WHEN state = 'succeeded' THEN n + 1 END, CASE WHEN state = 'succeeded' THEN 'worker-' || block % 4 END
 FROM seed, LATERAL (SELECT state IN ('succeeded', 'failed', 'dead_letter')) e (ended);
 ALTER TABLE runlane.task_row ENABLE TRIGGER USER;
 
 INSERT INTO runlane.past_run (task_id, attempt, id, tenant, ticket, worker, started_at, ended_at, outcome)
 SELECT id, 1, n + 1, tenant, n + 1, 'worker-' || block % 4, at + interval '1 ms' * (5 + n % 90),
-    CASE WHEN state <> 'running' THEN at + interval '2 s' END,
-    CASE WHEN state = 'succeeded' THEN state WHEN state IN ('failed', 'dead_letter') THEN 'failed'
-        WHEN state <> 'running' THEN 'suspended' END
-FROM seed WHERE state <> 'queued';
+    at + interval '2 s', CASE WHEN state IN ('failed', 'dead_letter') THEN 'failed' ELSE 'suspended' END
+FROM seed WHERE state NOT IN ('queued', 'running', 'succeeded');
 
 INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, effect, started_at)
 SELECT id, 'step', 'pay', 1, tenant, 1, CASE WHEN state = 'needs_review' THEN 'unknown' ELSE 'done' END, true, at
@@ -40,6 +42,12 @@ FROM seed WHERE n % 5 = 0 AND state <> 'queued';
 
 INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, session)
 SELECT id, 1, 0, false, 'default', tenant, name, session FROM seed WHERE n % 10 = 0 AND state = 'queued';
+
+SELECT setval('runlane.ticket', count(*)), setval('runlane.fence', count(*)) FROM seed;
+SELECT runlane.insert_plain(
+    array_agg((left(runlane.first_id_at(now() - (now() - at) / 1440)::text, 24) || lpad(to_hex(n), 12, '1'))::uuid),
+    array_agg(name), array_agg(tenant), array_agg(json_build_object('order_id', n)), NULL, NULL, NULL, NULL, NULL)
+FROM seed WHERE block % 2 = 0 GROUP BY n / 10000;
 
 INSERT INTO runlane.approval (id, task_id, tenant, name, details, digest, status, requested_at)
 SELECT id, id, tenant, 'refund', json_build_object('order', n), '',

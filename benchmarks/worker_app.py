@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from runlane import App, Context
+from runlane import App, Context, SyncContext
 
 app = App()
 
@@ -23,3 +23,47 @@ async def hang_once(ctx: Context) -> float:
     if ctx.attempt == 1:
         await asyncio.Event().wait()
     return time.monotonic()
+
+
+@app.task
+def blocking(ctx: SyncContext) -> None:
+    pass
+
+
+@app.task
+async def given(ctx: Context, value: object) -> None:
+    pass
+
+
+async def _done() -> None:
+    pass
+
+
+@app.task
+async def step(ctx: Context) -> None:
+    await ctx.step("call", _done)
+
+
+@app.task
+def blocking_step(ctx: SyncContext) -> None:
+    ctx.step("call", int)
+
+
+@app.task
+async def effect(ctx: Context) -> None:
+    await ctx.effect("call", _done)
+
+
+@app.task
+async def timer(ctx: Context) -> None:
+    await ctx.sleep(0.01)
+
+
+@app.task
+async def signal(ctx: Context) -> None:
+    await ctx.wait_for("go")
+
+
+@app.task
+async def approval(ctx: Context) -> None:
+    await ctx.approval("go")

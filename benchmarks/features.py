@@ -57,7 +57,7 @@ tasks stream {new}; tasks retry {new}; tasks show {task}; why {task}; why {queue
 tasks list; tasks list --tenant acme; tasks list --state failed; tasks list --state expired; tasks list --state running
 tasks list --name audit; tasks list --session customer-120; tasks cancel --name audit --dry-run
 tasks retry --name audit --dry-run; approvals list; approvals approve {approval} --by benchmark; sessions list
-sessions pause customer-120 --tenant acme; sessions resume customer-120 --tenant acme; channels
+sessions pause customer-121 --tenant acme; sessions resume customer-121 --tenant acme; channels
 schedules list; schedules history {schedule}; schedules pause {schedule}; schedules resume {schedule}
 schedules trigger {schedule}; schedules agenda; schedules preview @daily
 goals list; goals show {goal}; goals pause {goal}; goals resume {goal}

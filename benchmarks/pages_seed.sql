@@ -44,10 +44,10 @@ INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant,
 SELECT id, 1, 0, false, 'default', tenant, name, session FROM seed WHERE n % 10 = 0 AND state = 'queued';
 
 SELECT setval('runlane.ticket', count(*)), setval('runlane.fence', count(*)) FROM seed;
-SELECT runlane.insert_plain(
-    array_agg((left(runlane.first_id_at(now() - (now() - at) / 1440)::text, 24) || lpad(to_hex(n), 12, '1'))::uuid),
-    array_agg(name), array_agg(tenant), array_agg(json_build_object('order_id', n)), NULL, NULL, NULL, NULL, NULL)
-FROM seed WHERE block % 2 = 0 GROUP BY n / 10000;
+INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, ticket, chose_queue, args)
+SELECT (left(runlane.first_id_at(now() - (now() - at) / 1440)::text, 24) || lpad(to_hex(n), 12, '1'))::uuid,
+    1, 0, false, 'default', tenant, name, nextval('runlane.ticket'), false, json_build_object('order_id', n)
+FROM seed WHERE block % 2 = 0;
 
 INSERT INTO runlane.approval (id, task_id, tenant, name, details, digest, status, requested_at)
 SELECT id, id, tenant, 'refund', json_build_object('order', n), '',
@@ -88,9 +88,10 @@ SELECT id, 1, tenant, id, route, session, id::text, true, false, jsonb_build_obj
 FROM seed, LATERAL (SELECT CASE WHEN name = 'audit' THEN 'rare' ELSE 'chat' END) r (route) WHERE n % 7 = 0;
 
 INSERT INTO runlane.goal (
-    id, tenant, session, status, revision, title, criteria, max_turns, cooldown, task, args, priority, turns, created_at)
+    id, tenant, session, status, revision, title, criteria, max_turns, cooldown, task, args, priority, turns, created_at,
+    evaluator)
 SELECT id, tenant, session, CASE WHEN name = 'audit' THEN 'paused' ELSE 'active' END, 1, 'Close the books of ' || session,
-    '{"balanced":"The accounts balance."}', 10, 0, name, '{}', 0, n % 9, at
+    '{"balanced":"The accounts balance."}', 10, 0, name, '{}', 0, n % 9, at, 'audit'
 FROM seed WHERE n % 50 = 0;
 
 INSERT INTO runlane.goal_requirement (goal_id, key, tenant, revision, slot, fields)

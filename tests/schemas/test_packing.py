@@ -428,3 +428,20 @@ def test_a_value_from_outside_that_is_unfit_or_ambiguous_is_refused(sent, hint, 
     with pytest.raises(InvalidInput, match=re.escape(complaint)) as refusal:
         conform(*pack(sent, "value"), hint, "signal")
     assert "4711" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [None, 2**70, 10**4000, 1e308, float("nan"), "é", "\x00", "\ud800", {"\x00": 1}, {1: 2}, (1,), b"x", {1}, object()]
+    + [json.loads("[" * depth + "]" * depth) for depth in (62, 63)],
+    ids=lambda odd: type(odd).__name__,
+)
+def test_a_long_list_is_checked_as_strictly_as_a_short_one(odd):
+    def outcome(length):
+        try:
+            text, types = pack([{"a": odd}] * length, "value")
+        except InvalidInput as error:
+            return str(error)
+        return json.loads(text)[0], types
+
+    assert outcome(100) == outcome(1)

@@ -8,13 +8,14 @@ import dataclasses
 import json
 import math
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
+from itertools import chain
 from pathlib import PurePath
 from typing import Any, Self, TypeVar
 from uuid import UUID
@@ -34,6 +35,7 @@ SCALARS = frozenset({str, int, float, bool, type(None)})
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _LARGEST_INTEGER = 10**4000  # Python refuses to read back integers past 4,300 digits
 _WALKED_UNMEASURED = 2**18  # nearly every value is smaller, and so is read only once
+_LONG = 32  # items, from which a check in bulk is quicker
 _BASE64 = "base64:"
 
 
@@ -132,7 +134,7 @@ class Walk:
 
     def __init__(self, limit: int, whole: object = None) -> None:
         self.limit = self.room = limit
-        self.was_plain = True
+        self.was_plain = self._in_bulk = True
         self._unmeasured, self._measure_at = whole, max(0, limit - _WALKED_UNMEASURED)
 
     def plain(self, value: Any, depth: int) -> Any:
@@ -166,9 +168,11 @@ class Walk:
     def _container(self, value: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise Refused(f"is nested more than {MAX_DEPTH} deep")
-        self.room -= 2 * len(value)
-        if self.room < self._measure_at:
-            self._measure()
+        if len(value) > _LONG and self._in_bulk:
+            if self._passes_in_bulk(value, depth):
+                return value
+            self._in_bulk = False
+        self._use(2 * len(value))
         place: object = None
         try:
             if isinstance(value, dict):
@@ -192,6 +196,30 @@ class Walk:
         except Refused as refusal:
             refusal.at(place)
             raise
+
+    def _passes_in_bulk(self, value: Any, depth: int) -> bool:
+        """Checks a level at a time, in C's loops. False for whatever must be converted, or refused with its place."""
+        level, room = [value], self.room
+        for _ in range(depth, MAX_DEPTH + 1):
+            of: dict[type, list[Any]] = defaultdict(list)
+            for item in level:
+                of[type(item)].append(item)
+            self._use(2 * sum(map(len, of[dict] + of[list])))
+            texts = [*of[str], *chain.from_iterable(of[dict])]
+            if not (of.keys() <= SCALARS | {dict, list} and set(map(type, texts)) <= {str}):
+                break
+            self._use(sum(map(len, texts)))
+            if text_fault("".join(texts)) or not math.isfinite(sum(of[float])) or sum(map(abs, of[int])) >> 96:
+                break
+            if not (level := [*chain.from_iterable(of[list]), *chain.from_iterable(map(dict.values, of[dict]))]):
+                return True
+        self.room = room
+        return False
+
+    def _use(self, size: int) -> None:
+        self.room -= size
+        if self.room < self._measure_at:
+            self._measure()
 
     def _measure(self) -> None:
         """A small value that holds the same part again and again can stand for a huge one."""

@@ -1,12 +1,16 @@
 """The faults. Each strikes one part that the rig started, and returns when that part is whole again."""
 
+import os
 import random
 import signal
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from chaos import next_release
 from chaos.log import Tail
 from chaos.rig import Rig
 from chaos.services import Service, wrong_clock
@@ -82,6 +86,18 @@ def crash_database(rig: Rig, dice: random.Random) -> str:
     return number.name
 
 
+def upgrade(rig: Rig, dice: random.Random) -> None:
+    """The services go on as they are. One worker of the next release joins, and so does each that is replaced."""
+    release = next_release.build(rig.folder / "next-release")
+    environment = os.environ | {"PYTHONPATH": str(release), "RUNLANE_DATABASE_URL": rig.url}
+    done = subprocess.run([sys.executable, "-m", "runlane", "migrate"], env=environment, capture_output=True, text=True)
+    if done.returncode or "was brought to" not in done.stdout:
+        rig.log.note("error", who="migrate", what=done.stdout + done.stderr)
+        return
+    rig.releases.insert(0, release)
+    rig.start("worker")
+
+
 def kill_server(stack: Stack, dice: random.Random, name: str) -> None:
     stack.restart(name)
 
@@ -114,6 +130,7 @@ ON_POSTGRES = [
     *_for_wire("client", 1.5),
     Fault("worker's clock is an hour ahead", "worker", 1.5, partial(set_clock_wrong, hours=1)),
     Fault("worker's clock is an hour behind", "worker", 1.5, partial(set_clock_wrong, hours=-1)),
+    Fault("runlane is upgraded", "database", 0, upgrade),  # with no weight, it comes once
     Fault("PostgreSQL crashes", "database", 3, crash_database),
 ]
 ON_ROCKETMQ = [

@@ -30,6 +30,8 @@ class Rig:
     def __init__(self, folder: Path, transport: str, lease: float) -> None:
         self.folder, self.transport, self.lease = folder, transport, lease
         self.services: list[Service] = []
+        self.releases: list[Path] = []
+        """Where a process that starts looks for runlane first."""
         self.broker: Stack | None = None
 
     def __enter__(self) -> Self:
@@ -60,6 +62,7 @@ class Rig:
         for _ in range(count):
             name = f"{role}-{1 + sum(service.role == role for service in self.services)}"
             added.append(self._stack.enter_context(closing(Service(role, name, self.log, self.url, broker, lease))))
+            added[-1].releases = self.releases
             self.services.append(added[-1])
         with ThreadPoolExecutor() as pool:
             list(pool.map(Service.start, added))

@@ -29,13 +29,13 @@ class Service:
         self.output = log.path.with_name(f"{name}.out")
         self.gate = log.path.with_name(f"{name}.gate")
         self.log = log
+        self.releases: list[Path] = []
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
         self._environment = os.environ | {
             "RUNLANE_DATABASE_URL": self.wire.url,
             "RUNLANE_TRANSPORT": self.broker_wire.url if self.broker_wire else "postgres",
             "RUNLANE_LEASE_SECONDS": str(lease),
-            "PYTHONPATH": str(_ROOT),
             "PYTHONDONTWRITEBYTECODE": "",
             "CHAOS_GATE": str(self.gate),
             logs.VARIABLE: str(log.path),
@@ -47,12 +47,13 @@ class Service:
 
     def _launch(self, environment: Mapping[str, str]) -> bool:
         arguments, greeting = _ROLES[self.role]
+        path = os.pathsep.join(map(str, [*self.releases, _ROOT]))
         with self.output.open("ab") as output, self.output.open("rb") as news:
             began = output.tell()
             process = self._process = subprocess.Popen(
                 [sys.executable, "-m", "runlane", self.role, *arguments],
                 cwd=self.output.parent,
-                env={**self._environment, **environment},
+                env={**self._environment, **environment, "PYTHONPATH": path},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -14,7 +14,7 @@ import typer
 from runlane.cli.apply import print_changes, read_files
 from runlane.cli.options import Port
 from runlane.cli.output import literal, say
-from runlane.cli.process import run_services
+from runlane.cli.process import Service, run_services
 from runlane.cli.registry import SERVED_WITHOUT_APP, imported
 from runlane.jobs import plugin as jobs
 from runlane.ledger import version
@@ -29,7 +29,7 @@ from runlane.platform.words import timing_of
 from runlane.schemas import checks
 from runlane.schemas.errors import Conflict, InvalidInput, Unavailable
 from runlane.schemas.roles import Role
-from runlane.workers.worker import DEFAULT_CONCURRENCY
+from runlane.workers.worker import DEFAULT_CONCURRENCY, Worker
 
 if TYPE_CHECKING:
     from runlane.server.app import Server
@@ -62,12 +62,16 @@ def worker(
     queues: Queues = None,
     grace: Grace = 10,
     allow: Allow = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serve /healthz, /readyz and /metrics there. 0 takes any.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="Where --port listens. It asks for no token.")] = "127.0.0.1",
 ) -> None:
     alone = isolated_command(app)
     loaded = _loaded(app, allow)
     working = worker_for(loaded, concurrency=concurrency, queues=queues, isolated_command=alone)
     store_schedules(loaded)
-    run_services(worker=working, grace=grace)
+    run_services(*([] if port is None else [_probes(working, host, port)]), worker=working, grace=grace)
 
 
 def scheduler() -> None:
@@ -125,6 +129,14 @@ def dev(
         _print_next_steps(client, [*handlers_of(loaded), *declared])
     relays = [service] if (service := relay_service(locate)) else []
     run_services(Scheduler(locate).run, server.run, *relays, worker=working, grace=grace)
+
+
+def _probes(working: Worker, host: str, port: int) -> Service:
+    from runlane.platform.probes import Probes
+
+    probes = Probes(working, host, port)
+    log.info("Probes and metrics are on %s.", probes.url)
+    return probes.run
 
 
 def _apply(path: Path, app: App) -> None:

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 Row = dict[str, Any]
 
+BEHIND_MIGRATIONS = "FROM runlane.migration_lock"
+"""Ends a function's call. See migration_lock.sql."""
+
 
 class Query(NamedTuple):
     """Answered with its rows."""
@@ -61,7 +64,7 @@ def select_as(record: Callable[..., T], sql: str, /, **params: object) -> Op[lis
 
 def invocation(routine: str, /, **arguments: object) -> Query:
     """A call of a routine."""
-    return Query(f"SELECT {_call_text(routine, *arguments)} AS reply", arguments)
+    return Query(f"SELECT {_call_text(routine, *arguments)} AS reply {BEHIND_MIGRATIONS}", arguments)
 
 
 def call(routine: str, /, **arguments: object) -> Op[Any]:

@@ -18,6 +18,7 @@ OLDEST_SERVED = 1
 """Rises when something that an earlier release calls or reads is removed, renamed or given another meaning."""
 
 _EXTENSION = re.compile(r"CREATE FUNCTION runlane\.((\w+)__\w+)\(")
+_PROCEDURE = re.compile(r"^CREATE PROCEDURE .*?^BEGIN\n", re.DOTALL | re.MULTILINE)
 
 
 def files() -> list[Path]:
@@ -30,6 +31,7 @@ def source() -> str:
     extensions = _EXTENSION.findall(text)
     for hook in {hook for _, hook in extensions}:
         text = _compose(text, hook, [name for name, extended in extensions if extended == hook])
+    text = _PROCEDURE.sub(r"\g<0>    LOCK runlane.migration_lock IN ACCESS SHARE MODE;\n", text)
     legal = ",".join(f"{old}>{new}" for old, new in moves())
     return text.replace("LEGAL_MOVES", legal).replace("WAIT_STATES", json.dumps(WAITS))
 

@@ -10,6 +10,7 @@ import os
 import secrets
 import socket
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -90,6 +91,21 @@ class Worker:
         self._spare_poll = asyncio.Lock()
         self._stopping = False
         self._time_limit = asyncio.Timeout(None)
+        self.swept_at: float | None = None
+        self.ended: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0])
+        """How many attempts, and their seconds, by task name and outcome."""
+
+    @property
+    def concurrency(self) -> int:
+        return self._concurrency
+
+    @property
+    def running(self) -> int:
+        return len(self._runs)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping
 
     async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
         """Works until `stop`. `exiting` says that the process ends with it, and any abandoned threads too."""
@@ -259,8 +275,12 @@ class Worker:
             self._crowded.set()
 
     def _settled(self, outcomes: Sequence[Outcome], refused: Sequence[int]) -> None:
+        now = time.monotonic()
         for outcome in outcomes:
-            claim = self._runs.pop(outcome["fence"]).claim
+            claim = (run := self._runs.pop(outcome["fence"])).claim
+            ended = self.ended[claim.name, "lost" if claim.fence in refused else outcome["how"]]
+            ended[0] += 1
+            ended[1] += now - run.started_at
             self._isolated_runs.discard(claim.fence)
             if self._spans and (span := self._spans.pop(claim.fence, None)):
                 span.settled(outcome, refused=claim.fence in refused)
@@ -306,6 +326,7 @@ class Worker:
         """Also the poll that finds what no wake-up announced, and how a cancellation reaches its handler."""
         while True:
             sweep = await retry_outages("Recovery", lambda: self._database.run(polls.sweep(self.claimant)))
+            self.swept_at = time.monotonic()
             self._interrupt(sweep.cancelled, "cancelled")
             self._lanes.retry_some()
             self._wake.set()

@@ -13,10 +13,11 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
 from runlane.ledger.connections.callers_connection import resolved
-from runlane.ledger.ops import Query, Row
+from runlane.ledger.ops import BEHIND_MIGRATIONS, Query, Row
 
 _PLACEHOLDER = re.compile(r"%\((\w+)\)([sb])|%%")
 _MOST_PREPARED = 200
+_ENDING = BEHIND_MIGRATIONS.encode()
 
 
 class Connection:
@@ -50,7 +51,7 @@ class Connection:
 
     def _is_worth_preparing(self, text: bytes) -> bool:
         """Only a call of a routine: any other statement's best plan may depend on its values."""
-        is_call = text.startswith((b"CALL runlane.", b"SELECT runlane.")) and b"FROM" not in text
+        is_call = text.startswith((b"CALL runlane.", b"SELECT runlane.")) and b"FROM" not in text.removesuffix(_ENDING)
         return self.prepares and is_call and len(self._prepared) < _MOST_PREPARED
 
     async def _result(self) -> PGresult:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from runlane.ledger.ops import OnCallersConnection, Op, Query, Row, call, call_procedure
+from runlane.ledger.ops import BEHIND_MIGRATIONS, OnCallersConnection, Op, Query, Row, call, call_procedure
 from runlane.ledger.tasks.bursts import WINDOW_SECONDS, Burst
 from runlane.schemas.errors import Conflict, InvalidInput, RateLimited
 from runlane.schemas.values import to_json
@@ -27,18 +27,18 @@ _PLAIN = {
 
 _NO_COLUMNS: Row = dict.fromkeys(_PLAIN)
 _COLUMNS = ", ".join(f"%({column})s" for column in _PLAIN)
-_INSERT_PLAIN = f"SELECT runlane.insert_plain({_COLUMNS}, true) AS reply"
+_INSERT_PLAIN = f"SELECT runlane.insert_plain({_COLUMNS}, true) AS reply {BEHIND_MIGRATIONS}"
 _ENQUEUE_PLAIN = f"CALL runlane.enqueue_plain({_COLUMNS}, %(wakeup)s, NULL)"
 
 # Text in and text out, which every driver under SQLAlchemy treats alike.
-_IN_TRANSACTION = """
+_IN_TRANSACTION = f"""
 SELECT CAST(runlane.enqueue(
     CAST(CAST(%(tasks)s AS text) AS json), CAST(%(keyed)s AS boolean),
     ARRAY(SELECT json_array_elements_text(CAST(CAST(%(tenants)s AS text) AS json))),
-    CAST(CAST(%(only_id)s AS text) AS uuid)) AS text)
+    CAST(CAST(%(only_id)s AS text) AS uuid)) AS text) {BEHIND_MIGRATIONS}
 """
-_PLAIN_IN_TRANSACTION = "SELECT runlane.insert_plain({}, false)".format(
-    ", ".join(f"CAST(CAST(%({column})s AS text) AS {kind}[])" for column, kind in _PLAIN.items())
+_PLAIN_IN_TRANSACTION = "SELECT runlane.insert_plain({}, false) {}".format(
+    ", ".join(f"CAST(CAST(%({column})s AS text) AS {kind}[])" for column, kind in _PLAIN.items()), BEHIND_MIGRATIONS
 )
 _BACKLOG_REFUSAL = "SELECT runlane.backlog_refusal(CAST(CAST(%(tasks)s AS text) AS json))"
 

@@ -6,44 +6,63 @@ revision = "0019"
 down_revision = "0018"
 
 # `task` and `task_run` become views. Who could read the tables can read those, and users' views still see every task.
+# Anything else that needs all of a table's rows would follow the renamed one, and silently miss some.
 _MAKE_WAY_FOR_VIEWS = """
 DO $$
 DECLARE
     tables regclass[] := '{runlane.task,runlane.task_run}';
-    in_the_way text := (
-        SELECT string_agg(DISTINCT found.what, ', ') FROM (
-            SELECT pg_describe_object('pg_constraint'::regclass, c.oid, 0) FROM pg_constraint c
-            WHERE c.confrelid = ANY (tables) AND c.connamespace <> 'runlane'::regnamespace
-            UNION ALL
-            SELECT pg_describe_object('pg_class'::regclass, v.oid, 0)
-            FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid JOIN pg_class v ON v.oid = r.ev_class
-            WHERE d.classid = 'pg_rewrite'::regclass AND d.refobjid = ANY (tables) AND v.relkind = 'm'
-        ) AS found (what));
-    again text[] := ARRAY(
-        SELECT DISTINCT format('CREATE OR REPLACE VIEW %s %s AS %s', v.oid::regclass,
-            'WITH (' || array_to_string(v.reloptions, ', ') || ')', pg_get_viewdef(v.oid))
+    types oid[] := ARRAY(SELECT unnest(ARRAY[oid, typarray]) FROM pg_type WHERE typrelid = ANY (tables));
+    views jsonb := (
+        SELECT jsonb_object_agg(v.oid::regclass, format('CREATE OR REPLACE VIEW %s %s AS %s', v.oid::regclass,
+            'WITH (' || array_to_string(v.reloptions, ', ') || ')', pg_get_viewdef(v.oid)))
         FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid JOIN pg_class v ON v.oid = r.ev_class
-        WHERE d.classid = 'pg_rewrite'::regclass AND d.refobjid = ANY (tables) AND v.relkind = 'v'
+        WHERE d.classid = 'pg_rewrite'::regclass AND d.refobjid = ANY (tables) AND v.relkind = 'v');
+    in_the_way text[] := ARRAY(
+        SELECT DISTINCT CASE WHEN r.ev_type = '1' THEN pg_describe_object('pg_class'::regclass, r.ev_class, 0)
+            ELSE pg_describe_object(d.classid, d.objid, d.objsubid) END
+        FROM pg_depend d LEFT JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
+        WHERE (d.refclassid = 'pg_class'::regclass AND d.refobjid = ANY (tables)
+            OR d.refclassid = 'pg_type'::regclass AND d.refobjid = ANY (types))
+        AND CASE d.classid
+            WHEN 'pg_rewrite'::regclass THEN r.ev_type <> '1' OR (views ? r.ev_class::regclass::text) IS NOT TRUE
+            WHEN 'pg_constraint'::regclass THEN d.objid IN (
+                SELECT c.oid FROM pg_constraint c
+                WHERE c.confrelid = ANY (tables) AND c.connamespace <> 'runlane'::regnamespace)
+            WHEN 'pg_trigger'::regclass THEN d.objid IN (SELECT oid FROM pg_trigger WHERE NOT tgisinternal)
+            WHEN 'pg_proc'::regclass THEN
+                obj_description(d.objid, 'pg_proc') IS DISTINCT FROM 'Installed by runlane migrate.'
+            WHEN 'pg_class'::regclass THEN d.refclassid = 'pg_type'::regclass
+            ELSE d.classid = ANY ('{pg_policy,pg_publication_rel}'::regclass[]) END
         UNION ALL
-        SELECT format('GRANT SELECT ON %s TO %s', c.oid::regclass,
-            coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
-        FROM pg_class c, aclexplode(c.relacl) a WHERE c.oid = ANY (tables) AND a.privilege_type = 'SELECT'
-        UNION ALL
-        SELECT format('GRANT SELECT (%I) ON %s TO %s', c.attname, c.attrelid::regclass,
-            coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
-        FROM pg_attribute c, aclexplode(c.attacl) a WHERE c.attrelid = ANY (tables) AND a.privilege_type = 'SELECT');
+        SELECT format('row security on %s', oid::regclass) FROM pg_class WHERE oid = ANY (tables) AND relrowsecurity);
+    grants text[] := ARRAY(
+        SELECT format('GRANT SELECT %s ON %s TO %s %s', given.columns, given.relation::regclass,
+            coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'),
+            CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
+        FROM (
+            SELECT oid, '', relacl FROM pg_class
+            UNION ALL SELECT attrelid, format('(%I)', attname), attacl FROM pg_attribute WHERE attacl IS NOT NULL
+        ) AS given (relation, columns, rights), aclexplode(given.rights) a
+        WHERE given.relation = ANY (tables) AND a.privilege_type = 'SELECT');
+    name text;
     statement text;
 BEGIN
-    IF in_the_way IS NOT NULL THEN
-        RAISE EXCEPTION USING ERRCODE = 'RL409', MESSAGE = format(
-            'runlane.task becomes a view, which these cannot follow: %s. Drop them, and run `runlane migrate` again. '
-            'Nothing was changed.', in_the_way);
-    END IF;
     ALTER TABLE runlane.task RENAME TO task_row;
     ALTER TABLE runlane.task_run RENAME TO past_run;
     CREATE VIEW runlane.task AS TABLE runlane.task_row;
     CREATE VIEW runlane.task_run AS TABLE runlane.past_run;
-    FOREACH statement IN ARRAY again LOOP
+    FOR name, statement IN SELECT * FROM jsonb_each_text(views) LOOP
+        BEGIN
+            EXECUTE statement;
+        EXCEPTION WHEN syntax_error_or_access_rule_violation THEN  -- another role's, or one that needs a primary key
+            in_the_way := in_the_way || format('view %s (%s)', name, SQLERRM);
+        END;
+    END LOOP;
+    IF in_the_way <> '{}' THEN
+        RAISE dependent_objects_still_exist USING MESSAGE = 'runlane.task and runlane.task_run become views',
+            DETAIL = array_to_string(in_the_way, chr(10));
+    END IF;
+    FOREACH statement IN ARRAY grants LOOP
         EXECUTE statement;
     END LOOP;
 END $$

@@ -1,0 +1,81 @@
+"""The released ledger's `runlane.task` becomes a view, and what users have built on it follows or is named."""
+
+import secrets
+
+import psycopg
+import pytest
+
+from runlane import Conflict
+from runlane.ledger import scratch
+from runlane.ledger.migrate import migrate
+from tests.compatibility.stored import LEDGERS, restore
+from tests.support.fixtures import assert_clean_audit
+
+pytestmark = pytest.mark.slow
+
+# The stored dump has no routines, so two stand for those of the release.
+RELEASED = """
+CREATE FUNCTION runlane.ring() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'retired'; END $$;
+CREATE TRIGGER ring AFTER UPDATE ON runlane.task FOR EACH ROW EXECUTE FUNCTION runlane.ring();
+CREATE FUNCTION runlane.locked_task(wanted uuid) RETURNS runlane.task LANGUAGE sql AS $$ SELECT NULL::runlane.task $$;
+"""
+FOLLOWING = """
+CREATE ROLE {reader};
+GRANT USAGE ON SCHEMA runlane TO {reader};
+GRANT SELECT ON runlane.task_run TO {reader} WITH GRANT OPTION;
+GRANT SELECT (id, state) ON runlane.task TO {reader};
+CREATE VIEW report WITH (security_barrier) AS
+    SELECT t.id, t.state, t.args::text, r.attempt, r.worker, r.started_at, r.outcome
+    FROM runlane.task t LEFT JOIN runlane.task_run r ON r.task_id = t.id;
+CREATE INDEX by_creator ON runlane.task (created_by);
+CREATE FUNCTION runlane.mine() RETURNS integer LANGUAGE sql AS 'SELECT 7';
+CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
+"""
+IN_THE_WAY = {
+    "materialized view totals": "MATERIALIZED VIEW totals AS SELECT count(*) FROM runlane.task",
+    "constraint orders_task_fkey": "TABLE orders (task uuid REFERENCES runlane.task)",
+    "trigger theirs": "TRIGGER theirs AFTER INSERT ON runlane.task EXECUTE FUNCTION stamp()",
+    "policy own": "POLICY own ON runlane.task USING (tenant = current_user)",
+    "function counted()": "FUNCTION counted() RETURNS bigint RETURN (SELECT count(*) FROM runlane.task)",
+    "view grouped": "VIEW grouped AS SELECT id, name FROM runlane.task GROUP BY id",
+    "column was of table history": "TABLE history (was runlane.task)",
+}
+MAKE_WAY = """DROP MATERIALIZED VIEW totals; DROP TABLE orders, history; DROP TRIGGER theirs ON runlane.task;
+    DROP POLICY own ON runlane.task; DROP FUNCTION counted; DROP VIEW grouped"""
+REPORT = "SELECT * FROM report ORDER BY id, attempt"
+
+
+def test_views_and_grants_follow_and_the_rest_is_named(server, tmp_path):
+    reader = f"reader_{secrets.token_hex(4)}"
+    with scratch.database(server.start(), migrated=False) as url, psycopg.connect(url, autocommit=True) as theirs:
+        restore(LEDGERS / "0010", server.binaries, url, tmp_path)
+        theirs.execute(RELEASED + FOLLOWING.format(reader=reader))
+        theirs.execute("".join(f"CREATE {each};" for each in IN_THE_WAY.values()))
+        before = theirs.execute(REPORT).fetchall()
+        assert {"queued", "running"} <= {row[1] for row in before}
+
+        with pytest.raises(Conflict, match="Nothing was changed") as refusal:
+            migrate(url)
+        assert [name for name in IN_THE_WAY if name not in str(refusal.value)] == []
+        assert str(refusal.value).count(";") == len(IN_THE_WAY) - 1
+        theirs.execute(MAKE_WAY)
+        assert migrate(url)
+
+        assert_clean_audit(url)
+        assert theirs.execute(REPORT).fetchall() == before
+        assert theirs.execute(
+            """SELECT runlane.mine(), to_regproc('runlane.ring'), to_regclass('runlane.by_creator') IS NOT NULL,
+            (SELECT reloptions FROM pg_class WHERE relname = 'report')"""
+        ).fetchone() == (7, None, True, ["security_barrier=true"])
+        [(plain,)] = theirs.execute(
+            """INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name, ticket, args)
+            VALUES (gen_random_uuid(), 1, 0, false, 'default', 'default', 'job', 1, '{}') RETURNING task_id"""
+        )
+        assert theirs.execute("SELECT state FROM report WHERE id = %s", [plain]).fetchall() == [("queued",)]
+
+        theirs.execute(f"SET ROLE {reader}")
+        assert theirs.execute("SELECT state FROM runlane.task WHERE id = %s", [plain]).fetchall() == [("queued",)]
+        may_grant = "SELECT has_table_privilege('runlane.task_run', 'SELECT WITH GRANT OPTION')"
+        assert theirs.execute(may_grant).fetchone() == (True,)
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            theirs.execute("SELECT args FROM runlane.task")

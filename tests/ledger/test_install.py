@@ -1,0 +1,83 @@
+"""`migrate` keeps what users have made, or refuses and names it."""
+
+import psycopg
+import pytest
+from alembic import command
+
+from runlane import Conflict, Unavailable
+from runlane.ledger import migrate as migrating
+from runlane.ledger import routines, version
+from runlane.ledger.migrate import migrate
+
+pytestmark = pytest.mark.slow
+
+THEIRS = """
+CREATE VIEW public.report AS SELECT id, runlane.iso(created_at) AS made, runlane.from_now(0) FROM runlane.task;
+CREATE FUNCTION runlane.mine() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
+CREATE FUNCTION runlane.iso(date) RETURNS text LANGUAGE sql AS $$ SELECT 'mine' $$;
+CREATE TRIGGER mine AFTER INSERT ON runlane.task_row FOR EACH ROW EXECUTE FUNCTION runlane.mine();
+CREATE INDEX by_overspending ON runlane.task_row (overspent);
+REVOKE EXECUTE ON FUNCTION runlane.family_of, runlane.retire_worker FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION runlane.family_of, runlane.retire_worker TO pg_monitor;
+"""
+AS_THEY_STAND = """
+SELECT pg_get_viewdef('public.report'), pg_get_functiondef('runlane.mine'::regproc),
+    pg_get_functiondef('runlane.iso(date)'::regprocedure), pg_get_indexdef('runlane.by_overspending'::regclass),
+    (SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgname = 'mine'),
+    (SELECT array_agg(proacl::text) FROM pg_proc WHERE proname IN ('family_of', 'retire_worker'))
+"""
+ROUTINES = "SELECT count(*) FROM pg_proc WHERE pronamespace = 'runlane'::regnamespace"
+
+
+@pytest.fixture
+def release(url, monkeypatch):
+    """Makes this process a release whose routines have an edit, or whose migration is some SQL."""
+    source = routines.source()
+
+    def become(old="", new="", migration="SELECT"):
+        assert old in source
+        monkeypatch.setattr(routines, "source", lambda: source.replace(old, new, 1))
+        monkeypatch.setattr(version, "digest", lambda: str(hash((old, new, migration))))
+        monkeypatch.setattr(command, "upgrade", lambda it, _: it.attributes["connection"].exec_driver_sql(migration))
+
+    yield become
+    monkeypatch.undo()
+    migrate(url)  # for the audit
+
+
+def test_users_objects_and_grants_outlive_an_upgrade_or_are_named_by_its_refusal(url, sql, release):
+    sql(THEIRS)
+    before = sql(AS_THEY_STAND), sql(ROUTINES), sql("SELECT runlane.stamp()")
+    mine = "CREATE FUNCTION runlane.mine() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NEW; END $$;\n"
+    for change, named in [
+        (("from_now(seconds float8)", "from_now(seconds float8, more integer DEFAULT 0)"), "view report"),
+        (("from_now(seconds float8)", "from_now(renamed float8)"), "view report"),
+        (("CREATE FUNCTION", f"{mine}CREATE FUNCTION"), r"function runlane\.mine\(\)"),
+    ]:
+        release(*change)
+        with pytest.raises(Conflict, match=f"{named}.*Nothing was changed"):
+            migrate(url)
+    assert (sql(AS_THEY_STAND), sql(ROUTINES), sql("SELECT runlane.stamp()")) == before
+
+    release("retire_worker(claimant text, exiting boolean", "retire_worker(claimant text, exiting bool, n int = 0")
+    assert migrate(url)
+    assert (sql(AS_THEY_STAND), sql(ROUTINES)) == before[:2]
+
+
+def test_an_index_that_would_go_with_its_column_is_named(url, sql, release):
+    sql("ALTER TABLE runlane.worker ADD spare integer; CREATE INDEX by_spare ON runlane.worker (spare)")
+    release(migration="ALTER TABLE runlane.worker DROP spare")
+    with pytest.raises(Conflict, match=r"index runlane\.by_spare"):
+        migrate(url)
+
+
+def test_an_open_transaction_is_named_and_neither_ended_nor_left_blocking_others(url, client, release, monkeypatch):
+    client.tasks()
+    with psycopg.connect(url, application_name="checkout") as theirs:
+        task = client.enqueue("job", connection=theirs)
+        release(migration="SELECT 1")
+        monkeypatch.setattr(migrating, "PATIENCE_SECONDS", 0)
+        with pytest.raises(Unavailable, match=r"checkout, idle in transaction.*Nothing was changed"):
+            migrate(url)
+        client.enqueue("job")
+    assert client.get(task.id).state == "queued"

@@ -26,7 +26,7 @@ TABLES = {
     for path in ROOT.rglob("tables.py")
     for name in re.findall(r'(?:table|Sequence)\(\s*"(\w+)"', path.read_text("utf-8"))
 }
-TABLES |= dict.fromkeys(("task", "task_run", "lane"), Path("ledger"))  # two views and a type
+TABLES |= dict.fromkeys(("task", "task_run", "migration_lock", "lane"), Path("ledger"))  # views and a type
 
 
 def layer(file):

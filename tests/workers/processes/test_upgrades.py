@@ -49,7 +49,7 @@ def test_an_upgrade_under_load_fails_no_task_and_loses_no_lease(crew, fleet, dia
         assert reply.is_success, reply.text
 
     def a_worker_has(process, mark="true"):
-        claimed = f"SELECT FROM runlane.task WHERE final_worker LIKE %s AND {mark} LIMIT 1"
+        claimed = f"SELECT 1 FROM runlane.task WHERE final_worker LIKE %s AND {mark} LIMIT 1"
         until(lambda: any(each.done() for each in load) or crew.sql(claimed, f"%:{process.pid}:%"), "a run to end")
 
     with psycopg.connect(url, prepare_threshold=None) as theirs, http(address) as caller, ThreadPoolExecutor(5) as pool:
@@ -73,7 +73,7 @@ def test_an_upgrade_under_load_fails_no_task_and_loses_no_lease(crew, fleet, dia
             sender.result()
 
     client.schedule("after", task="nothing", at=datetime.now(UTC) + timedelta(seconds=1))
-    until(lambda: crew.sql("SELECT FROM runlane.task WHERE schedule_id = 'after'"), "the old scheduler to fire")
+    until(lambda: crew.sql("SELECT 1 FROM runlane.task WHERE schedule_id = 'after'"), "the old scheduler to fire")
     diary.open_gate("go")
     crew.all_succeed(crew.sql("SELECT count(*) FROM runlane.task")[0][0])
     assert crew.sql("SELECT DISTINCT attempt, outcome FROM runlane.task_run") == [(1, "succeeded")]

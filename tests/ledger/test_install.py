@@ -1,5 +1,8 @@
 """`migrate` keeps what users have made, or refuses and names it."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 import psycopg
 import pytest
 from alembic import command
@@ -7,7 +10,10 @@ from alembic import command
 from runlane import Conflict, Unavailable
 from runlane.ledger import migrate as migrating
 from runlane.ledger import routines, version
+from runlane.ledger.connections.database import Database
 from runlane.ledger.migrate import migrate
+from runlane.ledger.ops import select
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 
@@ -81,3 +87,17 @@ def test_an_open_transaction_is_named_and_neither_ended_nor_left_blocking_others
             migrate(url)
         client.enqueue("job")
     assert client.get(task.id).state == "queued"
+
+
+def test_a_read_that_an_upgrade_overtakes_is_sent_again(url, sql):
+    sql("CREATE FUNCTION runlane.changing() RETURNS integer LANGUAGE plpgsql AS $$ BEGIN RETURN 1; END $$")
+    sql("CREATE FUNCTION runlane.waiting() RETURNS integer LANGUAGE sql AS 'SELECT 0 FROM runlane.migration_lock'")
+    with closing(Database(lambda: url)) as database, psycopg.connect(url) as upgrade, ThreadPoolExecutor() as pool:
+        database.run(select("SELECT 1"))
+        upgrade.execute("LOCK runlane.migration_lock")
+        read = pool.submit(database.run, select("SELECT runlane.waiting() + runlane.changing() AS value"))
+        until(lambda: sql("SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 'runlane.migration_lock'::regclass"))
+        upgrade.execute("DROP FUNCTION runlane.changing")
+        upgrade.execute("CREATE FUNCTION runlane.changing(more integer = 2) RETURNS integer RETURN more")
+        upgrade.commit()
+        assert read.result() == [{"value": 2}]

@@ -88,13 +88,16 @@ BEGIN
     END LOOP;
     FOR routine IN
         SELECT p.oid::regprocedure AS id, p.proname, p.oid = ANY (ours) AS is_ours, before ? p.oid::text AS existed,
-            before ->> p.oid::text IS DISTINCT FROM p.xmin::text AS written,
-            p.prokind = 'f' AND l.lanname = 'plpgsql' AS plans
+            before ->> p.oid::text IS DISTINCT FROM p.xmin::text AS written, p.prokind, l.lanname
         FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang WHERE p.pronamespace = 'runlane'::regnamespace
     LOOP
         IF NOT routine.written THEN
-            CONTINUE WHEN NOT routine.is_ours;
-            EXECUTE 'DROP ROUTINE ' || routine.id;
+            -- A procedure waits for this migration in its first line. If it were gone, it would commit and then fail.
+            IF routine.is_ours AND routine.prokind = 'p' AND routine.proname !~ '^retired_' THEN
+                EXECUTE format('ALTER PROCEDURE %s RENAME TO retired_%s', routine.id, routine.id::oid);
+            ELSIF routine.is_ours THEN
+                EXECUTE 'DROP ROUTINE ' || routine.id;
+            END IF;
             CONTINUE;
         ELSIF NOT routine.existed THEN
             EXECUTE format('COMMENT ON ROUTINE %s IS %L', routine.id, '{_MARK}');
@@ -108,7 +111,7 @@ BEGIN
             RAISE dependent_objects_still_exist USING MESSAGE = 'this release has a routine of the same name',
                 DETAIL = format('function %s', routine.id);
         END IF;
-        IF routine.plans THEN
+        IF routine.prokind = 'f' AND routine.lanname = 'plpgsql' THEN
             EXECUTE 'ALTER FUNCTION ' || routine.id || ' SET plan_cache_mode = force_generic_plan'
                 ' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off';
         END IF;

@@ -32,6 +32,8 @@ Locate = Callable[[], str]
 """Gives the database's URL. It is asked for each new connection, and may start the embedded server."""
 
 _DEADLOCK_TRIES = 10
+# What a statement can meet if `migrate` changes a routine or a row's type under it.
+_OVERTAKEN = tuple(map(psycopg.errors.lookup, ("42883", "42804", "42P01", "0A000", "XX000")))
 _BEGIN = Query("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'")  # a frozen process must hold no lock
 _ADAPTERS = AdaptersMap(psycopg.adapters)
 _ADAPTERS.register_loader("uuid", TextLoader)
@@ -125,6 +127,9 @@ class _Pool(ABC):
     def _raise_unless_worth_repeating(
         self, error: psycopg.Error, used: Connection | None, *, reused: bool, tries: int
     ) -> None:
+        if used is not None and tries == 1 and isinstance(error, _OVERTAKEN):
+            used.pgconn.finish()  # with its prepared calls
+            return
         if isinstance(error, psycopg.errors.DeadlockDetected) and tries < _DEADLOCK_TRIES:
             return
         if refused := faults.refusal(error):

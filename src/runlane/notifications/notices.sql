@@ -210,16 +210,21 @@ $$;
 
 -- The queues in which notices wait that no live worker would send, or in which an alert has waited for ten seconds:
 -- the workers may all be busy, or the relay down.
-CREATE FUNCTION runlane.unserved_notices() RETURNS text[] LANGUAGE sql AS $$
-    SELECT ARRAY(
-        SELECT DISTINCT l.queue FROM runlane.lanes(NULL) l
-        CROSS JOIN LATERAL (
+CREATE FUNCTION runlane.unserved_notices() RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT DISTINCT q.name FROM (
+            SELECT DISTINCT oldest.queue FROM (
+                SELECT t.queue FROM runlane.task_row t  -- in the words of the index task_listed
+                WHERE (t.tenant, t.state, t.name) = ('runlane', 'queued', 'runlane.notify')
+                  AND nullif(t.state, 'running') IS NOT NULL ORDER BY t.id LIMIT 1000) oldest) q (name),
+        unnest('{false,true}'::boolean[]) AS alone, LATERAL (
             SELECT o.priority, o.offered_at FROM runlane.outbox o
-            WHERE (l.tenant, l.name) = ('runlane', 'runlane.notify') AND runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
+            WHERE runlane.is_in(o, q.name, 'runlane', 'runlane.notify', alone)
             ORDER BY o.priority DESC, o.position LIMIT 1) head
         WHERE head.priority >= 0 AND head.offered_at < clock_timestamp() - interval '10 s'
-           OR NOT EXISTS (SELECT FROM runlane.worker w WHERE w.alive_until > clock_timestamp() AND l.queue = ANY (w.queues)))
-$$;
+           OR NOT EXISTS (SELECT FROM runlane.worker w WHERE w.alive_until > clock_timestamp() AND q.name = ANY (w.queues)));
+END $$;
 
 -- A changed rule's reminders are written anew, also for approvals that were pending before it.
 CREATE FUNCTION runlane.set_notify_rules(changed json, removed text[]) RETURNS void LANGUAGE plpgsql AS $$

@@ -15,6 +15,7 @@ from runlane.schemas.errors import (
     BudgetExceeded as BudgetExceeded,
     ChildFailed as ChildFailed,
     Conflict as Conflict,
+    DatabaseRefused as DatabaseRefused,
     InvalidInput as InvalidInput,
     NotFound as NotFound,
     NotPerformed as NotPerformed,

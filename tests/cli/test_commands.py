@@ -221,7 +221,7 @@ def test_a_bad_setting_is_named(runlane, monkeypatch):
     assert "RUNLANE_LEASE_SECONDS is not valid" in runlane("tasks", "list", status=1)
 
 
-@pytest.mark.parametrize("command", [("tasks", "list"), ("migrate",), ("worker", "examples.git_digest:app")])
+@pytest.mark.parametrize("command", [("tasks", "list"), ("migrate",)])
 def test_an_unreachable_database_is_one_sentence_without_the_password(fleet, tmp_path, command):
     url = f"postgresql://app:hunter2@/ledger?host={tmp_path}"
     [sentence] = fleet.run(*command, status=1, RUNLANE_DATABASE_URL=url).stderr.splitlines()

@@ -19,7 +19,7 @@ from runlane.cli.registry import SERVED_WITHOUT_APP, imported
 from runlane.jobs import plugin as jobs
 from runlane.ledger import version
 from runlane.ledger.connections.database import Database, Locate
-from runlane.platform.app import App, handlers_of, locator_of, served_by, store_schedules, worker_for
+from runlane.platform.app import App, handlers_of, locator_of, served_by, store_schedules, storing_schedules, worker_for
 from runlane.platform.client import Client
 from runlane.platform.isolated_process import isolated_command
 from runlane.platform.loading import NO_APP, load_app
@@ -69,8 +69,8 @@ def worker(
 ) -> None:
     alone = isolated_command(app)
     loaded = _loaded(app, allow)
-    working = worker_for(loaded, concurrency=concurrency, queues=queues, isolated_command=alone)
-    store_schedules(loaded)
+    prepare = partial(storing_schedules, loaded)
+    working = worker_for(loaded, concurrency=concurrency, queues=queues, isolated_command=alone, prepare=prepare)
     run_services(*([] if port is None else [_probes(working, host, port)]), worker=working, grace=grace)
 
 

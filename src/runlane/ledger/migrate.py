@@ -21,7 +21,8 @@ from sqlalchemy.exc import DBAPIError
 
 from runlane.ledger import install, version
 from runlane.ledger.connections import errors as faults
-from runlane.ledger.connections.address import connection_options, unreachable
+from runlane.ledger.connections.address import connection_options
+from runlane.ledger.connections.connecting import connect_now
 from runlane.schemas.errors import Unavailable
 
 log = logging.getLogger("runlane")
@@ -61,10 +62,9 @@ class _Busy(Unavailable):
 def migrate(url: str) -> bool:
     """Says whether anything changed."""
     options = connection_options(url)
-    options["autocommit"] = False
     engine = create_engine(
         "postgresql+psycopg://",
-        creator=lambda: psycopg.connect(**options),
+        creator=lambda: connect_now(options),
         poolclass=NullPool,
         isolation_level="READ COMMITTED",
     )
@@ -85,7 +85,7 @@ def migrate(url: str) -> bool:
                 objects := error.diag.message_detail
             ):
                 raise install.in_the_way(error.diag.message_primary or "", objects.splitlines()) from None
-            raise faults.refusal(error) or (unreachable(options, error) if faults.is_outage(error) else error) from None
+            raise faults.explained(error, options) from None
 
 
 def _upgrade(connection: Connection) -> bool:

@@ -6,6 +6,7 @@ from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from runlane.ledger.connections.database import Locate
+from runlane.ledger.ops import Op
 from runlane.platform import declared_schedules, features
 from runlane.platform.context import Context, SyncContext
 from runlane.platform.declared_schedules import ScheduleOptions, schedule_of
@@ -153,8 +154,7 @@ class App:
     ) -> None:
         """Runs a worker in this event loop until cancelled. Runs then get `grace` to finish, and are handed back."""
         seconds = checks.seconds(grace, "grace")
-        worker = worker_for(self, concurrency=concurrency, queues=queues)
-        await asyncio.to_thread(store_schedules, self)
+        worker = worker_for(self, concurrency=concurrency, queues=queues, prepare=partial(storing_schedules, self))
         working = asyncio.create_task(worker.run())
         try:
             await asyncio.shield(working)
@@ -193,9 +193,13 @@ def schedules_of(app: App) -> list["Schedule"]:
     return list(found.values())
 
 
+def storing_schedules(app: App) -> Op[object]:
+    return declared_schedules.store(schedules_of(app), app._handlers)
+
+
 def store_schedules(app: App) -> None:
     with open_ledger(app._url) as database:
-        database.run(declared_schedules.store(schedules_of(app), app._handlers))
+        database.run(storing_schedules(app))
 
 
 def locator_of(app: App) -> Locate:

@@ -55,7 +55,7 @@ class Relay:
     async def run(self) -> None:
         """Publishes until cancelled, through any outage of the broker or the ledger."""
         try:
-            await self._heartbeat()
+            await retry_outages("The relay", self._heartbeat, starting=True)
             log.info("Relay %s publishes the outbox.", self.id)
             async with asyncio.TaskGroup() as group:
                 group.create_task(wakeups.listen(self._locate, self._wake.set))

@@ -54,9 +54,9 @@ class Scheduler:
         self._database = AsyncDatabase(locate, size=2)
 
     async def run(self) -> None:
-        """Works until cancelled, through any outage that begins after the start."""
+        """Works until cancelled, through any outage."""
         try:
-            await self._database.run(ledger.now())
+            await retry_outages("The scheduler", lambda: self._database.run(ledger.now()), starting=True)
             log.info("The scheduler is running.")
             async with asyncio.TaskGroup() as group:
                 group.create_task(retention.keep_pruning(self._database.locate))

@@ -2,8 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import Literal
 
 from runlane.schemas.children import ChildOutcome
+
+RefusalReason = Literal[
+    "statement_timeout", "lock_timeout", "disk_full", "too_many_connections", "permission", "login", "other"
+]
 
 
 class RunlaneError(Exception):
@@ -41,6 +46,14 @@ class BudgetExceeded(RunlaneError):
 
 class Unavailable(RunlaneError):
     """A service cannot be reached, or is not ready for this release."""
+
+
+class DatabaseRefused(Unavailable):
+    """The database is up, and would not do it. The message says what to change."""
+
+    def __init__(self, message: str, reason: RefusalReason = "other") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class ChildFailed(RunlaneError):

@@ -12,7 +12,7 @@ from types import TracebackType
 from runlane.ledger.connections.database import Database, Locate
 from runlane.ledger.runs import polls, presence
 from runlane.ledger.runs.polls import Claimant
-from runlane.schemas.errors import Unavailable
+from runlane.schemas.errors import DatabaseRefused, Unavailable
 
 log = logging.getLogger("runlane.worker")
 
@@ -59,6 +59,7 @@ class LeaseRenewer:
 
     def _renew_until_stopped(self) -> None:
         pause = interval = self._claimant.lease / 4
+        was_refused = False
         while True:
             if self._due.wait(pause):
                 self._due.clear()
@@ -70,11 +71,14 @@ class LeaseRenewer:
             except Exception as error:
                 if not isinstance(error, Unavailable):  # the sweep reports an outage
                     log.exception("Leases could not be renewed.")
+                elif isinstance(error, DatabaseRefused) and not was_refused:
+                    log.error("Leases could not be renewed. %s", error)
+                    was_refused = True
                 pause = min(_RETRY_SECONDS, interval)
                 continue
             if (now := time.monotonic()) - self.renewed_at > self._claimant.lease:
                 self._silence_ended_at = now
-            self.renewed_at, pause = began, interval
+            self.renewed_at, pause, was_refused = began, interval, False
             if not self._stopping.is_set():
                 self._renewed(known, held)
         self._database.close()

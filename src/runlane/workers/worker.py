@@ -11,12 +11,14 @@ import secrets
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 
+from runlane.ledger import version
 from runlane.ledger.connections.database import AsyncDatabase, Locate
 from runlane.ledger.connections.outages import retry_outages
+from runlane.ledger.ops import Op
 from runlane.ledger.runs import polls
 from runlane.ledger.runs.lanes import Lanes
 from runlane.ledger.runs.polls import Claimant, Poll
@@ -57,6 +59,7 @@ class Worker:
         concurrency: int = DEFAULT_CONCURRENCY,
         queues: Sequence[str] | None = None,
         isolated_command: Sequence[str] | None = None,
+        prepare: Callable[[], Op[object]] = version.require_current,
     ) -> None:
         """Without `isolated_command`, a task that must run alone runs in this process, after the others."""
         if isinstance(queues, str):
@@ -73,6 +76,7 @@ class Worker:
             lease=lease,
         )
         self._transport = transport
+        self._prepare = prepare
         self._isolated_command = isolated_command
         self._database = AsyncDatabase(locate, size=3)
         self._runtime = Runtime(locate, setup)
@@ -109,14 +113,27 @@ class Worker:
 
     async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
         """Works until `stop`. `exiting` says that the process ends with it, and any abandoned threads too."""
-        async with lifespan.opened(self._runtime.setup.lifespan) as self._runtime.resources:
-            await self._work(until_idle, exiting)
+        with closing(self._database):
+            # Before the lifespan, which may need the same database.
+            if await self._start_up(lambda: self._database.run(self._prepare())):
+                async with lifespan.opened(self._runtime.setup.lifespan) as self._runtime.resources:
+                    await self._work(until_idle, exiting)
+
+    async def _start_up(self, step: Callable[[], Awaitable[object]]) -> bool:
+        """Waits out an outage. False if the worker was stopped first."""
+
+        async def attempt() -> bool:
+            if is_wanted := not self._stopping:
+                await step()
+            return is_wanted
+
+        return await retry_outages("The worker", attempt, starting=True)
 
     async def _work(self, until_idle: bool, exiting: bool) -> None:
         self._loop = asyncio.get_running_loop()
         try:
-            await self._register(self.claimant)
-            await self._take_up_declared()
+            if not await self._start_up(self._register):
+                return
             log.info("Worker %s serves the queues %s.", self.claimant.id, ", ".join(self.claimant.queues))
             with self._leases, collecting_less_often():
                 if not until_idle:
@@ -126,7 +143,6 @@ class Worker:
             log.warning("The ledger could not be reached. Unfinished runs will be recovered when their leases end.")
         finally:
             self._interrupt(list(self._runs), "lost")
-            self._database.close()
 
     def stop(self, grace: float) -> None:
         """Claims nothing more, and after `grace` seconds hands back what is still running, at no cost in retries."""
@@ -341,24 +357,21 @@ class Worker:
             if self._leases.renewed_at < lapsed:
                 self._interrupt([fence for fence, run in self._runs.items() if run.started_at < lapsed], "lost")
 
-    async def _register(self, claimant: Claimant) -> None:
-        parameters = {name: self._handlers[name].signature.outline for name in claimant.policies}
-        await self._database.run(polls.register(claimant, self._concurrency, parameters))
-
-    async def _take_up_declared(self) -> None:
-        """A handler that has gone is kept, for a claim that is in flight."""
+    async def _register(self) -> None:
+        """Again when the declared handlers change, or a failover has lost it. One that has gone may have a claim."""
         served = await self._database.run(self._runtime.setup.all_handlers())
         policies = {name: handler.policy() for name, handler in served.items()}
-        if policies != self.claimant.policies:
+        if policies != self.claimant.policies or not await self._database.run(polls.is_registered(self.claimant)):
             self._handlers |= served
             claimant = replace(self.claimant, policies=policies)
-            await self._register(claimant)
+            parameters = {name: handler.signature.outline for name, handler in served.items()}
+            await self._database.run(polls.register(claimant, self._concurrency, parameters))
             self.claimant, self._lanes = claimant, Lanes()
             self._wake.set()
 
     async def _watch_handlers(self) -> None:
         while True:
-            await retry_outages("The worker", self._take_up_declared)
+            await retry_outages("The worker", self._register)
             await asyncio.sleep(_SURVEY_SECONDS)
 
     async def _survey_lanes(self) -> None:

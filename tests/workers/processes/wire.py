@@ -24,6 +24,7 @@ class Wire:
         self._marker = self._action = None
         self._sockets = []
         self._severed = False
+        self._stalled = set()
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -43,6 +44,10 @@ class Wire:
 
     def release(self):
         self._released.set()
+
+    def stall(self):
+        """The connections that are open stay so, and carry nothing more. New ones work."""
+        self._stalled = set(self._sockets)
 
     def sever(self):
         self._severed = True
@@ -76,7 +81,8 @@ class Wire:
                         break
                     self.tripped.set()
                     self._released.wait()
-                sink.sendall(data)
+                if source not in self._stalled:
+                    sink.sendall(data)
         _hang_up(source, sink)
 
 

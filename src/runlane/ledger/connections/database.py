@@ -1,7 +1,7 @@
 """Runs operations on a few pooled connections, blocking or async.
 
 Connections are made on demand and checked against this release's schema. One that died while idle is replaced and its
-statement sent again, so a database restart needs nothing from the caller.
+statement sent again, so a restart or a failover needs nothing from the caller.
 
 psycopg_pool cannot serve: its background workers survive no fork or change of loop, and hide why a connection failed.
 """
@@ -22,16 +22,18 @@ from psycopg.adapt import AdaptersMap
 from psycopg.types.string import TextLoader
 
 from runlane.ledger import version
+from runlane.ledger.connections import connecting
 from runlane.ledger.connections import errors as faults
-from runlane.ledger.connections.address import connection_options, unless_pooled, unreachable
-from runlane.ledger.connections.callers_connection import execute_on_callers, resolved
+from runlane.ledger.connections.address import connection_options, unless_pooled
+from runlane.ledger.connections.callers_connection import execute_on_callers
 from runlane.ledger.connections.statements import Connection
 from runlane.ledger.ops import Blocking, OnCallersConnection, Op, Pause, Query, T, Together
 
 Locate = Callable[[], str]
 """Gives the database's URL. It is asked for each new connection, and may start the embedded server."""
 
-_DEADLOCK_TRIES = 10
+_MOST_TRIES, _LOCK_TRIES = 10, 3
+_FULL_SECONDS = 0.02
 # What a statement can meet if `migrate` changes a routine or a row's type under it.
 _OVERTAKEN = tuple(map(psycopg.errors.lookup, ("42883", "42804", "42P01", "0A000", "XX000")))
 _BEGIN = Query("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'")  # a frozen process must hold no lock
@@ -42,7 +44,7 @@ _ADAPTERS.register_loader("uuid", TextLoader)
 class _Pool(ABC):
     """The logic of both databases, as coroutines. Those of the blocking one never suspend, so it needs no loop."""
 
-    _kind: type[psycopg.Connection[Any] | psycopg.AsyncConnection[Any]]
+    _kind: type[connecting.Blocking | connecting.Async]
 
     def __init__(self, locate: Locate, size: int = 8) -> None:
         self.locate = locate
@@ -87,6 +89,8 @@ class _Pool(ABC):
                 return await self._execute(connection, request)
             except psycopg.Error as error:
                 self._raise_unless_worth_repeating(error, connection, reused=reused, tries=tries)
+                if connection is None:  # the server is full, but one of this pool's may come free
+                    await self._outside_the_pool(Pause(_FULL_SECONDS * tries))
             finally:
                 if connection and connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
                     self._idle.append(connection)
@@ -96,7 +100,7 @@ class _Pool(ABC):
 
     async def _connect(self) -> Connection:
         self._options = connection_options(await self._outside_the_pool(Blocking(self.locate)))
-        connection = Connection(await resolved(self._kind.connect(**self._options, context=_ADAPTERS)))
+        connection = Connection(await connecting.connect(self._kind, self._options | {"context": _ADAPTERS}))
         try:
             await self._run(version.require_current(), connection)
             connection.prepares = bool(await connection.fetch(Query(unless_pooled(connection.raw.info))))
@@ -127,21 +131,21 @@ class _Pool(ABC):
     def _raise_unless_worth_repeating(
         self, error: psycopg.Error, used: Connection | None, *, reused: bool, tries: int
     ) -> None:
-        if used is not None and tries == 1 and isinstance(error, _OVERTAKEN):
+        fault, most_tries = faults.explained(error, self._options), 1
+        if isinstance(fault, faults.Outage):
+            if used is not None:
+                used.pgconn.finish()
+            self.close()  # the idle connections have probably died too
+            most_tries = _MOST_TRIES if reused else 1
+        elif used is not None and isinstance(error, _OVERTAKEN):
             used.pgconn.finish()  # with its prepared calls
-            return
-        if isinstance(error, psycopg.errors.DeadlockDetected) and tries < _DEADLOCK_TRIES:
-            return
-        if refused := faults.refusal(error):
-            raise refused from None
-        if not faults.is_outage(error):
-            raise error
-        stale = reused and used is not None and used.raw.closed
-        if used is not None:
-            used.pgconn.finish()
-        self.close()  # the idle connections have probably died too
-        if not stale or tries >= _DEADLOCK_TRIES:
-            raise unreachable(self._options, error) from None
+            most_tries = 2
+        elif isinstance(error, psycopg.errors.DeadlockDetected) or faults.is_full(error):
+            most_tries = _MOST_TRIES
+        elif isinstance(error, psycopg.errors.LockNotAvailable):
+            most_tries = _LOCK_TRIES
+        if tries >= most_tries:
+            raise fault from None
 
 
 def _after_fork() -> None:
@@ -158,14 +162,10 @@ if hasattr(os, "register_at_fork"):
 class Database(_Pool):
     """Safe to share between threads."""
 
-    _kind = psycopg.Connection[Any]
+    _kind = connecting.Blocking
 
     def run(self, op: Op[T]) -> T:
-        try:
-            self._run(op).send(None)
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
-        raise AssertionError("A blocking database never suspends.")
+        return connecting.blocking(self._run(op))
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
@@ -184,7 +184,7 @@ class Database(_Pool):
 class AsyncDatabase(_Pool):
     """May be used in one event loop after another."""
 
-    _kind = psycopg.AsyncConnection[Any]
+    _kind = connecting.Async
 
     async def run(self, op: Op[T]) -> T:
         return await self._run(op)

@@ -90,7 +90,7 @@ BEGIN
             'workers', (SELECT count(*) FROM runlane.worker w WHERE w.alive_until > moment),
             'relays', (SELECT count(*) FROM runlane.relay r WHERE r.alive_until > moment),
             'queues', ARRAY(SELECT h.queue FROM runlane.handler h WHERE of_tenant IS NULL UNION SELECT 'default'),
-            'attempts', (SELECT f.last_value * f.is_called::integer FROM runlane.fence f WHERE of_tenant IS NULL),
+            'attempts', (SELECT f.last_value % (1::bigint << 32) * f.is_called::integer FROM runlane.fence f WHERE of_tenant IS NULL),
             'buckets', runlane.duration_buckets()::text[])
         FROM runlane.unacknowledged(of_tenant) open);
 END $$;

@@ -8,7 +8,8 @@ from psycopg.rows import class_row
 
 from runlane.ledger.channels import channels
 from runlane.ledger.connections import errors as faults
-from runlane.ledger.connections.address import connection_options, unreachable
+from runlane.ledger.connections.address import connection_options
+from runlane.ledger.connections.connecting import connect_now
 from runlane.ledger.ops import Op, Query
 
 # Autovacuum's own snapshots hold nothing back. Other roles' transactions show only with pg_read_all_stats.
@@ -65,10 +66,10 @@ def server(url: str) -> Server:
     """Needs no schema, so that a database without one can be told from one that is down."""
     options = connection_options(url)
     try:
-        with psycopg.connect(**options) as connection, connection.cursor(row_factory=class_row(Server)) as cursor:
+        with connect_now(options) as connection, connection.cursor(row_factory=class_row(Server)) as cursor:
             return cursor.execute(_SERVER, {"pid": connection.info.backend_pid}).fetchall()[0]
     except psycopg.Error as error:
-        raise faults.refusal(error) or unreachable(options, error) from None
+        raise faults.explained(error, options) from None
 
 
 def oldest_transaction() -> Op[float]:

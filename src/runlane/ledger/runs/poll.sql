@@ -1,5 +1,20 @@
 -- A worker's poll: settle what has finished and claim what there is room for, in one transaction.
 
+-- A promoted replica may have missed the last fences, which workers still hold. So a server's first claim moves the high
+-- half of the sequence on, and other claims wait for it here. It goes by the clock, since the replica may have missed
+-- such a move too. The low half counts the attempts.
+CREATE FUNCTION runlane.begin_epoch() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    seconds bigint := extract(epoch FROM clock_timestamp() - '2026-01-01 00:00Z');
+BEGIN
+    INSERT INTO runlane.epoch (server_started_at) VALUES (pg_postmaster_start_time()) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        PERFORM setval('runlane.fence', f.last_value + (greatest(seconds - (f.last_value >> 32), 1) << 32), f.is_called)
+        FROM runlane.fence f;
+        DELETE FROM runlane.epoch e WHERE e.server_started_at <> pg_postmaster_start_time();
+    END IF;
+END $$;
+
 -- Promise 3: only a queued task is claimed. `plain` are those that were only in the outbox, and get their rows here.
 CREATE FUNCTION runlane.start_runs(ids uuid[], plain runlane.outbox[], claimant text, serves jsonb, lease float8)
 RETURNS json LANGUAGE plpgsql AS $$
@@ -12,6 +27,9 @@ DECLARE
     tenants text[];
     creators text[];
 BEGIN
+    IF NOT EXISTS (SELECT FROM runlane.epoch e WHERE e.server_started_at = pg_postmaster_start_time()) THEN
+        PERFORM runlane.begin_epoch();
+    END IF;
     WITH made AS (
         INSERT INTO runlane.task_row AS t (
             id, tenant, name, queue, priority, ticket, created_at, joined_at, created_by, traceparent, args, arg_types,

@@ -6,7 +6,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
-from runlane.ledger.ops import Op, Row, call, call_procedure
+from runlane.ledger.ops import Op, Row, call, call_procedure, select
 from runlane.ledger.runs.lanes import Lanes
 from runlane.schemas.runs import Claim, Outcome
 from runlane.schemas.values import to_json
@@ -96,6 +96,10 @@ def _claims(won: Row) -> list[Claim]:
 
 def register(claimant: Claimant, concurrency: int, parameters: Mapping[str, Row] | None = None) -> Op[None]:
     yield from call("register_worker", **claimant.arguments, capacity=concurrency, outlines=to_json(parameters or {}))
+
+
+def is_registered(claimant: Claimant) -> Op[bool]:
+    return bool((yield from select("SELECT FROM runlane.worker WHERE id = %(id)s", id=claimant.id)))
 
 
 def renew(claimant: Claimant) -> Op[set[int]]:

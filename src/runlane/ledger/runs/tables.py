@@ -42,6 +42,8 @@ presence = table(
     prefixes=["UNLOGGED"],
 )
 
+epoch = table("epoch", required("server_started_at", Moment, primary_key=True), prefixes=["UNLOGGED"])
+
 roll_call = table(
     "roll_call",
     required("fence", BigInteger, primary_key=True, autoincrement=False),  # the latest, when it was taken

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from runlane.ledger.connections.errors import can_wait_out
 from runlane.ledger.ops import Op, Pause, Row, select, select_one
 from runlane.ledger.reading.tasks import standing
 from runlane.schemas import checks
@@ -82,7 +83,9 @@ class Reader:
         """As `page`, but pauses when there is nothing new or the ledger is away."""
         try:
             items = yield from self.page()
-        except Unavailable:
+        except Unavailable as fault:
+            if not can_wait_out(fault):
+                raise
             items = []
         if not items and not self.ended:
             yield Pause(pause_since(self._news_at))

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 
 from runlane.ledger.connections.database import AsyncDatabase
+from runlane.ledger.connections.errors import can_wait_out
 from runlane.ledger.streams.reading import Page, news, pause_since
-from runlane.schemas.errors import Unavailable
 
 _IDLE_REST = 4  # times as long as a check took, so that a crowd of waiters leaves time for other work
 
@@ -62,10 +62,9 @@ class Watch:
             began = time.monotonic()
             try:
                 await self._check(waiters)
-            except Unavailable:
-                self._news_at = 0
             except Exception as error:
-                for waiter in self._waiting():
+                self._news_at = 0
+                for waiter in () if can_wait_out(error) else self._waiting():
                     waiter.woken.set_exception(error)
             rest = (time.monotonic() - began) * (1 if self._news_at > began else _IDLE_REST)
             await asyncio.sleep(max(pause_since(self._news_at), min(rest, 1)))

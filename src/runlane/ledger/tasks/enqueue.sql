@@ -75,6 +75,12 @@ BEGIN
     RETURN winners;
 END $$;
 
+-- A commit that was cut short while it waited for a synchronous standby is visible, but not yet safe. So an enqueue
+-- that finds its task there writes something all the same, which makes its own commit wait for all before it.
+CREATE FUNCTION runlane.await_commits() RETURNS void LANGUAGE sql AS $$
+    SELECT setval('runlane.flush', 1)
+$$;
+
 -- Safe in the caller's transaction: a refusal comes back as data, with nothing written and the transaction usable.
 -- `tenants` are those whose limits have yet to be charged. `only_id` is the task of a batch of one, to describe.
 CREATE FUNCTION runlane.enqueue(tasks json, keyed boolean, tenants text[], only_id uuid) RETURNS json
@@ -98,6 +104,9 @@ BEGIN
         EXCEPTION WHEN SQLSTATE 'RL409' THEN
             RETURN json_build_object('conflict', SQLERRM);
         END;
+    END IF;
+    IF pg_current_xact_id_if_assigned() IS NULL THEN
+        PERFORM runlane.await_commits();
     END IF;
     IF only_id IS NOT NULL THEN
         only_id := coalesce((winners ->> only_id::text)::uuid, only_id);
@@ -154,6 +163,7 @@ BEGIN
     ) AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = ids[1]);
     IF NOT FOUND THEN
         moment := (SELECT t.created_at FROM runlane.task t WHERE t.id = ids[1]);
+        PERFORM runlane.await_commits() WHERE moment IS NOT NULL;
     END IF;
     RETURN runlane.iso(moment);
 END $$;

@@ -9,7 +9,7 @@ from typing import Any
 
 from runlane.ledger import audit as ledger_audit
 from runlane.ledger.access import Owner, Scope, allow
-from runlane.ledger.connections.errors import StillStopping
+from runlane.ledger.connections.errors import StillStopping, can_wait_out
 from runlane.ledger.ops import Op, Pause, Row, T, call
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.reading import timeline as timeline_reads
@@ -141,8 +141,8 @@ def wait(self: Scope, /, id: str | Task, timeout: Duration | None = None) -> Op[
             state, is_over = yield from task_reads.standing(id)
             if is_over and (task := (yield from get(self, id))).is_over:
                 return (yield from _typed(task, given._restore)) if isinstance(given, TypedTask) else task
-        except Unavailable:
-            if state is None or time.monotonic() >= give_up:
+        except Unavailable as fault:
+            if not can_wait_out(fault) or state is None or time.monotonic() >= give_up:
                 raise
         if (left := give_up - time.monotonic()) <= 0:
             standing = "cancelled, and may still have to clean up" if state == State.CANCELLED else f"still {state}"

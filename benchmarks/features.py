@@ -9,8 +9,6 @@ import io
 import json
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 import uuid
@@ -23,7 +21,7 @@ from unittest.mock import patch
 
 import psycopg
 
-from benchmarks import pages
+from benchmarks import pages, startup
 from benchmarks.journal import RunFailed
 from benchmarks.rig import Rig, main, new_rig, spread
 from runlane import Client, NewTask, RunlaneError
@@ -55,8 +53,9 @@ COMMANDS = """
 enqueue sync --tenant acme --run-at 1h; tasks expedite {new}; tasks signal {new} go; tasks cancel {new} --no-cleanup
 tasks stream {new}; tasks retry {new}; tasks show {task}; why {task}; why {queued}; why {plain}; tasks reviews
 tasks list; tasks list --tenant acme; tasks list --state failed; tasks list --state expired; tasks list --state running
-tasks list --name audit; tasks list --session customer-120; tasks cancel --name audit --dry-run
-tasks retry --name audit --dry-run; approvals list; approvals approve {approval} --by benchmark; sessions list
+tasks list --state queued; tasks list --name audit; tasks list --session customer-120
+tasks cancel --name audit --dry-run; tasks retry --name audit --dry-run
+approvals list; approvals approve {approval} --by benchmark; sessions list
 sessions pause customer-121 --tenant acme; sessions resume customer-121 --tenant acme; channels
 schedules list; schedules history {schedule}; schedules pause {schedule}; schedules resume {schedule}
 schedules trigger {schedule}; schedules agenda; schedules preview @daily
@@ -182,25 +181,24 @@ def round_of_commands(url: str, ids: dict[str, str]) -> Iterator[tuple[str, floa
 
 
 async def commands(server: str, repeats: int) -> None:
-    found, whole = defaultdict(lambda: defaultdict(list)), []
+    found = defaultdict(lambda: defaultdict(list))
     async with contextlib.AsyncExitStack() as stack:
-        (file := Path(stack.enter_context(tempfile.TemporaryDirectory())) / "apply.yaml").write_text("retention: 30d\n")
+        scratch = stack.enter_context(tempfile.TemporaryDirectory())
+        (file := Path(scratch) / "apply.yaml").write_text("retention: 30d\n")
         urls = {size: (await stack.enter_async_context(new_rig(server))).url for size in LEDGERS}
         ids = {size: pages.seed(url, size) | {"file": str(file)} for size, url in urls.items()}
         for _ in range(repeats):
             for size, url in urls.items():
                 for command, took in await asyncio.to_thread(list, round_of_commands(url, ids[size])):
                     found[command][size].append(took)
-            began = time.perf_counter()
-            enqueue = [sys.executable, "-m", "runlane", "enqueue", "sync"]
-            subprocess.run(enqueue, env=os.environ | {"RUNLANE_DATABASE_URL": url}, capture_output=True, check=True)
-            whole.append(1000 * (time.perf_counter() - began))
+        with patch.dict(os.environ, RUNLANE_DATABASE_URL=url):  # the first only compiles the bytecode
+            _, *whole = [startup.milliseconds(["-m", "runlane", "tasks", "list"], scratch) for _ in range(repeats + 1)]
     rows = {}
     for command, by_size in found.items():
         small, large = map(statistics.median, by_size.values())
         rows[f"`{command}`"] = [f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.1f}"]
     table(" | ".join(["A command", *(f"ms with {size:,} tasks" for size in LEDGERS), "Ratio"]), rows)
-    print(f"\nThose leave out the start of a process. With it, `enqueue` takes {spread(whole)} ms.")
+    print(f"\nThose leave out the start of a process. With it, `tasks list` takes {spread(whole)} ms.")
 
 
 if __name__ == "__main__":

@@ -193,6 +193,28 @@ def test_hot_statements_read_no_more_with_a_deep_backlog_and_a_long_history(clie
     assert not grown, "\n".join(grown)
 
 
+def test_a_list_across_tenants_reads_no_more_with_a_long_history(client, lane, sql):
+    keep_autovacuum_away(sql)
+    measuring = Meter(lane)
+    running = client.enqueue("job", tenant="a").id
+    lane.claim()
+    lined = client.enqueue("rare", tenant="b", session="s").id
+    plain = client.enqueue("rare", tenant="c").id
+    sql(_PILE_UP)
+    sql("SELECT pg_stat_force_next_flush()")
+
+    def listed(**filters):
+        return [task.id for task in lane.run(task_ops.tasks(Scope(), **filters))]
+
+    with measuring("lists"):
+        assert listed(name="rare") == [plain, lined]
+        assert listed(name="rare", before=plain, limit=1) == listed(session="s") == [lined]
+        assert listed(state="running") == [running]
+    assert measuring.costs["lists"]["rows"] < 200
+    crowd = client.enqueue_many(NewTask("rare", tenant=f"t{n}") for n in range(101))
+    assert listed(name="rare", limit=200) == sorted([*crowd, plain, lined], reverse=True)
+
+
 def test_idle_workers_do_not_read_a_held_or_paused_line_again(client, lane, sql):
     keep_autovacuum_away(sql)
     client.pause("paused")

@@ -27,6 +27,19 @@ BEGIN
     VALUES (token_id, hashed, a.tenant, a.id, now(), runlane.from_now(seconds)) ON CONFLICT DO NOTHING;
 END $$;
 
+CREATE FUNCTION runlane.token_status(t runlane.token, a runlane.account) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN t.revoked_at IS NOT NULL OR a.status = 'removed' THEN 'revoked'
+        WHEN t.expires_at <= now() THEN 'expired' WHEN a.status = 'disabled' THEN 'suspended' ELSE 'active' END
+$$;
+
+-- The account of an active token. Every request asks, so it is a routine, which is planned once.
+CREATE FUNCTION runlane.bearer(hashed bytea) RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT to_json(x) FROM (
+        SELECT a.*, t.id AS token_id FROM runlane.token t JOIN runlane.account a ON a.tenant = t.tenant AND a.id = t.account
+        WHERE t.digest = hashed AND runlane.token_status(t, a) = 'active') x);
+END $$;
+
 CREATE FUNCTION runlane.claim_facts__accounts(ids uuid[], tenants text[], creators text[])
 RETURNS TABLE (task_id uuid, name text, value jsonb) LANGUAGE sql STABLE AS $$
     SELECT t.id, 'creator_status', to_jsonb(a.status) FROM unnest(ids, tenants, creators) AS t (id, tenant, creator),

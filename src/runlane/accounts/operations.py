@@ -16,11 +16,10 @@ from runlane.schemas.roles import Role
 _PREFIX = "rl_"
 _MAX_NAME = 200  # leaves its id room for a number
 
-_STATUS = """CASE WHEN t.revoked_at IS NOT NULL OR a.status = 'removed' THEN 'revoked'
-    WHEN t.expires_at <= now() THEN 'expired' WHEN a.status = 'disabled' THEN 'suspended' ELSE 'active' END"""
-_JOINED = "runlane.token t JOIN runlane.account a ON a.tenant = t.tenant AND a.id = t.account"
-_TOKENS = f"SELECT t.*, a.role, {_STATUS} AS status FROM {_JOINED} WHERE {{}} ORDER BY t.id"
-_BEARER = f"SELECT a.*, t.id AS token_id FROM {_JOINED} WHERE t.digest = %(digest)s AND {_STATUS} = 'active'"
+_TOKENS = """
+SELECT t.*, a.role, runlane.token_status(t, a) AS status
+FROM runlane.token t JOIN runlane.account a ON a.tenant = t.tenant AND a.id = t.account WHERE {} ORDER BY t.id
+"""
 _REVOKE = "UPDATE runlane.token SET revoked_at = now() WHERE id = %(id)s AND revoked_at IS NULL"
 _ACCOUNTS = """
 SELECT * FROM runlane.account WHERE status <> 'removed' AND tenant = coalesce(%(tenant)s, tenant) ORDER BY tenant, name
@@ -95,8 +94,8 @@ def remove_account(self: Scope, /, name: str, *, tenant: str = "default") -> Op[
 
 def bearer(token: str) -> Op[tuple[Account, str] | None]:
     """The account and the id of an active token."""
-    rows = yield Query(_BEARER, {"digest": _digest(token)})
-    return (Account.model_validate(rows[0]), rows[0]["token_id"]) if rows else None
+    found = yield from call("bearer", hashed=_digest(token))
+    return (Account.model_validate(found), found["token_id"]) if found else None
 
 
 def active(token_ids: Collection[str]) -> Op[set[str]]:

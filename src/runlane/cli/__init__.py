@@ -1,5 +1,6 @@
 """The `runlane` command. Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
 
+import gc
 import io
 import sys
 import warnings
@@ -74,3 +75,5 @@ def _run_a_command() -> None:
         sys.exit(literal(error, lines=True))
     finally:
         tracing.flush(_FLUSH_SECONDS)
+        if sys.argv[1] not in _LOAD_AN_APP:  # whose objects may have finalizers
+            gc.freeze()  # else a quarter of a command's time goes on collecting the libraries' objects at the exit

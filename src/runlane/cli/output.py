@@ -2,18 +2,20 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
 from runlane.platform.words import stamp_of, tone
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_GAP = "  "
 _COLOURS = {"good": "green", "bad": "red", "person": "yellow", "busy": "cyan"}
 
 
@@ -53,6 +55,7 @@ def table(columns: str, *, empty: str, **cells: str | Callable[[Any], object]) -
     """
 
     names = columns.split(", ")
+    headers = [column.removesuffix("_at").replace("_", " ") if column.isidentifier() else column for column in names]
 
     def cell(record: object, column: str) -> Text:
         source = cells.get(column, column)
@@ -60,15 +63,23 @@ def table(columns: str, *, empty: str, **cells: str | Callable[[Any], object]) -
         return state(str(value)) if column in ("state", "status") else Text(literal(value))
 
     def show(records: Iterable[object]) -> None:
+        if not (rows := [[cell(record, column) for column in names] for record in records]):
+            return say(empty)
+        shown, lines = console(), [[Text(header, style="bold") for header in headers], *rows]
+        widths = [max(text.cell_len for text in column) for column in zip(*lines, strict=True)]
+        if sum(widths) + len(_GAP) * (len(widths) - 1) <= shown.width:  # rich's own layout takes ten times as long
+            return shown.print(Segments(part for line in lines for part in _aligned(line, widths, shown)))
         drawn = Table(box=None, pad_edge=False, header_style="bold")
-        for column in names:
-            header = column.removesuffix("_at").replace("_", " ") if column.isidentifier() else column
+        for column, header in zip(names, headers, strict=True):
             drawn.add_column(header, overflow="fold", no_wrap=column == "id")
-        for record in records:
-            drawn.add_row(*(cell(record, column) for column in names))
-        if drawn.rows:
-            console().print(drawn, soft_wrap=False)
-        else:
-            say(empty)
+        for row in rows:
+            drawn.add_row(*row)
+        return shown.print(drawn, soft_wrap=False)
 
     return show
+
+
+def _aligned(line: list[Text], widths: list[int], shown: Console) -> Iterator[Segment]:
+    for place, (text, width) in enumerate(zip(line, widths, strict=True), 1):
+        yield Segment(text.plain, shown.get_style(text.style) if text.style else None)
+        yield Segment(" " * (width - text.cell_len) + _GAP if place < len(line) else "\n")

@@ -63,7 +63,8 @@ BEGIN
 END $$;
 
 -- The tasks that a live goal names, and that no worker has ever declared.
-CREATE FUNCTION runlane.unknown_tasks(g runlane.goal) RETURNS text[] LANGUAGE sql STABLE AS $$
+-- The planner so overrates the recursion that it would compile the query for each goal, which takes 10 ms.
+CREATE FUNCTION runlane.unknown_tasks(g runlane.goal) RETURNS text[] LANGUAGE sql STABLE SET jit = off AS $$
     WITH RECURSIVE node (it) AS (
         SELECT g.plan WHERE g.ended_at IS NULL
         UNION ALL SELECT step FROM node, json_array_elements(it -> 'steps') step

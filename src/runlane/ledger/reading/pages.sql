@@ -81,6 +81,25 @@ BEGIN
     RETURN page;
 END $$;
 
+-- Every tenant that has a task, or null if there are so many that reading a page of each could cost more than a scan.
+CREATE FUNCTION runlane.few_tenants() RETURNS text[] LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
+DECLARE
+    most constant integer := 100;
+    tenants text[] := ARRAY(
+        WITH RECURSIVE listed (tenant) AS (
+            SELECT '' COLLATE "C"
+            UNION ALL
+            SELECT following.tenant FROM listed CROSS JOIN LATERAL (
+                SELECT t.tenant FROM runlane.task_row t
+                WHERE t.tenant > listed.tenant AND nullif(t.state, 'running') IS NOT NULL
+                ORDER BY t.tenant, t.state LIMIT 1) following
+        )
+        (TABLE listed OFFSET 1 LIMIT most + 1)
+        UNION SELECT tenant FROM runlane.leased() UNION SELECT tenant FROM runlane.lanes(NULL));
+BEGIN
+    RETURN CASE WHEN cardinality(tenants) <= most THEN tenants END;
+END $$;
+
 -- The first names after `after` of the sessions that are paused or have a task in line.
 CREATE FUNCTION runlane.session_page(of_tenant text, after text, most integer) RETURNS text[]
 LANGUAGE plpgsql STABLE SET enable_sort = off AS $$

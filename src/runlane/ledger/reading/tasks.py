@@ -23,7 +23,11 @@ _PAGE = """
 SELECT t.* FROM unnest({ids}) AS page (id)
 CROSS JOIN LATERAL (SELECT {columns} FROM runlane.task WHERE id = page.id OFFSET 0) t ORDER BY t.id DESC
 """
-_OF_TENANT = "runlane.task_page(%(tenant)s, %(states)s, %(name)s, %(session)s, %(before)s, %(limit)s)"
+_OF_TENANT = "runlane.task_page({}, %(states)s, %(name)s, %(session)s, %(before)s, %(limit)s)"
+_OF_EACH_TENANT = f"""(
+    SELECT CASE WHEN tenants IS NULL THEN {{}} ELSE ARRAY(
+        SELECT unnest({_OF_TENANT.format("tenant")}) AS id FROM unnest(tenants) tenant ORDER BY id DESC LIMIT %(limit)s
+    ) END FROM runlane.few_tenants() tenants)"""
 _MATCHING = "ARRAY(SELECT id FROM {} WHERE {} ORDER BY id DESC LIMIT %(limit)s)"
 _CHILDREN = "(SELECT * FROM runlane.task WHERE parent_id = %(parent_id)s OFFSET 0) child"
 
@@ -43,11 +47,11 @@ def task_filter(*, state: str | None = None, parent_id: str | None = None, **nam
 def page(equal: Mapping[str, str], *, before: str | None, limit: int, values: bool = True) -> Op[list[Task]]:
     """The newest tasks whose columns equal `equal`. Without `values`, results and large args are left empty."""
     params: Row = {"name": None, "session": None, **equal, "before": before, "limit": limit}
-    if "tenant" in equal and "parent_id" not in equal:
-        ids, params["states"] = _OF_TENANT, [equal["state"]] if "state" in equal else [state.value for state in State]
-    else:
-        conditions = [*(f"{column} = %({column})s" for column in equal), "id < %(before)s" if before else "true"]
-        ids = _MATCHING.format(_CHILDREN if "parent_id" in equal else "runlane.task", " AND ".join(conditions))
+    params["states"] = [equal["state"]] if "state" in equal else [state.value for state in State]
+    conditions = [*(f"{column} = %({column})s" for column in equal), "id < %(before)s" if before else "true"]
+    ids = _MATCHING.format(_CHILDREN if "parent_id" in equal else "runlane.task", " AND ".join(conditions))
+    if equal and "parent_id" not in equal:
+        ids = _OF_TENANT.format("%(tenant)s") if "tenant" in equal else _OF_EACH_TENANT.format(ids)
     return select_as(Task, _PAGE.format(ids=ids, columns=_WHOLE if values else BRIEF), **params)
 
 

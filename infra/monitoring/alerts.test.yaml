@@ -183,3 +183,115 @@ tests:
           - exp_labels: {job: runlane, severity: warning}
             exp_annotations:
               summary: An open transaction keeps vacuum from the outbox, which slows claims. `runlane doctor` names it.
+
+  - name: one ledger's servers all vanish from discovery
+    interval: 1m
+    input_series:
+      - series: up{job="runlane", instance="a"}
+        values: 1x20 stale
+      - series: up{job="runlane-other", instance="b"}
+        values: 1x60
+    alert_rule_test:
+      - {alertname: RunlaneNoServers, eval_time: 20m, exp_alerts: []}
+      - alertname: RunlaneNoServers
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: runlane, severity: critical}
+            exp_annotations:
+              summary: Prometheus knows of no server to scrape, so no other alert can fire.
+
+  - name: no server was ever discovered
+    interval: 1m
+    input_series:
+      - series: up{job="node", instance="b"}
+        values: 1x60
+    alert_rule_test:
+      - {alertname: RunlaneNoServers, eval_time: 1m, exp_alerts: []}
+      - alertname: RunlaneNoServers
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Prometheus knows of no server to scrape, so no other alert can fire.
+
+  - name: workers are alive, and then a task comes that none can run
+    interval: 1m
+    input_series:
+      - series: runlane_workers{job="runlane", instance="a"}
+        values: 2x60
+      - series: runlane_queue_unserved{job="runlane", instance="a", queue="mail"}
+        values: 0x20 1x40
+    alert_rule_test:
+      - {alertname: RunlaneQueueUnserved, eval_time: 20m, exp_alerts: []}
+      - alertname: RunlaneQueueUnserved
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {job: runlane, queue: mail, severity: critical}
+            exp_annotations:
+              summary: Tasks wait in the queue mail that no live worker can run. `runlane doctor` names them.
+
+  - name: a few tasks run, and then every one is dead-lettered
+    interval: 1m
+    input_series:
+      - series: runlane_attempts_total{job="runlane", instance="a"}
+        values: 0+1x60
+      - series: runlane_tasks_failed_total{job="runlane", instance="a", state="dead_letter"}
+        values: 0x20 0+0.2x40
+    alert_rule_test:
+      - {alertname: RunlaneTasksFailing, eval_time: 20m, exp_alerts: []}
+      - alertname: RunlaneTasksFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {job: runlane, severity: warning}
+            exp_annotations:
+              summary: Tasks are failing for good. `runlane doctor` says which.
+
+  - name: among very many tasks, failures rise a hundredfold
+    interval: 1m
+    input_series:
+      - series: runlane_attempts_total{job="runlane", instance="a"}
+        values: 0+100000x90
+      - series: runlane_tasks_failed_total{job="runlane", instance="a", state="dead_letter"}
+        values: 0+0.1x60 6+10x30
+    alert_rule_test:
+      - {alertname: RunlaneTasksFailing, eval_time: 60m, exp_alerts: []}
+      - alertname: RunlaneTasksFailing
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {job: runlane, severity: warning}
+            exp_annotations:
+              summary: Tasks are failing for good. `runlane doctor` says which.
+
+  - name: a webhook is down for a minute, and then for good
+    interval: 1m
+    input_series:
+      - series: runlane_notices_undelivered{job="runlane", instance="a"}
+        values: 0x5 1 0x14 1x40
+    alert_rule_test:
+      - {alertname: RunlaneNoticesUndelivered, eval_time: 20m, exp_alerts: []}
+      - alertname: RunlaneNoticesUndelivered
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {job: runlane, severity: warning}
+            exp_annotations:
+              summary: Notices are not reaching their webhook or Slack. `runlane doctor` names the rule.
+
+  - name: workers wait on a broker, and no relay was ever started
+    interval: 1m
+    input_series:
+      - series: runlane_outbox_lag_seconds{job="runlane", instance="a", queue="mail"}
+        values: 0x20 90x40
+      - series: runlane_relays{job="runlane", instance="a"}
+        values: 0x60
+      - series: runlane_workers_on_broker{job="runlane", instance="a"}
+        values: 1x60
+      - series: runlane_channel_messages_total{job="runlane", instance="a"}
+        values: 0x60
+    alert_rule_test:
+      - {alertname: RunlaneNoRelay, eval_time: 20m, exp_alerts: []}
+      - alertname: RunlaneNoRelay
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {job: runlane, severity: critical}
+            exp_annotations:
+              summary: Envelopes are unpublished, and no relay is alive.

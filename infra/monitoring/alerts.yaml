@@ -10,12 +10,46 @@ groups:
         annotations:
           summary: No server answers the scrape. Check the servers, the database and the scrape's token.
 
+      - alert: RunlaneNoServers  # with service discovery, servers that are gone are not down: they are not there
+        expr: >-
+          (group by (job) (last_over_time(up{job=~"runlane.*"}[1d])) unless group by (job) (up))
+          or absent(last_over_time(up{job=~"runlane.*"}[1d]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus knows of no server to scrape, so no other alert can fire.
+
       - alert: RunlaneNoWorkers
         expr: max by (job) (runlane_workers) == 0 and max by (job) (runlane_queue_depth) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: Tasks are queued, and no worker is alive.
+
+      - alert: RunlaneQueueUnserved
+        expr: max by (job, queue) (runlane_queue_unserved) > 0 and on (job) max by (job) (runlane_workers) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Tasks wait in the queue {{ $labels.queue }} that no live worker can run. `runlane doctor` names them.
+
+      - alert: RunlaneTasksFailing  # in one attempt of a hundred, or three times as often as in the day before
+        expr: >-
+          max by (job) (sum without (state) (increase(runlane_tasks_failed_total[15m])))
+            > 0.01 * max by (job) (increase(runlane_attempts_total[15m]))
+          or max by (job) (sum without (state) (increase(runlane_tasks_failed_total[15m])))
+            > 5 + 3 / 96 * max by (job) (sum without (state) (increase(runlane_tasks_failed_total[1d] offset 15m)))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Tasks are failing for good. `runlane doctor` says which.
+
+      - alert: RunlaneNoticesUndelivered
+        expr: max by (job) (max_over_time(runlane_notices_undelivered[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Notices are not reaching their webhook or Slack. `runlane doctor` names the rule.
 
       - alert: RunlaneQueueWaiting
         expr: max by (job, queue) (runlane_queue_age_seconds) > 600
@@ -28,7 +62,7 @@ groups:
         expr: >-
           max by (job) (runlane_outbox_lag_seconds) > 60
           and max by (job) (runlane_relays) == 0
-          and max by (job) (increase(runlane_channel_messages_total[1d])) > 0
+          and (max by (job) (runlane_workers_on_broker) > 0 or max by (job) (increase(runlane_channel_messages_total[1d])) > 0)
         for: 2m
         labels: {severity: critical}
         annotations:

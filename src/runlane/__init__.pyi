@@ -8,7 +8,7 @@ from runlane.platform.app import App as App, Register as Register
 from runlane.platform.client import AsyncClient as AsyncClient, Client as Client
 from runlane.platform.context import Context as Context, SyncContext as SyncContext
 from runlane.routing.receipts import Receipt as Receipt
-from runlane.schemas.operations import Change as Change
+from runlane.schemas.operations import AuditEntry as AuditEntry, Change as Change
 from runlane.schemas.chats import ChatTurn as ChatTurn
 from runlane.schemas.children import ChildOutcome as ChildOutcome
 from runlane.schemas.errors import (

@@ -42,6 +42,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.closing.wait()
             return
         self.send_response(status)
+        if status == 429:
+            self.send_header("retry-after", "7200")
         self.send_header("location", "/elsewhere")
         self.end_headers()
         self.wfile.write(self.path.encode())

@@ -241,3 +241,10 @@ def test_a_result_is_delivered_only_by_a_rule_that_asks_for_it(app, box, apply, 
     assert (data["result"], data["result_omitted"], "too large" in text) == (None, True, True)
     data, text = delivered("missing")
     assert ("result" in data, "KeyError" in text) == (False, True)
+
+
+def test_a_receiver_that_asks_for_time_gets_it(box, apply, receiver):
+    receiver.statuses.append(429)
+    notice = one_notice(box, apply)
+    box.drain()
+    assert 7100 < (box.client.get(notice).due_at - box.client.runs(notice)[0].ended_at).total_seconds() < 7300

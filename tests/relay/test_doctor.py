@@ -1,10 +1,15 @@
+import json
+
 import psycopg
 import pytest
 
 from runlane.ledger import scratch
 from runlane.ledger.channels import channels
+from runlane.ledger.metrics import metrics
 from runlane.ledger.runs import polls
 from runlane.platform import doctor
+from runlane.server import exposition
+from tests.notifications.receiver import rule
 
 pytestmark = pytest.mark.processes
 
@@ -66,3 +71,35 @@ def test_the_doctor_names_the_oldest_transaction(examine, url, monkeypatch):
 
 def test_the_relay_says_that_the_postgres_transport_needs_none(fleet):
     assert "needs no relay" in fleet.run("relay", status=1).stderr
+
+
+def test_quiet_troubles_show_in_the_doctor_and_the_metrics(examine, lane, client, tmp_path):
+    def figures():
+        text = exposition.render(lane.run(metrics.figures(None))).decode()
+        names = (
+            "notices_undelivered",
+            "tasks_in_review",
+            'tasks_failed_total{state="dead_letter"}',
+            'queue_unserved{queue="default"}',
+        )
+        return [float(text.partition(f"\nrunlane_{name} ")[2].split()[0]) for name in names]
+
+    (file := tmp_path / "runlane.json").write_text(json.dumps({"notify": [rule("task.failed")]}))
+    client.apply(file)
+    assert [examine()[name][:2] for name in ("notices", "reviews", "failures")] == ["ok"] * 3
+    assert figures() == [0, 0, 0, 0]
+    client.enqueue("job"), client.enqueue("job"), client.enqueue("unknown")
+    lane.register()
+    doubtful, dead = lane.claim()
+    lane.intend(doubtful, "pay")
+    lane.fail(doubtful)
+    while lane.settle(dead, "failed", error="Boom") and client.get(dead.task_id).state != "dead_letter":
+        lane.advance(3600)
+        [dead] = lane.claim()
+    sender = lane.another(names=["runlane.notify"])
+    sender.settle(*sender.claim(), "failed", error="The receiver answered 500.")
+
+    found = examine()
+    assert found["notices of ops"].startswith("warning: 1 not delivered. The latest: The receiver answered 500.")
+    assert found["reviews"].startswith("warning: 1 task") and "warning: 1 in the last hour" in found["failures"]
+    assert figures() == [1, 1, 1, 1]

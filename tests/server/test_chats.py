@@ -50,11 +50,11 @@ def test_a_service_chats_for_its_users_and_reads_and_deletes_their_transcripts(a
     assert ok(web.get(f"/sessions/s/messages?user=u1&cursor={cursor}")) == {"items": [turns[3]], "next": None}
 
     assert ok(web.delete("/sessions/s/messages?user=u1")) == 2
-    assert child not in [task.id for task in client.tasks()]
+    assert client.get(child).deleted_at
     assert sql("SELECT FROM runlane.stream UNION ALL SELECT FROM runlane.artifact") == []
     assert ok(web.delete("/sessions/s/messages")) == 1
     assert [turn.prompt for turn in client.transcript("s")] == ["Three"]
-    assert (client.delete_transcript("s"), [task.id for task in client.tasks()]) == (1, [plain.id])
+    assert (client.delete_transcript("s"), [it.id for it in client.tasks() if not it.deleted_at]) == (1, [plain.id])
 
 
 def test_no_user_passes_for_another_or_for_an_account_by_the_choice_of_a_name(as_, lane):

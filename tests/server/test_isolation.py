@@ -18,6 +18,7 @@ BODIES = {
     "/api/v1/schedules/{schedule_id}": {"task": "job", "every": "1h"},
     "/api/v1/decisions/{decision_id}/label": {"label": True},
     "/api/v1/tasks/cancel": {"name": "job"},
+    "/api/v1/tasks/delete": {"state": "cancelled"},
     "/api/v1/tasks/review": {"kind": "doubt", "happened": True},
     "/api/v1/tasks/retry": {"state": "cancelled"},
     "/api/v1/sessions/{session}/messages": {"name": "agent", "prompt": "Hello"},
@@ -31,6 +32,7 @@ LEAST_ROLE = {
         "check_requirement"
     ),
     Role.APPROVER: "approve reject review review_many clear_flag list_unlabelled label_decision",
+    Role.ADMIN: "list_audit_log",
 }
 
 
@@ -142,6 +144,19 @@ def test_another_tenants_ids_and_names_do_nothing_outside_the_path(theirs, as_, 
     assert SECRET not in stranger.get(f"/schedules/{theirs['schedule_id'].upper()[:2]}{theirs['schedule_id'][2:]}").text
     assert stranger.post(f"/sessions/{theirs['session']}/pause").status_code == 204
     assert rows_of(sql, "theirs") == before
+
+
+def test_a_tokens_changes_are_logged_under_its_name_for_its_own_tenant(as_, client):
+    admin, task = as_("admin", "ours"), client.enqueue("job", tenant="ours")
+    admin.post(f"/tasks/{task.id}/cancel").raise_for_status()
+    assert admin.post("/tasks/delete", json={}).status_code == 422
+    assert admin.post("/tasks/delete", json={"at_most": 1}).json()["changed"] == 1
+    first = admin.get("/audit-log", params={"action": "task", "limit": 1}).json()
+    second = admin.get("/audit-log", params={"action": "task", "cursor": first["next"]}).json()
+    [token] = client.tokens(tenant="ours")
+    found = [(it["action"], it["actor"], it["token_id"]) for it in first["items"] + second["items"]]
+    assert found == [(action, token.account, token.id) for action in ("task.delete", "task.cancel")]
+    assert task.id not in as_("admin", "theirs").get("/audit-log").text
 
 
 def test_each_route_of_the_api_needs_exactly_its_role(served, visit, theirs):

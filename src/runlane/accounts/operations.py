@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from runlane.accounts.models import Account, NewToken, Token
 from runlane.ledger.access import Scope
-from runlane.ledger.ops import Op, Query, call, select_as
+from runlane.ledger.audit_log.writing import Subject
+from runlane.ledger.ops import Op, Query, call, select, select_as
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, NotFound, suggestion
@@ -20,7 +21,7 @@ _TOKENS = """
 SELECT t.*, a.role, runlane.token_status(t, a) AS status
 FROM runlane.token t JOIN runlane.account a ON a.tenant = t.tenant AND a.id = t.account WHERE {} ORDER BY t.id
 """
-_REVOKE = "UPDATE runlane.token SET revoked_at = now() WHERE id = %(id)s AND revoked_at IS NULL"
+_REVOKE = "UPDATE runlane.token SET revoked_at = now() WHERE id = %(id)s AND revoked_at IS NULL RETURNING id"
 _ACCOUNTS = """
 SELECT * FROM runlane.account WHERE status <> 'removed' AND tenant = coalesce(%(tenant)s, tenant) ORDER BY tenant, name
 """
@@ -39,15 +40,17 @@ def create_token(
         raise InvalidInput(f"An account's name has no '#', no control character and no space at its ends: {name!r}.")
     id, secret = new_id(), _PREFIX + secrets.token_hex(32)
     seconds = None if expires is None else checks.seconds(expires, "expires", positive=True)
-    yield from call(
+    role = checks.choice(role, "role", among=Role)
+    creating = call(
         "create_token",
         token_id=id,
         hashed=_digest(secret),
         of_tenant=checks.name(tenant, "tenant"),
         of_name=name,
-        with_role=str(checks.choice(role, "role", among=Role)),
+        with_role=str(role),
         seconds=seconds,
     )
+    yield from self.audited("token.create", [Subject(id, tenant, f"{name} as {role}")], creating)
     return NewToken(**dict((yield from _token(id))), token=secret)
 
 
@@ -65,7 +68,7 @@ def revoke_token(self: Scope, /, id: str) -> Op[Token]:
             raise NotFound("There is no such token.")
         id = found[0].id
     id = checks.identifier(id, "token")
-    yield Query(_REVOKE, {"id": id})
+    yield from self.audited("token.revoke", id, select(_REVOKE, id=id))
     return (yield from _token(id))
 
 
@@ -112,8 +115,9 @@ def _change(scope: Scope, name: str, tenant: str, *, status: str | None = None, 
     """By id, so that a statement sent twice cannot reach a later account of that name."""
     tenant, name = checks.name(tenant, "tenant"), checks.name(name, "name")
     known = {account.name: account.id for account in (yield from accounts(scope, tenant=tenant))}
-    changes = {"tenant": tenant, "id": known.get(name), "status": status, "role": role}
-    if rows := (yield Query(_CHANGE, changes)):
+    changing = select(_CHANGE, tenant=tenant, id=known.get(name), status=status, role=role)
+    action = f"account.{status.removesuffix('d') if status else 'set_role'}"
+    if rows := (yield from scope.audited(action, [Subject(known.get(name, ""), tenant, role or "")], changing)):
         return Account.model_validate(rows[0])
     raise NotFound(f"Tenant {tenant!r} has no account {name!r}.{suggestion(name, known)}")
 

@@ -1,4 +1,4 @@
-"""The filters of `runlane tasks retry`, `cancel` and `review`, and the count that a person confirms."""
+"""The filters of `runlane tasks retry`, `cancel`, `review` and `delete`, and the count that a person confirms."""
 
 import sys
 from collections.abc import Callable
@@ -27,6 +27,7 @@ class Choice:
     tenant: TenantFilter = None
     session: SessionFilter = None
     name: NameFilter = None
+    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="Let the filters match in every tenant.")] = False
     at_most: Annotated[int | None, typer.Option(min=0, help="Go ahead without asking, unless more match.")] = None
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what matches, and change nothing.")] = False
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask to confirm anything.")] = False
@@ -39,8 +40,8 @@ class Choice:
         if filtered == (self.task_id is not None):
             options = listing([f"--{it}" for it in filters], "and")
             raise typer.BadParameter(f"Give either a TASK_ID, or some of {options}.")
-        if not filtered and (self.dry_run or self.at_most is not None):
-            raise typer.BadParameter("--dry-run and --at-most are for filters, not for a TASK_ID.")
+        if not filtered and (self.dry_run or self.all_tenants or self.at_most is not None):
+            raise typer.BadParameter("--all-tenants, --dry-run and --at-most are for filters, not for a TASK_ID.")
         return filters
 
     def run(self, operation: Callable[..., BulkResult], verb: str, done: str, noun: str = "task") -> None:
@@ -50,7 +51,7 @@ class Choice:
             return typer.confirm(f"{verb} {counted(count, noun)}?", abort=True, err=True)
 
         confirm = None if self.yes or self.at_most is not None else ask
-        result = operation(at_most=self.at_most, confirm=confirm, dry_run=self.dry_run)
+        result = operation(all_tenants=self.all_tenants, at_most=self.at_most, confirm=confirm, dry_run=self.dry_run)
         if self.as_json:
             print_json(result)
         elif self.dry_run:

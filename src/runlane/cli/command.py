@@ -16,6 +16,7 @@ from runlane.cli.options import AsJson, Limit, TenantFilter
 from runlane.cli.output import literal, print_json
 from runlane.cli.registry import CHANGING
 from runlane.ledger.applying import applying
+from runlane.ledger.audit_log.writing import system_user
 from runlane.ledger.connections.address import connection_options, described
 from runlane.ledger.connections.database import Database
 from runlane.platform.client import Client
@@ -25,7 +26,10 @@ from runlane.platform.settings import settings
 Use = Callable[[Any], object]
 Decorator = Callable[[Callable[..., object]], Callable[..., None]]
 
-_OPENERS: list[tuple[type, Callable[[], Any]]] = [(Client, Client), (Database, open_ledger)]
+_OPENERS: list[tuple[type, Callable[[], Any]]] = [
+    (Client, lambda: Client(actor=system_user())),
+    (Database, open_ledger),
+]
 _AS_JSON = Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=AsJson)
 
 

@@ -1,12 +1,12 @@
 """The options that several commands share, and how their text is read."""
 
-import getpass
 import json
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import typer
 
+from runlane.ledger.audit_log.writing import system_user
 from runlane.schemas import checks, durations, fields
 from runlane.schemas.errors import InvalidInput
 
@@ -41,10 +41,9 @@ def moment_or_duration(text: str | None, option: str) -> datetime | timedelta | 
 
 
 def person(by: str | None) -> str:
-    try:
-        return getpass.getuser() if by is None else by
-    except (KeyError, OSError):  # as in a container that runs under an arbitrary uid
-        raise InvalidInput("This system user has no name to record. Give one with --by.") from None
+    if (name := system_user() if by is None else by) is None:
+        raise InvalidInput("This system user has no name to record. Give one with --by.")
+    return name
 
 
 def local_zone() -> str:

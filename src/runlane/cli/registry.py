@@ -25,7 +25,8 @@ COMMANDS = {
     "channels": ("channels:channels", "List the broker's channels that had a message in the last day."),
     "audit": ("checks:audit", "Check from the stored rows that the promises were kept."),
     "doctor": ("checks:doctor", "Make a round trip through every configured part, and say what to fix."),
-    "tasks": ("tasks:commands", "List, inspect, cancel, retry and review tasks."),
+    "tasks": ("tasks:commands", "List, inspect, cancel, retry, review and delete tasks."),
+    "audit-log": ("audit_log:commands", "List and export who changed what, and when."),
     "schedules": ("schedules:commands", "Inspect and steer schedules."),
     "approvals": ("approvals:commands", "Answer the requests that tasks wait on."),
     "sessions": ("sessions:commands", "List, pause and resume sessions, and read or delete their chats."),
@@ -44,7 +45,7 @@ COMMANDS |= {name: it for name, it in _OF_FEATURES.items() if it[0].partition(":
 CHANGING = {
     "enqueue", "chat", "cancel", "retry", "review", "expedite", "signal", "approve", "reject", "pause", "resume",
     "remove", "trigger", "rerun", "backfill", "delete-transcript", "create", "edit", "complete", "revoke", "set-role",
-    "disable", "enable", "label", "clear", "on", "off",
+    "delete", "disable", "enable", "label", "clear", "on", "off",
 }  # fmt: skip
 """The last words of commands that change the ledger, which name it first. `apply` and `migrate` name it anyway."""
 

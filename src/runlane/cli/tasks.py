@@ -148,6 +148,18 @@ def retry(
     return print_standing(task, chosen.as_json)
 
 
+@commands.add()
+def delete(client: Client, chosen: bulk.Choice, state: bulk.StateFilter = None) -> None:
+    """Erase for good all that a finished task holds, or all that match the filters, with their children."""
+    task_id, filters = chosen.task_id, chosen.filters(state=state)
+    if task_id is None:
+        return chosen.run(partial(client.delete_many, **filters), "Delete", "deleted")
+    if not chosen.yes and sys.stdin.isatty():
+        typer.confirm(f"Delete task {client.get(task_id).id} for good?", abort=True, err=True)
+    task = client.delete(task_id)
+    return print_json(task) if chosen.as_json else say("Task", task.id, "is deleted.")
+
+
 @commands.add(lambda task: say("Task", task.id, "is due now."))
 def expedite(client: Client, task_id: TaskId) -> Task:
     """End a task's backoff, or its wait for its start time."""

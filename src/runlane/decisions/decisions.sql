@@ -120,10 +120,11 @@ DECLARE
     old uuid[];
     reached text[];
 BEGIN
-    SELECT array_agg(d.id) FILTER (WHERE NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = d.task_id OFFSET 0)),
+    SELECT array_agg(d.id) FILTER (WHERE d.at < runlane.cutoff_of(d.tenant)
+            AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = d.task_id OFFSET 0)),
         ARRAY[runlane.iso(max(d.at)), (array_agg(d.id ORDER BY d.at, d.id))[batch]::text]
     INTO old, reached FROM (
-        SELECT x.at, x.id, x.task_id FROM runlane.decision x
+        SELECT x.at, x.id, x.task_id, x.tenant FROM runlane.decision x
         WHERE (x.at, x.id) > (coalesce(after[1], '-infinity')::timestamptz, after[2]::uuid) AND x.at < cutoff
         ORDER BY x.at, x.id LIMIT batch) d;
     PERFORM FROM runlane.decision d WHERE d.id = ANY (old) FOR UPDATE;  -- waits for a label that is being given
@@ -139,12 +140,14 @@ END $$;
 CREATE FUNCTION runlane.prune_decision_remains(cutoff timestamptz, batch integer) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     inputs uuid[] := ARRAY(
-        SELECT e.decision_id FROM runlane.decision_example e WHERE e.at < cutoff
+        SELECT e.decision_id FROM runlane.decision_example e WHERE e.at < cutoff AND e.at < runlane.cutoff_of(e.tenant)
           AND NOT EXISTS (SELECT FROM runlane.decision_label l WHERE l.decision_id = e.decision_id OFFSET 0) LIMIT batch);
-    drops uuid[] := ARRAY(SELECT d.id FROM runlane.decision_drop d WHERE d.at < cutoff LIMIT batch);
+    drops uuid[] := ARRAY(
+        SELECT d.id FROM runlane.decision_drop d WHERE d.at < cutoff AND d.at < runlane.cutoff_of(d.tenant) LIMIT batch);
     orphans uuid[] := ARRAY(
         SELECT o.decision_id FROM runlane.decision_outcome o
-        WHERE o.at < cutoff AND NOT EXISTS (SELECT FROM runlane.decision d WHERE d.id = o.decision_id OFFSET 0) LIMIT batch);
+        WHERE o.at < runlane.cutoff_of('')
+          AND NOT EXISTS (SELECT FROM runlane.decision d WHERE d.id = o.decision_id OFFSET 0) LIMIT batch);
 BEGIN
     DELETE FROM runlane.decision_example WHERE decision_id = ANY (inputs);
     DELETE FROM runlane.decision_drop WHERE id = ANY (drops);

@@ -19,6 +19,11 @@ CREATE FUNCTION runlane.lost_fences(stopped json) RETURNS bigint[] LANGUAGE sql 
     SELECT ARRAY(SELECT s.key::bigint FROM json_each_text(stopped) s WHERE s.value = 'lost')
 $$;
 
+CREATE FUNCTION runlane.on_erased__decisions(ids uuid[]) RETURNS void LANGUAGE sql AS $$
+    WITH made AS (UPDATE runlane.decision SET input_digest = NULL, detail = NULL WHERE task_id = ANY (ids) RETURNING id)
+    DELETE FROM runlane.decision_example WHERE decision_id = ANY (ARRAY(SELECT id FROM made))
+$$;
+
 CREATE FUNCTION runlane.retention_stages__decisions(current text, after text[], cutoff timestamptz, batch integer)
 RETURNS TABLE (stage text, reached text[]) LANGUAGE sql AS $$
     VALUES ('decisions', CASE WHEN current = 'decisions' THEN runlane.prune_decisions(after, cutoff, batch) END),

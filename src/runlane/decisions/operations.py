@@ -10,6 +10,7 @@ from runlane.decisions.judge import Judgement
 from runlane.decisions.models import StoredDecision, Unlabelled, Value
 from runlane.decisions.questions import as_text
 from runlane.ledger.access import Scope, allow
+from runlane.ledger.audit_log.writing import OPERATORS, Subject
 from runlane.ledger.ops import OnCallersConnection, Op, Query, call
 from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, NotFound, suggestion
@@ -84,7 +85,8 @@ def decision(self: Scope, /, id: str) -> Op[StoredDecision]:
 @allow(Role.APPROVER, "decision")
 def clear_flag(self: Scope, /, id: str, *, by: str) -> Op[None]:
     """Says that a person has looked at a flagged decision."""
-    yield from call("clear_flag", wanted=checks.identifier(id, "decision"), person=checks.name(by, "by"))
+    id, by = checks.identifier(id, "decision"), checks.name(by, "by")
+    yield from self.audited("decision.clear_flag", id, call("clear_flag", wanted=id, person=by), by)
 
 
 @allow(Role.APPROVER)
@@ -101,7 +103,8 @@ def label(self: Scope, /, id: str, label: Value | None, *, by: str) -> Op[None]:
     """Says what the right answer was: true or false, an option's name or a level's number. None takes a label away."""
     person, record = checks.name(by, "by"), (yield from decision(self, id))
     answer = None if label is None else to_json(_answer(record, label))
-    yield from call("label_decision", wanted=record.id, answer=answer, person=person)
+    labelling = call("label_decision", wanted=record.id, answer=answer, person=person)
+    yield from self.audited("decision.label", record.id, labelling, person)
 
 
 def _answer(record: StoredDecision, given: Value) -> Value:
@@ -118,7 +121,9 @@ def _answer(record: StoredDecision, given: Value) -> Value:
 
 def switch_decisions(self: Scope, /, *, on: bool) -> Op[None]:
     """Turns every decision point off, for all tenants, or gives each its declared mode back. No policy changes."""
-    yield from call("switch_decisions", to_mode="on" if checks.flag(on, "on") else "off")
+    mode = "on" if checks.flag(on, "on") else "off"
+    switching = call("switch_decisions", to_mode=mode)
+    yield from self.audited("decision.switch", [Subject("all", OPERATORS, mode)], switching)
 
 
 def conclude(self: Scope, /, made: Decision | Judgement, *, applied: bool = True, connection: Any = None) -> Op[None]:

@@ -10,6 +10,7 @@ from runlane.goals import terms as goal_terms
 from runlane.goals.models import Event, Goal, Requirement, Snapshot, Status, Version
 from runlane.goals.plans import PLAN_TASK, Plan
 from runlane.ledger.access import Owner, Scope, allow
+from runlane.ledger.audit_log.writing import Subject
 from runlane.ledger.ops import Op, call, select_as
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
@@ -180,7 +181,8 @@ def cancel_goal(self: Scope, /, id: str) -> Op[Goal]:
 @allow(Role.SERVICE, "goal", only=_OWNER)
 def complete_goal(self: Scope, /, id: str) -> Op[Goal]:
     """Asks the gate, which raises `Conflict` with its objections, or completes the goal and cancels its tasks."""
-    if objections := (yield from _access(self, id).call("complete_goal")):
+    completing = _access(self, id).call("complete_goal")
+    if objections := (yield from self.audited("goal.complete", goal_id(id), completing, may_refuse=True)):
         raise Conflict(f"The gate refused. {' '.join(objections)}")
     return (yield from goal(self, id))
 
@@ -190,7 +192,7 @@ def set_requirement(
     self: Scope, /, id: str, key: str, *, slot: str, fields: Iterable[str], expected_revision: int
 ) -> Op[Requirement]:
     """Adds a requirement, at `expected_revision` 0, or edits one. None can be removed."""
-    reply = yield from _access(self, id).call(
+    setting = _access(self, id).call(
         "set_requirement",
         request=new_id(),
         of_key=checks.name(key, "key"),
@@ -198,6 +200,7 @@ def set_requirement(
         in_slot=checks.name(slot, "slot"),
         with_fields=goal_terms.fields(fields, "fields"),
     )
+    reply = yield from self.audited("goal.set_requirement", [Subject(goal_id(id), detail=key)], setting)
     return Requirement.model_validate(reply)
 
 
@@ -206,7 +209,8 @@ def publish_version(self: Scope, /, id: str, slot: str, text: str, *, expected_g
     """Appends a version to a required slot. An empty slot's generation is 0."""
     expected = _counter(expected_generation, "expected_generation")
     content = strict_json.one_object(text, "text")
-    return _access(self, id).publish(new_id(), checks.name(slot, "slot"), expected, content)
+    publishing = _access(self, id).publish(new_id(), checks.name(slot, "slot"), expected, content)
+    return self.audited("goal.publish", [Subject(goal_id(id), detail=slot)], publishing)
 
 
 @allow(Role.SERVICE, "goal", only=_OWNER)
@@ -218,7 +222,8 @@ def check_requirement(
     Give the requirement's revision and the slot's generation that you saw. `Conflict` if either has moved.
     """
     seen = _counter(expected_revision, "expected_revision"), _counter(expected_generation, "expected_generation")
-    return _access(self, id).check(checks.name(key, "key"), *seen)
+    checking = _access(self, id).check(checks.name(key, "key"), *seen)
+    return self.audited("goal.check", [Subject(goal_id(id), detail=key)], checking)
 
 
 def read_version(self: Scope, /, id: str, version_id: str) -> Op[str]:
@@ -241,7 +246,8 @@ def goal_id(id: object) -> str:
 
 
 def _steer(scope: Scope, id: str, routine: str, **arguments: object) -> Op[Goal]:
-    yield from _access(scope, id).call(routine, **arguments)
+    steering = _access(scope, id).call(routine, **arguments)
+    yield from scope.audited(f"goal.{routine.removesuffix('_goal')}", goal_id(id), steering)
     return (yield from goal(scope, id))
 
 

@@ -4,18 +4,21 @@
 role, and under its own name. An operation without a rule cannot be run for an account, and so not over HTTP.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from inspect import signature
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from runlane.ledger import version
+from runlane.ledger.audit_log.writing import Subject, logged, system_user
 from runlane.ledger.ops import Op, Query, T
 from runlane.ledger.tasks.bursts import Burst
 from runlane.schemas import checks
 from runlane.schemas.enqueuing import EnqueueHook
 from runlane.schemas.errors import NotFound, RunlaneError
+from runlane.schemas.ids import new_id
 from runlane.schemas.roles import Role
+from runlane.schemas.values import to_json
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -75,6 +78,9 @@ class Scope:
 
     account: Principal | None = None
     """Whom the server acts for. None is whoever holds the database's own credentials."""
+    token_id: str | None = None
+    actor: str | None = None
+    """Whom the audit log names when there is no account."""
     in_tenant: set[tuple[str, str]] = field(default_factory=set)
     """The kinds and ids that have been found to be its tenant's. An account's scope lasts for one request."""
     enqueue_hooks: Sequence[EnqueueHook] = ()
@@ -95,6 +101,23 @@ class Scope:
                 raise Forbidden(rule.only.refusal)
         kwargs.update({name: getattr(account, _PINNED[name]) for name in rule.pinned})
         return (yield from operation(self, *args, **kwargs))
+
+    def audited(
+        self, action: str, subjects: str | Iterable[Subject], op: Op[T], by: str | None = None, may_refuse: bool = False
+    ) -> Op[T]:
+        """Runs `op`, and logs the action for each subject in the transaction that writes.
+
+        With `may_refuse`, the routine's reply is a list of objections, or maps the ids that it left to the reasons.
+        """
+        change = {
+            "actor": by or self.account_id or self.actor or system_user(),
+            "token_id": self.token_id,
+            "action": action,
+            "subjects": [list(it) for it in ([Subject(subjects)] if isinstance(subjects, str) else subjects)],
+            "request": new_id(),
+            "may_refuse": may_refuse,
+        }
+        return logged(op, to_json(change))
 
     @property
     def account_id(self) -> str | None:

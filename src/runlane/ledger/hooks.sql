@@ -30,6 +30,13 @@ LANGUAGE sql AS $$ SELECT NULL::void $$;
 -- The ids are sorted.
 CREATE FUNCTION runlane.on_tasks_deleted(ids uuid[]) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
 
+-- These tasks are to be deleted on request. It deletes what they stand for, and gives the tasks that go with each.
+CREATE FUNCTION runlane.on_erasing(roots uuid[]) RETURNS TABLE (root uuid, id uuid)
+LANGUAGE sql AS $$ SELECT roots[1], roots[1] LIMIT 0 $$;
+
+-- These have been. It erases the copies of their values that `on_tasks_deleted` leaves to their own age.
+CREATE FUNCTION runlane.on_erased(ids uuid[]) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+
 -- The test clock brings every timer nearer by `span`.
 CREATE FUNCTION runlane.on_skip_ahead(span interval) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
 
@@ -55,8 +62,8 @@ LANGUAGE sql STABLE AS $$ SELECT '', '' LIMIT 0 $$;
 -- The ids of what still needs a task that has ended. Retention keeps it while there is one.
 CREATE FUNCTION runlane.references_to(t runlane.task_row) RETURNS SETOF uuid LANGUAGE sql STABLE AS $$ SELECT t.id LIMIT 0 $$;
 
--- Further stages of retention, a row for each. The `current` one deletes a batch of what is older than `cutoff`. It
--- gives the place that it `reached`, which comes back as `after`, or null when it is done.
+-- Further stages of retention, a row for each. The `current` one deletes a batch of what is older than `cutoff` and than
+-- its tenant's `cutoff_of`. It gives the place that it `reached`, which comes back as `after`, or null when it is done.
 CREATE FUNCTION runlane.retention_stages(current text, after text[], cutoff timestamptz, batch integer)
 RETURNS TABLE (stage text, reached text[]) LANGUAGE sql AS $$ SELECT '', after LIMIT 0 $$;
 
@@ -64,3 +71,6 @@ RETURNS TABLE (stage text, reached text[]) LANGUAGE sql AS $$ SELECT '', after L
 CREATE FUNCTION runlane.more_task_facts(t runlane.task_row) RETURNS jsonb LANGUAGE sql STABLE AS $$ SELECT '{}'::jsonb $$;
 
 CREATE FUNCTION runlane.more_delivery_facts(t runlane.task_row) RETURNS jsonb LANGUAGE sql STABLE AS $$ SELECT '{}'::jsonb $$;
+
+-- Further figures for the metrics. A null tenant is all of them.
+CREATE FUNCTION runlane.more_figures(of_tenant text) RETURNS jsonb LANGUAGE sql STABLE AS $$ SELECT '{}'::jsonb $$;

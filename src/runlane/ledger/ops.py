@@ -62,6 +62,10 @@ def select_as(record: Callable[..., T], sql: str, /, **params: object) -> Op[lis
     return [record(**row) for row in (yield Query(sql, params))]
 
 
+def together(queries: Sequence[Query]) -> Op[None]:
+    yield Together(queries)
+
+
 def invocation(routine: str, /, **arguments: object) -> Query:
     """A call of a routine."""
     return Query(f"SELECT {_call_text(routine, *arguments)} AS reply {BEHIND_MIGRATIONS}", arguments)

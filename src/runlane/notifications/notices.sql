@@ -39,7 +39,8 @@ BEGIN
           AND (event <> 'task.ended' OR runlane.passes(r.definition -> 'states', s.data ->> 'state'))
           AND NOT EXISTS (SELECT FROM runlane.notice n WHERE n.unanswered = reminder.approval AND n.rule = r.id OFFSET 0)
     ), vouched AS (
-        INSERT INTO runlane.notice (task_id, rule, unanswered) SELECT m.id, m.rule, m.approval FROM matched m
+        INSERT INTO runlane.notice (task_id, rule, unanswered, about)
+        SELECT m.id, m.rule, m.approval, (m.data ->> 'task_id')::uuid FROM matched m
     )
     SELECT json_agg(json_build_object(
         'id', m.id, 'name', 'runlane.notify', 'tenant', 'runlane', 'run_at', m.run_at,
@@ -244,4 +245,25 @@ END $$;
 CREATE FUNCTION runlane.on_tasks_deleted__notifications(ids uuid[]) RETURNS void LANGUAGE sql AS $$
     DELETE FROM runlane.notice WHERE task_id = ANY (ids)
     AND EXISTS (SELECT FROM runlane.notice WHERE task_id BETWEEN ids[1] AND ids[cardinality(ids)])
+$$;
+
+-- A notice about a task holds its error, or its approval's details.
+CREATE FUNCTION runlane.on_erased__notifications(ids uuid[]) RETURNS void LANGUAGE sql AS $$
+    UPDATE runlane.task_row t SET args = jsonb_set(t.args::jsonb, '{event,data}', (
+        SELECT jsonb_object_agg(d.key, CASE d.key WHEN 'error' THEN '"It was deleted."' WHEN 'details' THEN '{}' ELSE d.value END)
+        FROM jsonb_each(t.args::jsonb #> '{event,data}') d))
+    WHERE t.id = ANY (ARRAY(SELECT n.task_id FROM runlane.notice n WHERE n.about = ANY (ids)))
+$$;
+
+-- The newest notices that have been tried in vain: those that will be again, and those given up in the last day.
+CREATE FUNCTION runlane.undelivered_notices() RETURNS SETOF runlane.task_row LANGUAGE sql STABLE AS $$
+    SELECT t.* FROM unnest('{queued,retrying,failed,dead_letter}'::text[]) s, LATERAL (
+        SELECT * FROM runlane.task_row x  -- in the words of the index task_listed
+        WHERE (x.tenant, x.state, x.name) = ('runlane', s, 'runlane.notify') AND nullif(x.state, 'running') IS NOT NULL
+        ORDER BY x.id DESC LIMIT 1000) t
+    WHERE t.attempt > 0 AND t.deleted_at IS NULL AND (t.ended_at < now() - interval '1 day') IS NOT TRUE
+$$;
+
+CREATE FUNCTION runlane.more_figures__notifications(of_tenant text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object('undelivered', CASE WHEN of_tenant IS NULL THEN (SELECT count(*) FROM runlane.undelivered_notices()) END)
 $$;

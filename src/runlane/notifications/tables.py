@@ -18,5 +18,7 @@ notice = table(
     required("task_id", Uuid, primary_key=True),
     required("rule", Name),
     Column("unanswered", Uuid),  # for a reminder, its approval
+    Column("about", Uuid),  # the task that it tells of
+    index("notice_about", "about", where="about IS NOT NULL"),
     index("notice_reminder", "unanswered", where="unanswered IS NOT NULL"),
 )

@@ -19,6 +19,7 @@ import httpx2
 
 from runlane.notifications import slack
 from runlane.notifications.models import Event, Format, web_address
+from runlane.schemas import retry_after
 from runlane.schemas.errors import InvalidInput, Permanent, RunlaneError
 from runlane.schemas.values import to_json
 
@@ -30,6 +31,8 @@ _trust = cache(httpx2.create_ssl_context)
 class NotDelivered(RunlaneError):
     """Worth another attempt, which may reach a mended receiver or a worker with other settings."""
 
+    retry_after: float | None = None
+
 
 async def send(rule: Mapping[str, Any], message_id: str, event: Mapping[str, Any]) -> int:
     """Gives the receiver's status."""
@@ -39,13 +42,14 @@ async def send(rule: Mapping[str, Any], message_id: str, event: Mapping[str, Any
     headers = {"content-type": "application/json", "user-agent": "runlane"}
     if "secret_env" in rule:
         headers |= _signed(_keys(rule["secret_env"]), message_id, body)
-    status = await _post(rule.get("url") or _address(rule["url_env"]), headers, body)
+    status, wait = await _post(rule.get("url") or _address(rule["url_env"]), headers, body)
     if 200 <= status < 300:
         return status
     if status == 410:
         raise Permanent("The receiver answered 410: it is gone for good.")
     advice = " Redirects are not followed, so give the rule the final address." if 300 <= status < 400 else ""
-    raise NotDelivered(f"The receiver answered {status}.{advice}")
+    (refusal := NotDelivered(f"The receiver answered {status}.{advice}")).retry_after = wait
+    raise refusal
 
 
 def _body(format: Format, event: Mapping[str, Any]) -> Mapping[str, object]:
@@ -120,10 +124,11 @@ async def request(method: str, address: str, headers: Mapping[str, str], body: b
             yield response
 
 
-async def _post(address: str, headers: dict[str, str], body: bytes) -> int:
+async def _post(address: str, headers: dict[str, str], body: bytes) -> tuple[int, float | None]:
+    """The status, and how long the receiver asks to be left alone."""
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS), request("POST", address, headers, body) as response:
-            return response.status_code
+            return response.status_code, retry_after.seconds(response.headers)
     except TimeoutError:
         raise NotDelivered(f"The receiver did not answer within {TIMEOUT_SECONDS:g} s.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:

@@ -10,6 +10,7 @@ from typing import Literal
 from runlane.ledger import version
 from runlane.ledger.channels import channels
 from runlane.ledger.connections.database import Database
+from runlane.ledger.metrics import metrics
 from runlane.ledger.reading import health
 from runlane.platform import features
 from runlane.platform.location import locator
@@ -41,7 +42,7 @@ def examine(queues: Sequence[str] = ()) -> list[Check]:
                     raise Unavailable("A committed row could not be read back. Connect to the primary server alone.")
                 activity = database.run(health.activity())
                 found += [Check("schema", "ok", f"Revision {version.revision()}; a row was written and read back.")]
-                found += [_workers(activity)]
+                found += [_workers(activity), _failures(database.run(health.failures())), _reviews(database)]
                 found += [Check(*it) for part in features.parts("doctor") for it in part.examine(database)]
         with _trying("transport", found):
             found += _transport(database, activity, queues)
@@ -84,6 +85,21 @@ def _workers(activity: health.Activity) -> Check:
         waiting = ", ".join(f"{name!r} in the queue {queue}" for queue, name in sorted(activity.unserved)[:5])
         return Check("workers", "warning", f"{activity.workers} alive, but none has a handler for {waiting}.")
     return Check("workers", "ok", f"{activity.workers} alive.")
+
+
+def _failures(found: health.Failures) -> Check:
+    said = f"{found.recent:,} in the last hour, against {found.usual:,.1f} an hour in the day before."
+    if found.share <= 0.05 and found.recent <= 5 + 3 * found.usual:
+        return Check("failures", "ok", said)
+    said += f" That is {found.share:.0%} of the latest tasks, and most are {found.commonest!r}."
+    return Check("failures", "warning", f"{said} See `runlane tasks list --state dead_letter`, and `--state failed`.")
+
+
+def _reviews(database: Database) -> Check:
+    if not (count := database.run(metrics.measure_work(None))["in_review"]):
+        return Check("reviews", "ok", "No effect is in doubt, and no replay has stopped.")
+    said = f"{count:,} task(s) have an effect in doubt or a replay that stopped. See `runlane tasks reviews`."
+    return Check("reviews", "warning", said)
 
 
 def _transport(database: Database, activity: health.Activity | None, queues: Sequence[str]) -> Iterator[Check]:

@@ -41,6 +41,7 @@ FACTS = (
     Field("due_at", "Due"),
     Field("deadline"),
     Field("ended_at", "Ended"),
+    Field("deleted_at", "Deleted"),
     Field("restarts"),
     Field("error", only="terminal"),
 )

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable
 from datetime import timedelta
 from functools import cache, partial
 from itertools import islice
@@ -60,6 +61,12 @@ class Payloads:
         """The JSON text that the ledger's text stands for."""
         key = pointers.key_of(stored)
         return stored if key is None else (yield from self.get(key)).decode()
+
+    def delete_of(self, task_ids: Iterable[str]) -> Op[None]:
+        """Deletes this ledger's objects of these tasks."""
+        for task_id in task_ids:
+            found = self._required().list(f"{(yield from pointers.identity())}/{task_id}")
+            yield Blocking(partial(self._required().delete, (stored.key for stored in found)))
 
     def collect_orphans(self, older_than: timedelta = ORPHAN_AGE) -> Op[int]:
         """Deletes this ledger's objects that no row points to, such as those of pruned tasks. Gives their number."""

@@ -16,7 +16,7 @@ RETURNS TABLE (stage text, reached text[]) LANGUAGE sql AS $$
     WITH gone AS (
         DELETE FROM runlane.receipt r WHERE current = 'receipts' AND r.id = ANY (ARRAY(
             SELECT x.id FROM runlane.receipt x WHERE x.task_id IS NULL AND x.started_at < cutoff
-            LIMIT batch FOR UPDATE SKIP LOCKED))
+            AND x.started_at < runlane.cutoff_of(x.tenant) LIMIT batch FOR UPDATE SKIP LOCKED))
         RETURNING r.id)
     SELECT 'receipts', CASE WHEN count(*) = batch THEN '{}'::text[] END FROM gone
 $$;

@@ -1,4 +1,4 @@
-"""What `why`, `apply` and the bulk operations give back."""
+"""What `why`, `apply`, the audit log and the bulk operations give back."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -57,6 +57,23 @@ class BulkResult(Record):
     def of(cls, matched: int, refused: dict[str, str]) -> Self:
         refusals = [Refusal(task_id=id, reason=reason) for id, reason in refused.items()]
         return cls(matched=matched, changed=matched - len(refusals), refused=refusals)
+
+
+class AuditEntry(Record):
+    """One change to one thing."""
+
+    id: int
+    at: Utc
+    tenant: str
+    actor: str
+    """The account, or else the name that the caller gave, or else the system user."""
+    token_id: str | None
+    database_role: str
+    action: str
+    subject: str
+    detail: str
+    request: str
+    """The same for the entries that were written together."""
 
 
 class Change(Record):

@@ -45,6 +45,8 @@ class Task(Record):
     ending: State | None = None
     """The final state that it is bound for, while it cleans up or may still have to."""
     restarts: int = 0
+    deleted_at: Utc | None = None
+    """When its arguments, its result and all that it stored were erased."""
 
     @property
     def is_over(self) -> bool:

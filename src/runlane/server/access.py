@@ -76,7 +76,7 @@ async def authenticate(request: Request, token: str | None) -> Caller:
     if (found := await ledger_of(request).run(accounts.bearer(token))) is None:
         raise refused_token()
     account, token_id = found
-    return Caller(request, account, token_id, Scope(account))
+    return Caller(request, account, token_id, Scope(account, token_id))
 
 
 async def check_path(caller: Caller) -> None:

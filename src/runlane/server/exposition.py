@@ -9,13 +9,13 @@ from fastapi import Response
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from runlane.ledger.audit_log.writing import OPERATORS
 from runlane.ledger.metrics import metrics
 from runlane.ledger.metrics.metrics import Figures, Total
 from runlane.scheduler.planner import Reason
 from runlane.server.access import Viewer
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_OPERATORS = "runlane"  # the tenant that holds every tenant's notices
 
 
 class _Counter(NamedTuple):
@@ -34,6 +34,7 @@ _COUNTERS = {
     "channel_messages": _Counter("Envelopes that the broker took.", (), [()]),
     "channel_republished": _Counter("Envelopes published again, because no worker claimed them.", (), [()]),
     "channel_redeliveries": _Counter("Deliveries of an attempt that had been claimed already.", (), [()]),
+    "tasks_failed": _Counter("Tasks that ended badly.", ["state"], _each("failed", "dead_letter", "expired")),
     "fenced_writes": _Counter("Writes refused for a lost lease.", ["write"], _each("outcome", "step", "other")),
     "missed_slots": _Counter("Slots that did not fire.", ["reason"], _each(*Reason)),
     "decisions": _Counter("Questions at decision points.", ["point", "mode", "status"]),
@@ -55,6 +56,8 @@ _GAUGES = {
     "most_unacknowledged": ("channel_unacknowledged_max", "The most of them in one channel."),
     "quiet": ("channel_quiet_seconds", "The longest time since the last message of a channel that has any of them."),
     "workers": ("workers", "Live workers."),
+    "workers_on_broker": ("workers_on_broker", "Those of them that take their tasks from a broker."),
+    "undelivered": ("notices_undelivered", "Notices whose last try failed, until a day after they are given up."),
     "relays": ("relays", "Live relays."),
     "oldest_transaction": ("oldest_transaction_seconds", "The age of the database's oldest open transaction."),
 }
@@ -81,7 +84,7 @@ class _Scrape(NamedTuple):
 
 async def scrape(caller: Viewer) -> Response:
     tenant = caller.account.tenant
-    figures = await caller.read(metrics.figures(None if tenant == _OPERATORS else tenant))
+    figures = await caller.read(metrics.figures(None if tenant == OPERATORS else tenant))
     return Response(render(figures), media_type=CONTENT_TYPE)
 
 
@@ -95,6 +98,11 @@ def _gauges(figures: Figures, messages: Sequence[Total]) -> Iterator[Metric]:
         for queue in figures.queues:
             family.add_metric([queue.queue], getattr(queue, field))
         yield family
+    text = "1 if tasks wait in the queue that no live worker can run."
+    family = GaugeMetricFamily("runlane_queue_unserved", text, labels=["queue"])
+    for queue in figures.queues:
+        family.add_metric([queue.queue], queue.queue in figures.unserved)
+    yield family
     for field, (name, text) in _GAUGES.items():
         yield GaugeMetricFamily(f"runlane_{name}", text, getattr(figures, field))
     text = "When each schedule last succeeded, or 0."

@@ -1,5 +1,6 @@
 """Deploying, serving, watching and mending."""
 
+import csv
 import json
 import re
 from contextlib import closing
@@ -86,6 +87,20 @@ def test_doubts_are_answered_in_bulk(box, terminal):
 def test_the_retention_window_is_applied(apply):
     [change] = apply(block("operations", "retention: 90d"))
     assert change.differences == {"retention": ("30d", "90d")}
+    assert [it.action for it in apply(block("operations", "retention_rules:"))] == ["create"] * 3
+
+
+def test_tasks_are_deleted_and_the_audit_log_says_so(terminal, client):
+    tasks = [client.cancel(client.enqueue("job", {"n": 1}, tenant="acme", session=it)) for it in ("chat-7", None)]
+    client.pause("=1+1", tenant="acme")
+    delete, count = commands(block("operations", "tasks delete"))
+    terminal.run(delete)
+    assert "1 task would be deleted" in terminal.run(count)
+    assert [client.get(task.id).args for task in tasks] == [{}, {"n": 1}]
+    listing, export = commands(block("audit-log", "audit-log list"))
+    assert re.search(f"task.delete +{tasks[0].id}", terminal.run(listing))
+    subjects = [row["subject"] for row in csv.DictReader(terminal.run(export).splitlines())]
+    assert subjects == [tasks[0].id, "'=1+1", tasks[1].id, tasks[0].id]
 
 
 def test_notices_are_signed_and_reach_a_chat(app, load, box, apply, outside, terminal, monkeypatch):

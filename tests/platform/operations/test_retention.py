@@ -148,12 +148,13 @@ def test_all_that_hangs_from_a_task_goes_but_approvals_and_reviews(client, lane,
     assert prune() == []  # its effect is unreviewed
     client.review(task, happened=True, by="auditor")
     assert prune() == []  # and then its reviewer has a window in which to retry it
-    assert holders() == set("task_row past_run step stream signal artifact budget approval review".split())
+    tables = "task_row past_run step stream signal artifact budget approval review audit_entry"
+    assert holders() == set(tables.split())
     assert client.enqueue("job", session="s", key="k").id == task
 
     sql("UPDATE runlane.review SET reviewed_at = reviewed_at - interval '31 days'")
     assert prune() == [1]
-    assert holders() == {"approval", "review"}
+    assert holders() == {"approval", "review", "audit_entry"}
     assert [(a.by, a.note) for a in client.approval(approval_id(wait)).answers] == [("finance-lead", "checked")]
     assert client.enqueue("job", session="s", key="k").id != task
 
@@ -268,7 +269,7 @@ def test_a_pass_reaches_every_table_that_grows_with_work():
     declared = "account agent decision_policy handler model notify_rule retention route schedule tenant_policy token"
     declared += " applied calendar identity job"
     bounded = "channel cooldown counter presence receiver relay relayed_queue roll_call slot_news set_aside"
-    kept_for_good = "decision_label approval approval_answer review"
+    kept_for_good = "audit_entry decision_label approval approval_answer review"
     bodies = dict(re.findall(r"FUNCTION runlane\.(\w+)\((?!\);).*?\$\$(.*?)\$\$", routines.source(), re.DOTALL))
 
     def deleted_by(routine):
@@ -354,6 +355,30 @@ def test_the_setting_moves_the_window_or_keeps_for_ever(client, lane, apply, clo
     assert prune() == []
     apply(client, retention="7 weeks")
     assert lane.run(retention.prune(500)).tasks == 1
+
+
+def test_the_nearest_rule_gives_a_task_its_window(client, sql, apply, clock, age, prune):
+    rules = [{"tenant": "acme", "keep": "7d"}, {"task": "ping", "keep": "1h"}]
+    apply(client, retention_rules=[*rules, {"tenant": "acme", "task": "pay", "keep": "forever"}])
+    apply(client, retention="20d")
+    for tenant in ("acme", "globex"):
+        for name in ("job", "ping", "pay"):
+            client.cancel(client.enqueue(name, tenant=tenant))
+
+    def after(days):
+        sql("UPDATE runlane.retention SET passes = 0")  # so that it reaches back to these old ids
+        age(days=days), prune()
+        return {f"{task.tenant} {task.name}" for task in client.tasks()}
+
+    assert after(1) == {"acme job", "acme ping", "acme pay", "globex job", "globex pay"}
+    assert after(7) == {"acme pay", "globex job", "globex pay"}
+    assert after(99) == {"acme pay"}
+    *_, removed = apply(client, retention_rules=rules)
+    assert (removed.action, removed.differences) == ("remove", {"keep": ("forever", "7d")}) and removed.note
+    assert after(0) == set()
+    for faulty, why in (([{"keep": "1d"}], "needs a tenant"), (rules * 2, "An earlier rule")):
+        with pytest.raises(InvalidInput, match=why):
+            apply(client, retention_rules=faulty)
 
 
 @pytest.mark.parametrize("value", ["30", "'30'", "off", "0s", "false", "-1d", "1 month", "{days: 30}"])

@@ -50,8 +50,27 @@ $$;
 CREATE FUNCTION runlane.prune_goals(older_than timestamptz, batch integer) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     ids uuid[] := ARRAY(
-        SELECT g.id FROM runlane.goal g WHERE g.ended_at < older_than AND runlane.unfinished_for_goal(g.id) = '{}'
-        ORDER BY g.ended_at LIMIT batch FOR UPDATE SKIP LOCKED);
+        SELECT g.id FROM runlane.goal g WHERE g.ended_at < older_than AND g.ended_at < runlane.cutoff_of(g.tenant)
+        AND runlane.unfinished_for_goal(g.id) = '{}' ORDER BY g.ended_at LIMIT batch FOR UPDATE SKIP LOCKED);
+BEGIN
+    PERFORM runlane.delete_goals(ids);
+    RETURN CASE WHEN ids <> '{}' THEN '{}'::text[] END;
+END $$;
+
+-- A goal's id is its first turn's, so deleting that task deletes a goal that is over, with all its tasks.
+CREATE FUNCTION runlane.on_erasing__goals(roots uuid[]) RETURNS TABLE (root uuid, id uuid) LANGUAGE plpgsql AS $$
+DECLARE
+    ids uuid[] := ARRAY(
+        SELECT g.id FROM runlane.goal g WHERE g.id = ANY (roots) AND g.ended_at IS NOT NULL AND NOT EXISTS (
+            SELECT FROM runlane.goal_task w, runlane.family_of(ARRAY[w.task_id]) f, runlane.task_row t
+            WHERE w.goal_id = g.id AND t.id = ANY (ARRAY[f.id]) AND runlane.why_not_over(t) IS NOT NULL)
+        ORDER BY g.id FOR UPDATE);
+BEGIN
+    RETURN QUERY SELECT w.goal_id, w.task_id FROM runlane.goal_task w WHERE w.goal_id = ANY (ids);
+    PERFORM runlane.delete_goals(ids);
+END $$;
+
+CREATE FUNCTION runlane.delete_goals(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM runlane.goal_effect WHERE goal_id = ANY (ids);
     DELETE FROM runlane.goal_check WHERE goal_id = ANY (ids);
@@ -61,7 +80,6 @@ BEGIN
     DELETE FROM runlane.goal_event WHERE goal_id = ANY (ids);
     DELETE FROM runlane.goal_task WHERE goal_id = ANY (ids);
     DELETE FROM runlane.goal WHERE id = ANY (ids);
-    RETURN CASE WHEN ids <> '{}' THEN '{}'::text[] END;
 END $$;
 
 -- Never its args or what was published.

@@ -97,5 +97,6 @@ def _answer(self: Scope, id: str, approves: bool, by: str, note: str | None) -> 
         name = f"{'approve' if approves else 'reject'} {asked['name']}"
         span = tracing.span(name, {"runlane.approval.id": id}, parent=asked["traceparent"], link=tracing.current())
     with span:
-        yield from call("answer_approval", wanted=id, person=by, approves=approves, remark=note)
+        answering = call("answer_approval", wanted=id, person=by, approves=approves, remark=note)
+        yield from self.audited("approval.approve" if approves else "approval.reject", id, answering, by)
     return (yield from approval(self, id))

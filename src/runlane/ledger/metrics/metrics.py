@@ -47,6 +47,9 @@ class Figures(NamedTuple):
     most_unacknowledged: int
     quiet: float
     workers: int
+    workers_on_broker: int
+    unserved: list[str]
+    """The queues in which tasks wait that no live worker can run."""
     relays: int
     attempts: int | None
     """Known only for all tenants together."""
@@ -54,11 +57,17 @@ class Figures(NamedTuple):
     oldest_transaction: float
     successes: list[Row]
     """Each schedule's last, in seconds since 1970."""
+    undelivered: int | None = None
+    """Notices, which are no one tenant's."""
+
+
+def measure_work(tenant: str | None) -> Op[Row]:
+    return call("measure_work", of_tenant=tenant, most=MOST_ROWS)
 
 
 def figures(tenant: str | None) -> Op[Figures]:
     """None is all tenants together."""
-    work = yield from call("measure_work", of_tenant=tenant, most=MOST_ROWS)
+    work = yield from measure_work(tenant)
     measured = yield Query(_QUEUES, {"tenant": tenant, "most": MOST_ROWS, "pages": SAMPLED_PAGES})
     queues = {name: Queue(name) for name in work.pop("queues")} | {row["queue"]: Queue(**row) for row in measured}
     totals = yield Query(_TOTALS.format("" if tenant is None else "WHERE tenant = %(tenant)s"), {"tenant": tenant})

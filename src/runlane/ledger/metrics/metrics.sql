@@ -88,9 +88,14 @@ BEGIN
                 SELECT greatest(extract(epoch FROM moment - c.last_message_at), 0) FROM runlane.channel c
                 WHERE c.tenant = open.tenant AND c.session = open.session)), 0),
             'workers', (SELECT count(*) FROM runlane.worker w WHERE w.alive_until > moment),
+            'workers_on_broker', (
+                SELECT count(*) FROM runlane.worker w JOIN runlane.receiver r ON r.worker = w.id WHERE w.alive_until > moment),
+            'unserved', ARRAY(
+                SELECT DISTINCT l.queue FROM runlane.lanes(NULL) l WHERE l.tenant = coalesce(of_tenant, l.tenant) AND NOT EXISTS (
+                    SELECT FROM runlane.worker w WHERE w.alive_until > moment AND l.queue = ANY (w.queues) AND l.name = ANY (w.names))),
             'relays', (SELECT count(*) FROM runlane.relay r WHERE r.alive_until > moment),
             'queues', ARRAY(SELECT h.queue FROM runlane.handler h WHERE of_tenant IS NULL UNION SELECT 'default'),
             'attempts', (SELECT f.last_value % (1::bigint << 32) * f.is_called::integer FROM runlane.fence f WHERE of_tenant IS NULL),
-            'buckets', runlane.duration_buckets()::text[])
+            'buckets', runlane.duration_buckets()::text[])::jsonb || runlane.more_figures(of_tenant)
         FROM runlane.unacknowledged(of_tenant) open);
 END $$;

@@ -41,6 +41,31 @@ SELECT (SELECT count(*) FROM live) AS workers,
     runlane.unserved(runlane.queues_with_rows(), '{}') AS unserved
 """
 
+# Each part reads only the newest tasks.
+_FAILURES = """
+WITH failed AS (
+    SELECT t.name, t.ended_at > now() - interval '1 hour' AS is_recent
+    FROM unnest('{failed,dead_letter,expired}'::text[]) s, LATERAL (
+        SELECT name, ended_at FROM runlane.task_row WHERE state = s AND state NOT IN ('queued', 'running', 'succeeded')
+        ORDER BY id DESC LIMIT 10000) t
+    WHERE t.ended_at > now() - interval '25 hours')
+SELECT count(*) FILTER (WHERE is_recent) AS recent, count(*) FILTER (WHERE NOT is_recent) / 24.0::float8 AS usual,
+    mode() WITHIN GROUP (ORDER BY name) FILTER (WHERE is_recent) AS commonest,
+    (SELECT coalesce(avg((state IN ('failed', 'dead_letter', 'expired'))::integer), 0)::float8
+     FROM (SELECT state, ended_at FROM runlane.task_row ORDER BY id DESC LIMIT 10000) t
+     WHERE ended_at > now() - interval '1 hour') AS share
+FROM failed
+"""
+
+
+class Failures(NamedTuple):
+    recent: int
+    """In the last hour, as are `commonest` and `share`."""
+    usual: float
+    """In an hour of the day before that."""
+    commonest: str | None
+    share: float
+
 
 class Server(NamedTuple):
     version: str
@@ -89,3 +114,7 @@ def write_and_read() -> Op[bool]:
 
 def activity() -> Op[Activity]:
     return Activity(**(yield Query(_ACTIVITY, {"probe": channels.PROBE_REASON}))[0])
+
+
+def failures() -> Op[Failures]:
+    return Failures(**(yield Query(_FAILURES))[0])

@@ -4,11 +4,17 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from runlane.ledger.ops import Op, Query, call
+from runlane.schemas.values import to_json
 
-_WINDOW = "SELECT extract(epoch FROM keep)::float8 AS seconds FROM runlane.retention"
+Windows = dict[tuple[str, str], timedelta | None]
+"""By tenant and task name, either of which is empty for any. None keeps for ever."""
+ALL = ("", "")
+
+_WINDOW = "SELECT extract(epoch FROM keep)::float8 AS seconds, rules FROM runlane.retention"
 _SET_WINDOW = """
 UPDATE runlane.retention SET
-    keep = make_interval(secs => %(seconds)s), due_at = now(), stage = NULL, position = NULL, passes = 0
+    keep = make_interval(secs => %(seconds)s), rules = %(rules)s,
+    due_at = now(), stage = NULL, position = NULL, passes = 0
 """
 _CLAIM_PAYLOAD_SWEEP = """
 UPDATE runlane.retention SET payloads_due_at = now() + interval '1 hour' WHERE payloads_due_at <= now() RETURNING true
@@ -20,14 +26,18 @@ class Pruned(NamedTuple):
     tasks: int
 
 
-def window() -> Op[timedelta | None]:
-    """None keeps for ever."""
-    seconds = (yield Query(_WINDOW))[0]["seconds"]
-    return None if seconds is None else timedelta(seconds=seconds)
+def windows() -> Op[Windows]:
+    row = (yield Query(_WINDOW))[0]
+    rules = {(tenant, name): it for tenant, names in (row["rules"] or {}).items() for name, it in names.items()}
+    return {key: it and timedelta(seconds=it) for key, it in (rules | {ALL: row["seconds"]}).items()}
 
 
-def set_window(keep: timedelta | None) -> Query:
-    return Query(_SET_WINDOW, {"seconds": None if keep is None else keep.total_seconds()})
+def set_windows(kept: Windows) -> Query:
+    seconds = {key: it and it.total_seconds() for key, it in kept.items()}
+    usual, rules = seconds.pop(ALL), dict[str, dict[str, object]]()
+    for (tenant, name), length in seconds.items():
+        rules.setdefault(tenant, {})[name] = length
+    return Query(_SET_WINDOW, {"seconds": usual, "rules": to_json(rules) if rules else None})
 
 
 def prune(batch: int) -> Op[Pruned]:

@@ -14,6 +14,15 @@ CREATE FUNCTION runlane.kept_for(r runlane.retention, tenant text, name text) RE
             * interval '1 s' END
 $$;
 
+CREATE FUNCTION runlane.shortest_of(rules jsonb, which jsonpath) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT min((s #>> '{}')::float8) * interval '1 s' FROM jsonb_path_query(rules, which) s
+$$;
+
+-- For what belongs to a tenant and is no task.
+CREATE FUNCTION runlane.cutoff_of(tenant text) RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT now() - runlane.kept_for(r, tenant, '') FROM runlane.retention r WHERE r.single
+$$;
+
 CREATE FUNCTION runlane.is_spent(t runlane.task_row, r runlane.retention) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT (t.ended_at < now() - runlane.kept_for(r, t.tenant, t.name) AND t.fence IS NULL) IS TRUE
 $$;
@@ -26,47 +35,34 @@ BEGIN
         OR EXISTS (SELECT FROM runlane.review v WHERE v.task_id = t.id AND v.reviewed_at >= cutoff);
 END $$;
 
--- Everything that hangs from a task, but for its approvals, their answers and its reviews, which are kept for good.
--- The ids are sorted.
-CREATE FUNCTION runlane.delete_tasks(ids uuid[]) RETURNS void LANGUAGE plpgsql
-SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    low uuid := ids[1];
-    high uuid := ids[cardinality(ids)];
+-- What a task has stored. Its approvals, their answers and its reviews are kept for good. The ids are sorted.
+CREATE FUNCTION runlane.delete_contents(ids uuid[], low uuid, high uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM runlane.past_run WHERE task_id = ANY (ids)
-        AND EXISTS (SELECT FROM runlane.past_run WHERE task_id BETWEEN low AND high);
     DELETE FROM runlane.step WHERE task_id = ANY (ids)
         AND EXISTS (SELECT FROM runlane.step WHERE task_id BETWEEN low AND high);
     DELETE FROM runlane.stream WHERE task_id = ANY (ids)
         AND EXISTS (SELECT FROM runlane.stream WHERE task_id BETWEEN low AND high);
-    UPDATE runlane.approval SET context = NULL WHERE task_id = ANY (ids) AND context IS NOT NULL
-        AND EXISTS (SELECT FROM runlane.approval WHERE task_id BETWEEN low AND high);
     DELETE FROM runlane.signal WHERE task_id = ANY (ids)
         AND EXISTS (SELECT FROM runlane.signal WHERE task_id BETWEEN low AND high);
     DELETE FROM runlane.artifact WHERE task_id = ANY (ids)
         AND EXISTS (SELECT FROM runlane.artifact WHERE task_id BETWEEN low AND high);
     DELETE FROM runlane.budget WHERE task_id = ANY (ids)
         AND EXISTS (SELECT FROM runlane.budget WHERE task_id BETWEEN low AND high);
+    UPDATE runlane.approval SET context = NULL WHERE task_id = ANY (ids) AND context IS NOT NULL
+        AND EXISTS (SELECT FROM runlane.approval WHERE task_id BETWEEN low AND high);
     PERFORM runlane.on_tasks_deleted(ids);
+END $$;
+
+CREATE FUNCTION runlane.delete_tasks(ids uuid[], low uuid, high uuid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.delete_contents(ids, low, high);
+    DELETE FROM runlane.past_run WHERE task_id = ANY (ids)
+        AND EXISTS (SELECT FROM runlane.past_run WHERE task_id BETWEEN low AND high);
     -- A row that is locked is being taken, and its claim will find it a duplicate.
     DELETE FROM runlane.outbox WHERE ctid = ANY (ARRAY(
         SELECT o.ctid FROM runlane.outbox o WHERE o.task_id = ANY (ids)
         AND EXISTS (SELECT FROM runlane.outbox WHERE task_id BETWEEN low AND high) FOR UPDATE SKIP LOCKED));
     DELETE FROM runlane.task_row WHERE id = ANY (ids);
-END $$;
-
--- Deletes these tasks now, with their descendants: all of them, or none.
-CREATE FUNCTION runlane.delete_families(roots uuid[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    members uuid[] := ARRAY(SELECT f.id FROM runlane.family_of(roots) f ORDER BY 1);
-BEGIN
-    PERFORM runlane.lock_tasks(members);
-    PERFORM runlane.refuse('conflict', format(
-        'Task %s has not ended, or a review or a goal still needs it. Cancel it or wait, and then try again.', t.id))
-    FROM runlane.task_row t WHERE t.id = ANY (ARRAY(SELECT f.id FROM runlane.family_of(roots) f))
-      AND (t.ended_at IS NULL OR t.fence IS NOT NULL OR runlane.is_needed(t, 'infinity'));
-    PERFORM runlane.delete_tasks(members);
 END $$;
 
 -- A task and its descendants go together or not at all: a parent that is retried needs its children's results, and a
@@ -111,7 +107,7 @@ BEGIN
         END IF;
     END LOOP;
     members := ARRAY(SELECT unnest(members || kin) ORDER BY 1);
-    PERFORM runlane.delete_tasks(members);
+    PERFORM runlane.delete_tasks(members, members[1], members[cardinality(members)]);
     deleted := cardinality(members);
 END $$;
 
@@ -184,9 +180,9 @@ BEGIN
     IF NOT FOUND THEN
         RETURN json_build_object('more', false, 'tasks', 0);
     END IF;
-    cutoff := moment - r.keep;
+    cutoff := moment - least(r.keep, runlane.shortest_of(r.rules, '$.*.""'));
     idle_since := moment - greatest(coalesce(r.keep, '720 hours'), '24 hours');  -- a frozen worker may yet thaw
-    shortest := least(r.keep, (SELECT min(s::float8) FROM jsonb_path_query(r.rules, '$.*.* ? (@ != null)') s) * interval '1 s');
+    shortest := least(r.keep, runlane.shortest_of(r.rules, '$.*.*'));
     spacing := greatest(least(shortest / 10, '1 hour'), '1 second');
     IF r.stage IS NULL THEN
         r.reach := moment - runlane.reach_of(r.passes, greatest(spacing, moment - r.passed_at));
@@ -201,7 +197,7 @@ BEGIN
     WHEN cutoff IS NULL AND r.stage NOT IN ('sessions', 'buckets', 'workers') THEN
         NULL;
     WHEN r.stage = 'slots' THEN
-        reached := CASE WHEN runlane.prune_slots(cutoff, batch) = batch THEN '{}'::text[] END;
+        reached := CASE WHEN runlane.prune_slots(moment - r.keep, batch) = batch THEN '{}'::text[] END;
     WHEN r.stage = 'sessions' THEN
         reached := runlane.prune_sessions(coalesce(r.position, '{"",""}'), batch);
     WHEN r.stage = 'buckets' THEN

@@ -1,6 +1,7 @@
 """The operations on sessions. The lists differ only in which names they ask about."""
 
 from runlane.ledger.access import Scope, allow
+from runlane.ledger.audit_log.writing import Subject
 from runlane.ledger.ops import Op, Row, call, select, select_as
 from runlane.schemas import checks
 from runlane.schemas.records import Session
@@ -56,10 +57,12 @@ def lines(tenant: str, *, name: str, paused: bool, after: str, limit: int) -> Op
 def pause(self: Scope, /, session: str, *, tenant: str = "default") -> Op[None]:
     """Starts no further attempt in the session. One that is running goes on."""
     tenant, session = checks.name(tenant, "tenant"), checks.name(session, "session")
-    yield from call("pause_session", of_tenant=tenant, session_name=session, reason="it was paused by hand")
+    pausing = call("pause_session", of_tenant=tenant, session_name=session, reason="it was paused by hand")
+    yield from self.audited("session.pause", [Subject(session, tenant)], pausing)
 
 
 @allow(Role.ADMIN)
 def resume(self: Scope, /, session: str, *, tenant: str = "default") -> Op[None]:
     tenant, session = checks.name(tenant, "tenant"), checks.name(session, "session")
-    yield from call("resume_session", of_tenant=tenant, session_name=session)
+    resuming = call("resume_session", of_tenant=tenant, session_name=session)
+    yield from self.audited("session.resume", [Subject(session, tenant)], resuming)

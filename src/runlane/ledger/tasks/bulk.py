@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from runlane.ledger.access import Scope, allow
+from runlane.ledger.audit_log.writing import Subject
 from runlane.ledger.ops import Blocking, Op, call, select_as
 from runlane.ledger.reading.tasks import task_filter
 from runlane.schemas import checks
@@ -29,7 +30,7 @@ CANCEL_BATCH = 200
 _CHOSEN = """
 SELECT id, ticket, tenant, session FROM runlane.task
 WHERE state = ANY (%(states)s) AND tenant = coalesce(%(tenant)s, tenant) AND name = coalesce(%(name)s, name)
-  AND (%(session)s::text IS NULL OR session = %(session)s)
+  AND (%(session)s::text IS NULL OR session = %(session)s) AND deleted_at IS NULL
 ORDER BY CASE WHEN parent_id IS NOT NULL AND session IS NULL THEN created_at END DESC NULLS LAST, ticket
 """
 
@@ -39,6 +40,10 @@ class _Chosen(NamedTuple):
     ticket: int
     tenant: str
     session: str | None
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.id, self.tenant)
 
 
 @allow(Role.ADMIN)
@@ -50,6 +55,7 @@ def retry_many(
     tenant: str | None = None,
     session: str | None = None,
     name: str | None = None,
+    all_tenants: bool = False,
     at_most: int | None = None,
     confirm: Confirm | None = None,
     dry_run: bool = False,
@@ -57,13 +63,14 @@ def retry_many(
     """Retries the tasks that match, with their steps kept and each session's in order.
 
     Without `state`, those are the failed and the dead-lettered. If more than `at_most` match, it raises `Conflict` and
-    changes nothing. `confirm` is asked with the count, and only the tasks counted are changed.
+    changes nothing. `confirm` is asked with the count, and only the tasks counted are changed. They are one
+    tenant's, unless `all_tenants` is set.
     """
-    equal = task_filter(state=state, tenant=tenant, session=session, name=name)
-    chosen = yield from _choose(equal, "retried", _RETRIABLE, _FAILED)
+    equal = task_filter(state=state, tenant=tenant_meant(tenant, session, all_tenants), session=session, name=name)
+    chosen = yield from choose(equal, all_tenants, "retried", _RETRIABLE, _FAILED)
     if not (yield from goes_ahead(len(chosen), at_most, confirm, dry_run)):
         return BulkResult(matched=len(chosen))
-    return BulkResult.of(len(chosen), (yield from _retry(chosen)))
+    return BulkResult.of(len(chosen), (yield from _retry(self, chosen)))
 
 
 @allow(Role.ADMIN)
@@ -75,6 +82,7 @@ def cancel_many(
     tenant: str | None = None,
     session: str | None = None,
     name: str | None = None,
+    all_tenants: bool = False,
     at_most: int | None = None,
     confirm: Confirm | None = None,
     dry_run: bool = False,
@@ -82,21 +90,37 @@ def cancel_many(
 ) -> Op[BulkResult]:
     """Cancels the unfinished tasks that match, as `cancel` does. The other options are those of `retry_many`."""
     checks.flag(clean_up, "clean_up")
-    equal = task_filter(state=state, tenant=tenant, session=session, name=name)
-    chosen = yield from _choose(equal, "cancelled", _UNFINISHED, _UNFINISHED)
+    equal = task_filter(state=state, tenant=tenant_meant(tenant, session, all_tenants), session=session, name=name)
+    chosen = yield from choose(equal, all_tenants, "cancelled", _UNFINISHED, _UNFINISHED)
     if not (yield from goes_ahead(len(chosen), at_most, confirm, dry_run)):
         return BulkResult(matched=len(chosen))
     # In reverse, so that no cancellation starts the next task in a line or wakes a parent that is to go too.
-    ids = [task.id for task in reversed(chosen)]
+    chosen.reverse()
     refused: dict[str, str] = {}
-    for start in range(0, len(ids), CANCEL_BATCH):
-        batch = ids[start : start + CANCEL_BATCH]
-        refused |= yield from call("cancel_batch", ids=batch, of_state=equal.get("state"), clean_up=clean_up)
+    for start in range(0, len(chosen), CANCEL_BATCH):
+        batch = chosen[start : start + CANCEL_BATCH]
+        cancelling = call("cancel_batch", ids=[it.id for it in batch], of_state=equal.get("state"), clean_up=clean_up)
+        refused |= yield from self.audited("task.cancel", [it.subject for it in batch], cancelling, may_refuse=True)
     return BulkResult.of(len(chosen), refused)
 
 
-def _choose(
-    equal: dict[str, str], done: str, possible: tuple[State, ...], usual: Collection[State]
+def tenant_meant(tenant: str | None, session: str | None, all_tenants: bool) -> str | None:
+    """A session's name means something only in a tenant, which is `default` here as it is for `enqueue`."""
+    if checks.flag(all_tenants, "all_tenants") and tenant is not None:
+        raise InvalidInput("Give a tenant or all_tenants, not both.")
+    return "default" if tenant is None and session is not None and not all_tenants else tenant
+
+
+def require_one_tenant(tenants: Collection[str], all_tenants: bool) -> None:
+    if len(tenants) > 1 and not all_tenants:
+        raise InvalidInput(
+            f"Tasks of {len(tenants):,} tenants match, such as {min(tenants)!r} and {max(tenants)!r}. Nothing was "
+            "changed. Name one tenant, or ask for all: all_tenants=True, or --all-tenants."
+        )
+
+
+def choose(
+    equal: dict[str, str], all_tenants: bool, done: str, possible: tuple[State, ...], usual: Collection[State]
 ) -> Op[list[_Chosen]]:
     if not equal:
         raise InvalidInput("Give at least one of state, tenant, session and name.")
@@ -104,19 +128,22 @@ def _choose(
         raise InvalidInput(f"Only a task that is {listing(possible, 'or')} can be {done}.")
     states = [equal["state"]] if "state" in equal else list(map(str, usual))
     filters = {column: equal.get(column) for column in ("tenant", "session", "name")}
-    return select_as(_Chosen, _CHOSEN, states=states, **filters)
+    chosen = yield from select_as(_Chosen, _CHOSEN, states=states, **filters)
+    require_one_tenant({task.tenant for task in chosen}, all_tenants)
+    return chosen
 
 
-def _retry(chosen: Sequence[_Chosen]) -> Op[dict[str, str]]:
+def _retry(self: Scope, chosen: Sequence[_Chosen]) -> Op[dict[str, str]]:
     """Gives the reason for each task that it left."""
     refused: dict[str, str] = {}
     stuck: dict[tuple[str, str | None], str] = {}
     for start in range(0, len(chosen), RETRY_BATCH):
         batch = chosen[start : start + RETRY_BATCH]
         free = [task for task in batch if (task.tenant, task.session) not in stuck]
-        left = yield from call(
+        retrying = call(
             "retry_batch", ids=[task.id for task in free], tickets=[task.ticket for task in free], request=new_id()
         )
+        left = yield from self.audited("task.retry", [task.subject for task in free], retrying, may_refuse=True)
         for task in batch:
             if ahead := stuck.get((task.tenant, task.session)):
                 refused[task.id] = f"It would overtake task {ahead}, which is before it in its session and was refused."

@@ -1,7 +1,7 @@
 -- Retry and cancel for a batch of tasks that a filter chose earlier. Each gives the reasons for those it left, by id.
 
 -- A changed ticket shows a task that another request has retried since it was chosen, so none is retried twice.
--- Those behind a `stuck` one in its session are passed over, since they would overtake it. The caller reports them.
+-- Those behind a `stuck` one in its session are passed over, since they would overtake it. The caller says why.
 CREATE FUNCTION runlane.retry_batch(ids uuid[], tickets bigint[], request uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     refused jsonb := '{}';
@@ -18,7 +18,9 @@ BEGIN
         IF chosen.unchanged IS NOT TRUE THEN
             refused := refused || jsonb_build_object(chosen.id, jsonb_build_object('reason', CASE
                 WHEN chosen.unchanged IS NULL THEN 'Retention has deleted it.' ELSE 'It was retried meanwhile.' END));
-        ELSIF (chosen.line = ANY (stuck)) IS NOT TRUE THEN
+        ELSIF chosen.line = ANY (stuck) THEN
+            refused := refused || jsonb_build_object(chosen.id, NULL);
+        ELSE
             BEGIN
                 PERFORM runlane.retry(chosen.id, request);
             EXCEPTION WHEN SQLSTATE 'RL409' THEN

@@ -7,6 +7,8 @@ DECLARE
     in_a_row integer;
 BEGIN
     PERFORM runlane.withdraw_approvals(ARRAY(SELECT a.id FROM runlane.approval a WHERE a.task_id = ANY (ids)));
+    PERFORM runlane.count_up(t.tenant, 'tasks_failed', ARRAY[t.state], count(*)) FROM runlane.task_row t
+    WHERE t.id = ANY (ids) AND (t.state IN ('failed', 'dead_letter', 'expired')) IS TRUE GROUP BY t.tenant, t.state;
 
     FOR ended IN
         SELECT t.id, t.tenant, t.session, t.state, p.pause_after_failures,

@@ -62,11 +62,12 @@ BEGIN
     SELECT json_object_agg(n.id, first.id),
         min(format('The key %L already names task %s, which has another name or other args.', n.key, first.id))
             FILTER (WHERE first.name <> n.name
-                OR first.restarts IS NULL AND runlane.comparable(first.args) <> runlane.comparable(n.args::json))
+                OR first.restarts IS NULL AND first.deleted_at IS NULL
+                AND runlane.comparable(first.args) <> runlane.comparable(n.args::json))
     INTO winners, clash
     FROM json_to_recordset(tasks) AS n (id uuid, name text, args text, tenant text, key text)
     CROSS JOIN LATERAL (
-        SELECT t.id, t.name, t.args, t.restarts FROM runlane.task_row t WHERE t.tenant = n.tenant AND t.key = n.key LIMIT 1
+        SELECT t.id, t.name, t.args, t.restarts, t.deleted_at FROM runlane.task_row t WHERE t.tenant = n.tenant AND t.key = n.key LIMIT 1
     ) first
     WHERE first.id <> n.id;
     IF clash IS NOT NULL THEN
@@ -112,7 +113,7 @@ BEGIN
         only_id := coalesce((winners ->> only_id::text)::uuid, only_id);
         SELECT to_json(t) INTO described FROM (
             SELECT id, name, tenant, session, state, attempt, result, error, key, queue, priority, created_at,
-                created_by, due_at, deadline, ended_at, parent_id, schedule_id, scheduled_fire_time,
+                created_by, due_at, deadline, ended_at, parent_id, schedule_id, scheduled_fire_time, deleted_at,
                 coalesce(restarts, 0) AS restarts, CASE WHEN attempt > 0 THEN runlane.bound_for(id) END AS ending
             FROM runlane.task_row WHERE id = only_id) t;
     END IF;

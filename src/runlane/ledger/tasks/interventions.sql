@@ -96,6 +96,8 @@ DECLARE
 BEGIN
     IF t.retry_request = request THEN  -- the task may even have ended again since
         RETURN;
+    ELSIF t.deleted_at IS NOT NULL THEN
+        PERFORM runlane.refuse('conflict', format('Task %s was deleted, so it cannot run again.', t.id));
     ELSIF t.state = 'needs_review' AND from_step IS NULL AND NOT runlane.has_doubt(t.id) THEN
         UPDATE runlane.task_row SET retry_request = request WHERE id = t.id;
         PERFORM runlane.drop_stops(ARRAY[t.id]);

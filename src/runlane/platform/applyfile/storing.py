@@ -3,8 +3,10 @@
 import posixpath
 from collections.abc import Mapping
 
+from runlane.ledger.access import Scope
 from runlane.ledger.applying import applying as ledger
-from runlane.ledger.ops import Op, Row, Together
+from runlane.ledger.audit_log.writing import OPERATORS, Subject
+from runlane.ledger.ops import Op, Row, together
 from runlane.ledger.sections import Entry, Planned, Sources
 from runlane.platform.applyfile.model import PARTS, ApplyFile
 from runlane.platform.applyfile.names import doubts
@@ -15,7 +17,12 @@ from runlane.schemas.shell import command
 
 
 def apply(
-    file: ApplyFile, *, dry_run: bool = False, prune: bool = False, served: Mapping[str, Row] | None = None
+    file: ApplyFile,
+    *,
+    dry_run: bool = False,
+    prune: bool = False,
+    served: Mapping[str, Row] | None = None,
+    scope: Scope | None = None,
 ) -> Op[list[Change]]:
     """`served` has the parameters of the tasks of a worker that is about to start."""
     if prune and None in file._own:
@@ -39,7 +46,14 @@ def apply(
         statements = [guard for plan in reversed(plans) for guard in plan.first]
         statements += [statement for plan in plans for statement in plan.statements] + ledger.set_sources(moved)
         if statements and not dry_run:
-            yield Together(statements)
+            subjects = [
+                Subject(
+                    it.id, it.id if it.section == "tenants" else it.tenant or OPERATORS, f"{it.action} in {it.section}"
+                )
+                for _, _, it in changes
+                if it.action != "unchanged"
+            ]
+            yield from (scope or Scope()).audited("apply", subjects, together(statements))
         return [
             it.model_copy(update={"ledger": name, "note": _note(it, warnings[entry]), **plan.details(entry)})
             for plan, entry, it in changes

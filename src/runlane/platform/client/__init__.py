@@ -11,6 +11,7 @@ from runlane.ledger.streams.watch import Watch
 from runlane.platform.client.methods import OnUse, hosted
 from runlane.platform.client.operations import Operations
 from runlane.platform.location import locator
+from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.options import Arguments, BoundTask, TaskOptions, TaskRef
 from runlane.schemas.records import R, Task, TypedTask
@@ -27,15 +28,21 @@ class _Options(TaskOptions, total=False):
     connection: Any
 
 
+def _scope(middleware: Iterable[Middleware], actor: str | None) -> Scope:
+    return Scope(enqueue_hooks=Chain(middleware).enqueue, actor=None if actor is None else checks.name(actor, "actor"))
+
+
 class Client(Operations):
     """Connects on first use, and again by itself after a database restart. Safe to share between threads."""
 
     _awaits = False
 
-    def __init__(self, url: str | None = None, *, middleware: Iterable[Middleware] = ()) -> None:
+    def __init__(
+        self, url: str | None = None, *, middleware: Iterable[Middleware] = (), actor: str | None = None
+    ) -> None:
         self._database = Database(locator(url))
         self._hosts: dict[str, routing.Routing] = {}  # since `setdefault` is atomic
-        self._scope = Scope(enqueue_hooks=Chain(middleware).enqueue)
+        self._scope = _scope(middleware, actor)
 
     def __enter__(self) -> Self:
         return self
@@ -90,11 +97,13 @@ class AsyncClient(Operations):
 
     _awaits = True
 
-    def __init__(self, url: str | None = None, *, middleware: Iterable[Middleware] = ()) -> None:
+    def __init__(
+        self, url: str | None = None, *, middleware: Iterable[Middleware] = (), actor: str | None = None
+    ) -> None:
         self._database = AsyncDatabase(locator(url))
         self._watch = Watch(self._database)
         self._hosts: dict[str, routing.AsyncRouting] = {}
-        self._scope = Scope(enqueue_hooks=Chain(middleware).enqueue)
+        self._scope = _scope(middleware, actor)
 
     async def __aenter__(self) -> Self:
         return self

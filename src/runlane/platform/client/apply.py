@@ -26,4 +26,4 @@ def apply(
         raise InvalidInput(f"path must be text or a Path, or a list of those, not {path!r:.80}.")
     file = yield Blocking(lambda: applyfile.read(*paths))
     dry_run, prune = checks.flag(dry_run, "dry_run"), checks.flag(prune, "prune")
-    return (yield from applyfile.apply(file, dry_run=dry_run, prune=prune))
+    return (yield from applyfile.apply(file, dry_run=dry_run, prune=prune, scope=self))

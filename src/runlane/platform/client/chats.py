@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from runlane.ledger.access import Scope, allow
-from runlane.ledger.ops import Op, call, select
+from runlane.ledger.audit_log.writing import Subject
+from runlane.ledger.ops import Op, select
+from runlane.platform.client import deleting
 from runlane.platform.client import tasks as task_ops
 from runlane.schemas import checks
 from runlane.schemas.chats import ChatTurn, full_name, user_of
@@ -69,7 +71,7 @@ def delete_transcript(self: Scope, /, session: str, *, tenant: str = "default", 
     """Deletes those turns with all that they stored, and counts them. `Conflict` if one has not ended."""
     own = self.account.id if self.account and not self.may(Role.ADMIN) else None
     ids = [task.id for task, _ in (yield from _turns(self, session, tenant, user)) if own in (None, task.created_by)]
-    yield from call("delete_families", roots=ids)
+    yield from deleting.erase(self, [Subject(id, tenant) for id in ids], whole=True)
     return len(ids)
 
 

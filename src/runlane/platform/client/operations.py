@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING
 
 from runlane.ledger.approvals import operations as approval_ops
+from runlane.ledger.audit_log import operations as audit_log_ops
 from runlane.ledger.sessions import operations as session_ops
 from runlane.ledger.tasks import bulk
-from runlane.platform.client import chats, outputs
+from runlane.platform.client import chats, deleting, outputs
 from runlane.platform.client import reviews as review_ops
 from runlane.platform.client import tasks as task_ops
 from runlane.platform.client.methods import Method, OnUse
@@ -44,12 +45,15 @@ class Operations:
     expedite = Method(task_ops.expedite)
     cancel_many = Method(bulk.cancel_many)
     retry_many = Method(bulk.retry_many)
+    delete = Method(deleting.delete)
+    delete_many = Method(deleting.delete_many)
     why = Method(why_ops.why)
     signal = Method(task_ops.signal)
     questions = Method(review_ops.questions)
     review = Method(review_ops.review)
     review_many = Method(review_ops.review_many)
     audit = Method(task_ops.audit)
+    audit_log = Method(audit_log_ops.audit_log)
     approvals = Method(approval_ops.approvals)
     approval = Method(approval_ops.approval)
     approve = Method(approval_ops.approve)

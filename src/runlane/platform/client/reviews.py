@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from typing import NamedTuple, get_args
 
 from runlane.ledger.access import Forbidden, Scope, allow
+from runlane.ledger.audit_log.writing import Subject
 from runlane.ledger.ops import Op, call
 from runlane.ledger.reading import reviews as reads
 from runlane.ledger.reading import tasks as task_reads
-from runlane.ledger.tasks.bulk import Confirm, goes_ahead
+from runlane.ledger.tasks.bulk import Confirm, goes_ahead, require_one_tenant, tenant_meant
 from runlane.platform.client import tasks
 from runlane.schemas import checks, records
 from runlane.schemas.errors import Conflict, InvalidInput
@@ -99,7 +100,9 @@ def review(
     same_as = None if same_as is None else call_id(same_as, "same_as")
     _check(reply, result, question)
     asked = {"wanted": question.task_id, "of_call": question.id, "same_as": same_as, "corrects": correct}
-    worker = yield from tasks.once_stopped("answer_review", review_id=new_id(), **asked, **reply._asdict())
+    answering = tasks.once_stopped("answer_review", review_id=new_id(), **asked, **reply._asdict())
+    subject = Subject(question.task_id, detail=question.id)
+    worker = yield from self.audited(f"task.review.{reply.answer}", [subject], answering, reply.person)
     task = yield from tasks.get(self, id)
     _warn(self, reply, [worker])
     return task
@@ -120,6 +123,7 @@ def review_many(
     name: str | None = None,
     effect: str | None = None,
     kind: str | None = None,
+    all_tenants: bool = False,
     at_most: int | None = None,
     confirm: Confirm | None = None,
     dry_run: bool = False,
@@ -128,7 +132,7 @@ def review_many(
 
     Without `kind`, `happened` answers the doubts, and `same` the replays that diverged.
     """
-    equal = _filter(effect, kind, session=session, name=name, tenant=tenant)
+    equal = _filter(effect, kind, session=session, name=name, tenant=tenant_meant(tenant, session, all_tenants))
     reply = _reply(happened, same, result, by, note)
     if not equal:
         raise InvalidInput("Give at least one of tenant, session, name, effect and kind.")
@@ -136,6 +140,7 @@ def review_many(
     if equal.setdefault("kind", kinds[0]) not in kinds:
         raise InvalidInput(f"That answer is for a question whose kind is {listing(kinds, 'or')}.")
     chosen = yield from reads.questions(equal)
+    require_one_tenant({it.tenant for it in chosen}, all_tenants)
     if not (yield from goes_ahead(len(chosen), at_most, confirm, dry_run, "questions")):
         return BulkResult(matched=len(chosen))
 
@@ -154,7 +159,9 @@ def review_many(
     for start in range(0, len(taken), _BATCH):
         batch = taken[start : start + _BATCH]
         ids, calls = [it.task_id for it in batch], [it.id for it in batch]
-        refused |= yield from call("answer_batch", review_id=new_id(), ids=ids, calls=calls, **reply._asdict())
+        answering = call("answer_batch", review_id=new_id(), ids=ids, calls=calls, **reply._asdict())
+        asked = [Subject(it.task_id, it.tenant, it.id) for it in batch]
+        refused |= yield from self.audited(f"task.review.{reply.answer}", asked, answering, by, may_refuse=True)
 
     _warn(self, reply, (it.possible_caller for it in chosen if it.id not in refused))
     left = [Refusal(task_id=it.task_id, reason=refused[it.id]) for it in chosen if it.id in refused]

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Unpack
 
 from runlane.ledger.access import Forbidden, Scope, allow
+from runlane.ledger.audit_log.writing import Subject
 from runlane.ledger.ops import Op, Row, call
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.slots import schedules as ledger
@@ -47,7 +48,8 @@ def _store(self: Scope, wanted: Schedule) -> Op[StoredSchedule]:
     def put(edit: edits.Edit) -> None:
         edit.put(wanted, edit.origin_of(Key(wanted.tenant, wanted.id)) or "client")
 
-    yield from edits.change(edits.ids_in([wanted]), put)
+    storing = edits.change(edits.ids_in([wanted]), put)
+    yield from self.audited("schedule.set", [Subject(wanted.id, wanted.tenant)], storing)
     return (yield from schedule(self, wanted.id, tenant=wanted.tenant))
 
 
@@ -80,7 +82,8 @@ def schedules(
 def remove_schedule(self: Scope, /, id: str, *, tenant: str | None = None) -> Op[StoredSchedule]:
     """Fires no further slot. Its tasks go on, and its history stays."""
     key = stored.key_of((yield from ledger.one(id, tenant, or_removed=True)))
-    yield from edits.change([id], lambda edit: edit.remove(key))
+    removing = edits.change([id], lambda edit: edit.remove(key))
+    yield from self.audited("schedule.remove", [Subject(key.id, key.tenant)], removing)
     return (yield from schedule(self, id, tenant=key.tenant))
 
 
@@ -96,7 +99,7 @@ def pause_schedule(
     reason: str | None = None,
 ) -> Op[StoredSchedule]:
     """Its slots are missed from `start` or now, up to `until` or a resume. Tasks that it has already made go on."""
-    return (yield from _pause([(yield from ledger.one(id, tenant))], start, until, reason))[0]
+    return (yield from _pause(self, [(yield from ledger.one(id, tenant))], start, until, reason))[0]
 
 
 @allow(Role.ADMIN)
@@ -111,17 +114,18 @@ def pause_schedules(
     reason: str | None = None,
 ) -> Op[list[StoredSchedule]]:
     """As `pause_schedule`, for all or none. `ids` may have patterns, such as `etl-*`."""
-    return (yield from _pause((yield from _matching(ids, tenant)), start, until, reason))
+    return (yield from _pause(self, (yield from _matching(ids, tenant)), start, until, reason))
 
 
-def _pause(rows: list[Row], start: object, until: object, reason: object) -> Op[list[StoredSchedule]]:
+def _pause(self: Scope, rows: list[Row], start: object, until: object, reason: object) -> Op[list[StoredSchedule]]:
     since = None if start is None else checks.moment(start, "start")
     end = None if until is None else checks.moment(until, "until")
     if end and end <= max(since or rows[0]["now"], rows[0]["now"]):
         raise InvalidInput("until must lie ahead, and after start.")
     why = None if reason is None else checks.sentence(reason, "reason")
     ids, tenants = [it["id"] for it in rows], [it["tenant"] for it in rows]
-    yield from call("pause_schedules", ids=ids, tenants=tenants, since=since, until=end, reason=why)
+    pausing = call("pause_schedules", ids=ids, tenants=tenants, since=since, until=end, reason=why)
+    yield from self.audited("schedule.pause", map(Subject, ids, tenants), pausing)
     return (yield from _again(rows))
 
 
@@ -129,21 +133,22 @@ def _pause(rows: list[Row], start: object, until: object, reason: object) -> Op[
 def resume_schedule(self: Scope, /, id: str, *, tenant: str | None = None) -> Op[StoredSchedule]:
     """Goes on from the next slot, and starts nothing by itself. It also brings back an app's removed schedule."""
     row = yield from ledger.one(id, tenant, or_removed=True)
-    return (yield from _resume([row if row["origin"] == "app" else (yield from ledger.one(id, tenant))]))[0]
+    return (yield from _resume(self, [row if row["origin"] == "app" else (yield from ledger.one(id, tenant))]))[0]
 
 
 @allow(Role.ADMIN)
 def resume_schedules(self: Scope, /, ids: list[str], *, tenant: str | None = None) -> Op[list[StoredSchedule]]:
     """As `resume_schedule`, for all or none. `ids` may have patterns."""
-    return (yield from _resume((yield from _matching(ids, tenant))))
+    return (yield from _resume(self, (yield from _matching(ids, tenant))))
 
 
-def _resume(rows: list[Row]) -> Op[list[StoredSchedule]]:
+def _resume(self: Scope, rows: list[Row]) -> Op[list[StoredSchedule]]:
     def resume(edit: edits.Edit) -> None:
         for row in rows:
             edit.resume(stored.key_of(row))
 
-    yield from edits.change([row["id"] for row in rows], resume)
+    resuming = edits.change([row["id"] for row in rows], resume)
+    yield from self.audited("schedule.resume", [Subject(row["id"], row["tenant"]) for row in rows], resuming)
     return (yield from _again(rows))
 
 
@@ -192,8 +197,10 @@ def _run(self: Scope, id: str, tenant: str | None, key: str | None, slot: dateti
                     raise Conflict(f"The key {key!r} already names task {first['id']}, which is not this schedule's.")
                 return str(first["id"])
             entry = (yield from by_hand.rerun(row, slot)) if slot else by_hand.trigger(row)
+            firing = by_hand.fire(row, [entry | {"key": key}], self.account_id)
+            subject = Subject(row["id"], row["tenant"], entry["task_id"])
             # Otherwise another run took the same microsecond.
-            if (yield from by_hand.fire(row, [entry | {"key": key}], self.account_id)):
+            if (yield from self.audited("schedule.rerun" if slot else "schedule.trigger", [subject], firing)):
                 return str(entry["task_id"])
 
     return (yield from task_reads.task((yield from edits.afresh(attempt))))
@@ -217,7 +224,11 @@ def backfill(
     """
     span, by = (checks.moment(first, "first"), checks.moment(last, "last")), self.account_id
     checks.flag(dry_run, "dry_run")
-    return (yield from by_hand.backfill((yield from ledger.one(id, tenant)), *span, by, dry_run, progress))
+    row = yield from ledger.one(id, tenant)
+    subject = Subject(row["id"], row["tenant"], "/".join(it.isoformat() for it in span))
+    return (
+        yield from self.audited("schedule.backfill", [subject], by_hand.backfill(row, *span, by, dry_run, progress))
+    )
 
 
 @allow(Role.VIEWER, "schedule")

@@ -9,6 +9,7 @@ from typing import Any
 
 from runlane.ledger import audit as ledger_audit
 from runlane.ledger.access import Owner, Scope, allow
+from runlane.ledger.audit_log.writing import Subject
 from runlane.ledger.connections.errors import StillStopping, can_wait_out
 from runlane.ledger.ops import Op, Pause, Row, T, call
 from runlane.ledger.reading import tasks as task_reads
@@ -20,7 +21,7 @@ from runlane.relay import payloads
 from runlane.relay.objects import ObjectLost
 from runlane.schemas import checks, enqueuing
 from runlane.schemas.checks import Duration
-from runlane.schemas.errors import InvalidInput, Unavailable
+from runlane.schemas.errors import InvalidInput, NotFound, Unavailable
 from runlane.schemas.ids import keyed_id, new_id, new_ids
 from runlane.schemas.options import Arguments, BoundTask, Budget, NewTask, OnFailure, TaskRef, task_row
 from runlane.schemas.records import Finding, Run, Task, TypedTask, task_id
@@ -140,6 +141,8 @@ def wait(self: Scope, /, id: str | Task, timeout: Duration | None = None) -> Op[
         try:
             state, is_over = yield from task_reads.standing(id)
             if is_over and (task := (yield from get(self, id))).is_over:
+                if task.deleted_at:
+                    raise NotFound(f"Task {id} has ended ({task.state}) and was deleted, with its result.")
                 return (yield from _typed(task, given._restore)) if isinstance(given, TypedTask) else task
         except Unavailable as fault:
             if not can_wait_out(fault) or state is None or time.monotonic() >= give_up:
@@ -192,7 +195,8 @@ def cancel(self: Scope, /, id: str, *, clean_up: bool = True) -> Op[Task]:
 
     Each first runs its `finally` blocks and undos, unless `clean_up` is false, which also ends a clean-up under way.
     """
-    yield from call("cancel", wanted=task_id(id), clean_up=checks.flag(clean_up, "clean_up"))
+    id, clean_up = task_id(id), checks.flag(clean_up, "clean_up")
+    yield from self.audited("task.cancel", id, call("cancel", wanted=id, clean_up=clean_up))
     return (yield from get(self, id))
 
 
@@ -206,14 +210,15 @@ def retry(self: Scope, /, id: str, *, from_step: str | None = None, repeat_effec
         self.needs(Role.ADMIN)  # a person may have approved the effect, so it is not the creator's call
     step = None if from_step is None else checks.text(from_step, "from_step", limit=1000)
     repeats = checks.flag(repeat_effects, "repeat_effects")
-    yield from once_stopped("retry", wanted=task_id(id), request=new_id(), from_step=step, repeat_effects=repeats)
+    retrying = once_stopped("retry", wanted=task_id(id), request=new_id(), from_step=step, repeat_effects=repeats)
+    yield from self.audited("task.retry", [Subject(task_id(id), detail="repeat_effects" if repeats else "")], retrying)
     return (yield from get(self, id))
 
 
 @allow(Role.SERVICE, "task", only=_CREATOR)
 def expedite(self: Scope, /, id: str) -> Op[Task]:
     """Makes a task that is backing off, or is scheduled for later, due now. `Conflict` for any other."""
-    yield from call("expedite", wanted=task_id(id), request=new_id())
+    yield from self.audited("task.expedite", task_id(id), call("expedite", wanted=task_id(id), request=new_id()))
     return (yield from get(self, id))
 
 
@@ -223,7 +228,9 @@ def signal(self: Scope, /, id: str, name: str, value: object = None, *, key: str
     signal_id = new_id() if key is None else keyed_id(checks.name(key, "key"))
     text, types = packing.pack(value, "value")
     id, name = task_id(id), checks.name(name, "name")
-    yield from call("send_signal", signal_id=signal_id, of_task=id, of_name=name, sent=text, sent_types=types)
+    sending = call("send_signal", signal_id=signal_id, of_task=id, of_name=name, sent=text, sent_types=types)
+    # A program that names no actor sends signals as it enqueues: as its work, and perhaps by the million.
+    yield from self.audited("task.signal", id, sending) if self.account or self.actor else sending
 
 
 def audit(self: Scope, /) -> Op[list[Finding]]:

@@ -5,14 +5,24 @@ from fastapi import FastAPI
 from runlane.accounts.models import Account
 from runlane.platform import features
 from runlane.server.access import Viewer
-from runlane.server.api import approvals, chats, reviews, schedules, sessions, streams, tasks
+from runlane.server.api import approvals, audit_log, chats, reviews, schedules, sessions, streams, tasks
 from runlane.server.paths import PREFIX
 from runlane.server.problems import RESPONSES
 
 
 def mount(app: FastAPI) -> None:
     app.get(f"{PREFIX}/account", tags=["account"], responses=RESPONSES)(get_account)
-    for module in (tasks, streams, chats, sessions, approvals, reviews, schedules, *features.doors(__name__)):
+    for module in (
+        tasks,
+        streams,
+        chats,
+        sessions,
+        approvals,
+        reviews,
+        schedules,
+        audit_log,
+        *features.doors(__name__),
+    ):
         app.include_router(module.routes.router, responses=RESPONSES)
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, StrictBool, create_model, model_validator
 
 from runlane.ledger.tasks import bulk as bulk_ops
 from runlane.platform import why as why_ops
+from runlane.platform.client import deleting
 from runlane.platform.client import outputs as output_ops
 from runlane.platform.client import tasks as task_ops
 from runlane.platform.client import timeline as timeline_ops
@@ -64,6 +65,16 @@ class BulkBody(Spec):
         return self
 
 
+class DeleteBody(BulkBody):
+    """As for a retry. For all of the tenant's tasks, give no filter, and `at_most` or `dry_run`."""
+
+    @model_validator(mode="after")
+    def _is_filtered(self) -> Self:
+        if not (self.state or self.session or self.name or self.dry_run) and self.at_most is None:
+            raise InvalidInput("Give state, session or name. To delete all of the tenant's tasks, give at_most.")
+        return self
+
+
 def location(task: Task) -> dict[str, str]:
     return {"Location": f"{PREFIX}/tasks/{task.id}"}
 
@@ -117,6 +128,7 @@ routes.offer(
 routes.offer(
     "POST /cancel", bulk_ops.cancel_many, "Cancels every unfinished task that matches.", query="clean_up", body=BulkBody
 )
+routes.offer("POST /delete", deleting.delete_many, "Deletes every task that matches and has ended.", body=DeleteBody)
 
 
 @routes.over("GET /{task_id}", task_ops.get)
@@ -147,6 +159,7 @@ async def get_artifact(caller: Admitted, task_id: str, name: str) -> Response:
     return download(name, content, "text/plain" if isinstance(content, str) else "application/octet-stream")
 
 
+routes.offer("DELETE /{task_id}", deleting.delete, "Erases all that the task and its descendants hold.")
 routes.offer("POST /{task_id}/cancel", task_ops.cancel, _OWN, query="clean_up")
 routes.offer(
     "POST /{task_id}/retry",

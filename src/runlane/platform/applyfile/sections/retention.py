@@ -1,16 +1,18 @@
-"""The `retention` setting."""
+"""The `retention` setting, and the `retention_rules` that make exceptions to it."""
 
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import PlainValidator
+from pydantic import AfterValidator, PlainValidator, model_validator
 
 from runlane.ledger.ops import Op
 from runlane.ledger.retention import retention
 from runlane.ledger.sections import Planned, Sources
 from runlane.schemas import durations
+from runlane.schemas.fields import Name
 from runlane.schemas.operations import Change
-from runlane.schemas.spec import SUBJECT, Spec, refuse
+from runlane.schemas.spec import SUBJECT, InvalidAt, Spec, refuse
 
 Window = timedelta | Literal["forever"]
 
@@ -27,29 +29,67 @@ def _window(value: object) -> Window:
     return length
 
 
-def _written(window: Window) -> str:
-    if isinstance(window, str):
-        return window
-    return durations.written(window) if window % timedelta(days=1) else f"{window.days}d"
+_Window = Annotated[Window, PlainValidator(_window, json_schema_input_type=str)]
+
+
+class RetentionRule(Spec):
+    tenant: Name | None = None
+    task: Name | None = None
+    keep: _Window
+
+    @model_validator(mode="after")
+    def _is_for_something(self) -> Self:
+        if self.tenant is None and self.task is None:
+            raise InvalidAt("A rule needs a tenant, a task or both. For everything else, set `retention`.")
+        return self
+
+
+def _distinct(rules: Sequence[RetentionRule]) -> Sequence[RetentionRule]:
+    seen: dict[object, int] = {}
+    for index, rule in enumerate(rules):
+        if seen.setdefault((rule.tenant, rule.task), index) != index:
+            raise InvalidAt("An earlier rule is for the same tenant and task.", index)
+    return rules
 
 
 class Sections(Spec):
-    retention: Annotated[Window, PlainValidator(_window, json_schema_input_type=str)] | None = None
+    retention: _Window | None = None
+    retention_rules: Annotated[Sequence[RetentionRule], AfterValidator(_distinct)] | None = None
+    """One setting, which replaces all that are stored, since rules only make sense together."""
 
 
 def plan(file: Sections, sources: Sources) -> Op[Planned]:
-    if (window := file.retention) is None:
+    if file.retention is None and file.retention_rules is None:
         return Planned()
-    old, new = (yield from retention.window()), None if window == "forever" else window
-    shown = _written(window)
-    if old == new:
-        return Planned([Change(section="retention", id=shown, action="unchanged")])
-    shorter = new is not None and (old is None or new < old)
-    change = Change(
-        section="retention",
-        id=shown,
-        action="update",
-        differences={"retention": (_written(old or "forever"), shown)},
+    old = yield from retention.windows()
+    given = {retention.ALL: file.retention} if file.retention else {}
+    given |= {(it.tenant or "", it.task or ""): it.keep for it in file.retention_rules or ()}
+    new = {key: it for key, it in old.items() if key == retention.ALL or file.retention_rules is None}
+    new |= {key: None if it == "forever" else it for key, it in given.items()}
+    changes = [_change(key, old, new) for key in (*given, *sorted(old.keys() - new.keys()))]
+    return Planned(changes, [retention.set_windows(new)] if new != old else [])
+
+
+def _change(key: tuple[str, str], old: retention.Windows, new: retention.Windows) -> Change:
+    was, becomes = (
+        next(it[k] for k in (key, (key[0], ""), ("", key[1]), retention.ALL) if k in it) for it in (old, new)
+    )
+    shown = _written(becomes)
+    names = ", ".join(f"{kind} {name}" for kind, name in zip(("tenant", "task"), key, strict=True) if name)
+    section, id, field = ("retention_rules", names, "keep") if names else ("retention", shown, "retention")
+    if key in old and key in new and was == becomes:
+        return Change(section=section, id=id, action="unchanged")
+    shorter = becomes is not None and (was is None or becomes < was)
+    return Change(
+        section=section,
+        id=id,
+        action="create" if key not in old else "update" if key in new else "remove",
+        differences={field: (_written(was), shown)},
         note=f"Finished work and its records will be deleted for good once {shown} old." if shorter else None,
     )
-    return Planned([change], [retention.set_window(new)])
+
+
+def _written(window: timedelta | None) -> str:
+    if window is None:
+        return "forever"
+    return durations.written(window) if window % timedelta(days=1) else f"{window.days}d"

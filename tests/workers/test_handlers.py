@@ -242,7 +242,8 @@ def test_a_dead_letter_is_retried_by_hand_with_its_steps_kept(app, box):
     assert (box.finish(task.id).result, calls) == (3, [1])
 
 
-def test_a_run_that_ignores_its_timeout_is_abandoned(app, box):
+def test_in_a_sandbox_a_run_that_ignores_its_timeout_is_abandoned(app, box, monkeypatch):
+    monkeypatch.setattr("runlane.workers.attempt.GRACE_SECONDS", 0)
     release = threading.Event()
 
     @app.task(timeout=0.1, retry=Retry(attempts=2))

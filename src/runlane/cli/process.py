@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import os
-import signal
 import sys
 import threading
 import time
@@ -13,7 +12,10 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from runlane.cli import replacing
+from runlane.schemas.runs import Outcome
 from runlane.workers import os_signals
+from runlane.workers.leftovers import GRACE_SECONDS
 from runlane.workers.worker import Worker
 
 log = logging.getLogger("runlane")
@@ -22,18 +24,22 @@ Service = Callable[[], Coroutine[Any, Any, None]]
 
 _STUCK_SECONDS = 10.0  # after the grace; a worker whose loop still runs has given up on the ledger long before
 _LEFTOVER_SECONDS = 2.0
+_ECHO_SECONDS = 1.0  # a launcher such as `uv run` passes on a signal that this process has had from its group too
 
 
-def run_services(*services: Service, worker: Worker | None = None, grace: float = 0) -> None:
+def run_services(
+    *services: Service, worker: Worker | None = None, grace: float = 0, reload_after: Callable[[], None] | None = None
+) -> None:
     """`services` run until cancelled. SIGTERM or Ctrl-C gives the worker `grace`, and a second one takes it away.
 
+    When `reload_after` returns, the worker gets the same grace, and then the process is replaced.
     The process must exit when this returns. If a handler's leftovers keep it from that, it is ended by force.
     """
     gc.freeze()  # else each full collection walks every library's objects, and stalls all runs meanwhile
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         backstop, failure = _Backstop(runner.get_loop()), None
         try:
-            runner.run(_run(services, worker, grace, backstop))
+            runner.run(_run(services, worker, grace, reload_after, backstop))
         except BaseException as error:
             failure = _first(error)
         backstop.set(
@@ -43,9 +49,15 @@ def run_services(*services: Service, worker: Worker | None = None, grace: float 
         raise failure
 
 
-async def _run(services: tuple[Service, ...], worker: Worker | None, grace: float, backstop: "_Backstop") -> None:
-    loop, stopped = asyncio.get_running_loop(), asyncio.Event()
-    graces = iter([grace])
+async def _run(
+    services: tuple[Service, ...],
+    worker: Worker | None,
+    grace: float,
+    reload_after: Callable[[], None] | None,
+    backstop: "_Backstop",
+) -> None:
+    loop, stopped, changed = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+    signalled: dict[int, float] = {}
 
     def stop(seconds: float) -> None:
         if worker:
@@ -53,19 +65,51 @@ async def _run(services: tuple[Service, ...], worker: Worker | None, grace: floa
             log.info("Stopping. Runs get %g s to finish%s.", seconds, ", or until a second signal" if seconds else "")
         stopped.set()
 
-    def on_signal() -> None:
-        seconds = next(graces, 0)
+    def on_signal(number: int) -> None:
+        if number in signalled and time.monotonic() < signalled[number] + _ECHO_SECONDS:
+            return
+        seconds, signalled[number] = 0 if signalled else grace, time.monotonic()
         backstop.set(seconds + _STUCK_SECONDS, "The event loop is blocked. Its runs end with their leases.", 1)
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(stop, seconds)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        os_signals.catch(number, on_signal)
+    def reload(wait: Callable[[], None]) -> None:
+        wait()
+        changed.set()
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(stop, grace)
+
+    def replace(outcomes: list[Outcome]) -> None:
+        replacing.kept["worker"] = worker and worker.claimant.id
+        replacing.replace(outcomes, exits=bool(signalled))
+
+    os_signals.catch_stops(on_signal)
+    if reload_after:
+        threading.Thread(target=reload, args=[reload_after], name="runlane-reload", daemon=True).start()
+    if worker and replacing.CAN_REPLACE:
+        threading.Thread(target=_watch, args=[loop, worker, replace], name="runlane-watchdog", daemon=True).start()
     async with asyncio.TaskGroup() as group:  # a bug in one service stops the process
         running = [group.create_task(service()) for service in services]
         await (worker.run(exiting=True) if worker else stopped.wait())
         for task in running:
             task.cancel()
+    if worker and (worker.handed_over or (changed.is_set() and not signalled)):
+        replace(worker.handed_over)
+
+
+def _watch(loop: asyncio.AbstractEventLoop, worker: Worker, replace: Callable[[list[Outcome]], None]) -> None:
+    """Replaces the process if a late run blocks the loop, or if a stuck one keeps the app's lifespan from closing."""
+    silences, answered = 0, threading.Event()
+    with suppress(RuntimeError):  # the loop has closed
+        while not worker.handed_over:
+            answered.clear()
+            loop.call_soon_threadsafe(answered.set)
+            time.sleep(1)
+            silences = 0 if answered.is_set() else silences + 1  # counted, since a frozen process's clock goes on
+            if silences >= GRACE_SECONDS and (outcomes := worker.unblock()):
+                replace(outcomes)
+        time.sleep(_STUCK_SECONDS)
+        replace(worker.handed_over)
 
 
 class _Limit(NamedTuple):

@@ -7,21 +7,32 @@ from contextlib import closing
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from runlane.cli import replacing
 from runlane.cli.apply import print_changes, read_files
 from runlane.cli.options import Port
 from runlane.cli.output import literal, say
 from runlane.cli.process import Service, run_services
 from runlane.cli.registry import SERVED_WITHOUT_APP, imported
+from runlane.cli.reloading import Sources
 from runlane.jobs import plugin as jobs
 from runlane.ledger import version
 from runlane.ledger.connections.database import Database, Locate
-from runlane.platform.app import App, handlers_of, locator_of, served_by, store_schedules, storing_schedules, worker_for
+from runlane.platform.app import (
+    App,
+    handlers_of,
+    locator_of,
+    served_by,
+    store_schedules,
+    storing_schedules,
+    url_of,
+    worker_for,
+)
 from runlane.platform.client import Client
-from runlane.platform.isolated_process import isolated_command
+from runlane.platform.isolated_process import fork_server
 from runlane.platform.loading import NO_APP, load_app
 from runlane.platform.location import locator, migrate_if_behind, open_ledger
 from runlane.platform.transports import relay_service
@@ -54,6 +65,12 @@ Allow = Annotated[
     typer.Option(metavar="commands|urls", help="Also run the apply file's tasks of that kind. Repeat it for both."),
 ]
 Grace = Annotated[float, typer.Option(min=0, help="Seconds for runs to finish after SIGTERM or Ctrl-C.")]
+Processes = Annotated[
+    int | None,
+    typer.Option(
+        min=1, help="The most runs at once in processes of their own.", show_default="the cores, or 8 if fewer"
+    ),
+]
 
 
 def worker(
@@ -62,15 +79,14 @@ def worker(
     queues: Queues = None,
     grace: Grace = 10,
     allow: Allow = None,
+    processes: Processes = None,
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Serve /healthz, /readyz and /metrics there. 0 takes any.")
     ] = None,
     host: Annotated[str, typer.Option(help="Where --port listens. It asks for no token.")] = "127.0.0.1",
 ) -> None:
-    alone = isolated_command(app)
-    loaded = _loaded(app, allow)
-    prepare = partial(storing_schedules, loaded)
-    working = worker_for(loaded, concurrency=concurrency, queues=queues, isolated_command=alone, prepare=prepare)
+    replacing.take_over()
+    _, working = _worker(app, allow, processes, concurrency=concurrency, queues=queues)
     run_services(*([] if port is None else [_probes(working, host, port)]), worker=working, grace=grace)
 
 
@@ -110,25 +126,37 @@ def dev(
     port: Port = DEFAULT_PORT,
     tenant: Annotated[str, typer.Option(help="The tenant that the printed tokens are for.")] = "default",
     allow: Allow = None,
+    reload: Annotated[bool, typer.Option(help="Start again when the app's code or the apply file changes.")] = True,
 ) -> None:
     from runlane.scheduler.service import Scheduler
 
-    alone = isolated_command(app)
-    loaded = _loaded(app, allow)
-    locate = locator_of(loaded)
-    working = worker_for(loaded, concurrency=concurrency, isolated_command=alone)
-    migrate_if_behind(locate())
-    with Client(locate()) as client:
+    replacing.take_over()
+    sources = Sources(file)
+    with sources.until_mended():
+        loaded, working = _worker(app, allow, None, concurrency=concurrency)
+        locate = locator_of(loaded)
+        migrate_if_behind(locate())
         if file is not None:
             _apply(file, loaded)
         store_schedules(loaded)
-        server = _server_for_dev(locate, port)
-        _print_sign_in(client, server, tenant)
-        with closing(Database(locate)) as database:
-            declared = [name for place in SERVED_WITHOUT_APP for name in imported(place).names(database)]
-        _print_next_steps(client, [*handlers_of(loaded), *declared])
-    relays = [service] if (service := relay_service(locate)) else []
-    run_services(Scheduler(locate).run, server.run, *relays, worker=working, grace=grace)
+        server = _server_for_dev(locate, replacing.kept.get("port", port))
+        if replacing.kept.get("port") != (port := int(server.url.rpartition(":")[2])):  # else it has all been said
+            replacing.kept["port"] = port
+            with Client(locate()) as client, closing(Database(locate)) as database:
+                _print_sign_in(client, server, tenant)
+                declared = [name for place in SERVED_WITHOUT_APP for name in imported(place).names(database)]
+                _print_next_steps(client, [*handlers_of(loaded), *declared])
+        relays = [service] if (service := relay_service(locate)) else []
+    watch = sources.wait_for_change if reload and replacing.CAN_REPLACE else None
+    run_services(Scheduler(locate).run, server.run, *relays, worker=working, grace=grace, reload_after=watch)
+
+
+def _worker(app: str, allow: list[str] | None, processes: int | None, **options: Any) -> tuple[App, Worker]:
+    server = fork_server(app, processes)
+    loaded = _loaded(app, allow)
+    replacing.kept["url"] = url_of(loaded)
+    prepare = partial(storing_schedules, loaded)
+    return loaded, worker_for(loaded, fork_server=server, replaceable=replacing.CAN_REPLACE, prepare=prepare, **options)
 
 
 def _probes(working: Worker, host: str, port: int) -> Service:

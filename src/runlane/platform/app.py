@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
@@ -10,6 +11,7 @@ from runlane.ledger.ops import Op
 from runlane.platform import declared_schedules, features
 from runlane.platform.context import Context, SyncContext
 from runlane.platform.declared_schedules import ScheduleOptions, schedule_of
+from runlane.platform.isolated_process import fork_server, spec_of
 from runlane.platform.location import locator, open_ledger
 from runlane.platform.settings import settings
 from runlane.platform.transports import worker_transport
@@ -74,6 +76,8 @@ class App:
         concurrency: int | None = None,
         rate: float | None = None,
         on_failure: OnFailure = "continue",
+        process: bool = False,
+        memory: int | str | None = None,
     ) -> Register: ...
     def task(
         self,
@@ -87,10 +91,13 @@ class App:
         concurrency: int | None = None,
         rate: float | None = None,
         on_failure: OnFailure = "continue",
+        process: bool = False,
+        memory: int | str | None = None,
     ) -> Any:
         """Registers a handler, and gives the function back, with `with_args` added.
 
         `concurrency` (runs at once) and `rate` (starts a second) hold for each tenant, across all workers.
+        With `process`, or a `memory` limit such as "500MB", each attempt runs in a process of its own.
         """
         retry_policy(retry)
         if rate is not None and not checks.amount(rate, "rate"):
@@ -108,6 +115,8 @@ class App:
                 concurrency=None if concurrency is None else checks.integer(concurrency, "concurrency", least=1),
                 rate=None if rate is None else float(rate),
                 hold=holds(on_failure),
+                process=checks.flag(process, "process") or memory is not None,
+                memory=None if memory is None else _bytes(memory),
             )
             if self._implied and function in self._implied:  # a callable object may have no hash
                 del self._handlers[self._implied.pop(function)]
@@ -154,7 +163,16 @@ class App:
     ) -> None:
         """Runs a worker in this event loop until cancelled. Runs then get `grace` to finish, and are handed back."""
         seconds = checks.seconds(grace, "grace")
-        worker = worker_for(self, concurrency=concurrency, queues=queues, prepare=partial(storing_schedules, self))
+        server = None
+        if asking := [name for name, handler in self._handlers.items() if handler.process]:
+            if (spec := spec_of(self)) is None:
+                raise InvalidInput(
+                    f"Task {asking[0]!r} asks for a process, which must import the app. "
+                    "Define the app at the top of a module other than the main one."
+                )
+            server = fork_server(spec)
+        prepare = partial(storing_schedules, self)
+        worker = worker_for(self, concurrency=concurrency, queues=queues, fork_server=server, prepare=prepare)
         working = asyncio.create_task(worker.run())
         try:
             await asyncio.shield(working)
@@ -162,6 +180,15 @@ class App:
             worker.stop(seconds)
             await working
             raise
+
+
+def _bytes(memory: int | str) -> int:
+    from pydantic import ByteSize, TypeAdapter
+
+    with suppress(ValueError, ArithmeticError):
+        if (size := TypeAdapter(ByteSize).validate_python(memory)) >= 10**7:  # 512 was not meant as bytes
+            return int(size)
+    raise InvalidInput(f"memory must be a size of at least 10MB, such as '500MB' or '2GiB', not {memory!r}.")
 
 
 def _marked(function: Any, handler: Handler, queue: str | None) -> Any:
@@ -200,6 +227,11 @@ def storing_schedules(app: App) -> Op[object]:
 def store_schedules(app: App) -> None:
     with open_ledger(app._url) as database:
         database.run(storing_schedules(app))
+
+
+def url_of(app: App) -> str | None:
+    """None stands for the embedded database. Importing the app may have set the variable."""
+    return app._url or settings().database_url
 
 
 def locator_of(app: App) -> Locate:

@@ -1,22 +1,24 @@
-"""The process in which a worker runs a task alone. It loads the worker's app anew."""
+"""Tells a fork server where to find the app."""
 
+import json
 import os
 import sys
 
-from runlane.platform.app import served_by
-from runlane.platform.loading import load_app
-from runlane.platform.settings import settings
-from runlane.telemetry import logs
-from runlane.workers import isolated
+from runlane.workers.isolated import ForkServer
 
 
-def isolated_command(spec: str) -> list[str] | None:
+def fork_server(spec: str, most: int | None = None) -> ForkServer | None:
     """Call it before the app is loaded, since importing that may change the directory."""
-    return None if sys.platform == "win32" else [sys.executable, "-P", "-m", __name__, os.getcwd(), spec]
+    place = os.getcwd(), json.dumps(list(map(str, sys.path))), spec
+    command = [sys.executable, "-P", "-m", "runlane.platform.fork_server_main", *place]
+    return None if sys.platform == "win32" else ForkServer(command, most)
 
 
-if __name__ == "__main__":
-    directory, spec, descriptor = sys.argv[1:]  # the worker adds the last
-    os.chdir(directory)
-    logs.configure(settings().log_format)
-    isolated.serve(int(descriptor), lambda: served_by(load_app(spec)))
+def spec_of(app: object) -> str | None:
+    """Where a new process can import it from."""
+    for name, module in list(sys.modules.items()):
+        if not name.endswith("main__"):
+            for attribute, value in list(getattr(module, "__dict__", {}).items()):
+                if value is app:
+                    return f"{name}:{attribute}"
+    return None

@@ -6,7 +6,7 @@ import sys
 
 from runlane.platform.app import App
 from runlane.schemas.errors import InvalidInput, suggestion
-from runlane.telemetry import sdk
+from runlane.telemetry import logs, sdk
 
 NO_APP = "-"
 """In place of APP, for a worker that serves only declared agents."""
@@ -14,7 +14,8 @@ NO_APP = "-"
 
 def load_app(spec: str) -> App:
     """The module is found from the current directory. An error inside it keeps its traceback."""
-    app = App() if spec == NO_APP else _imported(spec)
+    with logs.giving_way():
+        app = App() if spec == NO_APP else _imported(spec)
     sdk.configure("runlane-worker")  # only now, since the module may have set a provider of its own
     return app
 

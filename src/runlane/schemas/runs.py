@@ -42,7 +42,7 @@ class Claim(NamedTuple):
     tenant: str
     session: str | None
     args: str | None  # None when too large to come with the claim
-    isolated: bool  # it may be what killed its earlier workers, so it runs apart from other tasks
+    isolated: bool  # it would not stop, or may be what killed its earlier workers, so it runs apart from other tasks
     seconds_to_deadline: float | None
     slot: Mapping[str, Any] | None
     created_by: str | None
@@ -128,6 +128,7 @@ class Outcome(TypedDict):
     backoff: NotRequired[float]
     permanent: NotRequired[bool]
     spent: NotRequired[bool]  # a step has used up its attempts, so the task's own are of no use
+    killed: NotRequired[bool]  # it was stopped by ending its process, so its task is isolated from now on
     deferred: NotRequired[bool]  # the error said when to come back
     causes: NotRequired[list[Key]]  # the stored failures that it ended with
     unwound: NotRequired[list[Key]]  # the calls that it made while its error was on its way out

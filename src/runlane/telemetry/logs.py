@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Literal
@@ -10,6 +12,8 @@ from runlane.schemas.runs import Claim
 from runlane.telemetry import tracing
 
 Format = Literal["text", "json"]
+
+_OURS = "runlane.command"
 
 running: ContextVar[Claim | None] = ContextVar("runlane_running", default=None)
 """The attempt whose code this is. A record from elsewhere may name one with `extra={"claim": claim}`."""
@@ -39,8 +43,31 @@ def configure(format: Format) -> None:
     text = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z")
     handler.setFormatter(JsonLines() if format == "json" else text)
     logging.basicConfig(handlers=[handler])
+    handler.name = _OURS
     logging.getLogger("runlane").setLevel(logging.INFO)
     logging.captureWarnings(format == "json")
+
+
+@contextmanager
+def giving_way() -> Iterator[None]:
+    """Around the app's own setting up, since `logging.basicConfig` does nothing once there is a handler."""
+    root, ours = logging.root, next((it for it in logging.root.handlers if it.name == _OURS), None)
+    if ours is None:
+        yield
+        return
+    root.removeHandler(ours)
+    last_resort, logging.lastResort = logging.lastResort, ours
+    try:
+        yield
+    finally:
+        logging.lastResort = last_resort
+        if isinstance(ours.formatter, JsonLines):  # the operator has asked for it
+            for handler in root.handlers:
+                handler.setFormatter(ours.formatter)
+        if root.level > logging.WARNING:
+            logging.getLogger("runlane").setLevel(logging.NOTSET)
+        if not root.handlers:
+            root.addHandler(ours)
 
 
 def are_json() -> bool:

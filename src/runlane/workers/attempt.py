@@ -1,10 +1,12 @@
 """Runs one claimed attempt to an outcome."""
 
 import asyncio
+import decimal
 import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -12,17 +14,17 @@ from runlane.ledger.tasks import pointers
 from runlane.schemas.errors import BudgetExceeded, InvalidInput
 from runlane.schemas.runs import Claim, Ending, Key, Outcome, Stored, Wait
 from runlane.schemas.values.packing import Packed
-from runlane.workers import cleanup, inputs
+from runlane.workers import cleanup, inputs, leftovers
 from runlane.workers.handler import Handler
 from runlane.workers.journal import Journal
+from runlane.workers.leftovers import GRACE_SECONDS, Leftovers
 from runlane.workers.middleware import Amendment, FeatureMiddleware, Refused, RunCall, applying, around
 from runlane.workers.replay import branches, failures, raised, retries, stops
 from runlane.workers.runtime import Runtime
 
-# A suspended or cancelled handler may take until its timeout to unwind. For any other reason it gets this long,
-# which is well inside what is left of a lease.
+CANCEL_SECONDS = 30.0
+"""A cancelled thread is often in a call that will return. To replace the worker for that would cost more."""
 _UNWIND_SECONDS = 0.25
-_MAY_LINGER = ("suspended", "cancelled")
 
 
 class Supervised:
@@ -32,7 +34,7 @@ class Supervised:
         self.claim = claim
         self.handler = handler = handler.under(claim.slot.get("policy")) if claim.slot else handler
         self.ending: Ending | None = None
-        self.reported = False
+        self.outcome: Outcome | None = None
         self.started_at = time.monotonic()
         self._report = report
         self._loop = asyncio.get_running_loop()
@@ -40,17 +42,31 @@ class Supervised:
         left = claim.seconds_to_deadline
         if left is None or left >= handler.timeout:
             left, why = handler.timeout, "timed_out"
+        self._limit = left, why
         self._timer = type(self._loop).call_later(self._loop, left, self.interrupt, why)  # past `branches.watch`
 
     def interrupt(self, why: Ending) -> None:
-        """The first reason stands. A run that will not stop is abandoned, and its fence then refuses its writes."""
-        if self.reported:
+        """The first reason stands."""
+        if self.outcome:
             return
         if self.ending is None:
             self.ending = why
             self._stop()
-        if why not in _MAY_LINGER:
-            self._loop.call_later(_UNWIND_SECONDS, self._give_up)
+        if (grace := self._grace(why)) is not None:
+            type(self._loop).call_later(self._loop, grace, self._give_up)
+
+    def overrun(self) -> Outcome | None:
+        """For another thread to ask while the loop is blocked: its outcome, if its time and its grace are over."""
+        left, why = self._limit
+        is_over = time.monotonic() > self.started_at + left + GRACE_SECONDS
+        return self._interrupted(why) | {"killed": True} if is_over and not self.outcome else None
+
+    def is_in(self, task: asyncio.Task[Any] | None) -> bool:
+        return False
+
+    def _grace(self, why: Ending) -> float | None:
+        """The time that it has to stop. None is until its timeout."""
+        return {"suspended": None, "cancelled": CANCEL_SECONDS}.get(why, GRACE_SECONDS + _UNWIND_SECONDS)
 
     def _stop(self) -> None:
         raise NotImplementedError
@@ -59,8 +75,8 @@ class Supervised:
         raise NotImplementedError
 
     def _finish(self, outcome: Outcome) -> None:
-        if not self.reported:
-            self.reported = True
+        if not self.outcome:
+            self.outcome = outcome
             self._timer.cancel()
             self._report(outcome)
 
@@ -81,6 +97,9 @@ class Supervised:
 
 class Attempt(Supervised):
     journal_type: type[Journal] = Journal
+    _due: Outcome | None = None
+    """How it has ended, while it waits for the thread of a step that timed out."""
+    _ending_programs: asyncio.Task[None] | None = None
 
     def __init__(self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], runtime: Runtime) -> None:
         super().__init__(claim, handler, report)
@@ -89,7 +108,11 @@ class Attempt(Supervised):
         self._waits: list[Wait] = []
         self._amendments: list[Amendment] = []
         self._interruptible = False
+        self.leftovers = Leftovers()
         self._task = asyncio.Task(self._run())
+
+    def is_in(self, task: asyncio.Task[Any] | None) -> bool:
+        return task is self._task or bool((journal := self._journal) and task in journal.branches.forks)
 
     def _stop(self) -> None:
         if self._journal:
@@ -97,15 +120,24 @@ class Attempt(Supervised):
             self._journal.close()
         if self._interruptible:
             self._task.cancel()
+        if self.ending != "suspended":
+            self._ending_programs = asyncio.Task(self.leftovers.end_programs(), context=Context())
 
     def _give_up(self) -> None:
-        if self.ending and not self.reported:
-            if (journal := self._journal) and not self.handler.is_async and journal.threads:
-                journal.has_cleanup |= journal.length > 1  # its thread is stuck, and has not shown either way
-            self._finish(self._with_cleanup(self._interrupted(self.ending)))
+        """Unless the worker holds the run, it is abandoned, and its fence then refuses its writes."""
+        if self.outcome:
+            return
+        if (journal := self._journal) and not self.handler.is_async and journal.threads:
+            journal.has_cleanup |= journal.length > 1  # its thread is stuck, and has not shown either way
+        outcome = self._due or self._with_cleanup(self._interrupted(self.ending or "lost"))
+        self.leftovers.kill_programs()
+        is_held = self._runtime.hold(outcome)
+        if not is_held:
+            self._finish(outcome)
+        if self._interruptible or not is_held:
             self._task.cancel()
-            if journal:
-                journal.abort()
+        if journal:
+            journal.abort()
 
     def _interrupted(self, why: Ending) -> Outcome:
         if why != "suspended" or self._journal is None:
@@ -126,6 +158,8 @@ class Attempt(Supervised):
 
     async def _run(self) -> None:
         outcome = None
+        leftovers.current.set(self.leftovers)
+        decimal.setcontext(decimal.getcontext().copy())  # or every task would share the worker's
         if self.ending is None:
             self._interruptible = True
             try:
@@ -137,12 +171,19 @@ class Attempt(Supervised):
             self._interruptible = False
         if (journal := self._journal) and not journal.is_quiet():
             await self._wind_down(journal)
+        if self._ending_programs:
+            await self._outlast(self._ending_programs)
         if self.claim.isolated:  # its process ends with its outcome
             await self._runtime.catch_up()
         outcome = outcome if outcome and not self.ending else self._interrupted(self.ending or "lost")
         for amend in self._amendments:
             amend(outcome, self.ending is not None)
-        self._finish(outcome if outcome["how"] == "succeeded" else self._with_cleanup(outcome))
+        outcome = outcome if outcome["how"] == "succeeded" else self._with_cleanup(outcome)
+        if self.leftovers.has_expired and self.claim.session and self.leftovers.threads:
+            self._due = outcome
+            type(self._loop).call_later(self._loop, GRACE_SECONDS, self._give_up)
+            await self.leftovers.outlast_threads()
+        self._finish(outcome)
         if journal:
             journal.release()
         self._journal = None  # it refers back to this, which would leave the run's values to the cycle collector
@@ -262,9 +303,16 @@ class Attempt(Supervised):
             raise asyncio.CancelledError
         return self._open_journal(journal.entries)
 
+    async def _outlast(self, ending_programs: asyncio.Task[None]) -> None:
+        """Whatever is still at work keeps the session, so that the next task does not start beside it."""
+        if self._journal and (unwinding := [task for task in self._journal.branches.forks if task.cancelling()]):
+            await asyncio.wait(unwinding)
+        await self.leftovers.outlast_threads()
+        await ending_programs
+        await self.leftovers.end_programs()  # those that it started as it unwound
+
     async def _wind_down(self, journal: Journal) -> None:
         journal.abort()
-        # A thread that is still at work keeps the session, so that the next task does not start beside it.
         if journal.threads and self.ending and (self.ending != "suspended" or not self.handler.is_async):
             await asyncio.wait(journal.threads)
         await asyncio.sleep(0)  # lets an aborted effect record that it never began

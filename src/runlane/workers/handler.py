@@ -25,6 +25,8 @@ class Handler:
     concurrency: int | None = None
     rate: float | None = None
     hold: bool = False
+    process: bool = False
+    memory: int | None = None
     args_env: Mapping[str, str] = field(default_factory=dict)
     """The arguments that a schedule has the worker take from its environment."""
 

@@ -1,194 +1,133 @@
-"""Runs an attempt in a process of its own, because its task is suspected of killing workers.
+"""Runs an attempt in a process of its own, because its task asks for that or the ledger has marked it.
 
-The worker keeps the lease and settles. They speak over one socket, in lines of JSON. Once the child has loaded the
-app, the worker sends the claim and then any interruption, and the child answers with the outcome. The child exits as
-soon as that socket closes.
+The worker keeps the lease and settles. `fork_server` is the other side.
 """
 
 import asyncio
 import json
 import logging
 import os
-import signal
 import socket
 import subprocess
-import sys
-import threading
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AsyncExitStack, suppress
-from functools import partial
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
-from runlane.schemas.runs import Claim, Outcome
-from runlane.telemetry import tracing
-from runlane.workers import lifespan, os_signals, spans
-from runlane.workers.attempt import Attempt, Supervised
+from runlane.schemas.runs import Claim, Ending, Outcome
+from runlane.workers.attempt import Supervised
+from runlane.workers.fork_server import line
 from runlane.workers.handler import Handler
-from runlane.workers.plugins import Setup
+from runlane.workers.leftovers import GRACE_SECONDS
 from runlane.workers.runtime import Runtime
-from runlane.workers.threads import runnable_for
+from runlane.workers.threads import apart
 
 log = logging.getLogger("runlane.worker")
 
-_MOST_PROCESSES = 8
-_UNSTARTED_SECONDS = 1.0  # before a task whose process could not be started is offered again
-_FLUSH_SECONDS = 2.0
-_CLOSE_SECONDS = 5.0
+_RETRY_SECONDS = 1.0  # after a process could not be started
+_LONGEST_RETRY_SECONDS = 60.0
+
+
+class ForkServer:
+    def __init__(self, command: Sequence[str], most: int | None = None) -> None:
+        """`command` must call `fork_server.serve` with the socket whose descriptor is appended to it."""
+        self.most = most or max(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
+        self.wanted = asyncio.Event()
+        self._command = command
+        self._socket: socket.socket | None = None
+
+    @property
+    def room(self) -> int:
+        """None until the app is loaded, so that no attempt's time is spent on that."""
+        return self.most if self._socket else 0
+
+    async def serve(self, ready: Callable[[], None]) -> None:
+        """Keeps one running, from when it is first wanted."""
+        pause = _RETRY_SECONDS
+        while await self.wanted.wait():
+            try:
+                trouble = f"it exited with status {await self._run(ready)}"
+            except OSError as error:
+                trouble = str(error)
+            log.error("Tasks that need a process of their own wait for the fork server to start again: %s.", trouble)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+
+    async def _run(self, ready: Callable[[], None]) -> int:
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:  # in a session of its own, so that Ctrl-C reaches it only through the worker's shutdown
+                command, kept = [*self._command, str(theirs.fileno())], [theirs.fileno()]
+                process = subprocess.Popen(command, pass_fds=kept, stdin=subprocess.DEVNULL, start_new_session=True)
+            ours.setblocking(False)
+            try:
+                while await asyncio.get_running_loop().sock_recv(ours, 1):
+                    self._socket = ours
+                    ready()
+                return await asyncio.to_thread(process.wait)
+            finally:
+                self._socket = None
+                process.kill()
+                process.wait()
+
+    def fork(self) -> socket.socket:
+        """Gives the socket of a new process."""
+        if not self._socket:
+            raise ConnectionError("the fork server has ended")
+        ours, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(self._socket, [b"\n"], [theirs.fileno()])
+        return ours
 
 
 class IsolatedAttempt(Supervised):
     def __init__(
-        self,
-        claim: Claim,
-        handler: Handler,
-        report: Callable[[Outcome], None],
-        runtime: Runtime,
-        command: Sequence[str],
+        self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], runtime: Runtime, server: ForkServer
     ) -> None:
-        """`command` must end by calling `serve` with the descriptor that is appended to it."""
         super().__init__(claim, handler, report)
-        self._greeted = threading.Event()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._writer: asyncio.StreamWriter | None = None
+        self._task = asyncio.Task(self._run(runtime, server))
+
+    async def _run(self, runtime: Runtime, server: ForkServer) -> None:
+        told: dict[str, Any] = {}
         try:
-            child = self._child = self._launch(command)
-        except OSError as error:  # out of memory or descriptors, which is no fault of the task's
-            log.warning("No process could be started for task %s, so it is handed back: %s", claim.task_id, error)
-            self._loop.call_later(_UNSTARTED_SECONDS, self._finish, self._outcome("released"))
-            return
-        runnable, answered = runnable_for(lambda: self._converse(runtime))
-        answered.add_done_callback(lambda done: self._ended(child, None if done.exception() else done.result()))
-        runtime.threads.start(runnable)
-
-    @property
-    def is_loading(self) -> bool:
-        return not (self._greeted.is_set() or self.reported)
-
-    def _launch(self, command: Sequence[str]) -> "subprocess.Popen[bytes]":
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            try:
-                # A session of its own, so that Ctrl-C reaches it only through the worker's orderly shutdown.
-                return subprocess.Popen(
-                    [*command, str(theirs.fileno())],
-                    pass_fds=[theirs.fileno()],
-                    stdin=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
-            except OSError:
-                self._socket.close()
-                raise
-
-    def _converse(self, runtime: Runtime) -> Outcome | None:
-        """Returns once the child has exited."""
-        assert self._child
-        outcome = None
+            url = await apart(runtime.locate, runtime.threads.start)
+            reader, writer = await asyncio.open_unix_connection(sock=server.fork())
+        except Exception as error:  # out of memory or descriptors, which is no fault of the task's
+            log.warning("No process could be started for task %s, so it is handed back: %s", self.claim.task_id, error)
+            await asyncio.sleep(_RETRY_SECONDS)
+            return self._finish(self._outcome("released"))
         try:
-            with self._socket, self._socket.makefile("rb") as lines, suppress(OSError, ValueError):
-                if lines.readline() and not self.ending:
-                    self._send({"url": runtime.locate(), "claim": self.claim})
-                    self._greeted.set()
-                    if self.ending:
-                        self._send(self.ending)
-                    outcome = json.loads(lines.readline())
-                else:
-                    self._let_it_exit()
+            if not self.ending:
+                self._writer = writer
+                writer.write(line({"url": url, "claim": self.claim, "memory": self.handler.memory}))
+                with suppress(OSError):
+                    for message in (await reader.read()).splitlines():  # it ends once all of the processes have
+                        with suppress(ValueError):  # a kill has cut it short
+                            told |= json.loads(message)
         finally:
-            if outcome is None:
-                self._give_up()
-            self._child.wait()
-        return outcome
+            writer.close()
+        return self._finish(told.get("outcome") or self._died(told.get("death"), told.get("pid")))
 
-    def _let_it_exit(self) -> None:
-        """A child whose app failed to load closes the socket before it exits. Its own status says more than a kill."""
-        if self._child and not self.ending:
-            with suppress(subprocess.TimeoutExpired):
-                self._child.wait(1)
+    def _died(self, death: int | str | None, pid: int | None) -> Outcome:
+        if self.ending:
+            return self._interrupted(self.ending) | {"killed": True}
+        if death == "memory":
+            error = f"It used more than its memory limit of {self.handler.memory:,} bytes."
+            return self._outcome("failed", error=error, killed=True)
+        if not isinstance(death, int):
+            return self._outcome("lost", error="The supervisor of its process was lost.")
+        how = f"was killed by signal {-death}" if death < 0 else f"exited with status {death}"
+        error = f"Worker process {pid} was lost: it {how} while it ran this task alone."
+        return self._outcome("lost", error=error, backoff=self.handler.retry.backoff(self.claim.failures))
 
-    def _send(self, message: object) -> None:
-        self._socket.sendall(json.dumps(message).encode() + b"\n")
+    def _grace(self, why: Ending) -> float | None:
+        """Longer than the process's own, so that its outcome comes first. A lost run's successor may be starting."""
+        return 0.25 if why == "lost" else GRACE_SECONDS + 1
 
     def _stop(self) -> None:
-        if self._greeted.is_set():
-            with suppress(OSError):
-                self._send(self.ending)
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(line(self.ending))
 
     def _give_up(self) -> None:
-        """Whatever the handler started goes too."""
-        if self._child and self._child.returncode is None:
-            with suppress(OSError):
-                os.killpg(self._child.pid, signal.SIGKILL)
-
-    def _ended(self, child: "subprocess.Popen[bytes]", outcome: Outcome | None) -> None:
-        if outcome is None and self.ending:
-            outcome = self._interrupted(self.ending)
-        elif outcome is None:
-            status = child.returncode
-            death = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            error = f"Worker process {child.pid} was lost: it {death} while it ran this task alone."
-            outcome = self._outcome("lost", error=error)
-        self._finish(outcome)
-
-
-def room_beside(runs: Collection[Supervised]) -> int:
-    """How many more may start beside these isolated runs.
-
-    They load the app one at a time. A starved machine makes many suspects at once, and loading them all together
-    would starve it further, and so cost more leases.
-    """
-    return int(
-        len(runs) < _MOST_PROCESSES and not any(isinstance(run, IsolatedAttempt) and run.is_loading for run in runs)
-    )
-
-
-def _disown(parent: socket.socket) -> None:
-    """A fork that kept the socket open would hide the child's death."""
-    if parent.fileno() >= 0:
-        os.close(parent.detach())
-
-
-def serve(descriptor: int, load: Callable[[], Setup]) -> NoReturn:
-    """The child's side."""
-    os_signals.catch(signal.SIGTERM, lambda: None)  # a service manager signals every process; the worker passes it on
-    parent = socket.socket(fileno=descriptor)
-    parent.set_inheritable(False)
-    os.register_at_fork(after_in_child=lambda: _disown(parent))
-    setup, lines = load(), parent.makefile("rb")
-
-    async def run() -> None:
-        loop, closing = asyncio.get_running_loop(), AsyncExitStack()
-        resources = await closing.enter_async_context(lifespan.opened(setup.lifespan))
-        try:
-            parent.sendall(b"null\n")
-            greeting = json.loads(lines.readline())
-        except (OSError, ValueError):
-            os._exit(0)
-        claim, runtime = Claim(*greeting["claim"]), Runtime(lambda: greeting["url"], setup)
-        runtime.resources = resources
-        ended: asyncio.Future[Outcome] = loop.create_future()
-        handler = setup.handlers.get(claim.name) or (await runtime.run(setup.all_handlers))[claim.name]
-        begin = partial(Attempt, claim, handler, ended.set_result, runtime)
-        attempt = spans.as_attempt(claim, claim.traceparent, begin)
-
-        def obey() -> None:
-            with suppress(OSError):
-                for line in lines:
-                    loop.call_soon_threadsafe(attempt.interrupt, json.loads(line))
-            os._exit(0)
-
-        threading.Thread(target=obey, daemon=True).start()
-        async with asyncio.TaskGroup() as group:
-            group.create_task(runtime.serve())
-            outcome = await ended
-            try:
-                async with asyncio.timeout(_CLOSE_SECONDS):
-                    await closing.aclose()
-            except Exception:  # which must not cost the outcome
-                log.exception("The app's lifespan did not close.")
-            with suppress(OSError, ValueError):  # a closed stdout must not cost the outcome
-                sys.stdout.flush()
-            tracing.flush(_FLUSH_SECONDS)
-            parent.sendall(json.dumps(outcome).encode() + b"\n")
-            os._exit(0)  # abandoned threads and tasks must not keep it alive
-
-    asyncio.run(run())
-    raise AssertionError("unreachable")
+        if self._writer and not self._writer.is_closing():
+            self._writer.write_eof()

@@ -13,7 +13,7 @@ from runlane.ledger.steps import journal as ledger
 from runlane.schemas.options import CallOptions
 from runlane.schemas.runs import Claim, Ending, Entry, Key, Stored, Wait
 from runlane.schemas.values.packing import Packed
-from runlane.workers import threads
+from runlane.workers import leftovers, threads
 from runlane.workers.handler import Handler
 from runlane.workers.replay import journal
 from runlane.workers.replay.arguments import Ambient, Arguments
@@ -117,21 +117,30 @@ class Journal(journal.Journal):
         return self._inside(operation, work) if timeout is None else self._within(timeout, operation, work)
 
     async def _within(self, timeout: float, operation: Operation, work: partial[Any]) -> Any:
+        scope = leftovers.Leftovers()
+        scope.outer, token = leftovers.current.get(), leftovers.current.set(scope)
         try:
             async with asyncio.timeout(timeout) as limit:
-                return await self._inside(operation, work, apart=True)
+                return await self._inside(operation, work, apart=scope)
         except TimeoutError:
             if limit.expired():
+                await scope.expire()
                 raise TimeoutError(f"{operation.key[1]!r} timed out after {timeout:g} s.") from None
             raise
+        finally:
+            leftovers.current.reset(token)
 
-    async def _inside(self, operation: Operation, work: partial[Any], *, apart: bool = False) -> Any:
+    async def _inside(
+        self, operation: Operation, work: partial[Any], *, apart: leftovers.Leftovers | None = None
+    ) -> Any:
         token = current_branch.set(inside := self.branches.inside(operation, self.open.get(operation)))
         try:
             code = getattr(work.func, "__code__", None)
             if (code and code.co_flags & inspect.CO_COROUTINE) or inspect.iscoroutinefunction(work):
                 return await work()
-            result = await (threads.apart(work, self.runtime.threads.start) if apart else self.in_thread(work))
+            if apart:
+                return await threads.apart(partial(apart.call, work), self.runtime.threads.start)
+            result = await self.in_thread(work)
             return await result if inspect.isawaitable(result) else result
         except BaseException:
             inside.has_failed = True

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.values.classes import attributes
+from runlane.telemetry import logs
 from runlane.workers.replay.contents import immutable
 
 T = TypeVar("T")
@@ -44,11 +45,13 @@ class Resources:
 @asynccontextmanager
 async def opened(lifespan: Lifespan | None) -> AsyncIterator[Resources]:
     async with AsyncExitStack() as stack:
-        if lifespan is None:
-            yield Resources()
-        elif isinstance(manager := lifespan(), AbstractAsyncContextManager):
-            yield Resources(await stack.enter_async_context(manager))
-        elif isinstance(manager, AbstractContextManager):
-            yield Resources(stack.enter_context(manager))
-        else:
-            raise InvalidInput("lifespan must give a context manager. Decorate it with @asynccontextmanager.")
+        with logs.giving_way():
+            if lifespan is None:
+                given = None
+            elif isinstance(manager := lifespan(), AbstractAsyncContextManager):
+                given = await stack.enter_async_context(manager)
+            elif isinstance(manager, AbstractContextManager):
+                given = stack.enter_context(manager)
+            else:
+                raise InvalidInput("lifespan must give a context manager. Decorate it with @asynccontextmanager.")
+        yield Resources(given)

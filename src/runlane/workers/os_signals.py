@@ -3,11 +3,29 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 
+STOPS = (signal.SIGINT, signal.SIGTERM)
 
-def catch(number: signal.Signals, react: Callable[[], object]) -> None:
-    """A handler's forks get the earlier behaviour back. Otherwise `multiprocessing` could not terminate them."""
-    earlier = signal.signal(number, lambda *_: react())
-    if sys.platform != "win32":
-        os.register_at_fork(after_in_child=lambda: signal.signal(number, earlier or signal.SIG_DFL))
+
+def catch_stops(react: Callable[[int], object]) -> None:
+    """A handler's forks get Python's own behaviour back. Otherwise `multiprocessing` could not terminate them."""
+    for number in STOPS:
+        signal.signal(number, lambda number, _: react(number))
+    if sys.platform == "win32":
+        return
+    forking = threading.local()
+
+    def hold() -> None:  # a signal that came before the child had its handlers back would be lost
+        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
+
+    def release() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
+
+    def restore() -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        release()
+
+    os.register_at_fork(before=hold, after_in_parent=release, after_in_child=restore)

@@ -13,8 +13,9 @@ from runlane.ledger.connections.outages import retry_outages
 from runlane.ledger.ops import Op, T
 from runlane.ledger.steps import journal
 from runlane.relay import payloads
-from runlane.schemas.runs import Entry
+from runlane.schemas.runs import Entry, Outcome
 from runlane.schemas.streams import TEXT_KINDS, Item
+from runlane.workers import leftovers
 from runlane.workers.lifespan import Resources
 from runlane.workers.middleware import Chain
 from runlane.workers.plugins import Service, Setup
@@ -62,6 +63,8 @@ class Runtime:
         self.middleware = Chain(it for it in setup.middleware if it.in_dry_runs or not self.is_dry)
         self.resources = Resources()
         self.threads = Threads()
+        self.hold: Callable[[Outcome], bool] = lambda outcome: False
+        """Is given the outcome of a run that will not stop, and says whether that run keeps its lease."""
         self.payloads = payloads.configured()
         self._database = AsyncDatabase(locate, size=4)
         self._services = {it.service: it.service(self._database) for it in setup.features if it.service}
@@ -71,7 +74,11 @@ class Runtime:
         self._gathering: asyncio.TimerHandle | None = None
 
     async def run(self, operation: Callable[[], Op[T]]) -> T:
-        return await retry_outages("A run", lambda: self._database.run(operation()))
+        token = leftovers.current.set(None)  # the driver's threads are the worker's
+        try:
+            return await retry_outages("A run", lambda: self._database.run(operation()))
+        finally:
+            leftovers.current.reset(token)
 
     def service(self, kind: type[S]) -> S:
         return self._services[kind]  # type: ignore[return-value]

@@ -15,6 +15,7 @@ from runlane.schemas.options import Arguments, BoundTask, Returning, TaskOptions
 from runlane.workers.context import Context, Pending, RunFacts
 from runlane.workers.journal import Journal
 from runlane.workers.records import Child
+from runlane.workers.replay.branches import Contained
 from runlane.workers.replay.operations import Caller, caller
 from runlane.workers.threads import Runnable
 from runlane.workers.waits import Need
@@ -131,7 +132,7 @@ class SyncContext(RunFacts):
             return await begin()
 
         def launch() -> None:
-            asyncio.Task(perform()).add_done_callback(inbox.put)
+            asyncio.Task(Contained(perform())).add_done_callback(inbox.put)
 
         context = contextvars.copy_context()
         context.run(caller.set, Caller(threading.current_thread(), inbox.put, sys.exception()))

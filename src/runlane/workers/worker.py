@@ -11,12 +11,13 @@ import secrets
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 
 from runlane.ledger import version
-from runlane.ledger.connections.database import AsyncDatabase, Locate
+from runlane.ledger.connections.database import AsyncDatabase, Database, Locate
 from runlane.ledger.connections.outages import retry_outages
 from runlane.ledger.ops import Op
 from runlane.ledger.runs import polls
@@ -24,12 +25,13 @@ from runlane.ledger.runs.lanes import Lanes
 from runlane.ledger.runs.polls import Claimant, Poll
 from runlane.relay.transport import Delivery, Transport
 from runlane.schemas import checks
-from runlane.schemas.errors import InvalidInput
+from runlane.schemas.errors import InvalidInput, RunlaneError
 from runlane.schemas.runs import Claim, Ending, Outcome
-from runlane.workers import lifespan, spans
+from runlane.workers import leftovers, lifespan, spans
 from runlane.workers.attempt import Attempt, Supervised
-from runlane.workers.collector import collecting_less_often
-from runlane.workers.isolated import IsolatedAttempt, room_beside
+from runlane.workers.collector import Collector, collecting_less_often
+from runlane.workers.handler import Handler
+from runlane.workers.isolated import ForkServer, IsolatedAttempt
 from runlane.workers.leases import LeaseRenewer
 from runlane.workers.plugins import Setup
 from runlane.workers.runtime import BATCH_CHARACTERS, Runtime
@@ -41,7 +43,7 @@ _POLL_SECONDS = 0.2
 _READY_SECONDS = 0.005
 _SURVEY_SECONDS, _LONGEST_SURVEY_SECONDS, _SURVEY_SHARE = 2.0, 60.0, 0.02
 _LEAST_BATCH = 100
-_HAND_BACK_SECONDS = 5.0
+_HAND_BACK_SECONDS = leftovers.GRACE_SECONDS + 5
 
 
 def _warn(claim: Claim, message: str, *details: object) -> None:
@@ -58,10 +60,14 @@ class Worker:
         lease: float,
         concurrency: int = DEFAULT_CONCURRENCY,
         queues: Sequence[str] | None = None,
-        isolated_command: Sequence[str] | None = None,
+        fork_server: ForkServer | None = None,
+        replaceable: bool = False,
         prepare: Callable[[], Op[object]] = version.require_current,
     ) -> None:
-        """Without `isolated_command`, a task that must run alone runs in this process, after the others."""
+        """Without `fork_server`, every task runs in this process, and an isolated one after the others.
+
+        If it is `replaceable`, the caller replaces the process when `handed_over` or `unblock` has outcomes.
+        """
         if isinstance(queues, str):
             raise InvalidInput("queues must be a list of names, not one text.")
         handlers = setup.handlers
@@ -69,24 +75,32 @@ class Worker:
             handler.signature  # noqa: B018 - a hint that cannot be read stops the worker, not each task
         self._handlers = dict(handlers)
         self._concurrency = checks.integer(concurrency, "concurrency", least=1, most=100_000)
+        self._fork_server, self._replaceable = fork_server, replaceable
+        self._in_processes = {name for name, handler in handlers.items() if handler.process and fork_server}
         self.claimant = Claimant(
             id=f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}",
             queues=sorted(map(checks.queue, set(queues or ["default", *(h.queue for h in handlers.values())]))),
-            policies={name: handler.policy() for name, handler in handlers.items()},
+            policies=self._policies(handlers),
             lease=lease,
         )
         self._transport = transport
         self._prepare = prepare
-        self._isolated_command = isolated_command
         self._database = AsyncDatabase(locate, size=3)
         self._runtime = Runtime(locate, setup)
-        self._leases = LeaseRenewer(locate, self.claimant, lambda: set(self._runs), self._on_renewal)
+        self._leases = LeaseRenewer(
+            locate, self.claimant, lambda: set(self._runs), self._on_renewal, self._is_attentive
+        )
+        self._collector = Collector()
+        self._ticked_at = time.monotonic()
         self._runs: dict[int, Supervised] = {}
         """By fence, from the claim until the ledger has the outcome."""
         self._deliveries: dict[int, Delivery] = {}
         self._spans: dict[int, spans.AttemptSpan] = {}
         self._outcomes: list[Outcome] = []
         self._isolated_runs: set[int] = set()
+        self._stuck: dict[int, Outcome] = {}
+        """The runs that only the end of this process will stop."""
+        self.handed_over: list[Outcome] = []
         self._renewed: set[int] = set()
         self._last = Poll([], [], more=False, isolated_waiting=False)
         self._lanes = Lanes()
@@ -131,6 +145,9 @@ class Worker:
 
     async def _work(self, until_idle: bool, exiting: bool) -> None:
         self._loop = asyncio.get_running_loop()
+        leftovers.watch(self._loop)
+        if not until_idle:
+            self._runtime.hold = self._hold
         try:
             if not await self._start_up(self._register):
                 return
@@ -153,6 +170,38 @@ class Worker:
         with suppress(RuntimeError):  # not serving yet, or no longer
             self._time_limit.reschedule(loop.time() + grace + _HAND_BACK_SECONDS)
 
+    def unblock(self) -> list[Outcome]:
+        """For another thread, while the loop is blocked. Gives outcomes to hand over, if a run is to blame and late."""
+        runs = list(self._runs.values())
+        suspects = [run for run in runs if run.is_in(asyncio.current_task(self._loop))] or runs
+        if not (late := [outcome for run in suspects if (outcome := run.overrun())]):
+            return []
+        log.error("Task %s blocks the event loop past its timeout. The worker replaces its process.", late[0]["id"])
+        for run in runs:
+            if isinstance(run, Attempt):
+                run.leftovers.kill_programs()
+        with closing(Database(self._runtime.locate)) as database, suppress(RunlaneError):
+            database.run(polls.hand_over(self.claimant))
+        ended = [*late, *self._stuck.values(), *(run.outcome for run in runs if run.outcome)]
+        return list({outcome["fence"]: outcome for outcome in ended}.values())
+
+    def _hold(self, outcome: Outcome) -> bool:
+        run = self._runs[outcome["fence"]]
+        if run.ending == "lost" or (self._stopping and (run.ending == "released" or not self._replaceable)):
+            return False
+        if not self._replaceable:
+            _warn(run.claim, "Task %s will not stop. Only `runlane worker` can end it by force.", run.claim.task_id)
+            return run.claim.session is not None
+        if run.claim.fence not in self._stuck:
+            then = "The worker finishes its other runs, and then replaces its process."
+            _warn(run.claim, "Task %s will not stop. %s", run.claim.task_id, then)
+        self._stuck[run.claim.fence] = outcome | {"killed": True}
+        self._wake.set()
+        return True
+
+    def _is_attentive(self) -> bool:
+        return self._replaceable or time.monotonic() < self._ticked_at + self.claimant.lease
+
     async def _serve(self, until_idle: bool, exiting: bool) -> None:
         async with self._time_limit, asyncio.TaskGroup() as group:
             services = [
@@ -167,16 +216,20 @@ class Worker:
                     self._survey_lanes(),
                 )
             ]
+            if self._fork_server:
+                services.append(group.create_task(self._fork_server.serve(self._free_process)))
             while not (self._stopping or self._runtime.is_ready()):
                 await asyncio.sleep(_READY_SECONDS)
             await self._take_polls(until_idle)
             await self._release_strays()
-            await retry_outages("The worker", lambda: self._database.run(polls.retire(self.claimant, exiting=exiting)))
+            self.handed_over = list(self._stuck.values())
+            leave = polls.hand_over if self.handed_over else partial(polls.retire, exiting=exiting)
+            await retry_outages("The worker", lambda: self._database.run(leave(self.claimant)))
             for service in services:
                 service.cancel()
 
     async def _take_polls(self, until_idle: bool) -> None:
-        while self._runs or not self._stopping:
+        while self._has_work():
             self._wake.clear()  # before the poll, so that a wake-up during it is not lost
             swept = until_idle and not self._runs and not (await self._database.run(polls.sweep())).moved
             if swept:
@@ -186,8 +239,11 @@ class Worker:
             again = await self._poll()
             if until_idle and not self._runs and not again:
                 self._stopping = swept
-            elif not again and (self._runs or not self._stopping):
+            elif not again and self._has_work():
                 await self._wake.wait()
+
+    def _has_work(self) -> bool:
+        return len(self._runs) > len(self._stuck) or not (self._stopping or self._stuck)
 
     async def _take_spare_polls(self) -> None:
         while await self._crowded.wait():
@@ -237,7 +293,7 @@ class Worker:
             self._interrupt([claim.fence for claim in poll.claims], "released")
         if deliveries is not None:
             self._acknowledge(outcomes, deliveries, poll.claims)
-        has_room = len(self._runs) < self._concurrency and not self._stopping
+        has_room = len(self._runs) < self._concurrency and not (self._stopping or self._stuck)
         return bool(self._outcomes) or (has_room and (poll.more or poll.isolated_waiting != was_waiting))
 
     def _next_outcomes(self) -> list[Outcome]:
@@ -257,26 +313,32 @@ class Worker:
         """How many runs may be claimed, how many of them isolated, and whether only isolated ones."""
         staying = len(self._runs) - len(leaving)
         isolated_runs = self._isolated_runs and self._isolated_runs - {outcome["fence"] for outcome in leaving}
-        if self._stopping:
+        if self._stopping or self._stuck:
             return 0, 0, False
-        if self._isolated_command:
-            return self._concurrency - staying, room_beside([self._runs[fence] for fence in isolated_runs]), False
+        if server := self._fork_server:
+            if self._in_processes or self._last.isolated_waiting:
+                server.wanted.set()
+            if len(isolated_runs) < len(self._isolated_runs):
+                self._lanes.freed_process(self._in_processes)
+            return self._concurrency - staying, max(server.room - len(isolated_runs), 0), False
         if isolated_runs or self._last.isolated_waiting:
             return int(not staying), int(not staying), True
         return self._concurrency - staying, 0, False
 
     def _start(self, claim: Claim) -> None:
         handler = self._handlers[claim.name]
-        if claim.isolated:
+        if is_isolated := claim.isolated or claim.name in self._in_processes:
             self._isolated_runs.add(claim.fence)
-        if claim.isolated and self._isolated_command:
-            self._runs[claim.fence] = IsolatedAttempt(
-                claim, handler, self._finished, self._runtime, self._isolated_command
-            )
+        if is_isolated and self._fork_server:
+            self._runs[claim.fence] = IsolatedAttempt(claim, handler, self._finished, self._runtime, self._fork_server)
         else:
             self._runs[claim.fence] = Attempt(claim, handler, self._finished, self._runtime)
         if self._stopping:  # the claim was on its way when the stop came
             self._runs[claim.fence].interrupt("released")
+
+    def _free_process(self) -> None:
+        self._lanes.freed_process(self._in_processes)
+        self._wake.set()
 
     def _start_in_span(self, claim: Claim) -> None:
         span = self._spans[claim.fence] = spans.AttemptSpan(claim, self.claimant.id)
@@ -285,6 +347,8 @@ class Worker:
     def _finished(self, outcome: Outcome) -> None:
         if self._spans and (span := self._spans.get(outcome["fence"])):
             span.finished(outcome)
+        if self._stuck:
+            self._stuck.pop(outcome["fence"], None)  # it has stopped after all
         self._outcomes.append(outcome)
         self._wake.set()
         if len(self._outcomes) >= _LEAST_BATCH:
@@ -304,6 +368,7 @@ class Worker:
                 _warn(claim, "Attempt %d of task %s no longer held its lease.", claim.attempt, claim.task_id)
             elif error := outcome.get("error"):
                 _warn(claim, "Attempt %d of %r (%s) ended: %r", claim.attempt, claim.name, claim.task_id, error)
+                self._collector.collect_if_grown()
 
     def _acknowledge(self, settled: Sequence[Outcome], deliveries: Sequence[Delivery], claims: Sequence[Claim]) -> None:
         """An envelope that started a run is held until that run's outcome is committed (promise 6)."""
@@ -353,14 +418,20 @@ class Worker:
         """Cut off from the ledger for a whole lease, a worker stops its handlers: their successors may be starting."""
         while True:
             await asyncio.sleep(min(self.claimant.lease / 8, 1))
+            self._ticked_at = time.monotonic()
+            self._collector.collect_if_grown()
             lapsed = time.monotonic() - self.claimant.lease
             if self._leases.renewed_at < lapsed:
                 self._interrupt([fence for fence, run in self._runs.items() if run.started_at < lapsed], "lost")
 
+    def _policies(self, handlers: Mapping[str, Handler]) -> dict[str, dict[str, object]]:
+        policies = {name: handler.policy() for name, handler in handlers.items()}
+        return policies | {name: policies[name] | {"process": True} for name in self._in_processes}
+
     async def _register(self) -> None:
         """Again when the declared handlers change, or a failover has lost it. One that has gone may have a claim."""
         served = await self._database.run(self._runtime.setup.all_handlers())
-        policies = {name: handler.policy() for name, handler in served.items()}
+        policies = self._policies(served)
         if policies != self.claimant.policies or not await self._database.run(polls.is_registered(self.claimant)):
             self._handlers |= served
             claimant = replace(self.claimant, policies=policies)

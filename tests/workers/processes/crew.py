@@ -4,6 +4,8 @@ Their lease is long unless a test asks for a short one, so an overloaded machine
 is not about the passing of time ends a worker's leases with `lapse`.
 """
 
+from pathlib import Path
+
 import psycopg
 import pytest
 
@@ -89,6 +91,13 @@ def outcomes(client, task):
 def exit_status(process):
     until(lambda: process.poll() is not None, "the process to exit")
     return process.returncode
+
+
+def is_gone(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "Z"
+    except OSError:
+        return True
 
 
 def most_at_once(entries):

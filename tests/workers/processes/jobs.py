@@ -194,7 +194,11 @@ def ask_bank(port, name):
 async def checked_call(port, name):
     diary.note("about to call")
     await diary.pass_gate("call")
-    return await asyncio.to_thread(call_bank, port, name)
+    try:
+        return await asyncio.to_thread(call_bank, port, name)
+    except asyncio.CancelledError:
+        diary.note("call cut short")
+        raise
 
 
 @app.task(retry=ONCE)
@@ -264,25 +268,6 @@ async def killer(ctx, company=0):
 async def neighbour(ctx):
     with noted(ctx):
         await (diary.pass_gate("never") if ctx.attempt < 3 else asyncio.sleep(0.1))
-
-
-def hang_in_thread(ctx):
-    diary.block_at_gate("unhang")
-    diary.note("woke", ctx)
-
-
-@app.task(retry=TWICE, timeout=1)
-async def hang(ctx):
-    with noted(ctx):
-        await ctx.step("hang", diary.pass_gate, "never")
-
-
-@app.task(retry=TWICE, timeout=1)
-def hang_plain(ctx):
-    with noted(ctx):
-        with suppress(BaseException):
-            ctx.step("hang", hang_in_thread, ctx)
-        ctx.step("after", diary.note, "wrote after its timeout")
 
 
 @app.task

@@ -78,6 +78,8 @@ def test_a_task_cancelled_inside_an_effect_is_not_retried_before_a_review(crew, 
     task, behind = with_one_behind(client, "pay_and_check", {"port": bank.port})
     until(lambda: bank.calls["pay"], "the payment")
     client.cancel(task)
+    diary.expect("call cut short")
+    bank.answering.set()  # its thread keeps the session until then
 
     reach(client, behind, "succeeded")
     assert client.get(task).state == "cancelled"

@@ -35,24 +35,6 @@ def test_a_worker_thawed_as_its_leases_end_gives_each_task_one_result(crew, diar
         assert outcomes(client, task) in (["succeeded"], ["lost", "succeeded"])
 
 
-def test_a_step_that_never_returns_times_out_and_costs_the_worker_no_slot(crew, diary, client):
-    crew.worker("--concurrency", 2)
-    hung = [client.enqueue(name, session=name) for name in ("hang", "hang_plain")]
-    successors = [client.enqueue("gated", {"label": "successor"}, session=task.session) for task in hung]
-
-    diary.expect("start", 2, label="successor")  # both slots, beside two threads that still hang
-    for task in hung:
-        assert "timed out" in reach(client, task, "dead_letter").error
-        assert outcomes(client, task) == ["timed_out", "timed_out"]
-    diary.open_gate("unhang")
-    diary.expect("end", 2, task=hung[1].id)
-    diary.open_gate("go")
-    for task in successors:
-        reach(client, task, "succeeded")
-    assert len(diary.read("woke")) == 2
-    assert diary.read("wrote after its timeout") == client.timeline(hung[1].id).steps == []
-
-
 def test_a_claim_whose_reply_is_lost_costs_no_retry(crew, diary, client, wire):
     crew.worker(lease=8, RUNLANE_DATABASE_URL=wire.url)
     wire.lose_reply("gated_once")

@@ -2,17 +2,16 @@
 
 import asyncio
 import signal
-from pathlib import Path
 
 import pytest
 
 from runlane import App
 from runlane.platform.app import served_by
 from runlane.workers.handler import Handler
-from runlane.workers.isolated import IsolatedAttempt
+from runlane.workers.isolated import ForkServer, IsolatedAttempt
 from runlane.workers.runtime import Runtime
 from tests.support.waiting import reach, until
-from tests.workers.processes.crew import exit_status, outcomes
+from tests.workers.processes.crew import exit_status, is_gone, outcomes
 
 pytestmark = pytest.mark.slow
 
@@ -27,13 +26,6 @@ def run_alone(crew, client, name, args=None, options=(), **env):
     [start] = crew.diary.expect("start", attempt=2)
     assert start.pid != worker.pid
     return task, worker, start.pid
-
-
-def is_gone(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "Z"
-    except OSError:
-        return True
 
 
 def test_a_task_that_runs_alone_can_be_cancelled(crew, diary, client):
@@ -94,23 +86,22 @@ def test_a_lone_task_has_a_lifespan_of_its_own(crew, client, tmp_path, monkeypat
     assert (tmp_path / f"closed {ran_in}").exists()
 
 
-def test_lone_tasks_load_the_app_one_at_a_time_and_then_run_together(crew, diary, client, tmp_path, monkeypatch):
-    (tmp_path / "slow_jobs.py").write_text(
-        "import os, time\nwhile os.path.exists('stall'): time.sleep(0.01)\n"
-        "from tests.workers.processes.jobs import app\n"
+def test_lone_tasks_wait_unclaimed_until_the_app_can_be_loaded(crew, diary, client, tmp_path, monkeypatch):
+    (tmp_path / "frail_jobs.py").write_text(
+        "import os\nassert not os.path.exists('broken')\nfrom tests.workers.processes.jobs import app\n"
     )
-    monkeypatch.setattr("tests.workers.processes.crew.APP", "slow_jobs:app")
-    crew.worker()
-    (tmp_path / "stall").touch()
+    monkeypatch.setattr("tests.workers.processes.crew.APP", "frail_jobs:app")
+    worker = crew.worker()
+    (tmp_path / "broken").touch()
     for _ in range(3):
         client.enqueue("gated", run_at=3600)
     crew.sql("UPDATE runlane.task_row SET isolated = true, due_at = now()")
-    until(lambda: "scheduled" not in crew.states() and "running" in crew.states(), "a process to start")
+    until(lambda: "it exited with status 1" in worker.output, "the fork server to fail")
     reach(client, client.enqueue("nothing"), "succeeded")
-    assert crew.states() == {"running": 1, "queued": 2, "succeeded": 1}
+    assert crew.states() == {"queued": 3, "succeeded": 1}
 
-    (tmp_path / "stall").unlink()
-    until(lambda: len({start.pid for start in diary.read("start")}) == 3, "all three to run")
+    (tmp_path / "broken").unlink()
+    until(lambda: len({start.pid for start in diary.read("start", attempt=1)}) == 3, "all three to run")
     diary.open_gate("go")
     crew.all_succeed(4)
 
@@ -134,6 +125,6 @@ async def test_a_task_whose_process_cannot_be_started_is_handed_back(url, client
         Handler(lambda ctx: None, "job"),
         ended.set_result,
         Runtime(lambda: url, served_by(App())),
-        ["./no-such-program"],
+        ForkServer(["./no-such-program"]),
     )
     assert (await ended)["how"] == "released"

@@ -104,9 +104,7 @@ def _refusal(error: psycopg.Error) -> Exception:
             return RateLimited(f"{message} Try again in {float(detail):.2f} s.", float(detail))
         case errors.QueryCanceled.sqlstate if "user request" not in message:
             remedy = "Raise it for this role, as in `ALTER ROLE CURRENT_USER SET statement_timeout = '5min'`."
-            return DatabaseRefused(
-                f"A query passed the database's statement_timeout. {remedy}", "statement_timeout"
-            )
+            return DatabaseRefused(f"A query passed the database's statement_timeout. {remedy}", "statement_timeout")
         case errors.LockNotAvailable.sqlstate:
             remedy = "End the transaction that holds the lock, or raise the setting for this role."
             return DatabaseRefused(f"A wait for a lock passed the database's lock_timeout. {remedy}", "lock_timeout")

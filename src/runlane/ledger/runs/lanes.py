@@ -7,7 +7,7 @@ lanes that it takes nothing from, nor the dead rows that an old snapshot keeps a
 import heapq
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -116,6 +116,10 @@ class Lanes:
                 self._extents[key] = -highest, floor, lowest
             else:
                 self._widen(key, (-highest, floor, lowest))
+
+    def freed_process(self, names: Container[str]) -> None:
+        """Every lane whose tasks need a process may have that one. `names` are those that ask for it."""
+        self._release([key for key in self._held if key[3] or key[2] in names])
 
     def _widen(self, key: Key, extent: Extent) -> None:
         if key not in self._extents:

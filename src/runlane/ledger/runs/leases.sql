@@ -32,7 +32,9 @@ END $$;
 
 -- Extends every lease that the worker holds, and gives their fences. Going by the worker, not by a list, also covers
 -- claims whose reply a blocked event loop has not read yet.
-CREATE FUNCTION runlane.renew_leases(claimant text, lease float8) RETURNS bigint[] LANGUAGE plpgsql AS $$
+-- Past its timeout, a run keeps its lease only with a worker that is `attentive`, and so will see that it stops.
+CREATE FUNCTION runlane.renew_leases(claimant text, lease float8, attentive boolean DEFAULT false)
+RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     held uuid[] := ARRAY(
         SELECT t.id FROM runlane.task_row t WHERE t.id = ANY (ARRAY(SELECT x.id FROM runlane.leased() x WHERE x.worker = claimant))
@@ -41,7 +43,8 @@ DECLARE
 BEGIN
     WITH renewed AS (
         UPDATE runlane.task_row t
-        SET lease_until = CASE WHEN t.timeout_at > clock_timestamp() THEN runlane.from_now(lease) ELSE t.lease_until END
+        SET lease_until = CASE WHEN attentive OR t.timeout_at > clock_timestamp()
+            THEN runlane.from_now(lease) ELSE t.lease_until END
         WHERE t.id = ANY (held)
           AND (t.worker = claimant AND t.lease_until > clock_timestamp()) IS TRUE  -- a lapsed lease is never revived
         RETURNING t.fence
@@ -60,6 +63,13 @@ BEGIN
     PERFORM runlane.end_run(t.id, '{"how": "released"}') FROM runlane.task_row t
     WHERE t.id = ANY (strays) AND (t.worker = claimant AND clock_timestamp() < t.lease_until) IS TRUE;  -- else it is lost
     PERFORM runlane.advance(array_agg(t.tenant), array_agg(t.session)) FROM runlane.task_row t WHERE t.id = ANY (strays);
+END $$;
+
+-- For a worker that is about to replace its process. Its leases outlast its connections, for the next one to settle.
+CREATE FUNCTION runlane.hand_over(claimant text, lease float8) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM runlane.presence p WHERE p.worker = claimant;
+    PERFORM runlane.renew_leases(claimant, greatest(lease, 30), true);
 END $$;
 
 CREATE FUNCTION runlane.retire_worker(claimant text, exiting boolean) RETURNS void LANGUAGE sql AS $$

@@ -169,7 +169,7 @@ BEGIN
         FROM (
             SELECT n.id, (n.id, n.isolated) IN (SELECT o.task_id, o.isolated FROM unnest(taken) o) AS admitted,
                 coalesce(offered IS NULL AND NOT (more OR only_isolated OR n.isolated)
-                    AND NOT serves -> n.name ?| '{concurrency,rate}'
+                    AND NOT serves -> n.name ?| '{concurrency,rate,process}'
                     AND coalesce(n.queue, serves -> n.name ->> 'queue') = ANY (queues)
                     AND n.tenant NOT IN (SELECT p.tenant FROM runlane.tenant_policy p WHERE p.max_running IS NOT NULL),
                     false) AS free

@@ -102,8 +102,8 @@ def is_registered(claimant: Claimant) -> Op[bool]:
     return bool((yield from select("SELECT FROM runlane.worker WHERE id = %(id)s", id=claimant.id)))
 
 
-def renew(claimant: Claimant) -> Op[set[int]]:
-    return set((yield from call("renew_leases", claimant=claimant.id, lease=claimant.lease)))
+def renew(claimant: Claimant, *, attentive: bool = False) -> Op[set[int]]:
+    return set((yield from call("renew_leases", claimant=claimant.id, lease=claimant.lease, attentive=attentive)))
 
 
 def release_strays(claimant: Claimant, known: Sequence[int]) -> Op[None]:
@@ -113,6 +113,18 @@ def release_strays(claimant: Claimant, known: Sequence[int]) -> Op[None]:
 def retire(claimant: Claimant, *, exiting: bool) -> Op[None]:
     """`exiting` says that nothing of this worker's can still be running."""
     yield from call("retire_worker", claimant=claimant.id, exiting=exiting)
+
+
+def hand_over(claimant: Claimant) -> Op[None]:
+    yield from call("hand_over", claimant=claimant.id, lease=claimant.lease)
+
+
+def take_over(worker: str, outcomes: Sequence[Outcome]) -> Op[None]:
+    """Ends the runs of the worker whose process this one has replaced."""
+    former = Claimant(worker, [], {}, 0)
+    yield from poll(former, outcomes, 0)
+    yield from release_strays(former, [])
+    yield from retire(former, exiting=True)
 
 
 def sweep(claimant: Claimant | None = None) -> Op[Sweep]:

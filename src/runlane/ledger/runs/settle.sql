@@ -19,7 +19,7 @@ BEGIN
     SELECT * INTO o FROM json_to_record(outcome) AS x (
         how text, result text, types text, error text, traceback text, backoff float8, permanent boolean, spent boolean,
         deferred boolean, waits json, cut text, has_cleanup boolean, causes json, overspent uuid, args text,
-        unwound json);
+        unwound json, killed boolean);
     how := o.how;
     message := o.error;
     PERFORM runlane.drop_live_waits(t.id);
@@ -27,7 +27,8 @@ BEGIN
         PERFORM runlane.drop_parts(t.id);
     END IF;
     t.losses := t.losses + (how = 'lost')::integer;
-    t.has_cleanup := CASE WHEN how = 'lost' THEN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id)
+    t.has_cleanup := CASE WHEN how = 'lost' OR o.killed AND o.has_cleanup IS NULL
+                          THEN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id)
                           ELSE coalesce(o.has_cleanup, t.has_cleanup) END;
     SELECT string_agg(CASE WHEN s.kind = 'undo' THEN 'that undoes ' ELSE '' END || quote_literal(s.name), ', ')
             FILTER (WHERE s.kind <> 'stop') AS effects, count(*) > 0 AS found,
@@ -101,7 +102,8 @@ BEGIN
 
     UPDATE runlane.task_row SET
         state = next_state, failures = t.failures, losses = t.losses, deferrals = t.deferrals, due_at = due,
-        isolated = t.losses >= 2 OR t.losses = 1 AND t.max_attempts - t.failures <= 1,
+        isolated = o.killed IS TRUE OR t.isolated AND how <> 'restarted'
+            OR t.losses >= 2 OR t.losses = 1 AND t.max_attempts - t.failures <= 1,
         fence = NULL, worker = NULL, started_at = NULL, lease_until = NULL, timeout_at = NULL, deadline = t.deadline,
         place = CASE WHEN NOT final THEN place END,
         ended_at = CASE WHEN final THEN coalesce(ended_at, clock_timestamp()) END,

@@ -37,8 +37,9 @@ DECLARE
     max_running integer := (SELECT p.max_running FROM runlane.tenant_policy p WHERE p.tenant = of_tenant);
     allowed integer := wanted;
 BEGIN
-    IF is_isolated THEN
-        wanted := least(wanted, isolated_room - (SELECT count(*) FROM unnest(taken) o WHERE o.isolated));
+    IF is_isolated OR policy ? 'process' THEN
+        wanted := least(wanted, isolated_room - (
+            SELECT count(*) FROM unnest(taken) o WHERE o.isolated OR serves -> o.name ? 'process'));
     END IF;
     IF max_running IS NOT NULL THEN
         allowed := runlane.allowance(of_tenant, NULL, max_running, NULL, leaving, taken);
@@ -163,7 +164,7 @@ BEGIN
     INTO unseen, lanes, open, limited, is_shared, more FROM (
         SELECT (x.queue, x.tenant, x.name, x.isolated, max(x.highest), min(x.lowest), min(x.floor),
                 coalesce(min(x.turn), given.last_turn), coalesce(min(x.quota), room),
-                x.isolated OR serves -> x.name ?| '{concurrency,rate}' OR (
+                x.isolated OR serves -> x.name ?| '{concurrency,rate,process}' OR (
                     SELECT p.max_running FROM runlane.tenant_policy p WHERE p.tenant = x.tenant) IS NOT NULL)::runlane.lane,
             coalesce(min(x.turn), given.last_turn) IS NOT NULL AND (x.isolated OR NOT only_isolated), min(x.quota) IS NOT NULL
         FROM (

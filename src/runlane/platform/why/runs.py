@@ -73,5 +73,6 @@ def lease(facts: Row) -> Iterator[Cause]:
 
 def alone(facts: Row) -> Iterator[Cause]:
     if facts["isolated"] and facts["state"] in ("queued", "running", "retrying"):
-        text = f"It has lost {counted(facts['losses'], 'worker')} in mid-run and may be the cause, so it runs alone"
+        lost = f"It has lost {counted(facts['losses'], 'worker')} in mid-run and may be the cause"
+        text = f"{lost if facts['losses'] else 'An earlier attempt had to be killed'}, so it runs alone"
         yield Cause("alone", f"{text}: in a process of its own, or in a worker that has nothing else to run.")

@@ -29,6 +29,35 @@ class Parked(asyncio.Future[Any]):
     """What an operation waits on while only the journal can let it go on."""
 
 
+class Contained(Coroutine[Any, Any, Any]):
+    """A task's coroutine whose `sys.exit()` is an error like any other. asyncio would end the event loop with it."""
+
+    def __init__(self, work: Coroutine[Any, Any, Any]) -> None:
+        self._work = work
+
+    def send(self, value: Any) -> Any:
+        return self._resume(self._work.send, value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._resume(self._work.throw, *error)
+
+    def close(self) -> None:
+        self._work.close()
+
+    def __await__(self) -> Any:
+        return self._work.__await__()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._work, name)
+
+    @staticmethod
+    def _resume(resume: Callable[..., Any], *given: Any) -> Any:
+        try:
+            return resume(*given)
+        except SystemExit as error:
+            raise RuntimeError(f"The function raised {error!r}") from error
+
+
 class Timer:
     """The timer of an `asyncio.sleep`, `timeout`, `wait_for` or `wait`. It stands in for the loop's own handle."""
 
@@ -226,6 +255,8 @@ def watch(loop: asyncio.AbstractEventLoop) -> None:
 
 def _factory(make: Callable[..., Any]) -> Callable[..., Any]:
     def create_task(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any], **how: Any) -> Any:
+        if current_branch.get() and asyncio.iscoroutine(work):
+            work = Contained(work)
         if (parent := _acting()) is None:
             return make(loop, work, **how)
         branch = parent.family.fork(parent)

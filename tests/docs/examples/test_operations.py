@@ -32,6 +32,12 @@ def test_a_database_is_migrated_and_served(terminal, server):
         terminal.fleet.close()
 
 
+def test_a_task_computes_in_a_process_of_its_own(terminal, client):
+    terminal.write("jobs.py", GREET + block("workers", "count_primes"))
+    terminal.start("runlane worker jobs:app", "serves the queues")
+    assert reach(client, client.enqueue("count_primes", {"below": 100}), "succeeded").result == 25
+
+
 def test_a_dump_is_restored(terminal, server, client):
     task = client.enqueue("job")
     with scratch.database(server.start(), migrated=False) as url, Client(url) as restored:

@@ -127,6 +127,7 @@ class Worker:
 
     async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
         """Works until `stop`. `exiting` says that the process ends with it, and any abandoned threads too."""
+        leftovers.watch(asyncio.get_running_loop())
         with closing(self._database):
             # Before the lifespan, which may need the same database.
             if await self._start_up(lambda: self._database.run(self._prepare())):
@@ -145,7 +146,6 @@ class Worker:
 
     async def _work(self, until_idle: bool, exiting: bool) -> None:
         self._loop = asyncio.get_running_loop()
-        leftovers.watch(self._loop)
         if not until_idle:
             self._runtime.hold = self._hold
         try:
@@ -221,10 +221,11 @@ class Worker:
             while not (self._stopping or self._runtime.is_ready()):
                 await asyncio.sleep(_READY_SECONDS)
             await self._take_polls(until_idle)
+            stuck = list(self._stuck.values())
             await self._release_strays()
-            self.handed_over = list(self._stuck.values())
-            leave = polls.hand_over if self.handed_over else partial(polls.retire, exiting=exiting)
+            leave = polls.hand_over if stuck else partial(polls.retire, exiting=exiting)
             await retry_outages("The worker", lambda: self._database.run(leave(self.claimant)))
+            self.handed_over = stuck
             for service in services:
                 service.cancel()
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from runlane import Budget, BudgetExceeded, Retry
 from runlane.routing import router
+from runlane.routing.conversation import Conversation
 from tests.routing.support import HANG, ask, chat, fixed, outcomes
 from tests.support.waiting import eventually, reach, until
 
@@ -96,7 +97,8 @@ def test_a_plain_handler_gets_past_a_model_that_hangs(app, box, boxed, servers):
     task = box.run(answer)
     [receipt] = box.client.receipts(task.id)
     assert (task.result, outcomes(receipt)) == ("from tiny-1", [("small", "timed_out"), ("tiny", "answered")])
-    assert (receipt.cost, spent(box.client, task)) == (None, (30, Decimal("0.000002"), 1))
+    tokens, cost, unknown = spent(box.client, task)
+    assert (receipt.cost, tokens, unknown) == (None, 30 + Conversation(chat()).tokens, 1) and cost > Decimal("0.000002")
 
 
 def test_a_retry_waits_for_retry_after_and_keeps_the_turns_decision(app, box, boxed, servers):
@@ -338,7 +340,7 @@ def test_a_write_that_is_sent_twice_charges_once(app, box, boxed, monkeypatch):
     assert (task.state, spent(box.client, task)[0], len(box.client.receipts(task.id))) == ("succeeded", 90, 3)
 
 
-def test_a_former_owner_writes_no_receipt_and_no_charge(app, box, boxed, servers):
+def test_a_former_owner_writes_no_receipt_and_its_call_is_charged_an_estimate(app, box, boxed, servers):
     def outlives_its_lease(model):
         if not servers.calls:
             box.advance(hours=1)
@@ -352,7 +354,8 @@ def test_a_former_owner_writes_no_receipt_and_no_charge(app, box, boxed, servers
     task = box.run(answer)
     lost, kept = box.client.receipts(task.id)
     assert (lost.status, lost.cost, kept.status, kept.attempt) == ("unfinished", None, "answered", 2)
-    assert spent(box.client, task) == (30, Decimal("0.000005"), 1)
+    tokens, cost, unknown = spent(box.client, task)  # the ledger itself charged an estimate as the lease ran out
+    assert (tokens, unknown) == (30 + Conversation(chat()).tokens, 1) and cost > Decimal("0.000005")
 
 
 @pytest.mark.parametrize("returns", [True, False])

@@ -53,7 +53,7 @@ def test_a_rename_keeps_the_history_the_pause_and_those_who_wait_for_it(client, 
         apply({"id": "new", "renamed_from": "report", **billing}, REPORT)
 
 
-def test_a_password_in_args_gets_a_pointer_to_args_env(app, box, tmp_path, caplog):
+def test_a_password_in_args_is_refused_with_a_pointer_to_args_env(app, box, tmp_path):
     @app.task
     async def job(ctx, password: str, auth: bool): ...
 
@@ -63,11 +63,12 @@ def test_a_password_in_args_gets_a_pointer_to_args_env(app, box, tmp_path, caplo
 
     box.drain()
     typed = {"password": "hunter-two", "auth": True}
-    box.client.set_schedule("report", job, typed, cron="@yearly")
-    for told in (caplog.text, apply(args=typed).note, apply(args=typed).note):
-        assert "'password' looks like a secret" in told and "args_env" in told and "'auth'" not in told
-    named = apply(args={"auth": True}, args_env={"password": "DB_PASSWORD"})
-    assert (named.note, "hunter-two" in f"{named}{caplog.text}") == (None, False)
+    for store in (lambda: box.client.set_schedule("report", job, typed, cron="@yearly"), lambda: apply(args=typed)):
+        with pytest.raises(InvalidInput, match=r"password.* looks like a secret.*args_env") as refusal:
+            store()
+        assert "hunter-two" not in str(refusal.value)
+    assert box.client.schedules() == []
+    assert apply(args={"auth": True}, args_env={"password": "DB_PASSWORD"}).note is None
 
 
 def test_a_file_can_pause_a_schedule_describe_it_and_let_it_go(client, apply):

@@ -1,10 +1,13 @@
 import asyncio
+import json
 import threading
 
 import pytest
 
 from runlane import App, AsyncClient, NotFound, Permanent, Retry
+from runlane.ledger.ops import call
 from runlane.ledger.steps import journal
+from runlane.ledger.streams.reading import Events
 from runlane.schemas.ids import new_id
 from tests.support.lane import item
 from tests.support.streams import standing, told
@@ -29,8 +32,8 @@ def test_a_retried_step_has_its_first_try_dropped_and_never_spliced(app, box):
     items = list(box.client.stream(task := box.run(job)))
     assert standing(items) == "Hello\ufffd. The dog sat down "
     assert standing(items, "event") == "Thedogsatdown!"
-    assert list(box.client.events(task.id)) == ["The", "cat", "sat", "!", "dog", "sat", "down"]
-    assert list(box.client.events(task.id, after=5)) == ["sat", "down"]
+    assert list(box.client.events(task.id)) == ["The", "dog", "sat", "down", "!"]
+    assert list(box.client.events(task.id, after=3)) == ["down", "!"]
     assert items[-1].value == task
     for place, seen in enumerate(items[:-1], 1):
         assert list(box.client.stream(task, after=seen.cursor)) == items[place:]
@@ -122,3 +125,19 @@ async def test_text_reaches_its_readers_while_its_step_runs(url):
     working.cancel()
     await asyncio.wait([working])
     assert first == second == [("text", "say"), ("draft", "say"), ("result", None)]
+
+
+def test_an_event_is_held_until_its_step_has_succeeded(client, lane):
+    task = client.enqueue("job")
+    [claim] = lane.claim()
+    events = Events(task.id, 0)
+
+    def released():
+        return lane.run(events.release(lane.run(events.reader.page())))
+
+    lane.emit(claim, "before")
+    said = [item(claim, "event", '"inside"', **PART), item(claim, "event", '"after"')]
+    lane.run(call("append_items", items=json.dumps(said)))
+    assert (released(), released()) == (["before"], [])
+    lane.store(claim, "say")
+    assert released() == ["inside", "after"]

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from runlane.accounts.models import Account, NewToken, Token
 from runlane.ledger.access import Scope
 from runlane.ledger.audit_log.writing import Subject
-from runlane.ledger.ops import Op, Query, call, select, select_as
+from runlane.ledger.ops import Op, call, select, select_as
 from runlane.schemas import checks
 from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, NotFound, suggestion

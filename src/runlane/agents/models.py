@@ -26,7 +26,7 @@ from runlane.agents.fitting import Fitter, Send, T, TooLarge, reserve
 from runlane.agents.providers import Providers, settings_for
 from runlane.agents.scope import Scope, dumped
 from runlane.agents.streaming import live
-from runlane.agents.usage import ChargedIfBroken, cost_of, report
+from runlane.agents.usage import ChargedIfBroken, ChargedIfUnanswered, cost_of, report
 from runlane.agents.view import View
 from runlane.routing import charges
 from runlane.routing import durable as routes
@@ -128,7 +128,7 @@ class OwnModel(WrapperModel):
         super().__init__(wrapped)
         self._scope = scope
         self._fitter = fitter
-        self._called = ChargedIfBroken(wrapped, self._charge_unused)
+        self._called = ChargedIfUnanswered(wrapped, scope.journal, self._charge_unused)
 
     def prepare_messages(
         self, messages: list[ModelMessage], model_request_parameters: ModelRequestParameters | None = None

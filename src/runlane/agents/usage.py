@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from decimal import Decimal
@@ -16,9 +16,11 @@ from pydantic_ai.settings import ModelSettings
 
 from runlane import routing
 from runlane.agents.view import Exchange, Summary, View
-from runlane.routing import prices
+from runlane.ledger.ops import Row
+from runlane.routing import charges, prices
 from runlane.routing.failures import is_overload
 from runlane.routing.request import spec_of
+from runlane.workers.journal import Journal
 
 
 class ChargedIfBroken(WrapperModel):
@@ -47,6 +49,47 @@ class ChargedIfBroken(WrapperModel):
                 if not is_overload(error):
                     await self._charge(_estimated(stream.get(), View(messages, parameters, Summary())))
                 raise
+
+
+class ChargedIfUnanswered(WrapperModel):
+    """For an agent's own model. A route does the same for its models."""
+
+    def __init__(self, wrapped: Model, journal: Journal, charge: Callable[[ModelResponse], Awaitable[None]]) -> None:
+        super().__init__(wrapped)
+        self._journal = journal
+        self._charge = charge
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        async with self._open(messages, model_request_parameters):
+            return await self.wrapped.request(messages, model_settings, model_request_parameters)
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        parameters, model = model_request_parameters, ChargedIfBroken(self.wrapped, self._charge)
+        async with (
+            self._open(messages, parameters) as estimate,
+            model.request_stream(messages, model_settings, parameters, run_context) as stream,
+        ):
+            estimate.clear()
+            yield stream
+
+    def _open(
+        self, messages: list[ModelMessage], parameters: ModelRequestParameters
+    ) -> AbstractAsyncContextManager[Row]:
+        nothing = ModelResponse([], model_name=self.model_name, provider_name=self.system, provider_url=self.base_url)
+        asked = _estimated(nothing, View(messages, parameters, Summary()))
+        return charges.open_call(self._journal, charges.estimate(asked.usage.input_tokens, cost_of(asked)))
 
 
 def _estimated(part: ModelResponse, request: View) -> ModelResponse:

@@ -72,10 +72,7 @@ def schedule_of(id: str | None, task: "TaskRef | Plan", args: Arguments | None, 
         if retry.on is not BaseException:
             raise InvalidInput("A schedule's retry takes no `on`. Give that to the task.")
         entry["retry"] = {"attempts": retry.attempts, "delay": retry.delay, "max_delay": retry.max_delay}
-    schedule = checked(entry)
-    for doubt in schedule.doubts():
-        log.warning("Schedule %r: %s", schedule.id, doubt)
-    return schedule
+    return checked(entry)
 
 
 def checked(entry: Mapping[str, Any]) -> "Schedule":

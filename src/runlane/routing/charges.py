@@ -6,7 +6,8 @@ even if it does not fit.
 
 import asyncio
 import json
-from collections.abc import Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine
+from contextlib import asynccontextmanager
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -15,8 +16,10 @@ import anyio
 
 from runlane.decisions import durable as deciding
 from runlane.ledger.ops import Row, T, call
+from runlane.routing import failures
 from runlane.schemas import checks
 from runlane.schemas.errors import BudgetExceeded
+from runlane.schemas.ids import new_id
 from runlane.schemas.runs import Stored
 from runlane.schemas.values import to_json
 from runlane.workers import records
@@ -63,6 +66,26 @@ async def charge(journal: Journal, operation: Operation, tokens: int, cost: Deci
         _ask(journal, "charge_reported", run=journal.claim.fence, of_name=name, number=number, charge=used)
     )
     return overdrawn
+
+
+def estimate(tokens: int, cost: Decimal | None) -> Row:
+    """The charge for a call that was made, and whose use is not known."""
+    return {"tokens": tokens, "cost": None if cost is None else f"{cost:f}", "estimated": True}
+
+
+@asynccontextmanager
+async def open_call(journal: Journal, estimated: Row) -> AsyncIterator[Row]:
+    """Charges that if the call inside is given up on or loses its worker. Clear what it gives once the use is known."""
+    named = {"run": journal.claim.fence, "call_id": new_id()}
+    await _ask(journal, "begin_call", estimate=to_json(estimated), **named)
+    is_charged = False
+    try:
+        yield estimated
+    except BaseException as error:
+        is_charged = bool(estimated) and failures.may_have_run(error)
+        raise
+    finally:
+        await even_if_stopped(_ask(journal, "end_call", is_charged=is_charged, **named))
 
 
 async def even_if_stopped(write: Coroutine[Any, Any, T]) -> T:

@@ -106,3 +106,36 @@ BEGIN
     END IF;
     RETURN (SELECT s.message FROM runlane.spent_budgets(of_task, true) s ORDER BY s.budget LIMIT 1);
 END $$;
+
+-- A provider bills a call whose answer nobody waited for. So its estimate is on record before it is made.
+CREATE FUNCTION runlane.begin_call(of_task uuid, run bigint, call_id uuid, estimate jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.fenced_task(of_task, run);
+    INSERT INTO runlane.open_call VALUES (of_task, call_id, estimate) ON CONFLICT (task_id, id) DO UPDATE SET charge = estimate;
+END $$;
+
+CREATE FUNCTION runlane.end_call(of_task uuid, run bigint, call_id uuid, is_charged boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.charge_reported(of_task, run, 'unanswered ' || c.id, 1, c.charge)
+    FROM runlane.open_call c WHERE c.task_id = of_task AND c.id = call_id AND is_charged;
+    PERFORM FROM runlane.task_row t WHERE t.id = of_task AND runlane.owns(t.fence, t.lease_until, run) FOR NO KEY UPDATE;
+    DELETE FROM runlane.open_call c WHERE c.task_id = of_task AND c.id = call_id AND FOUND;
+END $$;
+
+-- The calls that a run leaves open, as when its worker is lost, are charged as it ends.
+CREATE FUNCTION runlane.charge_open_calls() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    c runlane.open_call;
+BEGIN
+    FOR c IN DELETE FROM runlane.open_call x WHERE x.task_id = NEW.task_id RETURNING * LOOP
+        PERFORM runlane.lock_charged_sessions(t), runlane.charge_call(t, 'unanswered ' || c.id, 1, c.charge)
+        FROM runlane.task_row t WHERE t.id = c.task_id;
+        UPDATE runlane.step s SET started_at = NEW.ended_at, ended_at = NEW.ended_at
+        WHERE (s.task_id, s.kind, s.name) = (c.task_id, 'spend', 'unanswered ' || c.id);
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER charge_open_calls AFTER INSERT ON runlane.past_run FOR EACH ROW EXECUTE FUNCTION runlane.charge_open_calls();

@@ -1,5 +1,6 @@
 """What an exception from any SDK says about a model: its HTTP status, its Retry-After, and its cooldown."""
 
+import asyncio
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -57,6 +58,14 @@ def diagnose(error: BaseException, earlier_failures: int, overdue_after: float |
         return Failure(why)  # this request's fault, not the model's
     timed_out = not status and any("Timeout" in type(cause).__name__ for cause in chain)
     return Failure(why, backoff, timed_out=timed_out)
+
+
+def may_have_run(error: BaseException) -> bool:
+    """Whether a call was given up on after it was sent, so that the provider may have gone on and billed it."""
+    if isinstance(error, asyncio.CancelledError):
+        return True
+    names = " ".join(type(cause).__name__ for cause in causes(error))
+    return "Timeout" in names and not re.search("ConnectTimeout|PoolTimeout", names)
 
 
 def is_overload(error: BaseException) -> bool:

@@ -6,6 +6,7 @@ CREATE FUNCTION runlane.route_dependents() RETURNS jsonb LANGUAGE sql STABLE AS 
 CREATE FUNCTION runlane.step_kinds__routing() RETURNS SETOF text LANGUAGE sql STABLE AS $$ SELECT 'route' $$;
 
 CREATE FUNCTION runlane.on_tasks_deleted__routing(ids uuid[]) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM runlane.open_call WHERE task_id BETWEEN ids[1] AND ids[cardinality(ids)] AND task_id IN (SELECT unnest(ids));
     DELETE FROM runlane.receipt WHERE task_id = ANY (ids)
     AND EXISTS (SELECT FROM runlane.receipt WHERE task_id BETWEEN ids[1] AND ids[cardinality(ids)])
 $$;

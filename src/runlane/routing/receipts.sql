@@ -81,6 +81,11 @@ BEGIN
         IF step IS NOT NULL AND runlane.store_steps(json_build_array(step)) ->> run::text = 'lost' THEN
             PERFORM runlane.refuse('fenced', 'lost');
         END IF;
+        IF starts AND of_task IS NOT NULL THEN
+            PERFORM runlane.begin_call(of_task, run, (facts ->> 'id')::uuid, entry -> 'estimate');
+        ELSE
+            DELETE FROM runlane.open_call c WHERE c.task_id = of_task AND c.id = (facts ->> 'id')::uuid;
+        END IF;
         IF entry ? 'charge' THEN
             PERFORM runlane.charge_call(
                 t, entry #>> '{charge,name}', (entry #>> '{charge,occurrence}')::integer, entry #> '{charge,amounts}');

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 from runlane.decisions.decision import Scope
 from runlane.decisions.service import Decisions
 from runlane.ledger.ops import Op, Row, call
-from runlane.routing import failures, fitness, prices, situation
+from runlane.routing import charges, failures, fitness, prices, situation
 from runlane.routing.conversation import Conversation
 from runlane.routing.draft import Draft, may_be_billed
 from runlane.routing.receipts import SPENT, Candidate, Status
@@ -179,8 +179,9 @@ class _Failover:
     async def _admit(self, seat: Seat, *, last_resort: bool) -> bool:
         """Records the intent to call, and then checks budget, cooldown and catalogue as they now are."""
         self._draft.note(seat, "unfinished")
+        estimate = self._estimate(seat.model) if self._host.attempt else None
         try:
-            while shortfall := (await self._store("unfinished", starts=True))["shortfall"]:
+            while shortfall := (await self._store("unfinished", starts=True, estimate=estimate))["shortfall"]:
                 self._draft.note(seat, "skipped", SPENT)
                 await self._store("refused")
                 await self._host.afford(shortfall)
@@ -209,10 +210,10 @@ class _Failover:
                 async with asyncio.timeout(model.timeout) as timer:
                     value = await self._host.invoke(partial(self._request.call, model))
         except asyncio.CancelledError:
-            await self._store("unfinished", note("unfinished", "it was interrupted"))
+            await self._store("unfinished", note("unfinished", "it was interrupted"), may_have_run=True)
             raise
         except BadReport:
-            await self._store("failed", note("unfinished", "the use that it reported was not valid"))
+            await self._store("failed", note("unfinished", "the use that it reported was not valid"), may_have_run=True)
             raise
         except Withdrawn as error:
             self._draft.note(seat, "skipped", str(error))
@@ -229,7 +230,8 @@ class _Failover:
                 self._overloaded.add(seat.model)
             rest = {"model": seat.model, "seconds": failure.cooldown, "asked": failure.asked}
             failed = note("timed_out" if failure.timed_out else "failed", failure.why)
-            await self._store("unfinished", failed, rest=None if failure.cooldown is None else rest)
+            sent = timer.expired() or failures.may_have_run(error)
+            await self._store("unfinished", failed, may_have_run=sent, rest=None if failure.cooldown is None else rest)
             return None
         answered = note("answered")
         try:
@@ -239,8 +241,18 @@ class _Failover:
             raise
         return Routed(value, (await self._store("answered", answered, result=text))["shortfall"] is not None)
 
+    def _estimate(self, model: str) -> Row:
+        spec = self._found.models[model]
+        cost = prices.cost(spec, spec.name or model, {"input": self._tokens, "output": 0})
+        return charges.estimate(self._tokens, cost) | {"model": model, "receipt": self._draft.id}
+
     async def _store(
-        self, status: Status, call: Candidate | None = None, result: str | None = None, **more: Any
+        self,
+        status: Status,
+        call: Candidate | None = None,
+        result: str | None = None,
+        may_have_run: bool = False,
+        **more: Any,
     ) -> Row:
         """`more` adds to the entry: that a call `starts`, or the `rest` that a model is to have."""
         entry, amounts = self._draft.entry(status) | more, None
@@ -248,6 +260,8 @@ class _Failover:
             tokens = None if call.input_tokens is None else call.input_tokens + (call.output_tokens or 0)
             cost = None if call.cost is None else f"{call.cost:f}"
             amounts = {"tokens": tokens, "cost": cost, "model": call.model, "receipt": self._draft.id}
+            if tokens is None and may_have_run:
+                amounts = self._estimate(call.model)
         reply = await self._host.store(entry, amounts, result)
         self._found.cooldowns = {model: Cooldown(*state) for model, state in reply["cooldowns"].items()}
         return reply

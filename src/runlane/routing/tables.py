@@ -53,3 +53,11 @@ receipt = table(
     index("receipt_tenant_route", "tenant", "route", "started_at", "id"),
     index("receipt_age", "started_at"),
 )
+
+# A model call that is under way, and what it is charged if its run ends first.
+open_call = table(
+    "open_call",
+    required("task_id", Uuid, primary_key=True),
+    required("id", Uuid, primary_key=True),
+    required("charge", JSONB),
+)

@@ -32,7 +32,7 @@ from runlane.schemas.fields import (
 )
 from runlane.schemas.limits import BudgetLimits
 from runlane.schemas.redaction import redact
-from runlane.schemas.spec import SUBJECT, InvalidAt, Spec, listing
+from runlane.schemas.spec import SUBJECT, InvalidAt, Spec, listing, refuse
 
 MAX_ID = MAX_NAME - len("-20261024T080005Z")  # a slot's session is named from the id and the time
 FIRST_YEAR, LAST_YEAR = 1970, 8999  # zone rules are unreliable before; after, slot plus interval could leave `datetime`
@@ -128,14 +128,17 @@ class Schedule(Spec):
         "activedeadlineseconds": "`timeout`",
     }
 
-    def doubts(self) -> list[str]:
-        """Only guesses, so they are told and refuse nothing."""
-        return [
-            f"The argument {key!r} looks like a secret, and whoever can view the schedule can read it. "
-            "Put it in a variable of the worker's, and name that in args_env."
-            for key, value in self.args.items()
-            if value and value is not True and redact({key: value}) != {key: value}
-        ]
+    @model_validator(mode="after")
+    def _holds_no_secret(self) -> Self:
+        for key, value in self.args.items():
+            if value and value is not True and redact({key: value}) != {key: value}:
+                refuse(
+                    "looks like a secret, which whoever can view the schedule could read. Put it in a variable of the "
+                    "worker's, and name that in args_env. If it is no secret, rename it or pass it that way too",
+                    "args",
+                    key,
+                )
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -2,11 +2,12 @@
 
 import json
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from runlane.ledger.connections.errors import can_wait_out
-from runlane.ledger.ops import Op, Pause, Row, select, select_one
+from runlane.ledger.ops import Op, Pause, Row, select
 from runlane.ledger.reading.tasks import standing
 from runlane.schemas import checks
 from runlane.schemas.errors import Unavailable
@@ -18,10 +19,15 @@ _PAGE = 500
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
 
 _NEWS = f"SELECT * FROM runlane.stream_news(%(places)s, {_PAGE})"
-_FIRST_EVENTS = """
-SELECT count(*), coalesce(max(last), 0) AS cursor FROM (
-    SELECT last FROM runlane.stream WHERE task_id = %(id)s AND kind = 'event' AND is_repeat IS NOT TRUE
-    ORDER BY first LIMIT %(limit)s) counted
+# For each of these items' parts: true if it stands, false if it was dropped, and null while its try is under way.
+_FATES = """
+SELECT s.part, CASE
+    WHEN s.part IN (
+        SELECT part FROM runlane.stream WHERE task_id = %(id)s AND first > %(first)s AND kind = 'drop') THEN false
+    WHEN %(ended)s OR s.call IS NULL OR EXISTS (
+        SELECT FROM runlane.stored_call(s.task_id, s.call[1], s.step, s.call[2]::integer) c
+        WHERE c.status = 'done' AND c.attempt = s.attempt) THEN true END AS stands
+FROM runlane.stream s WHERE s.task_id = %(id)s AND s.first = ANY (%(cursors)s::bigint[])
 """
 
 
@@ -51,10 +57,6 @@ def _item(row: Row) -> StreamItem:
 def pause_since(news_at: float) -> float:
     """The longer that nothing has happened, the less often it is worth looking."""
     return min(max((time.monotonic() - news_at) / 8, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-
-
-def is_new_event(item: StreamItem) -> bool:
-    return item.kind == "event" and not item.is_repeat
 
 
 class Reader:
@@ -92,7 +94,36 @@ class Reader:
         return items
 
 
-def past_events(id: str, count: int) -> Op[tuple[int, int]]:
-    """The cursor after that many events, and how many of them are yet to come."""
-    row = yield from select_one(_FIRST_EVENTS, id=task_id(id), limit=checks.integer(count, "after", least=0))
-    return row["cursor"], count - row["count"]
+class Events:
+    """A task's events, for a reader who cannot take one back. Those of a step are held until its try has succeeded."""
+
+    def __init__(self, id: object, after: int) -> None:
+        self.reader = Reader(id, 0)
+        self.held: deque[StreamItem] = deque()
+        self._skipped = checks.integer(after, "after", least=0)
+
+    @property
+    def ended(self) -> bool:
+        return self.reader.ended and not self.held
+
+    def release(self, items: Sequence[StreamItem]) -> Op[list[object]]:
+        """Takes the stream's next items, and gives the events that are now certain, in their order."""
+        self.held.extend(item for item in items if item.kind == "event")
+        fates: dict[str | None, bool | None] = {None: True}
+        if cursors := sorted({item.part: item.cursor for item in self.held if item.part}.values()):
+            known = {"id": self.reader.task_id, "ended": self.reader.ended, "first": cursors[0]}
+            try:
+                fates |= {row["part"]: row["stands"] for row in (yield from select(_FATES, cursors=cursors, **known))}
+            except Unavailable as fault:
+                if not can_wait_out(fault):
+                    raise
+                yield Pause(_LONGEST_PAUSE)
+                return []
+        values = []
+        while self.held and (stands := fates.get(self.held[0].part, False)) is not None:
+            value = self.held.popleft().value
+            if stands and self._skipped:
+                self._skipped -= 1
+            elif stands:
+                values.append(value)
+        return values

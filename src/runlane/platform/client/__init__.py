@@ -1,12 +1,11 @@
 """The clients. Each method's logic is one operation, listed in `operations.py`, and both classes only run it."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from runlane.ledger.access import Scope
 from runlane.ledger.connections.database import AsyncDatabase, Database
-from runlane.ledger.streams.reading import Reader, is_new_event, past_events
+from runlane.ledger.streams.reading import Events, Reader
 from runlane.ledger.streams.watch import Watch
 from runlane.platform.client.methods import OnUse, hosted
 from runlane.platform.client.operations import Operations
@@ -22,6 +21,8 @@ if TYPE_CHECKING:
     from runlane.routing import client as routing
 else:
     routing = OnUse("runlane.routing.client")
+
+_HELD_SECONDS = 0.1  # a step's end is no item of the stream, so nothing wakes a reader for it
 
 
 class _Options(TaskOptions, total=False):
@@ -67,19 +68,18 @@ class Client(Operations):
         def wait(self, id: str | Task, timeout: Duration | None = None) -> Task: ...
 
     def events(self, id: str, *, after: int = 0) -> Iterator[Any]:
-        """Follows what a task emits until the task is final, leaving out its first `after` events."""
-        cursor, skipped = self._database.run(past_events(id, after))
-        yield from islice((item.value for item in self._items(Reader(id, cursor)) if is_new_event(item)), skipped, None)
+        """Follows what a task emits until it is final, past its first `after` events. A step's come as it succeeds."""
+        events, run = Events(id, after), self._database.run
+        run(events.reader.start())
+        while not events.ended:
+            yield from run(events.release(run(events.reader.more())))
 
     def stream(self, id: str | Task, *, after: int = 0) -> Iterator[StreamItem]:
         """Follows a task's stream from that cursor on. The last item is the `result`, with the final task."""
-        yield from self._items(reader := Reader(id, after))
-        yield StreamItem(kind="result", value=self.get(reader.task_id), cursor=reader.cursor)
-
-    def _items(self, reader: Reader) -> Iterator[StreamItem]:
-        self._database.run(reader.start())
+        self._database.run((reader := Reader(id, after)).start())
         while not reader.ended:
             yield from self._database.run(reader.more())
+        yield StreamItem(kind="result", value=self.get(reader.task_id), cursor=reader.cursor)
 
     decide = hosted(routing.Routing.decide)
     decide_many = hosted(routing.Routing.decide_many)
@@ -128,24 +128,23 @@ class AsyncClient(Operations):
         async def wait(self, id: str | Task, timeout: Duration | None = None) -> Task: ...
 
     async def events(self, id: str, *, after: int = 0) -> AsyncIterator[Any]:
-        """Follows what a task emits until the task is final, leaving out its first `after` events."""
-        cursor, skipped = await self._database.run(past_events(id, after))
-        async for item in self._items(Reader(id, cursor)):
-            if is_new_event(item) and (skipped := skipped - 1) < 0:
-                yield item.value
+        """Follows what a task emits until it is final, past its first `after` events. A step's come as it succeeds."""
+        reader = (events := Events(id, after)).reader
+        await self._database.run(reader.start())
+        self._watch.hurry()
+        while not events.ended:
+            page = await self._watch.until(reader.task_id, reader.cursor, _HELD_SECONDS if events.held else None)
+            for value in await self._database.run(events.release(reader.take(page) if page else [])):
+                yield value
 
     async def stream(self, id: str | Task, *, after: int = 0) -> AsyncIterator[StreamItem]:
         """Follows a task's stream from that cursor on. The last item is the `result`, with the final task."""
-        async for item in self._items(reader := Reader(id, after)):
-            yield item
-        yield StreamItem(kind="result", value=await self.get(reader.task_id), cursor=reader.cursor)
-
-    async def _items(self, reader: Reader) -> AsyncIterator[StreamItem]:
-        await self._database.run(reader.start())
+        await self._database.run((reader := Reader(id, after)).start())
         self._watch.hurry()
         while not reader.ended and (page := await self._watch.until(reader.task_id, reader.cursor)):
             for item in reader.take(page):
                 yield item
+        yield StreamItem(kind="result", value=await self.get(reader.task_id), cursor=reader.cursor)
 
     decide = hosted(routing.AsyncRouting.decide)
     decide_many = hosted(routing.AsyncRouting.decide_many)

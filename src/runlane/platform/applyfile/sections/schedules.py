@@ -16,7 +16,6 @@ from runlane.scheduler.timetable import Timetable, check_fires
 from runlane.schemas import schedules
 from runlane.schemas.calendars import Calendar
 from runlane.schemas.fields import Name
-from runlane.schemas.operations import WARNING, Change
 from runlane.schemas.spec import Spec
 from runlane.schemas.values import to_json
 
@@ -45,7 +44,7 @@ def plan(file: Sections, sources: Sources) -> Op[Planned]:
     edit.calendars = new
     before, later = ({id: json.loads(days) for id, days in it.items()} for it in (old, new))
     changes = changes_to("calendars", before, later, given)
-    changes += [_warned(edit.put(it, "file", sources.given.get(entry)), it.doubts()) for entry, it in listed.items()]
+    changes += [edit.put(it, "file", sources.given.get(entry)) for entry, it in listed.items()]
     changes += [edit.remove(key) for key in unlisted if edit.origin_of(key) == "file"]
     edit.follow_calendars()
     changed = to_json({id: new[id] for id in touched & new.keys()})
@@ -60,11 +59,6 @@ def plan(file: Sections, sources: Sources) -> Op[Planned]:
         declares=[pair for it in entries for pair in (("schedule", it.id), ("tenant", it.tenant))],
         details=lambda entry: _in_words(listed[entry], edit) if entry in listed else {},
     )
-
-
-def _warned(change: Change, doubts: list[str]) -> Change:
-    note = WARNING + " ".join([*doubts, change.note or ""]).strip()
-    return change.model_copy(update={"note": note}) if doubts else change
 
 
 def _in_words(schedule: Schedule, edit: Edit) -> Row:

@@ -9,7 +9,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import AbstractToolset
 from pydantic_ai.usage import RequestUsage
 
-from runlane import Budget, Context
+from runlane import Budget, Context, Permanent
 from runlane.agents import Answer, current_call, run_agent
 from tests.agents import tools
 from tests.agents.support import call, complete, results_in, text_of
@@ -67,6 +67,16 @@ def test_an_agents_own_model_is_a_step_is_charged_and_checks_the_answer(bench, s
 
     assert (task.result, len(asked), tools.calls) == (complete("Paid."), 3, [("refund", 7, 1)])
     assert bench.client.timeline(task.id).usage.tokens == 30
+
+
+@pytest.mark.parametrize(("fault", "is_charged"), [(TimeoutError, True), (ConnectionRefusedError, False)])
+def test_an_own_models_call_is_charged_an_estimate_if_it_may_have_run(bench, serve, fault, is_charged):
+    def never_answers(messages, info):
+        raise Permanent("No answer.") from fault()
+
+    serve(Agent(FunctionModel(never_answers)), route=None)
+    task = bench.ask()
+    assert (task.state, bench.client.timeline(task.id).usage.tokens > 0) == ("failed", is_charged)
 
 
 @pytest.mark.parametrize(("budget", "calls", "words"), [(Budget(tokens=0), 0, "spent"), (Budget(cost=5), 1, "price")])

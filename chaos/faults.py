@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -80,10 +81,25 @@ def lose_replies(owner: Service | Rig, dice: random.Random) -> list[str]:
 
 
 def crash_database(rig: Rig, dice: random.Random) -> str:
-    rig.crash_database(number := dice.choice([signal.SIGKILL, signal.SIGQUIT]))
+    (crash := dice.choice([rig.database.kill, rig.database.stop]))()
     time.sleep(dice.choice([0, 0, 0, rig.lease]))
     rig.database.start()
-    return number.name
+    return crash.__name__
+
+
+def fail_over(rig: Rig, dice: random.Random) -> None:
+    """To a synchronous standby, which is cut off first, so that the primary dies with commits that only it has."""
+    primary = rig.database
+    standby = primary.standby(synchronous=True)
+    standby.catch_up(primary)
+    time.sleep(dice.uniform(0.5, 1))
+    standby.stop_streaming()
+    until(lambda: primary.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'"), "a commit to wait")
+    primary.stop()
+    rig.database = standby  # the address moves first, so that every process also meets a standby
+    time.sleep(dice.uniform(0.3, 1))
+    standby.promote()
+    shutil.rmtree(primary.data)
 
 
 def upgrade(rig: Rig, dice: random.Random) -> None:
@@ -132,6 +148,7 @@ ON_POSTGRES = [
     Fault("worker's clock is an hour behind", "worker", 1.5, partial(set_clock_wrong, hours=-1)),
     Fault("runlane is upgraded", "database", 0, upgrade),  # with no weight, it comes once
     Fault("PostgreSQL crashes", "database", 3, crash_database),
+    Fault("a replica is promoted", "database", 0.5, fail_over),
 ]
 ON_ROCKETMQ = [
     *ON_POSTGRES,

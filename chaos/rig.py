@@ -1,25 +1,19 @@
 """All that one trial owns: a durable PostgreSQL, perhaps a RocketMQ, the services and the log."""
 
-import os
 import shutil
-import signal
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
-import psycopg
-
 from chaos.log import Log
 from chaos.services import Service
-from chaos.waiting import PATIENCE, until
+from chaos.waiting import PATIENCE
 from chaos.wire import Wire
 from infra.rocketmq import Stack
 from runlane import Client
-from runlane.embedded import EmbeddedPostgres
-from runlane.ledger.migrate import migrate
+from tests.support import replicas
 
 # A cancelled task may yet clean up, once it has stopped and its effect has been reviewed.
 _UNFINISHED = """SELECT count(*) FROM runlane.task
@@ -38,16 +32,11 @@ class Rig:
         with ExitStack() as stack:
             self.folder.mkdir(parents=True, exist_ok=True)
             self.log = stack.enter_context(closing(Log(self.folder / "events.jsonl")))
-            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runlane-chaos-")))
-            home.chmod(0o711)  # under root, the server runs as another account
-            self.database = EmbeddedPostgres(home / "database", durable=True)
-            stack.callback(self.database.discard)
-            self.url = self.database.start()
-            migrate(self.url)
+            self.database = stack.enter_context(replicas.primary(durable=True))
             if self.transport == "rocketmq":
                 stack.callback(shutil.rmtree, self.folder / "rocketmq", ignore_errors=True)
                 self.broker = stack.enter_context(Stack(self.folder / "rocketmq"))
-            self.wire = stack.enter_context(closing(Wire(self.url)))
+            self.wire = stack.enter_context(closing(Wire(lambda: self.url)))
             self.client = stack.enter_context(Client(self.wire.url))
             self._stack = stack.pop_all()
         return self
@@ -61,26 +50,21 @@ class Rig:
         added = []
         for _ in range(count):
             name = f"{role}-{1 + sum(service.role == role for service in self.services)}"
-            added.append(self._stack.enter_context(closing(Service(role, name, self.log, self.url, broker, lease))))
+            service = Service(role, name, self.log, lambda: self.url, broker, lease)
+            added.append(self._stack.enter_context(closing(service)))
             added[-1].releases = self.releases
             self.services.append(added[-1])
         with ThreadPoolExecutor() as pool:
             list(pool.map(Service.start, added))
         return added
 
-    def crash_database(self, number: signal.Signals) -> None:
-        os.kill(self.database.pid, number)
-        until(lambda: not self._database_answers(), "the database to go down")
-
-    def _database_answers(self) -> bool:
-        with suppress(psycopg.OperationalError):
-            return bool(self.sql("SELECT 1"))
-        return False
+    @property
+    def url(self) -> str:
+        """Of the present primary."""
+        return self.database.url
 
     def sql(self, statement: str, *params: object) -> list[tuple[Any, ...]]:
-        with psycopg.connect(self.url, autocommit=True) as connection:
-            cursor = connection.execute(statement, params or None)
-            return cursor.fetchall() if cursor.description else []
+        return self.database.sql(statement, *params) or []
 
     def drain(self, patience: float = PATIENCE) -> None:
         """Returns when every task has ended, or none has for a long time. The checker says which are left."""

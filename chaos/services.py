@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -22,10 +22,12 @@ _ROLES = {
 
 
 class Service:
-    def __init__(self, role: str, name: str, log: Log, url: str, broker: str | None, lease: float) -> None:
+    def __init__(
+        self, role: str, name: str, log: Log, locate: Callable[[], str], broker: str | None, lease: float
+    ) -> None:
         self.role, self.name, self.lease = role, name, lease
-        self.wire = Wire(url)
-        self.broker_wire = Wire(broker) if broker else None
+        self.wire = Wire(locate)
+        self.broker_wire = Wire(lambda: broker) if broker else None
         self.output = log.path.with_name(f"{name}.out")
         self.gate = log.path.with_name(f"{name}.gate")
         self.log = log
@@ -42,7 +44,7 @@ class Service:
         }
 
     def start(self, environment: Mapping[str, str] = {}) -> None:
-        """Tries until one is up, since a process that begins during an outage exits."""
+        """Tries until one is up, since a fault may end one that is starting."""
         until(lambda: self._closed or self._launch(environment), f"{self.name} to start; see {self.output}")
 
     def _launch(self, environment: Mapping[str, str]) -> bool:

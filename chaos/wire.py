@@ -4,10 +4,11 @@ import random
 import re
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 
 from runlane.relay.rocketmq import Address
 
@@ -17,19 +18,15 @@ _SHARE_LOST = 0.3
 
 
 class Wire:
-    def __init__(self, url: str) -> None:
-        """`url` is the database's or the broker's, and `self.url` leads there through this wire."""
+    def __init__(self, locate: Callable[[], str]) -> None:
+        """`self.url` leads to the database or broker that `locate` then gives, as a name that moves does."""
         self._listener = socket.create_server(("127.0.0.1", 0))
         port = self._listener.getsockname()[1]
-        self._target: str | tuple[str, int]
-        if url.startswith("rocketmq:"):
-            broker = Address.parse(url)
-            self._family, self._target = socket.AF_INET, (broker.host, broker.port)
-            self.url = str(Address("127.0.0.1", port, broker.topic))
+        self._locate = locate
+        if (url := locate()).startswith("rocketmq:"):
+            self.url = str(Address("127.0.0.1", port, Address.parse(url).topic))
         else:
-            database = conninfo_to_dict(url)
-            self._family, self._target = socket.AF_UNIX, f"{database['host']}/.s.PGSQL.{database['port']}"
-            self.url = make_conninfo(url, host="127.0.0.1", port=port, sslmode="disable")
+            self.url = make_conninfo(url, port=port, sslmode="disable")
         self._sockets: set[socket.socket] = set()
         self._severed = False
         self._dice: random.Random | None = None
@@ -68,11 +65,10 @@ class Wire:
                 threading.Thread(target=self._serve, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
-        with client, socket.socket(self._family) as server, suppress(OSError):
+        with client, socket.socket() as server, suppress(OSError):
             for end in (client, server):
-                if end.family == socket.AF_INET:
-                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            server.connect(self._target)
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            server.connect(("127.0.0.1", urlsplit(self._locate()).port))
             self._sockets.add(client)
             doomed: list[str] = []
             replies = threading.Thread(target=self._carry_replies, args=[server, client, doomed], daemon=True)

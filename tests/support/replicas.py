@@ -1,8 +1,10 @@
 """Servers that are run as an operator would: a primary on loopback, its streaming standbys, and physical copies."""
 
+import os
+import signal
 import socket
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -14,11 +16,13 @@ from tests.support.waiting import until
 
 
 @contextmanager
-def primary(*, migrated=True):
+def primary(*, migrated=True, durable=False):
     """A new server. It and all that are made from it end with the block."""
     with ExitStack() as stack:
         server = Server(stack)
         server.run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        with (server.data / "postgresql.conf").open("a") as settings:
+            settings.write("max_connections = 300\n" if durable else "fsync = off\nshared_buffers = 32MB\n")
         server.start()
         if migrated:
             migrate(server.url)
@@ -44,7 +48,7 @@ class Server:
         stack.callback(self.stop)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off -c shared_buffers=32MB"
+        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories="
         self.run("pg_ctl", "start", "--log", self.data.with_name("log"), "--options", options)
         return self
 
@@ -52,6 +56,14 @@ class Server:
         """By default, as in a crash."""
         if (self.data / "postmaster.pid").exists():
             self.run("pg_ctl", "stop", "--mode", mode)
+
+    def kill(self):
+        """The other processes then end by themselves, and none may be left when it starts again."""
+        lock = self.data / "postmaster.pid"
+        pid = int(lock.read_text().partition("\n")[0])
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: not any(_works_in(process, self.data) for process in Path("/proc").glob("[0-9]*")), "it to end")
+        lock.unlink()  # where nothing reaps the dead process, it would seem to hold this still
 
     def copy(self):
         """A base backup taken now, and started as a primary on another port."""
@@ -96,3 +108,9 @@ class Server:
         backup = Server(self._stack)
         backup.run("pg_basebackup", "--dbname", self.url, "--checkpoint=fast", "--no-sync", "--no-manifest", *options)
         return backup
+
+
+def _works_in(process, data):
+    with suppress(OSError):
+        return (process / "cwd").readlink() == data
+    return False

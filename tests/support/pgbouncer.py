@@ -44,14 +44,14 @@ SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND use
 
 
 @contextmanager
-def pgbouncer(server_url, *, size=20):
+def pgbouncer(server_url, *, size=20, owned=None):
     """Gives a URL that lacks only a database's name. Each database gets `size` connections, as `server_url`'s role."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "These tests need PgBouncer."
     server = conninfo_to_dict(server_url)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    owner = os.stat(server["host"])  # only that user may reach the server's socket, and PgBouncer refuses root
+    owner = os.stat(owned or server["host"])  # only that user may reach the socket, and PgBouncer refuses root
     as_owner = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory() as directory:
         os.chown(directory, owner.st_uid, owner.st_gid)

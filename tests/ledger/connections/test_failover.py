@@ -9,11 +9,13 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from runlane import Client, Unavailable
+from runlane.ledger.connections.errors import Outage
 from runlane.ledger.migrate import migrate
 from tests.support import replicas
 from tests.support.fixtures import assert_clean_audit
 from tests.support.fleet import Fleet
 from tests.support.lane import Lane
+from tests.support.pgbouncer import pgbouncer
 from tests.support.waiting import PATIENCE, reach, until
 
 pytestmark = pytest.mark.replicas
@@ -46,8 +48,11 @@ def test_services_wait_for_a_restart_or_a_promotion_but_not_for_a_wrong_password
         client.tasks()
     with Client(f"{standby.url}?target_session_attrs=standby") as client:
         assert client.schedules() == []
-        with pytest.raises(Unavailable, match=r"read-only|recovery"):
-            client.enqueue("nothing")
+        assert client.tasks() == []
+    with closing(Lane(f"{standby.url}?target_session_attrs=any")) as lane:  # as behind a pooler that was repointed
+        for call in (lane.register, lane.sweep, lane.renew):
+            with pytest.raises(Outage, match=r"read-only|recovery"):
+                call()
     assert not migrate(replicas.url_of(standby, primary))
 
     primary.stop("fast")
@@ -147,18 +152,23 @@ def test_a_plain_enqueue_that_is_sent_again_waits_for_the_standby_too(primary):
         connection.close()
 
 
-def test_no_fence_is_repeated_even_if_the_replicas_clock_is_behind(primary):
-    def claim(server):
-        with Client(server.url) as client, closing(Lane(server.url)) as lane:
+def test_a_promoted_replica_repeats_no_fence_though_its_clock_is_behind_and_serves_through_a_pooler(primary):
+    def claim(url):
+        with Client(url) as client, closing(Lane(url)) as lane:
             client.enqueue("job")
             [claimed] = lane.claim(1)
         return claimed.fence
 
     primary.sql("SELECT setval('runlane.fence', 1::bigint << 62)")  # as a server whose clock was far ahead left it
-    first = claim(primary)
+    first = claim(primary.url)
     standby = primary.standby()
     standby.stop_streaming()
-    missed = claim(primary)
+    primary.sql("SELECT nextval('runlane.fence') FROM generate_series(1, 100)")  # a sequence is logged a little ahead
+    missed = claim(primary.url)
     primary.stop()
-    standby.promote()
-    assert first < missed < claim(standby)
+    with pgbouncer(standby.url, owned=standby.data) as pooler:  # it has met the standby, and remembers it as one
+        with Client(f"{pooler}postgres") as client, pytest.raises(Outage, match="it is a standby"):
+            client.tasks()
+        standby.promote()
+        assert first < missed < claim(standby.url)
+        claim(f"{pooler}postgres")

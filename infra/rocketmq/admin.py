@@ -8,12 +8,11 @@ import socket
 import struct
 
 from infra.rocketmq.errors import StackError
-from runlane.relay.rocketmq.errors import IDLE_CHANNEL_MINUTES
 
-_CREATE_TOPIC, _GET_MAX_OFFSET, _GET_ROUTE, _CREATE_GROUP = 17, 30, 105, 200
+_CREATE_TOPIC, _CONFIGURE, _GET_MAX_OFFSET, _GET_ROUTE, _CREATE_GROUP = 17, 25, 30, 105, 200
 
 
-def create_topic(broker_port: int, topic: str, kind: str = "LITE", idle_minutes: int = IDLE_CHANNEL_MINUTES) -> None:
+def create_topic(broker_port: int, topic: str, kind: str, idle_minutes: int) -> None:
     fields = {
         "topic": topic,
         "defaultTopic": "TBW102",
@@ -41,8 +40,13 @@ def create_group(broker_port: int, group: str, topic: str, *, wildcard: bool = T
     _require(_ask(broker_port, _CREATE_GROUP, {}, json.dumps(config).encode()), f"group {group!r}")
 
 
-def has_route(namesrv_port: int, topic: str) -> bool:
-    return _ask(namesrv_port, _GET_ROUTE, {"topic": topic})["code"] == 0
+def configure(broker_port: int, **settings: object) -> None:
+    body = "".join(f"{name}={value}\n" for name, value in settings.items()).encode()
+    _require(_ask(broker_port, _CONFIGURE, {}, body), "settings")
+
+
+def brokers_in_route(namesrv_port: int, topic: str) -> int:
+    return _ask(namesrv_port, _GET_ROUTE, {"topic": topic})["body"].count(b'"writeQueueNums"')
 
 
 def last_offset(broker_port: int, topic: str, channel: str) -> int:
@@ -57,7 +61,8 @@ def _ask(port: int, code: int, fields: dict[str, str], body: bytes = b"") -> dic
         with socket.create_connection(("127.0.0.1", port), timeout=30) as link, link.makefile("rb") as reply:
             link.sendall(struct.pack(">II", 4 + len(header) + len(body), len(header)) + header + body)
             length, header_length = struct.unpack(">II", reply.read(8))
-            return json.loads(reply.read(length - 4)[:header_length])
+            frame = reply.read(length - 4)
+            return json.loads(frame[:header_length]) | {"body": frame[header_length:]}
     except (OSError, struct.error) as error:
         raise StackError(f"RocketMQ does not answer on port {port}: {error}.") from None
 

@@ -1,4 +1,4 @@
-"""The three servers' configuration files and command lines."""
+"""The servers' configuration files and command lines."""
 
 import json
 import shutil
@@ -20,18 +20,22 @@ class Ports:
     namesrv: int = 9876
     broker: int = 10911
     replication: int = 10912
+    second_broker: int | None = None
 
     @classmethod
-    def free(cls) -> "Ports":
-        proxy, proxy_remoting, namesrv, _fast_lane, replication, broker = free_ports(6)
-        return cls(proxy, proxy_remoting, namesrv, broker, replication)
+    def free(cls, *, second_broker: bool = False) -> "Ports":
+        proxy, proxy_remoting, namesrv, _, replication, broker, _, _, second = free_ports(9)
+        return cls(proxy, proxy_remoting, namesrv, broker, replication, second if second_broker else None)
+
+    @property
+    def brokers(self) -> dict[str, int]:
+        """By the server's name."""
+        return {"broker": self.broker} | ({"broker-b": self.second_broker} if self.second_broker else {})
 
     def of(self, server: str) -> list[int]:
-        return {
-            "namesrv": [self.namesrv],
-            "broker": [self.broker - 2, self.broker, self.replication],  # the first is its fast lane, not a setting
-            "proxy": [self.proxy, self.proxy_remoting],
-        }[server]
+        if port := self.brokers.get(server):  # the first is its fast lane, not a setting
+            return [port - 2, port, self.replication if server == "broker" else port - 1]
+        return {"namesrv": [self.namesrv], "proxy": [self.proxy, self.proxy_remoting]}[server]
 
 
 @dataclass(frozen=True)
@@ -51,16 +55,17 @@ def write(home: Path, ports: Ports, access: Access) -> None:
     shutil.copy(build.HERE / "logback.xml", conf)
     (conf / "hosts").write_text(f"{HOST} localhost {socket.gethostname()}\n")
     _properties(conf / "namesrv.properties", {"bindAddress": HOST, "listenPort": ports.namesrv})
-    _properties(conf / "broker.properties", _broker(ports, access))
+    for server in ports.brokers:
+        _properties(conf / f"{server}.properties", _broker(server, ports, access))
     (conf / "proxy.json").write_text(json.dumps(_proxy(ports, access), indent=2))
 
 
 def java_command(server: str, home: Path, access: Access) -> list[str]:
     heap, main, *arguments = {
         "namesrv": ("96m", "namesrv.NamesrvStartup", "-c", "conf/namesrv.properties"),
-        "broker": ("768m", "broker.BrokerStartup", "-c", "conf/broker.properties"),
+        "broker": ("768m", "broker.BrokerStartup", "-c", f"conf/{server}.properties"),
         "proxy": ("384m", "proxy.ProxyStartup", "-pc", "conf/proxy.json"),
-    }[server]
+    }[server.partition("-")[0]]
     opened = ("java.nio", "sun.nio.ch", "jdk.internal.ref", "java.lang")
     archive = build.class_archive()
     tls = "enforcing" if server == "proxy" and access.certificate else "disabled"
@@ -93,15 +98,16 @@ def environment(home: Path, ports: Ports) -> dict[str, str]:
     }
 
 
-def _broker(ports: Ports, access: Access) -> dict[str, object]:
+def _broker(server: str, ports: Ports, access: Access) -> dict[str, object]:
+    _, port, replication = ports.of(server)
     settings: dict[str, object] = {
         "brokerClusterName": CLUSTER,
-        "brokerName": "broker-a",
+        "brokerName": "broker-a" if server == "broker" else server,
         "brokerIP1": HOST,
         "brokerIP2": HOST,
         "bindAddress": HOST,
-        "listenPort": ports.broker,
-        "haListenPort": ports.replication,
+        "listenPort": port,
+        "haListenPort": replication,
         "namesrvAddr": f"{HOST}:{ports.namesrv}",
         "enableLmq": "true",
         "enableMultiDispatch": "true",
@@ -138,10 +144,11 @@ def _proxy(ports: Ports, access: Access) -> dict[str, object]:
         "remotingAccessAddr": HOST,
         "grpcShutdownTimeSeconds": 1,
         # The proxy remembers that a topic or group is missing for this long: 20 s by default.
-        "topicRouteServiceCacheRefreshSeconds": 1,
         "topicConfigCacheRefreshSeconds": 1,
         "subscriptionGroupConfigCacheRefreshSeconds": 1,
     }
+    if not ports.second_broker:  # two brokers are for seeing what a cluster does, where a dead one stays in the route
+        settings["topicRouteServiceCacheRefreshSeconds"] = 1
     if access.certificate:
         settings |= {
             "tlsTestModeEnable": False,

@@ -1,4 +1,4 @@
-"""The three servers as one thing to start, break and stop. All that they write is under one folder, `home`."""
+"""The servers as one thing to start, break and stop. All that they write is under one folder, `home`."""
 
 import dataclasses
 import json
@@ -12,6 +12,7 @@ from infra.rocketmq.errors import StackError
 from infra.rocketmq.processes import Listener, Process, is_free
 from infra.rocketmq.settings import Access, Ports
 from runlane.relay.rocketmq import Address
+from runlane.relay.rocketmq.errors import IDLE_CHANNEL_MINUTES
 
 SERVERS = ("namesrv", "broker", "proxy")
 
@@ -27,7 +28,8 @@ class Stack:
         self.topic = topic
         self.access = access or Access()
         self.url = self._url(topic)
-        self.servers = {name: Process(name, self.home) for name in SERVERS}
+        self.brokers = list(self.ports.brokers)
+        self.servers = {name: Process(name, self.home) for name in (*SERVERS, *self.brokers)}
 
     @classmethod
     def find(cls, home: Path) -> Self | None:
@@ -43,7 +45,7 @@ class Stack:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.kill(*SERVERS)
+        self.kill(*self.servers)
 
     def start(self, *queues: str) -> None:
         """Start whichever servers are not running, and make the topics and groups of the default queue and `queues`."""
@@ -58,7 +60,7 @@ class Stack:
             self._launch([name for name in down if name != "proxy"])
             self.create(self.topic, *queues)
             self._launch([name for name in down if name == "proxy"])  # it gives up if no broker is registered
-            if len(down) == len(SERVERS):
+            if len(down) == len(self.servers):
                 build.archive_classes([self.home / f"{name}.classes" for name in SERVERS])
         except BaseException:
             self.kill(*down)
@@ -68,11 +70,23 @@ class Stack:
         """Make a parent topic and its group, and those of its further `queues`. Gives the transport's address."""
         address = Address.parse(self._url(topic))
         for queue in ("default", *queues):
-            admin.create_group(self.ports.broker, address.group_for(queue), address.topic_for(queue))
-            admin.create_topic(self.ports.broker, address.topic_for(queue))
-        for name in map(address.topic_for, ("default", *queues)):
-            self.servers["namesrv"].wait_until(lambda name=name: admin.has_route(self.ports.namesrv, name))
+            self.create_group(address.group_for(queue), address.topic_for(queue))
+            self.create_topic(address.topic_for(queue))
         return str(address)
+
+    def create_group(self, group: str, topic: str, *, wildcard: bool = True) -> None:
+        for port in self.ports.brokers.values():
+            admin.create_group(port, group, topic, wildcard=wildcard)
+
+    def create_topic(self, topic: str, kind: str = "LITE", idle_minutes: int = IDLE_CHANNEL_MINUTES) -> None:
+        for port in self.ports.brokers.values():
+            admin.create_topic(port, topic, kind, idle_minutes)
+        self.wait_for_route(topic)
+
+    def wait_for_route(self, topic: str) -> None:
+        self.servers["namesrv"].wait_until(
+            lambda: admin.brokers_in_route(self.ports.namesrv, topic) == len(self.brokers)
+        )
 
     def kill(self, *names: str) -> None:
         """End servers without warning, as a crash would. `start` brings them back on the same ports."""
@@ -84,14 +98,16 @@ class Stack:
         self.start()
 
     def wipe(self) -> None:
-        """Kill the broker and delete its messages, offsets, topics and groups. `start` makes `topic` again."""
-        self.kill("broker")
-        shutil.rmtree(self.home / "broker")
+        """Kill the brokers and delete their messages, offsets, topics and groups. `start` makes `topic` again."""
+        for name in self.brokers:
+            self.kill(name)
+            shutil.rmtree(self.home / name)
 
     def stop(self) -> None:
-        """End the servers in good order. Only the broker has anything to save."""
+        """End the servers in good order. Only the brokers have anything to save."""
         self.kill("proxy")
-        self.servers["broker"].end(grace=30)
+        for name in self.brokers:
+            self.servers[name].end(grace=30)
         self.kill("namesrv")
 
     def listeners(self) -> set[Listener]:

@@ -13,7 +13,7 @@ from runlane.ledger.channels import channels
 from runlane.ledger.runs import polls
 from runlane.relay import messages
 from runlane.relay.publisher import Relay
-from runlane.relay.rocketmq import MessageRefused, channel_name
+from runlane.relay.rocketmq import MessageRefused, Route, channel_name
 from tests.support.lane import Lane
 from tests.support.waiting import eventually
 
@@ -29,6 +29,9 @@ ENVELOPE = {
 class Sender:
     def __init__(self, obstacle=None):
         self.obstacle, self.sent = obstacle, {}
+
+    async def route(self, queue):
+        return Route(["broker-a"])
 
     async def send(self, channel, body, *, queue):
         if self.obstacle:
@@ -101,6 +104,26 @@ async def test_in_an_outage_the_relay_backs_off_and_then_resumes(url, client, la
         lane.advance(3)
         await eventually(lambda: len(sender.sent) == 300)
     assert caplog.text.count("the broker is down") == 1
+
+
+async def test_a_spare_channel_is_used_again_but_never_while_its_envelope_may_be_held(url, client, lane):
+    def channel_of(task):
+        return next((channel for channel, body in sender.sent.items() if body["task_id"] == task.id), None)
+
+    async def start():
+        task = client.enqueue("job")
+        channel = await eventually(lambda: channel_of(task))
+        return channel, *lane.turn(room=1, offered=[(task.id, 1)]).claims
+
+    async with relaying(url, sender := Sender()):
+        running, _ = await start()
+        ended, claim = await start()
+        lane.settle(claim)
+        later = []
+        async with asyncio.timeout(30):
+            while ended not in later:
+                later.append((await start())[0])
+        assert running not in later and len(set(later)) == len(later)
 
 
 @pytest.mark.parametrize(

@@ -137,3 +137,19 @@ except Exception as error:
 """
     said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert said == "Unavailable The rocketmq transport needs an extra: run `pip install 'runlane[rocketmq]'`.\n"
+
+
+def test_an_access_key_leaves_this_machine_only_over_tls():
+    keys = Security(access_key="key", secret_key="secret")
+    for host in ("localhost", "127.0.0.2", "::1"):
+        keys.require_safe_for(host)
+    for host in ("broker.example", "192.0.2.1", "127.0.0.1.example"):
+        Security(tls=True, access_key="key", secret_key="secret").require_safe_for(host)
+        with pytest.raises(InvalidInput, match="RUNLANE_ROCKETMQ_TLS=true"):
+            Producer(Address(host, 8081, "runlane"), keys)  # which connects only on use
+
+
+def test_a_namespace_is_a_setting():
+    assert Security.from_environment({"RUNLANE_ROCKETMQ_NAMESPACE": " rmq-7 "}).namespace == "rmq-7"
+    with pytest.raises(InvalidInput, match="NAMESPACE"):
+        Security(namespace="a\nb")

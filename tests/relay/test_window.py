@@ -1,5 +1,7 @@
 """Which rows a relay is given, on the real ledger, with the relay and the workers played by hand."""
 
+import json
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -7,7 +9,7 @@ import pytest
 
 from runlane import NewTask
 from runlane.ledger.channels import channels
-from runlane.ledger.channels.channels import Send
+from runlane.ledger.channels.channels import Send, Window
 from runlane.ledger.runs import polls
 
 
@@ -16,8 +18,17 @@ def subscribe(lane, slots, dry=False):
     lane.run(channels.report_ready(lane.claimant.id, lane.claimant.queues, 600, dry=["default"] * dry))
 
 
-def reserve(lane, most=256):
-    return lane.run(channels.relay_poll([], most, {}))[0]
+def poll(lane, most=256):
+    """As one relay that has run since the test began."""
+    windows = vars(lane).setdefault("windows", defaultdict(Window))
+    return lane.run(channels.relay_poll([], most, {}, windows))
+
+
+def reserve(lane):
+    while True:
+        rows, more = poll(lane)
+        if rows or not more:
+            return rows
 
 
 def stamp(lane, rows, retry_in=None):
@@ -27,12 +38,10 @@ def stamp(lane, rows, retry_in=None):
 def publish(lane):
     """Everything that a relay would publish now."""
     published = []
-    while True:
-        rows, parked = lane.run(channels.relay_poll([], 256, {}))
+    while rows := reserve(lane):
         stamp(lane, rows)
         published += rows
-        if not (rows or parked):
-            return published
+    return published
 
 
 def deliver(lane, rows):
@@ -239,8 +248,22 @@ def test_racing_relays_never_reserve_the_same_row(client, lane):
     subscribe(lane, 1000)
     tasks = jobs(client, 200)
     with ThreadPoolExecutor(4) as relays:
-        rows = [row for batch in relays.map(lambda _: reserve(lane, most=7), range(40)) for row in batch]
+        polled = relays.map(lambda _: lane.run(channels.relay_poll([], 7, {})), range(40))
+        rows = [row for batch, _ in polled for row in batch]
     assert sorted(ids(rows + reserve(lane))) == tasks
+
+
+def test_a_relay_remembers_rows_that_it_reserved_while_a_later_transaction_ended(client, lane, url):
+    subscribe(lane, 2)
+    jobs(client, 5)
+    poll(lane)
+    window = lane.windows["default"]
+    with psycopg.connect(url) as relay:
+        relay.execute("SELECT pg_current_xact_id()")
+        jobs(client, 1)
+        reply = relay.execute("SELECT runlane.reserve_envelopes('default', 9, %s)", [json.dumps(window.tell())])
+        assert len(window.hear(reply.fetchone()[0])) == 2
+    assert reserve(lane) == []
 
 
 def test_a_reserved_row_is_not_locked_so_a_postgres_worker_can_take_it(client, lane):
@@ -285,23 +308,39 @@ def test_the_postgres_transport_writes_nothing_for_the_relay(client, lane, sql):
     assert sql("SELECT pg_relation_size('runlane.outbox_relayed'), count(*) FROM runlane.channel") == [(8192, 0)]
 
 
-def test_a_relay_s_turn_does_not_read_the_backlog(client, lane, url, sql):
-    subscribe(lane, 10)
-    with psycopg.connect(url, autocommit=True, prepare_threshold=None) as relay:
+def test_a_relay_s_poll_reads_neither_the_backlog_nor_idle_lanes_nor_dead_rows(client, lane, url, sql):
+    def finish(rows):
+        lane.turn([{"id": c.task_id, "fence": c.fence, "how": "succeeded"} for c in deliver(lane, rows)])
 
-        def buffers():
-            plan = relay.execute("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT runlane.reserve_envelopes(256, '{}')")
-            read = plan.fetchone()[0][0]["Plan"]
-            rows = sql("SELECT task_id::text, 1 FROM runlane.outbox WHERE sending")
-            assert len(rows) == 10
-            lane.turn([{"id": c.task_id, "fence": c.fence, "how": "succeeded"} for c in lane.turn(offered=rows).claims])
-            return read["Shared Hit Blocks"] + read["Shared Read Blocks"]
+    def buffers():
+        for _ in range(3):
+            finish(reserve(lane))
+        known = json.dumps(lane.windows["default"].tell())
+        with relay.transaction(force_rollback=True):
+            explain = "EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT runlane.reserve_envelopes('default', 256, %s)"
+            read = relay.execute(explain, [known]).fetchone()[0][0]["Plan"]
+            assert relay.execute("SELECT count(sending) FROM runlane.outbox").fetchone() == (10,)
+        return read["Shared Hit Blocks"] + read["Shared Read Blocks"]
 
-        jobs(client, 30)
+    with psycopg.connect(url, autocommit=True, prepare_threshold=None) as relay, psycopg.connect(url) as analyst:
+        analyst.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM runlane.outbox")
+        subscribe(lane, 10)
+        jobs(client, 100)
         buffers()  # the plans are made now, for a small table
         small = buffers()
         jobs(client, 4000)
         assert buffers() < small + 100
+
+        subscribe(lane, 1000)
+        for _ in range(3):
+            finish(publish(lane))
+        subscribe(lane, 10)
+        lane.run(polls.sweep())
         sql("ANALYZE")
         buffers()
-        assert buffers() < small + 100
+        assert buffers() < small + 200
+
+        client.enqueue_many([NewTask("job", tenant=f"t{n}") for n in range(100) for _ in range(3)])
+        some = buffers()
+        client.enqueue_many([NewTask("job", tenant=f"u{n}") for n in range(2000)])
+        assert buffers() < some + 150

@@ -22,6 +22,7 @@ def broker() -> "tuple[Address, Security] | None":
     from runlane.relay.rocketmq import Address, Security, protocol
 
     address, security = Address.parse(chosen), Security.from_environment()
+    security.require_safe_for(address.host)
     security.authorities()
     protocol.load()
     return address, security

@@ -20,7 +20,7 @@ from runlane.ledger.runs.polls import Claimant
 from runlane.relay import messages, rocketmq
 from runlane.relay.rocketmq import Address, Consumer, Security
 from runlane.relay.rocketmq.consumer import LARGEST_BATCH, SHORTEST_INVISIBILITY
-from runlane.relay.subscription import Subscription
+from runlane.relay.subscription import Holder, Subscription
 from runlane.relay.transport import Delivery
 from runlane.schemas.errors import Unavailable
 
@@ -40,6 +40,7 @@ _WARN_SECONDS = 30.0
 class _Received(Delivery):
     message: rocketmq.Delivery
     source: Subscription
+    holder: Holder
     at: float
 
 
@@ -59,17 +60,15 @@ class BrokerTransport:
     async def serve(self, claimant: Claimant, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._invisible_for = min(max(claimant.lease, SHORTEST_INVISIBILITY), _LONGEST_INVISIBILITY)
-        for queue in claimant.queues:
-            consumer = Consumer(self._address, self._security, queue=queue, invisible_for=self._invisible_for)
-            self._subscriptions.append(Subscription(consumer, self._is_polling))
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._report(claimant.id))
-                for subscription in self._subscriptions:
+                for queue in claimant.queues:
+                    consumer = Consumer(self._address, self._security, queue=queue, invisible_for=self._invisible_for)
+                    self._subscriptions.append(subscription := Subscription(consumer, self._is_polling, group))
                     for rank in range(_POLLS):
                         group.create_task(self._receive(subscription, rank))
                     group.create_task(self._review(subscription))
-                    group.create_task(subscription.serve())
         finally:
             await asyncio.gather(self._withdraw(claimant.id), *(it.close() for it in self._subscriptions))
 
@@ -90,7 +89,7 @@ class BrokerTransport:
 
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
         for received in cast(Sequence[_Received], deliveries):
-            received.source.acknowledge(received.message)
+            received.holder.acknowledge(received.message)
         self._wake()  # those that started no run have left their room free
 
     def _is_full(self) -> bool:
@@ -133,13 +132,13 @@ class BrokerTransport:
             if isinstance(found := messages.read(message.body), str):
                 strays[message] = messages.record(message, subscription.consumer.queue, found)
             else:
-                subscription.keep(message)
-                self._waiting.append(_Received(found.task_id, found.attempt, message, subscription, now))
+                (holder := subscription.holder(message)).keep(message)
+                self._waiting.append(_Received(found.task_id, found.attempt, message, subscription, holder, now))
         self._wake()
         if strays:
             await self._database.run(channels.set_aside(list(strays.values())))
             for message, record in strays.items():
-                subscription.acknowledge(message)
+                subscription.holder(message).acknowledge(message)
                 if record["reason"] != channels.PROBE_REASON:
                     log.warning("The message %r was set aside. %r", record["message_id"], record["reason"])
 
@@ -156,7 +155,7 @@ class BrokerTransport:
             too_early = time.monotonic() - (_SURPLUS_SECONDS if subscription.wanted else 0)
             for surplus in [r for r in self._waiting if r.source is subscription and r.at <= too_early]:
                 self._waiting.remove(surplus)
-                subscription.hand_back(surplus.message)
+                surplus.holder.hand_back(surplus.message)
                 subscription.changed.set()
 
     async def _report(self, worker: str) -> None:
@@ -172,8 +171,12 @@ class BrokerTransport:
             # While it is full and subscribed, it asks each time whether another worker has room.
             if (ready, dry) != reported or (full and subscribed) or time.monotonic() - reported_at > _REPORT_SECONDS:
                 with suppress(Unavailable):  # the worker's own poll reports it
-                    elsewhere = await self._database.run(channels.report_ready(worker, ready, _READY_SECONDS, dry=dry))
-                    self._served_elsewhere, reported = elsewhere, (ready, dry)
+                    report = channels.report_ready(worker, ready, _READY_SECONDS, dry=dry)
+                    (self._served_elsewhere, copied), reported = await self._database.run(report), (ready, dry)
+                    for it in subscribed:  # a copy went out a moment ago, and that has not come either
+                        ago = copied.get(it.consumer.queue, 0)
+                        if _DRY_SECONDS < ago < min(2 * _REPORT_SECONDS, time.monotonic() - it.delivered_at):
+                            it.consumer.suspect_shunning()
                 reported_at = time.monotonic()
             await wakeups.wait(self._report_due, at_most=_REVIEW_SECONDS)
 

@@ -1,14 +1,13 @@
-"""Sends a message through a queue's real topic and group. A misconfigured group can be joined, and gives nothing."""
+"""Sends a message through each broker of a queue's topic. A misconfigured group can be joined, and gives nothing."""
 
 import asyncio
 import time
-import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 
 from runlane.relay.messages import PROBE
 from runlane.relay.rocketmq import Address, Consumer, Producer, Security
 from runlane.relay.rocketmq.consumer import SHORTEST_INVISIBILITY
-from runlane.relay.rocketmq.errors import admin_commands
+from runlane.relay.rocketmq.errors import BrokerFailed, NotProvisioned, admin_commands
 from runlane.schemas.errors import Unavailable
 
 _TIMEOUT_SECONDS = 15.0
@@ -23,31 +22,53 @@ async def round_trip(
     The broker may give the probe to any worker, which then records it in the ledger. With `join`, this process also
     subscribes, and hands back any envelope that it is given.
     """
-    channel = f"probe-{uuid.uuid4().hex}"
     async with (
         Producer(address, security) as producer,
         Consumer(address, security, queue=queue, invisible_for=SHORTEST_INVISIBILITY) as consumer,
     ):
-        if join:
-            await consumer.join()
+        route = await producer.route(queue)
+        await _join(consumer, subscribe=join, tries=4 * len(route.brokers) - 3)
+        waiting = {route.new_channel(broker): broker for broker in route.brokers}
         began, sent_at = time.monotonic(), float("-inf")
         while time.monotonic() - began < _TIMEOUT_SECONDS:
             if time.monotonic() - sent_at > _RESEND_SECONDS:
-                await producer.send(channel, PROBE, queue=queue)
+                for channel, broker in waiting.items():
+                    try:
+                        await producer.send(channel, PROBE, queue=queue)
+                    except BrokerFailed as fault:
+                        raise Unavailable(f"The broker {broker} took no message. {fault}") from None
                 sent_at = time.monotonic()
-            if await reached_a_worker(channel) or (join and await _receives(consumer, channel)):
+            arrived = await _receive(consumer, waiting) if join else set()
+            waiting = {c: it for c, it in waiting.items() if not (c in arrived or await reached_a_worker(c))}
+            if not waiting:
                 return time.monotonic() - began
             await asyncio.sleep(0.02)
     raise Unavailable(
-        f"RocketMQ at {address.endpoint} took a message, and did not give it to the group "
-        f"{address.group_for(queue)!r} within {_TIMEOUT_SECONDS:g} s. The broker needs enableLmq=true and "
-        f"enableMultiDispatch=true, and the group needs these attributes:\n  {admin_commands(address, queue)[1]}"
+        f"RocketMQ at {address.endpoint} took a message on {', '.join(waiting.values())}, and did not give it to the "
+        f"group {address.group_for(queue)!r} within {_TIMEOUT_SECONDS:g} s. Each broker needs enableLmq=true, "
+        f"enableMultiDispatch=true and the group, with these attributes:\n  {admin_commands(address, queue)[1]}"
     )
 
 
-async def _receives(consumer: Consumer, channel: str) -> bool:
+async def _join(consumer: Consumer, *, subscribe: bool, tries: int) -> None:
+    """The proxy asks any one broker about the group, so it may take several tries if one lacks it."""
+    try:
+        if await consumer.is_balanced_by_request():
+            raise Unavailable(
+                f"Requests to {consumer.address.endpoint} reach several proxies, and a worker can receive only from "
+                "the one that knows it. Make the load balancer balance connections (TCP), not requests."
+            )
+        if subscribe:
+            await consumer.join()
+    except NotProvisioned:
+        if tries == 1:
+            raise
+        await _join(consumer, subscribe=subscribe, tries=tries - 1)
+
+
+async def _receive(consumer: Consumer, channels: Container[str]) -> set[str]:
     arrived = await consumer.receive(wait=1)
-    own = [message for message in arrived if message.channel == channel]
+    own = [message for message in arrived if message.channel in channels]
     await consumer.acknowledge(own)
     await consumer.hand_back([message for message in arrived if message not in own], after=1)
-    return bool(own)
+    return {message.channel for message in own}

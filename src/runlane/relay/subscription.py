@@ -1,6 +1,7 @@
 """A worker's subscription to one queue. It keeps messages invisible while they are needed, and then ends them.
 
 Extending a message changes its handle. So one loop does both, and never acknowledges a message while it extends it.
+Each broker has its own loop, so that a frozen one holds up no other's channels.
 """
 
 import asyncio
@@ -18,13 +19,36 @@ _CHECK_SECONDS = 0.5
 
 
 class Subscription:
-    def __init__(self, consumer: Consumer, may_keep: Callable[[], bool]) -> None:
+    def __init__(self, consumer: Consumer, may_keep: Callable[[], bool], group: asyncio.TaskGroup) -> None:
         """While `may_keep` is false, messages are left to reappear."""
         self.consumer = consumer
         self.wanted = True
         self.changed = asyncio.Event()
         self.delivered_at = 0.0
         self.warned_at: float | None = None
+        self._may_keep, self._group = may_keep, group
+        self._holders: dict[str, Holder] = {}
+
+    def holder(self, message: Delivery) -> "Holder":
+        if (holder := self._holders.get(message.broker)) is None:
+            holder = self._holders[message.broker] = Holder(self.consumer, self._may_keep)
+            self._group.create_task(holder.serve())
+        return holder
+
+    async def close(self) -> None:
+        """Acknowledges what is finished, and hands back the rest."""
+        async with self.consumer:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(3):
+                    await self.consumer.leave()  # first, or its own poll would get what it hands back
+                    await asyncio.gather(*(holder.close() for holder in self._holders.values()))
+
+
+class Holder:
+    """The messages that came from one broker."""
+
+    def __init__(self, consumer: Consumer, may_keep: Callable[[], bool]) -> None:
+        self.consumer = consumer
         self._may_keep = may_keep
         self._kept: set[Delivery] = set()
         self._finished: list[Delivery] = []
@@ -59,13 +83,9 @@ class Subscription:
             await wakeups.wait(self._due, at_most=next_check - time.monotonic())
 
     async def close(self) -> None:
-        """Acknowledges what is finished, and hands back the rest."""
-        async with self.consumer:
-            with suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(2):
-                    await self.consumer.leave()  # first, or its own poll would get what it hands back
-                    self._unwanted += self._kept
-                    await self._let_go()
+        self._unwanted += self._kept
+        with suppress(Unavailable):
+            await self._let_go()
 
     async def _let_go(self) -> None:
         for _ in range(0, len(self._finished), _BATCH):

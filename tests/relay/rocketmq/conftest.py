@@ -1,4 +1,4 @@
-"""One private RocketMQ for the whole run, and a topic of its own for each test."""
+"""One private RocketMQ with two brokers for each test process, and a topic of its own for each test."""
 
 import os
 import shutil
@@ -6,14 +6,14 @@ import uuid
 
 import pytest
 
-from infra.rocketmq import Stack
+from infra.rocketmq import Ports, Stack
 from runlane.relay.rocketmq import Address, Consumer, Producer
 from tests.relay.rocketmq.rig import BrokerRig
 
 
 @pytest.fixture(scope="session")
 def servers(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("rocket mq")) as stack:
+    with Stack(tmp_path_factory.mktemp("rocket mq"), Ports.free(second_broker=True)) as stack:
         yield stack
     shutil.rmtree(stack.home)
 

@@ -123,14 +123,21 @@ async def test_closing_hands_back_what_was_polled_and_never_given_out(address, p
         assert bodies(await take(successor)) == [b"value"]
 
 
-async def test_an_idle_consumer_is_not_shunned_by_the_broker(stack, producer, consumer):
-    await producer.send("a", b"value")
+async def test_a_consumer_is_not_shunned_by_a_broker_that_has_nothing_for_it(stack, producer, consumer):
+    route, ids = await producer.route(), set()
+    quiet, busy = map(route.new_channel, route.brokers)
+    await producer.send(quiet, b"value")
     await take(consumer, acknowledge=True)
-    assert await consumer.receive(wait=37) == []  # the broker's patience is a constant 35 s
-    await producer.send("b", b"value")
-    assert bodies(await take(consumer)) == [b"value"]
-    client = dict(consumer._identity)["x-mq-client-id"]
-    assert f"remove inactive client and re-dispatch. {client}" not in stack.servers["broker"].output()
+    until = time.monotonic() + 37  # a broker's patience is a constant 35 s
+    while time.monotonic() < until:
+        ids.add(consumer._id)
+        await producer.send(busy, b"value")
+        await take(consumer, acknowledge=True)
+        assert await consumer.receive(wait=2) == []
+    await producer.send(quiet, b"again")
+    assert bodies(await take(consumer)) == [b"again"]
+    logs = "".join(stack.servers[name].output() for name in stack.brokers)
+    assert not [id for id in ids if f"remove inactive client and re-dispatch. {id}" in logs]
 
 
 async def test_queues_are_apart_even_with_the_longest_names(stack):

@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-from infra.rocketmq import admin
 from tests.relay.rocketmq.test_provisioning import mqadmin
 from tests.relay.transports.rig import APP
 from tests.support.waiting import reach, until
@@ -19,7 +18,7 @@ def test_the_demo_runs_on_the_broker(fleet, address, stack):
     fleet.env.pop("RUNLANE_DATABASE_URL")
     demo = fleet.start("demo", RUNLANE_TRANSPORT=str(address))
     assert demo.wait(150) == 0, demo.output
-    logs = (stack.home / "broker" / "store" / "commitlog").iterdir()
+    logs = stack.home.glob("broker*/store/commitlog/*")
     envelope = re.compile(rb'"idempotency_key".{0,200}' + address.topic.encode(), re.DOTALL)
     assert sum(len(envelope.findall(log.read_bytes())) for log in logs) >= 5
 
@@ -36,8 +35,7 @@ def test_the_doctor_makes_a_round_trip_with_and_without_workers(rig, fleet, clie
 
 
 def test_the_doctor_gives_the_commands_for_a_missing_topic_or_group(rig, fleet, stack, address):
-    admin.create_topic(stack.ports.broker, topic := address.topic_for("groupless"))
-    stack.servers["namesrv"].wait_until(lambda: admin.has_route(stack.ports.namesrv, topic))
+    stack.create_topic(topic := address.topic_for("groupless"))
     found = checks(fleet.run("doctor", "--queue", "absent", "--queue", "groupless", "--json", status=1))
     assert found["broker, queue default"]["status"] == "ok"
     assert re.search(f"mqadmin updateTopic .* -t {address.topic}-absent ", found["broker, queue absent"]["detail"])
@@ -46,9 +44,8 @@ def test_the_doctor_gives_the_commands_for_a_missing_topic_or_group(rig, fleet, 
 
 def test_the_doctor_finds_a_group_that_is_given_nothing_and_its_command_mends_it(rig, fleet, stack, address):
     topic = address.topic_for("deaf")
-    admin.create_group(stack.ports.broker, address.group_for("deaf"), topic, wildcard=False)
-    admin.create_topic(stack.ports.broker, topic)
-    stack.servers["namesrv"].wait_until(lambda: admin.has_route(stack.ports.namesrv, topic))
+    stack.create_group(address.group_for("deaf"), topic, wildcard=False)
+    stack.create_topic(topic)
     said = checks(fleet.run("doctor", "--queue", "deaf", "--json", status=1))["broker, queue deaf"]["detail"]
     assert "did not give it to the group" in said
 

@@ -10,10 +10,13 @@ pytestmark = pytest.mark.rocketmq
 
 @pytest.mark.timeout(240)
 async def test_an_idle_channel_expires_and_can_be_used_again(stack, address, producer):
-    admin.create_topic(stack.ports.broker, address.topic, idle_minutes=1)
+    def messages():
+        return max(admin.last_offset(port, address.topic, "a") for port in stack.ports.brokers.values())
+
+    stack.create_topic(address.topic, idle_minutes=1)
     await once_available(lambda: producer.send("a", b"old"))
-    await eventually(lambda: admin.last_offset(stack.ports.broker, address.topic, "a") == 1, "the channel")
-    await eventually(lambda: admin.last_offset(stack.ports.broker, address.topic, "a") <= 0, "its expiry", 150)
+    await eventually(lambda: messages() == 1, "the channel")
+    await eventually(lambda: messages() <= 0, "its expiry", 150)
 
     async with Consumer(address) as consumer:
         await consumer.join()

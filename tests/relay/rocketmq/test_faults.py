@@ -40,6 +40,7 @@ def test_a_worker_is_killed_between_commit_and_acknowledge(rig, client, fleet):
 
     rig.worker(**LONG_LEASE)
     rig.assert_once_and_in_order(ids)
+    until(lambda: fleet.json("channels")[0]["redeliveries"], "the unacknowledged envelope to come again")
     [channel] = fleet.json("channels")
     assert (channel["channel"], channel["unacknowledged"]) == ("t/default/s/s0", 0)
     assert channel["redeliveries"] >= 1 and channel["lite_topic"] == channel_name("default", "s0")
@@ -70,7 +71,7 @@ def test_a_server_is_killed_and_everyone_reconnects(rig, stack, client, victim):
     processes = [rig.relay(), rig.relay(), rig.worker(**LONG_LEASE), rig.worker(**LONG_LEASE)]
     ids = [client.enqueue("noted", {"gate": "g"}, session="s0").id, *rig.enqueue_lines(10, 15, seconds=0.1)]
     rig.starts(20)
-    stack.kill(victim)
+    stack.kill(*(stack.brokers if victim == "broker" else [victim]))
     ids += rig.enqueue_lines(12, 2)  # enqueue keeps working
     until(lambda: all("is waiting" in worker.output for worker in processes[2:]), "the workers to notice")
     rig.diary.open_gate("g")
@@ -95,7 +96,7 @@ def test_the_broker_s_store_is_wiped_with_the_only_envelopes_in_it(rig, stack, a
     stack.start()
     stack.create(address.topic)
     rig.assert_once_and_in_order(ids, RECOVERY)
-    assert sql("SELECT count(*) FROM runlane.channel WHERE republished > 0") == [(10,)]
+    until(lambda: sql("SELECT count(*) FROM runlane.channel WHERE republished > 0") == [(10,)], "the copies' counts")
     assert worker.poll() is None
 
 
@@ -104,7 +105,7 @@ def test_a_task_that_outlasts_its_hold_runs_once_and_is_never_redelivered(rig, c
     rig.worker(**LONG_LEASE)
     ids = [client.enqueue("noted", {"seconds": 25}, session="s").id]  # the hold is 10 s
     rig.starts(1)
-    assert rig.fleet.json("channels")[0]["unacknowledged"] == 1
+    assert until(lambda: rig.fleet.json("channels"))[0]["unacknowledged"] == 1
     ids += [client.enqueue("noted", session="s").id]
 
     rig.assert_once_and_in_order(ids)

@@ -2,11 +2,10 @@
 
 import pytest
 
-from infra.rocketmq import admin
 from tests.docs.blocks import assert_names_an_extra, block, commands
 from tests.docs.examples.terminal import Terminal
 from tests.relay.rocketmq.test_provisioning import mqadmin
-from tests.support.waiting import reach
+from tests.support.waiting import reach, until
 
 pytestmark = pytest.mark.rocketmq
 
@@ -14,7 +13,7 @@ pytestmark = pytest.mark.rocketmq
 def test_a_topic_is_made_and_a_task_runs_through_it(stack, fleet, client):
     for command in commands(block("rocketmq", "mqadmin updateTopic")):
         mqadmin(stack, command.replace("runlane", "manual"))  # the stack has made `runlane` already
-    stack.servers["namesrv"].wait_until(lambda: admin.has_route(stack.ports.namesrv, "manual"))
+    stack.wait_for_route("manual")
 
     terminal = Terminal(fleet)
     terminal.write("shop.py", "from tests.relay.transports.app import app\n")
@@ -26,4 +25,4 @@ def test_a_topic_is_made_and_a_task_runs_through_it(stack, fleet, client):
     terminal.start(relay, "publishes the outbox")
     terminal.start(worker, "serves the queues")
     reach(client, client.enqueue("noted"), "succeeded")
-    assert fleet.json("channels")
+    until(lambda: fleet.json("channels"), "the relay's counts")

@@ -22,12 +22,11 @@ async def test_the_broker_s_messages_hold_no_arguments(rig, client, consumer, st
     await asyncio.to_thread(rig.relay)
 
     found = {message.channel: message.body for message in await take(consumer, 2)}
-    own_channel = channel_name("default", f"{large.id}-a1-1")  # no session: its first attempt's first publication
-    assert found.keys() == {channel_name("acme", "a/b"), own_channel}
+    [own_channel] = found.keys() - {channel_name("acme", "a/b")}
     for body in found.values():
         assert json.loads(body).keys() == Envelope.model_fields.keys() and secret.encode() not in body
     assert (tmp_path / "store" / json.loads(found[own_channel])["payload_ref"]).is_file()
-    stored = [path.read_bytes() for path in (stack.home / "broker" / "store" / "commitlog").iterdir()]
+    stored = [path.read_bytes() for path in stack.home.glob("broker*/store/commitlog/*")]
     assert any(small.id.encode() in log for log in stored) and not any(secret.encode() in log for log in stored)
 
 

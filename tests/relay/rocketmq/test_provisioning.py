@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from infra.rocketmq import admin, build, settings
+from infra.rocketmq import build, settings
 from runlane.relay.rocketmq import Consumer
 from runlane.relay.rocketmq.errors import NotProvisioned
 from tests.relay.rocketmq.support import bodies, once_available, take
@@ -48,8 +48,7 @@ async def test_the_commands_in_the_errors_make_a_missing_topic_and_group(stack, 
 
 async def test_a_topic_of_another_type_is_named(stack, address, producer):
     topic = address.topic_for("plain")
-    admin.create_topic(stack.ports.broker, topic, "NORMAL")
-    stack.servers["namesrv"].wait_until(lambda: admin.has_route(stack.ports.namesrv, topic))
+    stack.create_topic(topic, "NORMAL")
     with pytest.raises(NotProvisioned, match="not of type LITE"):
         await producer.send("a", b"value", queue="plain")
     async with Consumer(address, queue="plain") as consumer:
@@ -59,9 +58,8 @@ async def test_a_topic_of_another_type_is_named(stack, address, producer):
 
 async def test_a_group_that_is_bound_to_another_topic_is_named(stack, address):
     topic = address.topic_for("mail")
-    admin.create_group(stack.ports.broker, address.group_for("mail"), address.topic)
-    admin.create_topic(stack.ports.broker, topic)
-    stack.servers["namesrv"].wait_until(lambda: admin.has_route(stack.ports.namesrv, topic))
+    stack.create_group(address.group_for("mail"), address.topic)
+    stack.create_topic(topic)
     async with Consumer(address, queue="mail") as consumer:
         with pytest.raises(NotProvisioned, match=f"bound to the topic '{topic}'"):
             await consumer.join()

@@ -35,7 +35,7 @@ async def test_clients_rejoin_after_the_broker_is_killed_and_it_forgets_its_hold
     await producer.send("a", b"held")
     [held] = await take(consumer)
     assert await consumer.extend(held, 3600)
-    stack.kill("broker")
+    stack.kill(*stack.brokers)
     for call in (producer.send("a", b"lost"), consumer.receive(wait=3), consumer.extend(held, 3600)):
         with pytest.raises(Unavailable):
             await call

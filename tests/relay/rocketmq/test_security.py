@@ -24,7 +24,7 @@ def certificate(folder, name):
 def security(servers, tmp_path_factory):
     pem, key = certificate(tmp_path_factory.mktemp("tls"), "proxy")
     servers.access = Access(pem, key, "tester", "tester-secret")
-    servers.restart("proxy", "broker")
+    servers.restart("proxy", *servers.brokers)
     yield Security(True, pem, "tester", "tester-secret")
     servers.access = Access()
     servers.kill("proxy")

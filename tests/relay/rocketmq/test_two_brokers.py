@@ -1,60 +1,157 @@
-from collections import defaultdict
+"""What only a cluster does: one broker of two fails or is set up wrongly, or a balancer stands before the proxies."""
+
+import asyncio
+import itertools
+import os
+import signal
+import uuid
+from contextlib import ExitStack
 from dataclasses import replace
 
+import grpc
 import pytest
 
-from infra.rocketmq import Access, Ports, admin, build, settings
-from infra.rocketmq.processes import Process
-from runlane.relay.rocketmq import Consumer, Producer
+from infra.rocketmq import Ports, Stack, admin
+from runlane import NewTask
+from runlane.relay import probe
+from runlane.relay.rocketmq import Address, Consumer, MessageRefused, Producer, Route, Security, channel_name
 from runlane.schemas.errors import Unavailable
-from tests.relay.rocketmq.support import once_available, take
+from tests.relay.rocketmq.support import bodies, take
+from tests.support.waiting import reach, until
 
 pytestmark = pytest.mark.rocketmq
 
+ROUTE = Route(["broker-a", "broker-b"])
 
-@pytest.fixture
-def second_broker(stack, address, tmp_path):
-    ports, broker = replace(Ports.free(), namesrv=stack.ports.namesrv), Process("broker", tmp_path)
-    settings.write(tmp_path, ports, Access())
-    with (tmp_path / "conf" / "broker.properties").open("a") as conf:
-        conf.write("brokerName=broker-b\n")
-    (tmp_path / "broker" / "tmp").mkdir(parents=True)
-    build.loopback_library(tmp_path / "loopback.so")
-    broker.launch(settings.java_command("broker", tmp_path, Access()), settings.environment(tmp_path, ports))
+
+def sessions_on(broker, count):
+    names = (f"s{number}" for number in itertools.count())
+    return list(itertools.islice((s for s in names if ROUTE.broker_of(channel_name("default", s)) == broker), count))
+
+
+async def test_a_producer_knows_which_broker_gets_each_channel(producer, consumer):
+    route = await producer.route()
+    for number in range(60):
+        await producer.send(channel_name("t", str(number)), b"value")
+    arrived = await take(consumer, 60, acknowledge=True)
+    assert [route.broker_of(it.channel) for it in arrived] == [it.broker for it in arrived]
+    assert {it.broker for it in arrived} == set(ROUTE.brokers)
+
+
+@pytest.mark.timeout(300)
+def test_one_broker_is_killed_and_then_one_is_frozen_and_the_other_s_sessions_never_pause(rig, stack, client, sql):
+    def done(sessions):
+        ended = "SELECT count(*) FROM runlane.task WHERE session = ANY (%s) AND state = 'succeeded'"
+        return sql(ended, sessions)[0][0]
+
+    def work_through(fault, well):
+        sessions = sessions_on("broker-a", 3) + sessions_on("broker-b", 3)
+        before, own = done(sessions), sessions_on(well, 3)
+        ids = client.enqueue_many([NewTask("noted", {"seconds": 0.1}, session=s) for _ in range(50) for s in sessions])
+        until(lambda: done(sessions) >= before + 12, "work to flow")
+        fault()
+        rig.assert_once_and_in_order(ids, 120)
+        [(pause,)] = sql(
+            """SELECT extract(epoch FROM max(pause)) FROM (
+                SELECT r.started_at - lag(r.ended_at) OVER (PARTITION BY t.session ORDER BY t.ticket) AS pause
+                FROM runlane.task t JOIN runlane.task_run r ON r.task_id = t.id
+                WHERE t.session = ANY (%s) AND t.id = ANY (%s::uuid[])) gaps""",
+            own,
+            ids,
+        )
+        assert pause < 2, fault  # the proxy waits at least this long for a frozen broker
+
+    worker = rig.worker(RUNLANE_LEASE_SECONDS="10")
+    work_through(lambda: stack.kill("broker-b"), well="broker-a")
+    stack.start()
+    until(lambda: client.enqueue("noted") and "broker-b again" in rig.relays[0].output, "its return")
+    frozen = stack.servers["broker"].pid
     try:
-        broker.wait_until(lambda: "boot success" in broker.output())
-        broker.require_loopback()
-        admin.create_group(ports.broker, address.group_for("default"), address.topic)
-        admin.create_topic(ports.broker, address.topic)
-        yield broker
+        work_through(lambda: os.kill(frozen, signal.SIGSTOP), well="broker-b")
+        worker.crash()
+        rig.worker(RUNLANE_LEASE_SECONDS="10")  # a new one can join meanwhile
+        reach(client, client.enqueue("noted", session=sessions_on("broker-b", 1)[0]), "succeeded")
     finally:
-        broker.end()
+        os.kill(frozen, signal.SIGCONT)
 
 
-def broker_of(delivery):
-    return delivery.handle.split()[5]
+def test_a_broker_without_the_group_is_named_and_its_sessions_go_on(rig, fleet, stack, client, address):
+    admin.create_group(stack.ports.broker, address.group_for("half"), topic := address.topic_for("half"))
+    stack.create_topic(topic)
+    rig.worker("--queue", "half", RUNLANE_LEASE_SECONDS="10")
+    doctor = fleet.start("doctor", "--queue", "half")
+    [session] = sessions_on("broker-b", 1)
+    rig.assert_once_and_in_order([client.enqueue("noted", session=session, queue="half").id for _ in range(3)])
+    assert doctor.wait(60) == 1
+    assert "took a message on broker-b, and did not give it" in " ".join(doctor.output.split())
 
 
-async def test_every_broker_is_heard_and_one_that_dies_does_not_silence_the_other(address, second_broker):
-    async with Producer(address) as producer, Consumer(address) as consumer:
+def test_tasks_without_a_session_share_few_channels_and_a_full_quota_is_named(rig, stack, client, address):
+    async def send_to_a_new_channel():
+        async with Producer(address) as producer:
+            await producer.send(uuid.uuid4().hex, b"value")
 
-        async def join_both():
-            await consumer.join()
-            if len(consumer._brokers) < 2:
-                raise Unavailable("The second broker is not in the route yet.")
+    rig.worker("--concurrency", 2, RUNLANE_LEASE_SECONDS="10")
+    ids = client.enqueue_many([NewTask("noted", {"seconds": 0.2}) for _ in range(80)])
+    rig.assert_once_and_in_order(ids)
+    stored = b"".join(path.read_bytes() for path in stack.home.glob("broker*/store/commitlog/*"))
+    channels = {part[:32] for part in stored.split(f"%LMQ%${address.topic}$".encode())[1:]}
+    assert 2 <= len(channels) < 40
 
-        await once_available(join_both)
-        for number in range(60):
-            await producer.send(f"c{number % 30}", b"%d" % (number // 30))
-        channels = defaultdict(list)
-        for delivery in await take(consumer, 60, acknowledge=True):
-            channels[delivery.channel].append((broker_of(delivery), delivery.body))
-        assert {tuple(seen) for seen in channels.values()} == {
-            (("broker-a", b"0"), ("broker-a", b"1")),
-            (("broker-b", b"0"), ("broker-b", b"1")),
-        }
+    with ExitStack() as undo:
+        for port in stack.ports.brokers.values():
+            undo.callback(admin.configure, port, enableLmqQuota="false", maxLmqConsumeQueueNum=20_000)
+            admin.configure(port, enableLmqQuota="true", maxLmqConsumeQueueNum=0)
+        with pytest.raises(MessageRefused, match="maxLmqConsumeQueueNum"):
+            asyncio.run(send_to_a_new_channel())
 
-        second_broker.end()
-        for channel in channels:
-            await once_available(lambda channel=channel: producer.send(channel, b"after"))
-        assert {delivery.channel for delivery in await take(consumer, 30, acknowledge=True)} == set(channels)
+
+async def test_a_consumer_that_is_shunned_gets_its_messages_under_a_new_id(stack, producer, consumer, monkeypatch):
+    monkeypatch.setattr(consumer, "_id_lasts", lambda: 5)
+    await producer.send("a", b"unread")
+    shunned = f"remove inactive client and re-dispatch. {(old_id := consumer._id)}"
+    await asyncio.to_thread(until, lambda: any(shunned in stack.servers[name].output() for name in stack.brokers))
+    consumer.suspect_shunning()
+    assert bodies(await take(consumer, seconds=8)) == [b"unread"]  # the old id is shunned for 10 s
+    assert consumer._id != old_id
+
+
+async def test_a_namespace_is_sent_with_every_call(address):
+    async with Producer(address, named := Security(namespace="shop")) as producer, Consumer(address, named) as consumer:
+        await consumer.join()
+        await producer.send("a", b"value")
+        assert bodies(await take(consumer, acknowledge=True)) == [b"value"]
+        assert ("x-mq-namespace", "shop") in consumer._headers and consumer._group["resource_namespace"] == "shop"
+
+
+class EachRequestInTurn(grpc.GenericRpcHandler):
+    def __init__(self, channels):
+        self.channels = itertools.cycle(channels)
+
+    def service(self, call):
+        async def forward(requests, context):
+            headers = tuple(it for it in call.invocation_metadata if it[0].startswith("x-mq"))
+            async for reply in next(self.channels).stream_stream(call.method)(requests, metadata=headers):
+                yield reply
+
+        return grpc.stream_stream_rpc_method_handler(forward)
+
+
+async def test_the_doctor_names_a_balancer_that_balances_each_request(stack, address, tmp_path):
+    free = Ports.free()
+    second = Stack(tmp_path, replace(stack.ports, proxy=free.proxy, proxy_remoting=free.proxy_remoting))
+    second._prepare(["proxy"])
+    balancer = grpc.aio.server()
+    direct = [("grpc.enable_http_proxy", 0)]
+    channels = [grpc.aio.insecure_channel(f"127.0.0.1:{it.ports.proxy}", direct) for it in (stack, second)]
+    balancer.add_generic_rpc_handlers([EachRequestInTurn(channels)])
+    balanced = Address("127.0.0.1", balancer.add_insecure_port("127.0.0.1:0"), address.topic)
+    try:
+        second._launch(["proxy"])
+        await balancer.start()
+        with pytest.raises(Unavailable, match="balance connections"):
+            await probe.round_trip(balanced, Security(), "default", lambda _: asyncio.sleep(0), join=True)
+    finally:
+        await balancer.stop(None)
+        await asyncio.gather(*(channel.close() for channel in channels))
+        second.kill("proxy")

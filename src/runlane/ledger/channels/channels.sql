@@ -1,7 +1,8 @@
 -- What workers and relays tell the ledger about the broker, and about themselves.
 
--- Says on which queues a worker can receive now. Gives the queues on which some other worker can.
-CREATE FUNCTION runlane.report_ready(claimant text, ready text[], dry_queues text[], seconds float8) RETURNS text[]
+-- Says on which queues a worker can receive now. Gives the queues on which some other worker can, and for each
+-- dry one the seconds since a relay last had to publish a row again.
+CREATE FUNCTION runlane.report_ready(claimant text, ready text[], dry_queues text[], seconds float8) RETURNS json
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
@@ -11,9 +12,12 @@ BEGIN
     INSERT INTO runlane.receiver (worker, queues, dry, ready_until)
     VALUES (claimant, ready, dry_queues, runlane.from_now(seconds))
     ON CONFLICT (worker) DO UPDATE SET queues = excluded.queues, dry = excluded.dry, ready_until = excluded.ready_until;
-    RETURN ARRAY(
-        SELECT DISTINCT unnest(r.queues) FROM runlane.receiver r
-        WHERE r.worker <> claimant AND r.ready_until > clock_timestamp());
+    RETURN json_build_array(
+        ARRAY(
+            SELECT DISTINCT unnest(r.queues) FROM runlane.receiver r
+            WHERE r.worker <> claimant AND r.ready_until > clock_timestamp()),
+        (SELECT json_object_agg(q.name, extract(epoch FROM clock_timestamp() - q.copied_at)) FROM runlane.relayed_queue q
+         WHERE q.name = ANY (dry_queues) AND q.copied_at IS NOT NULL));
 END $$;
 
 -- Only the newest thousand are kept, so a stranger's flood cannot fill the ledger.
@@ -57,8 +61,8 @@ BEGIN
     END IF;
 END $$;
 
--- A relay's heartbeat, which also forgets what is long over. Gives the queues that have rows and no live worker.
-CREATE FUNCTION runlane.relay_heartbeat(relay_id text, seconds float8) RETURNS text[] LANGUAGE plpgsql AS $$
+-- A relay's heartbeat, which also forgets what is long over.
+CREATE FUNCTION runlane.relay_heartbeat(relay_id text, seconds float8) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
 BEGIN
@@ -71,10 +75,27 @@ BEGIN
     DELETE FROM runlane.channel WHERE ctid = ANY (ARRAY(
         SELECT c.ctid FROM runlane.channel c WHERE c.last_message_at < moment - interval '1 day'
         ORDER BY c.last_message_at LIMIT 50000 FOR UPDATE SKIP LOCKED));
+END $$;
+
+-- The queues that have rows and no live worker on the broker.
+CREATE FUNCTION runlane.unreceived_queues() RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
     RETURN ARRAY(
         SELECT q.name FROM unnest(runlane.queues_with_rows()) AS q (name) WHERE NOT EXISTS (
             SELECT FROM runlane.receiver r JOIN runlane.worker w ON w.id = ANY (ARRAY[r.worker])
-            WHERE w.alive_until > moment AND q.name = ANY (w.queues)));
+            WHERE w.alive_until > clock_timestamp() AND q.name = ANY (w.queues)));
+END $$;
+
+-- Those of these attempts whose envelopes may still shut a channel. A lost worker's stay invisible for up to 30 s.
+CREATE FUNCTION runlane.still_held(attempts json) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT json_build_array(a.task_id, a.attempt) FROM json_to_recordset(attempts) AS a (task_id uuid, attempt integer)
+        WHERE coalesce(
+            (SELECT true FROM runlane.task_row t WHERE t.id = a.task_id AND (t.attempt = a.attempt AND t.state = 'running') IS TRUE),
+            (SELECT true FROM runlane.outbox o WHERE o.task_id = a.task_id AND o.attempt = a.attempt LIMIT 1),
+            (SELECT r.outcome = 'lost' AND r.ended_at > clock_timestamp() - interval '30 s' FROM runlane.past_run r
+             WHERE r.task_id = a.task_id AND r.attempt = a.attempt))));
 END $$;
 
 CREATE FUNCTION runlane.queues_with_rows() RETURNS text[] LANGUAGE plpgsql STABLE AS $$

@@ -1,11 +1,14 @@
 -- The relay's side of the outbox. It reserves rows, publishes them with no lock held, and then stamps them.
 --
 -- A row is in one of these states, and stays in the outbox until a claim answers it:
---   waiting    not stamped, and `deferred_until` is null or past
+--   waiting    neither `published_at` nor `deferred_until` is set
 --   reserved   `sending`, until `deferred_until`; if the relay dies, it is waiting again from then
 --   published  `published_at` is set
 --   declined   a worker could not start it: `publications` is 0, until `deferred_until`
 --   unsent     its send failed: `sending` is false, until `deferred_until`
+--
+-- A relay finds waiting rows as a worker does (take.sql). It finds the others by the transactions that reserved or
+-- declined them, whose ids are in `offered_by`: each poll tells it which of those are still `open`.
 
 -- Longer than a send may take.
 CREATE FUNCTION runlane.reservation() RETURNS interval LANGUAGE sql IMMUTABLE AS $$ SELECT interval '12 s' $$;
@@ -24,86 +27,43 @@ CREATE FUNCTION runlane.sent_at(o runlane.outbox, moment timestamptz) RETURNS ti
         CASE WHEN o.sending AND o.deferred_until > moment THEN o.deferred_until - runlane.reservation() END)
 $$;
 
--- How many more of a tenant's rows (of one name, if given) a limit would let start, after those on their way.
--- It is an estimate and takes no lock, so it never gets in the way of the claim, which decides.
-CREATE FUNCTION runlane.headroom(of_tenant text, of_name text, at_once integer, rate float8, moment timestamptz)
-RETURNS integer LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN least(2 ^ 30, runlane.left_under_limit(of_tenant, of_name, at_once, rate, NULL)) - (
-        SELECT count(*) FROM runlane.outbox o
-        WHERE o.publications IS NOT NULL AND o.tenant = of_tenant AND o.name = coalesce(of_name, o.name)
-          AND runlane.sent_at(o, moment) IS NOT NULL);
-END $$;
+-- As `unseen`, with this transaction too: a snapshot leaves it out, and it has rows still to write.
+CREATE FUNCTION runlane.unseen_or_own() RETURNS bigint[] LANGUAGE sql STABLE AS $$
+    SELECT u || ARRAY(SELECT own FROM CAST(pg_current_xact_id()::text AS bigint) own WHERE own < u[1]) FROM runlane.unseen() u
+$$;
 
--- The free capacity of the workers that can receive on a queue: in all, and for each task name.
+-- The free capacity of each worker that can receive on a queue.
 CREATE FUNCTION runlane.free_capacity(
-    of_queue text, OUT total integer, OUT by_name jsonb, OUT any_dry boolean, OUT all_dry boolean
+    of_queue text, OUT total integer, OUT by_worker jsonb, OUT any_dry boolean, OUT all_dry boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     busy jsonb := (
         SELECT jsonb_object_agg(b.worker, b.runs)
         FROM (SELECT t.worker, count(*) AS runs FROM runlane.leased() t GROUP BY 1) b);
 BEGIN
-    WITH ready AS (
-        SELECT w.names, of_queue = ANY (r.dry) AS is_dry,
-            greatest(w.concurrency - coalesce((busy -> w.id)::integer, 0), 0) AS capacity
-        FROM runlane.receiver r JOIN runlane.worker w ON w.id = ANY (ARRAY[r.worker])
-        WHERE of_queue = ANY (r.queues) AND least(r.ready_until, w.alive_until) > clock_timestamp()
-    )
-    SELECT (SELECT coalesce(sum(capacity), 0) FROM ready), jsonb_object_agg(n.name, n.capacity),
-        (SELECT bool_or(is_dry) FROM ready), (SELECT bool_and(is_dry) FROM ready)
-    INTO total, by_name, any_dry, all_dry
-    FROM (SELECT name, sum(capacity) AS capacity FROM ready, unnest(names) AS name GROUP BY 1) n;
+    SELECT coalesce(sum(x.free), 0), jsonb_object_agg(w.id, x.free), bool_or(x.is_dry), bool_and(x.is_dry)
+    INTO total, by_worker, any_dry, all_dry
+    FROM runlane.receiver r JOIN runlane.worker w ON w.id = ANY (ARRAY[r.worker]), LATERAL (
+        SELECT greatest(w.concurrency - coalesce((busy -> w.id)::integer, 0), 0), of_queue = ANY (r.dry)) x (free, is_dry)
+    WHERE of_queue = ANY (r.queues) AND least(r.ready_until, w.alive_until) > clock_timestamp();
 END $$;
 
--- Up to `room` waiting rows, as a postgres worker would take them: tenants in rotation, each by priority and then by age.
--- `capacity` is the room for each name, and `used` is how much of it is gone, with isolated rows counted apart.
-CREATE FUNCTION runlane.next_to_publish(
-    of_queue text, room integer, capacity jsonb, used jsonb, served_last text, moment timestamptz,
-    OUT places tid[], OUT last_tenant text
-) LANGUAGE plpgsql AS $$
+-- How much of that is at workers with a handler, or null if none has it.
+CREATE FUNCTION runlane.capacity_for(of_name text, by_worker jsonb) RETURNS integer LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    WITH lane AS MATERIALIZED (
-        SELECT l.tenant, l.name, l.isolated, n.name_room,
-            (SELECT runlane.headroom(l.tenant, NULL, p.max_running, NULL, moment) FROM runlane.tenant_policy p
-             WHERE p.tenant = l.tenant AND p.max_running IS NOT NULL) AS tenant_room,
-            (SELECT runlane.headroom(
-                l.tenant, l.name, (h.policy ->> 'concurrency')::integer, (h.policy ->> 'rate')::float8, moment)
-             FROM runlane.handler h WHERE h.name = l.name AND h.policy::jsonb ?| '{concurrency,rate}') AS lane_room
-        FROM runlane.lanes(ARRAY[of_queue]) l, LATERAL (
-            SELECT (capacity -> l.name)::integer - coalesce((used -> (l.isolated || l.name))::integer, 0)) n (name_room)
-        WHERE n.name_room > 0 AND (
-            SELECT true FROM runlane.outbox o
-            WHERE runlane.is_in(o, of_queue, l.tenant, l.name, l.isolated)
-              AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
-            ORDER BY o.priority DESC, o.position LIMIT 1)
-    ), open AS MATERIALIZED (
-        SELECT lane.*, dense_rank() OVER (ORDER BY lane.tenant <= served_last COLLATE "C", lane.tenant) AS tenant_rank
-        FROM lane WHERE least(lane.tenant_room, lane.lane_room, 1) > 0
-    ), share AS MATERIALIZED (
-        SELECT ceil(room::float8 / max(open.tenant_rank))::integer AS size FROM open
-    ), candidate AS (
-        SELECT open.*, o.at, least(open.tenant_room, share.size) AS most,
-            row_number() OVER (PARTITION BY open.tenant_rank ORDER BY o.priority DESC, o.position) AS round
-        FROM open, share, LATERAL (
-            SELECT o.ctid AS at, o.priority, o.position FROM runlane.outbox o
-            WHERE runlane.is_in(o, of_queue, open.tenant, open.name, open.isolated)
-              AND o.published_at IS NULL AND (o.deferred_until > moment) IS NOT TRUE
-            ORDER BY o.priority DESC, o.position LIMIT least(share.size, open.name_room, open.lane_room)) o
-        WHERE open.tenant_rank <= room
-    ), chosen AS (
-        SELECT c.at, c.tenant, c.round, c.tenant_rank FROM (
-            SELECT c.*, row_number() OVER (PARTITION BY c.name, c.isolated ORDER BY c.round, c.tenant_rank) AS of_its_name
-            FROM candidate c WHERE c.round <= c.most) c
-        WHERE c.of_its_name <= c.name_room ORDER BY c.round, c.tenant_rank LIMIT room
-    )
-    SELECT array_agg(c.at ORDER BY c.round, c.tenant_rank), (array_agg(c.tenant ORDER BY c.round DESC, c.tenant_rank DESC))[1]
-    INTO places, last_tenant FROM chosen c;
+    RETURN (
+        SELECT sum(f.value::integer) FROM jsonb_each(by_worker) f JOIN runlane.worker w ON w.id = ANY (ARRAY[f.key])
+        WHERE of_name = ANY (w.names));
 END $$;
 
--- One queue's rows to send now: those whose stamp has grown old, and as many new ones as there is room for.
+-- What a queue has on its way, and so what a relay may send now: the rows whose stamps are `stale`, and `room` new ones.
 -- So a backlog stays in the ledger, and nothing at all is sent to workers that are merely behind.
-CREATE FUNCTION runlane.choose_for_queue(of_queue text, most integer) RETURNS tid[] LANGUAGE plpgsql AS $$
+-- `name_room` is the room left for the names that have rows on their way, with isolated rows counted apart.
+-- `tenants` and `names` are those of each such row, in any queue, and `due` rows should be waiting again.
+CREATE FUNCTION runlane.in_flight(
+    of_queue text, most integer, INOUT open bigint[], OUT room integer, OUT stale tid[], OUT due tid[], OUT by_worker jsonb,
+    OUT name_room jsonb, OUT tenants text[], OUT names text[]
+) LANGUAGE plpgsql AS $$
 DECLARE
     -- A row that no claim soon answers is lost, or stuck behind a dead worker's lock on its channel.
     -- Up to this many such rows leave their room to others.
@@ -112,82 +72,62 @@ DECLARE
     -- So no more copies than this await an answer. If they do help, each claim makes room for the next.
     few constant integer := 32;
     moment timestamptz := clock_timestamp();
-    served_last text;
-    capacity record;
-    room integer;
-    used jsonb;
-    stale tid[];
-    fresh record;
+    capacity record := runlane.free_capacity(of_queue);
+    expected_since timestamptz := moment - runlane.republish_after(1, capacity.all_dry) * 2;
 BEGIN
-    INSERT INTO runlane.relayed_queue (name)
-    SELECT of_queue WHERE NOT EXISTS (SELECT FROM runlane.relayed_queue q WHERE q.name = of_queue)
-    ON CONFLICT DO NOTHING;
-    SELECT q.tenant_served_last INTO served_last FROM runlane.relayed_queue q WHERE q.name = of_queue
-    FOR NO KEY UPDATE SKIP LOCKED;
-    IF NOT FOUND THEN
-        RETURN NULL;
-    END IF;
-    SELECT * INTO capacity FROM runlane.free_capacity(of_queue);
-    IF capacity.total = 0 THEN
-        RETURN NULL;
-    END IF;
-
+    by_worker := capacity.by_worker;
     WITH relayed AS MATERIALIZED (
-        -- Without the queue, which would let the planner walk the backlog in the index of lanes.
-        SELECT o.ctid AS at, o.queue, o.name, o.isolated, runlane.sent_at(o, moment) AS sent_at,
-            -- While any worker is receiving, late rows may be in the broker's backlog, which more would only lengthen.
-            o.publications <= 2 AND runlane.sent_at(o, moment) > moment - runlane.republish_after(1, capacity.all_dry) * 2
-                AS expected,
-            o.publications = 0 AND o.sending IS NULL AND o.deferred_until > moment AS declined,
-            o.published_at, o.publications
-        FROM runlane.outbox o WHERE o.publications IS NOT NULL
-    ), own AS MATERIALIZED (
-        SELECT r.*, r.published_at + runlane.republish_after(
+        SELECT o.* FROM runlane.ranges(open, 9e18::bigint) r, LATERAL (
+            SELECT o.ctid AS at, o.queue, o.tenant, o.name, o.isolated, o.offered_by, o.published_at, o.publications,
+                runlane.sent_at(o, moment) AS sent_at, o.deferred_until <= moment AS is_due,
+                -- While any worker is receiving, late rows may be in the broker's backlog, which more would only lengthen.
+                o.publications <= 2 AND runlane.sent_at(o, moment) > expected_since AS expected,
+                o.publications = 0 AND o.sending IS NULL AND o.deferred_until > moment AS declined
+            FROM runlane.outbox o WHERE o.publications IS NOT NULL AND o.offered_by BETWEEN r.low AND r.high OFFSET 0) o
+    ), named AS MATERIALIZED (
+        SELECT r.name, r.isolated, runlane.capacity_for(r.name, by_worker) AS free,
+            count(*) FILTER (WHERE r.expected OR r.declined) AS used
+        FROM relayed r WHERE r.queue = of_queue GROUP BY 1, 2
+    ), own AS (
+        SELECT r.*, n.free, r.published_at + runlane.republish_after(
             r.publications, capacity.any_dry AND count(r.sent_at) OVER () <= few) <= moment AS is_stale
-        FROM relayed r WHERE r.queue = of_queue AND capacity.by_name ? r.name
+        FROM relayed r JOIN named n USING (name, isolated) WHERE r.queue = of_queue AND n.free IS NOT NULL
     )
-    SELECT capacity.total - count(*) FILTER (WHERE expected)
-            - greatest(count(*) FILTER (WHERE sent_at IS NOT NULL AND NOT expected) - most_stalled, 0),
-        (array_agg(at ORDER BY sent_at) FILTER (WHERE is_stale AND (capacity.by_name -> name)::integer > 0))[
-            :least(most, few - count(*) FILTER (
-                WHERE publications > 1 AND is_stale IS NOT TRUE AND sent_at > moment - runlane.republish_after(1, false)))],
-        (SELECT jsonb_object_agg(u.isolated || u.name, u.size) FROM (
-            SELECT isolated, name, count(*) AS size FROM own WHERE expected OR declined GROUP BY 1, 2) u)
-    INTO room, stale, used FROM own;
-
+    SELECT w.*, e.*, (SELECT jsonb_object_agg(n.isolated || n.name, coalesce(n.free, 0) - n.used) FROM named n)
+    INTO room, stale, open, due, tenants, names, name_room FROM (
+        SELECT capacity.total - count(*) FILTER (WHERE expected)
+                - greatest(count(*) FILTER (WHERE sent_at IS NOT NULL AND NOT expected) - most_stalled, 0),
+            (array_agg(at ORDER BY sent_at) FILTER (WHERE is_stale AND free > 0))[:least(most, few - count(*) FILTER (
+                WHERE publications > 1 AND is_stale IS NOT TRUE AND sent_at > moment - runlane.republish_after(1, false)))]
+        FROM own) w, (
+        SELECT runlane.unseen_or_own()
+                || array_agg(DISTINCT offered_by) FILTER (WHERE offered_by < (SELECT (runlane.unseen())[1])),
+            array_agg(at) FILTER (WHERE is_due AND queue = of_queue),
+            array_agg(tenant) FILTER (WHERE sent_at IS NOT NULL), array_agg(name) FILTER (WHERE sent_at IS NOT NULL)
+        FROM relayed) e;
     room := least(room, most - coalesce(cardinality(stale), 0));
-    IF room <= 0 THEN
-        RETURN stale;
-    END IF;
-    SELECT * INTO fresh FROM runlane.next_to_publish(of_queue, room, capacity.by_name, used, served_last, moment);
-    IF fresh.last_tenant <> served_last THEN
-        UPDATE runlane.relayed_queue q SET tenant_served_last = fresh.last_tenant WHERE q.name = of_queue;
-    END IF;
-    RETURN stale || fresh.places;
 END $$;
 
--- Reserves up to `most` rows of each queue, or what `limits` says for it, and gives what their envelopes hold.
+-- How many more of a lane's rows its limits would let start, after those on their way; null if it has no limit.
+-- It is an estimate and takes no lock, so it never gets in the way of the claim, which decides.
+CREATE FUNCTION runlane.headroom(l runlane.lane, tenants text[], names text[]) RETURNS integer LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN least(
+        (SELECT runlane.left_under_limit(l.tenant, NULL, p.max_running, NULL, NULL)
+            - (SELECT count(*) FROM unnest(tenants) t WHERE t = l.tenant)
+         FROM runlane.tenant_policy p WHERE p.tenant = l.tenant AND p.max_running IS NOT NULL),
+        (SELECT runlane.left_under_limit(l.tenant, l.name, (h.policy ->> 'concurrency')::integer, (h.policy ->> 'rate')::float8, NULL)
+            - (SELECT count(*) FROM unnest(tenants, names) o (tenant, name) WHERE (o.tenant, o.name) = (l.tenant, l.name))
+         FROM runlane.handler h WHERE h.name = l.name AND h.policy::jsonb ?| '{concurrency,rate}'));
+END $$;
+
+-- Reserves rows, and gives what their envelopes hold.
 -- Only the first in a session's line is published, so a channel is in order however many relays there are.
-CREATE FUNCTION runlane.reserve_envelopes(most integer, limits jsonb) RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.reserve(places tid[], OUT envelopes json, OUT parked boolean) LANGUAGE plpgsql AS $$
 DECLARE
-    wanted record;
-    places tid[];
-    reserved json;
     tenants text[];
     sessions text[];
 BEGIN
-    FOR wanted IN
-        SELECT q.name, coalesce((limits -> q.name)::integer, most) AS most
-        FROM (SELECT DISTINCT unnest(r.queues) FROM runlane.receiver r WHERE r.ready_until > clock_timestamp()) q (name)
-        WHERE q.name = ANY (runlane.queues_with_rows()) ORDER BY 1
-    LOOP
-        CONTINUE WHEN wanted.most <= 0;
-        places := places || runlane.choose_for_queue(wanted.name, wanted.most);
-    END LOOP;
-    IF places IS NULL THEN
-        RETURN json_build_object('rows', '[]'::json, 'parked', false);
-    END IF;
-
     WITH locked AS MATERIALIZED (
         SELECT o.ctid AS at, o.tenant, o.session, o.session IS NULL OR o.task_id IS NOT DISTINCT FROM (
             SELECT t.id FROM runlane.task_row t
@@ -197,31 +137,109 @@ BEGIN
     ), marked AS (
         UPDATE runlane.outbox o
         SET sending = true, published_at = NULL, deferred_until = clock_timestamp() + runlane.reservation(),
-            publications = coalesce(o.publications, 0) + 1
+            publications = coalesce(o.publications, 0) + 1, offered_by = DEFAULT
         WHERE o.ctid = ANY (ARRAY(SELECT l.at FROM locked l WHERE l.is_head))
         RETURNING o.*
     )
     SELECT (
-        SELECT json_agg(envelope ORDER BY m.priority DESC, m.position)
+        -- As `Reserved` in channels.py.
+        SELECT json_agg(json_build_array(
+            m.task_id, m.position, m.publications, m.queue, m.tenant, m.session, m.attempt,
+            (extract(epoch FROM t.deadline) * 1000)::bigint,
+            (SELECT json_object_agg(l.key, l.value) FROM runlane.budget b, jsonb_each_text(b.limits) l
+             WHERE t.budgets IS NOT NULL AND b.task_id = t.budgets[cardinality(t.budgets)]),
+            coalesce(t.traceparent, m.traceparent),
+            CASE WHEN pg_column_size(a.args) < 1000 THEN
+                CASE WHEN starts_with(a.args::text, '{ "$payload"') THEN a.args -> '$payload' ->> 'key' END
+            END) ORDER BY m.priority DESC, m.position)
         FROM marked m LEFT JOIN LATERAL (
-            SELECT t.deadline, t.budgets, t.traceparent, t.args FROM runlane.task t WHERE t.id = m.task_id LIMIT 1
-        ) t ON true, LATERAL (
-            SELECT m.task_id, m.position, m.publications, m.queue, m.tenant, m.session, m.attempt, t.traceparent,
-                (extract(epoch FROM t.deadline) * 1000)::bigint AS deadline_ms,
-                (SELECT json_object_agg(l.key, l.value) FROM runlane.budget b, jsonb_each_text(b.limits) l
-                 WHERE t.budgets IS NOT NULL AND b.task_id = t.budgets[cardinality(t.budgets)]) AS budget,
-                CASE WHEN pg_column_size(t.args) < 1000 THEN
-                    CASE WHEN starts_with(t.args::text, '{ "$payload"') THEN t.args -> '$payload' ->> 'key' END
-                END AS payload_ref) envelope
+            SELECT t.deadline, t.budgets, t.traceparent, t.args FROM runlane.task_row t
+            WHERE m.ticket IS NULL AND t.id = m.task_id LIMIT 1) t ON true, LATERAL (SELECT coalesce(t.args, m.args)) a (args)
     ), array_agg(l.tenant), array_agg(l.session)
-    INTO reserved, tenants, sessions FROM locked l WHERE NOT l.is_head;
+    INTO envelopes, tenants, sessions FROM locked l WHERE NOT l.is_head;
 
-    IF sessions IS NOT NULL THEN
+    parked := sessions IS NOT NULL;
+    IF parked THEN
         PERFORM runlane.lock_sessions(tenants, sessions);
         PERFORM runlane.park(tenants, sessions);
         PERFORM runlane.advance(tenants, sessions);
     END IF;
-    RETURN json_build_object('rows', coalesce(reserved, '[]'), 'parked', sessions IS NOT NULL);
+END $$;
+
+-- Reserves up to `most` rows of a queue. `known` is what the relay knows of it: see `Window` in channels.py.
+CREATE FUNCTION runlane.reserve_envelopes(of_queue text, most integer, known json) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    given record;
+    flight record;
+    reserved record;
+    unseen bigint[];
+    lanes runlane.lane[];
+    open runlane.lane[];
+    l runlane.lane;
+    kind text;
+    holds json[] := '{}';
+    places tid[];
+BEGIN
+    IF known IS NULL THEN
+        INSERT INTO runlane.relayed_queue (name) VALUES (of_queue) ON CONFLICT DO NOTHING;
+        RETURN json_build_object('listing', runlane.list_lanes(ARRAY[of_queue], NULL));
+    END IF;
+    PERFORM FROM runlane.relayed_queue q WHERE q.name = of_queue FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    SELECT * INTO given FROM json_to_record(known) AS k (lanes runlane.lane[], unseen bigint[], last_turn integer, open bigint[]);
+    flight := runlane.in_flight(of_queue, most, given.open);
+    places := flight.stale;
+    IF places <> '{}' THEN
+        UPDATE runlane.relayed_queue q SET copied_at = clock_timestamp() WHERE q.name = of_queue;
+    END IF;
+    IF flight.due IS NOT NULL THEN  -- they come to the next poll as arrivals
+        UPDATE runlane.outbox o SET deferred_until = NULL, offered_by = DEFAULT WHERE o.ctid = ANY (ARRAY(
+            SELECT d.ctid FROM runlane.outbox d WHERE d.ctid = ANY (flight.due) FOR UPDATE SKIP LOCKED));
+        flight.room := 0;
+    END IF;
+
+    IF flight.room > 0 THEN
+        SELECT runlane.unseen_or_own(), array_agg(x) INTO unseen, lanes
+        FROM runlane.with_arrivals(given.lanes, given.unseen, given.last_turn, ARRAY[of_queue], true) x;
+        FOREACH l IN ARRAY coalesce(lanes, '{}') LOOP
+            CONTINUE WHEN l.turn IS NULL;
+            kind := l.isolated || l.name;
+            IF flight.name_room -> kind IS NULL THEN
+                flight.name_room := coalesce(flight.name_room, '{}')
+                    || jsonb_build_object(kind, coalesce(runlane.capacity_for(l.name, flight.by_worker), 0));
+            END IF;
+            l.quota := least((flight.name_room -> kind)::integer, runlane.headroom(l, flight.tenants, flight.names));
+            l.limited := l.quota < flight.room;
+            IF l.quota > 0 THEN
+                open := open || l;
+            ELSE
+                holds := holds || runlane.hold(l, '{}');
+            END IF;
+        END LOOP;
+    END IF;
+    IF open IS NOT NULL THEN
+        FOREACH l IN ARRAY runlane.share_out(open, flight.room, true) LOOP
+            kind := l.isolated || l.name;
+            IF l.limited THEN  -- again, since lanes may share a limit
+                l.quota := greatest(
+                    least(l.quota, (flight.name_room -> kind)::integer, runlane.headroom(l, flight.tenants, flight.names)), 0);
+                flight.name_room := flight.name_room || jsonb_build_object(kind, (flight.name_room -> kind)::integer - l.quota);
+                flight.tenants := flight.tenants || array_fill(l.tenant::text, ARRAY[l.quota]);
+                flight.names := flight.names || array_fill(l.name::text, ARRAY[l.quota]);
+            END IF;
+            places := places || ARRAY(
+                SELECT o.ctid FROM runlane.outbox o
+                WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated) AND runlane.is_waiting(o, true)
+                  AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor
+                ORDER BY o.priority DESC, o.position LIMIT l.quota);
+        END LOOP;
+    END IF;
+    reserved := runlane.reserve(places);
+    RETURN json_build_object(
+        'rows', reserved.envelopes, 'room', flight.room, 'open', flight.open, 'more', reserved.parked OR flight.due IS NOT NULL,
+        'unseen', unseen, 'holds', holds, 'lanes', ARRAY(SELECT * FROM runlane.standing(lanes, true)));
 END $$;
 
 -- Records how sends ended. `retry_in` is null for one that the broker took.
@@ -245,31 +263,42 @@ BEGIN
     UPDATE runlane.outbox o SET sending = false, publications = o.publications - 1,
         deferred_until = moment + (SELECT still.retry_in FROM still WHERE still.at = o.ctid LIMIT 1) * interval '1 s'
     WHERE o.ctid = ANY (ARRAY(SELECT still.at FROM still WHERE still.retry_in IS NOT NULL));
-
-    INSERT INTO runlane.channel AS c (tenant, session, last_message_at, messages, republished)
-    SELECT s.tenant COLLATE "C", coalesce(s.session, '') COLLATE "C", moment, count(*),
-        count(*) FILTER (WHERE s.publications > 1)
-    FROM json_to_recordset(sends) AS s (tenant text, session text, publications integer, retry_in float8)
-    WHERE s.retry_in IS NULL GROUP BY 1, 2 ORDER BY 1, 2
-    ON CONFLICT (tenant, session) DO UPDATE SET last_message_at = moment, messages = c.messages + excluded.messages,
-        republished = c.republished + excluded.republished;
-    PERFORM runlane.count_up(s.tenant, c.name, '{}', count(*))
-    FROM json_to_recordset(sends) AS s (tenant text, publications integer, retry_in float8),
-        (VALUES ('channel_messages', 0), ('channel_republished', 1)) c (name, beyond)
-    WHERE s.retry_in IS NULL AND s.publications > c.beyond GROUP BY s.tenant, c.name;
 END $$;
 
--- A relay's poll. It commits before it answers, so a frozen relay holds no lock. It does not wait for the disk:
--- if a crash loses a stamp, the row is published once more.
-CREATE PROCEDURE runlane.relay_poll(sends json, most integer, limits jsonb, INOUT reply json DEFAULT NULL)
-LANGUAGE plpgsql AS $$
+-- Adds to the channels' counts.
+CREATE FUNCTION runlane.count_messages(counts json) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF sends IS NOT NULL THEN
-        SET LOCAL synchronous_commit = off;
-        PERFORM runlane.stamp_envelopes(sends);
-        COMMIT;
-    END IF;
+    INSERT INTO runlane.channel AS c (tenant, session, last_message_at, messages, republished)
+    SELECT s.tenant, s.session, clock_timestamp(), s.messages, s.republished
+    FROM json_populate_recordset(NULL::runlane.channel, counts) s ORDER BY 1, 2
+    ON CONFLICT (tenant, session) DO UPDATE SET last_message_at = excluded.last_message_at,
+        messages = c.messages + excluded.messages, republished = c.republished + excluded.republished;
+    PERFORM runlane.count_up(s.tenant, 'channel_messages', '{}', sum(s.messages)),
+        runlane.count_up(s.tenant, 'channel_republished', '{}', sum(s.republished))
+    FROM json_to_recordset(counts) AS s (tenant text, messages bigint, republished bigint) GROUP BY s.tenant;
+END $$;
+
+-- A relay's poll, of every queue on which a worker can receive. `limits` has those that may have fewer than `most` rows.
+-- It commits before it answers, so a frozen relay holds no lock. It does not wait for the disk: if a crash loses a stamp,
+-- the row is published once more.
+CREATE PROCEDURE runlane.relay_poll(sends json, counts json, most integer, limits jsonb, known json, INOUT reply json DEFAULT NULL)
+LANGUAGE plpgsql AS $$
+DECLARE
+    queue text;
+    replies json[] := '{}';
+BEGIN
     SET LOCAL synchronous_commit = off;
-    reply := runlane.reserve_envelopes(most, limits);
+    PERFORM runlane.stamp_envelopes(sends) WHERE sends IS NOT NULL;
+    PERFORM runlane.count_messages(counts) WHERE counts IS NOT NULL;
     COMMIT;
+    FOREACH queue IN ARRAY ARRAY(
+        SELECT DISTINCT q FROM runlane.receiver r, unnest(r.queues) q
+        WHERE r.ready_until > clock_timestamp() AND coalesce((limits -> q)::integer, most) > 0)
+    LOOP
+        SET LOCAL synchronous_commit = off;
+        replies := replies || json_build_array(
+            queue, runlane.reserve_envelopes(queue, coalesce((limits -> queue)::integer, most), known -> queue));
+        COMMIT;
+    END LOOP;
+    reply := to_json(replies);
 END $$;

@@ -9,7 +9,7 @@ from runlane.ledger.tasks.tables import outbox
 # Both are null until a relay takes the row, so the postgres transport stores and indexes nothing for them.
 outbox.append_column(Column("publications", Integer))  # since a worker last declined it
 outbox.append_column(Column("sending", Boolean))  # true while a relay has it in hand, false after a send that failed
-index("outbox_relayed", outbox.c.tenant, outbox.c.name, where="publications IS NOT NULL")
+index("outbox_relayed", outbox.c.offered_by, where="publications IS NOT NULL")
 
 channel = table(
     "channel",
@@ -51,5 +51,5 @@ relay = table(
 relayed_queue = table(
     "relayed_queue",
     required("name", Name, primary_key=True),
-    required("tenant_served_last", Name, default=""),
+    Column("copied_at", Moment),  # when a row was last published again
 )

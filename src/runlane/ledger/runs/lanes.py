@@ -82,7 +82,10 @@ class Lanes:
         last_turn = len(parties) if len(lanes) == len(self._extents) else None
         more = not only_isolated and len(lanes) < len(self._extents) - len(self._held)
         sent = {"lanes": lanes, "unseen": self.unseen, "last_turn": last_turn, "more": more}
-        return Known(sent, list(islice(self._ready, room % (len(self._ready) or 1) or room)), self._version)
+        return Known(sent, self.favoured(room), self._version)
+
+    def favoured(self, room: int) -> list[tuple[str, str]]:
+        return list(islice(self._ready, room % (len(self._ready) or 1) or room))
 
     def heard(self, known: Known, news: Row, *, filled: bool) -> None:
         """Of two polls in flight, the later reply may be the older news. So only the first to come is believed."""

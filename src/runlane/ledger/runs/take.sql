@@ -27,6 +27,27 @@ LANGUAGE sql IMMUTABLE AS $$
         AND ((o.queue, o.tenant, o.name, o.isolated) = (queue, tenant, name, isolated)) IS TRUE
 $$;
 
+-- Whether a row is there to take. A relay leaves its rows in the outbox, and passes over those that are on their way.
+CREATE FUNCTION runlane.is_waiting(o runlane.outbox, for_relay boolean) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT NOT for_relay OR coalesce(o.published_at, o.deferred_until) IS NULL
+$$;
+
+-- The lanes that are known, with those in which rows have arrived. The latter get `last_turn`.
+CREATE FUNCTION runlane.with_arrivals(
+    known runlane.lane[], unseen bigint[], last_turn integer, queues text[], for_relay boolean
+) RETURNS SETOF runlane.lane LANGUAGE sql STABLE AS $$
+    SELECT x.queue, x.tenant, x.name, x.isolated, max(x.highest), min(x.lowest), min(x.floor),
+        coalesce(min(x.turn), last_turn), min(x.quota), false
+    FROM (
+        SELECT * FROM unnest(known)
+        UNION ALL
+        SELECT o.*, NULL, NULL, NULL FROM runlane.ranges(unseen, (runlane.unseen())[1]) r, LATERAL (
+            SELECT o.queue, o.tenant, o.name, o.isolated, o.priority, o.priority, o.position FROM runlane.outbox o
+            WHERE o.offered_by BETWEEN r.low AND r.high AND runlane.is_waiting(o, for_relay) OFFSET 0) o
+    ) x WHERE x.queue = ANY (queues)
+    GROUP BY x.queue, x.tenant, x.name, x.isolated, x.highest > 0, x.highest < 0
+$$;
+
 -- How many of `wanted` rows of one lane may start; null if another worker holds the tenant's limits just now.
 CREATE FUNCTION runlane.lane_room(
     of_tenant text, of_name text, is_isolated boolean, wanted integer, serves jsonb, isolated_room integer,
@@ -53,11 +74,18 @@ BEGIN
 END $$;
 
 -- A lane as its rows stand now, or no row if it is empty.
-CREATE FUNCTION runlane.head_of(l runlane.lane) RETURNS TABLE (highest integer, floor bigint) LANGUAGE sql STABLE AS $$
+CREATE FUNCTION runlane.head_of(l runlane.lane, for_relay boolean DEFAULT false)
+RETURNS TABLE (highest integer, floor bigint) LANGUAGE sql STABLE AS $$
     SELECT o.priority, CASE WHEN o.priority = l.lowest THEN o.position ELSE l.floor END FROM runlane.outbox o
     WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
-      AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor
+      AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor AND runlane.is_waiting(o, for_relay)
     ORDER BY o.priority DESC, o.position LIMIT 1
+$$;
+
+-- How lanes stand, for lanes.py.
+CREATE FUNCTION runlane.standing(lanes runlane.lane[], for_relay boolean) RETURNS SETOF json LANGUAGE sql STABLE AS $$
+    SELECT json_build_array(x.queue, x.tenant, x.name, x.isolated, h.highest, x.lowest, h.floor, x.turn IS NOT NULL)
+    FROM unnest(lanes) x LEFT JOIN runlane.head_of(x, for_relay) h ON true
 $$;
 
 -- All that a worker needs to begin with: every lane that it serves, and the transactions that it has yet to see.
@@ -72,12 +100,13 @@ BEGIN
               AND o.priority BETWEEN band.lowest AND band.highest
             ORDER BY o.priority LIMIT 1) last,
         runlane.head_of((l.queue, l.tenant, l.name, l.isolated, band.highest, last.priority, 0, 0, 0, false)::runlane.lane) h
-        WHERE serves ? l.name));
+        WHERE serves IS NULL OR serves ? l.name));
 END $$;
 
 -- Tenants share the room evenly, in their turns; within a tenant, rows go by priority and then by age. It takes no
 -- lock, and only sets each lane's `quota`, which for a `limited` one comes in as the most that it may have.
-CREATE FUNCTION runlane.share_out(lanes runlane.lane[], room integer) RETURNS runlane.lane[] LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION runlane.share_out(lanes runlane.lane[], room integer, for_relay boolean DEFAULT false)
+RETURNS runlane.lane[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
         WITH lane AS MATERIALIZED (
@@ -95,7 +124,7 @@ BEGIN
             FROM lane l, share, LATERAL (
                 SELECT o.priority, o.position FROM runlane.outbox o
                 WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
-                  AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor
+                  AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor AND runlane.is_waiting(o, for_relay)
                 ORDER BY o.priority DESC, o.position
                 LIMIT least(CASE WHEN l.limited THEN l.quota END, share.size, ceil(share.size / l.divisor))) o
         )
@@ -162,19 +191,12 @@ BEGIN
         array_agg(x.l) FILTER (WHERE x.has_turn AND (x.l).limited), bool_and(x.has_quota) FILTER (WHERE x.has_turn),
         given.more OR bool_or((x.l).turn IS NULL) IS TRUE
     INTO unseen, lanes, open, limited, is_shared, more FROM (
-        SELECT (x.queue, x.tenant, x.name, x.isolated, max(x.highest), min(x.lowest), min(x.floor),
-                coalesce(min(x.turn), given.last_turn), coalesce(min(x.quota), room),
+        SELECT (x.queue, x.tenant, x.name, x.isolated, x.highest, x.lowest, x.floor, x.turn, coalesce(x.quota, room),
                 x.isolated OR serves -> x.name ?| '{concurrency,rate,process}' OR (
                     SELECT p.max_running FROM runlane.tenant_policy p WHERE p.tenant = x.tenant) IS NOT NULL)::runlane.lane,
-            coalesce(min(x.turn), given.last_turn) IS NOT NULL AND (x.isolated OR NOT only_isolated), min(x.quota) IS NOT NULL
-        FROM (
-            SELECT * FROM unnest(given.lanes)
-            UNION ALL
-            SELECT o.*, NULL, NULL, NULL FROM runlane.ranges(given.unseen, (runlane.unseen())[1]) r, LATERAL (
-                SELECT o.queue, o.tenant, o.name, o.isolated, o.priority, o.priority, o.position FROM runlane.outbox o
-                WHERE o.offered_by BETWEEN r.low AND r.high OFFSET 0) o
-        ) x WHERE x.queue = ANY (queues)
-        GROUP BY x.queue, x.tenant, x.name, x.isolated, x.highest > 0, x.highest < 0 HAVING serves ? x.name OFFSET 0
+            x.turn IS NOT NULL AND (x.isolated OR NOT only_isolated), x.quota IS NOT NULL
+        FROM runlane.with_arrivals(given.lanes, given.unseen, given.last_turn, queues, false) x
+        WHERE serves ? x.name OFFSET 0
     ) AS x (l, has_turn, has_quota);
 
     taken := '{}';
@@ -209,7 +231,5 @@ BEGIN
     END LOOP;
     more := more OR cardinality(taken) >= room;
 
-    news := json_build_object('unseen', unseen, 'holds', holds, 'lanes', ARRAY(
-        SELECT json_build_array(x.queue, x.tenant, x.name, x.isolated, h.highest, x.lowest, h.floor, x.turn IS NOT NULL)
-        FROM unnest(lanes) x LEFT JOIN runlane.head_of(x) h ON true));
+    news := json_build_object('unseen', unseen, 'holds', holds, 'lanes', ARRAY(SELECT * FROM runlane.standing(lanes, false)));
 END $$;

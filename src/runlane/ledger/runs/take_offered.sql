@@ -32,7 +32,7 @@ BEGIN
         DELETE FROM runlane.outbox WHERE ctid = ANY (lane.places[:coalesce(allowed, 0)]);
         CONTINUE WHEN allowed = cardinality(lane.members);
         -- Null says only that another worker was applying the tenant's limits, which takes a moment.
-        UPDATE runlane.outbox SET published_at = NULL, sending = NULL, publications = 0,
+        UPDATE runlane.outbox SET published_at = NULL, sending = NULL, publications = 0, offered_by = DEFAULT,
             deferred_until = runlane.from_now(CASE WHEN allowed IS NULL THEN 0.02 ELSE 1 END)
         WHERE ctid = ANY (lane.places[coalesce(allowed, 0) + 1:]);
     END LOOP;

@@ -6,7 +6,7 @@ The broker can drop, repeat and reorder messages, so a message is only ever a hi
 from runlane.relay.rocketmq.address import Address, channel_name
 from runlane.relay.rocketmq.consumer import Consumer, Delivery
 from runlane.relay.rocketmq.errors import MessageRefused
-from runlane.relay.rocketmq.producer import Producer
+from runlane.relay.rocketmq.producer import Producer, Route
 from runlane.relay.rocketmq.security import Security
 
-__all__ = ["Address", "Consumer", "Delivery", "MessageRefused", "Producer", "Security", "channel_name"]
+__all__ = ["Address", "Consumer", "Delivery", "MessageRefused", "Producer", "Route", "Security", "channel_name"]

@@ -7,6 +7,7 @@ to the consumer, not to a call of `receive`, and what they bring waits for the n
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from runlane.relay.rocketmq.membership import EVERYTHING, RETRY_SECONDS, GroupMe
 from runlane.relay.rocketmq.proxy import CALL_SECONDS
 from runlane.relay.rocketmq.security import Security
 from runlane.schemas.errors import InvalidInput, Unavailable
+
+log = logging.getLogger("runlane.worker")
 
 # The proxy's limits.
 LARGEST_BATCH = 32
@@ -34,6 +37,7 @@ class Delivery:
     invisible_until: float
     """About when it reappears, by `time.monotonic`."""
     handle: str = field(repr=False)
+    broker: str
 
 
 class Consumer(GroupMember):
@@ -46,8 +50,9 @@ class Consumer(GroupMember):
         self.invisible_for = invisible_for
         self._arrived: deque[Delivery] = deque()
         self._receivers = 0
-        self._polls: Counter[str] = Counter()
-        self._faults: dict[str, Exception] = {}
+        self._polls: Counter[tuple[str, str]] = Counter()
+        """By client id and broker."""
+        self._failing: set[str] = set()
 
     async def leave(self) -> None:
         await super().leave()
@@ -73,7 +78,7 @@ class Consumer(GroupMember):
                     return []
         finally:
             self._receivers -= 1
-        if fault := self._outage or next(iter(self._faults.values()), None):
+        if fault := self._fault():
             raise fault.with_traceback(None)
         return []
 
@@ -84,7 +89,6 @@ class Consumer(GroupMember):
         """
         if not deliveries:
             return []
-        self._last_active = time.monotonic()
         entries = [_reference(delivery) for delivery in deliveries]
         allow = ("MULTIPLE_RESULTS", "INVALID_RECEIPT_HANDLE")
         reply = await self._call_in_group("AckMessage", allow=allow, entries=entries)
@@ -97,7 +101,7 @@ class Consumer(GroupMember):
     async def extend(self, delivery: Delivery, seconds: float | None = None) -> bool:
         """Make it reappear `seconds` from now, by default `invisible_for`. False if it had already."""
         seconds = self.invisible_for if seconds is None else seconds
-        self._last_active = asked = time.monotonic()
+        asked = time.monotonic()
         fields = {"invisible_duration": timedelta(seconds=seconds), **_reference(delivery)}
         reply = await self._call_in_group("ChangeInvisibleDuration", allow=("INVALID_RECEIPT_HANDLE",), **fields)
         if self._code(reply.status) != "OK":
@@ -124,21 +128,26 @@ class Consumer(GroupMember):
     def _start_polls(self, most: int) -> None:
         """A channel lives on one broker, so each broker is polled, once for every waiting `receive`."""
         for broker in self._brokers if self._introduced else ():
-            if self._polls[broker.broker.name] < self._receivers:
-                self._polls[broker.broker.name] += 1
-                self._spawn(self._poll(broker, most))
+            if self._polls[key := (self._id, broker.broker.name)] < self._receivers:
+                self._polls[key] += 1
+                self._spawn(self._poll(broker, most, key))
 
-    async def _poll(self, broker: Any, most: int) -> None:
-        name = broker.broker.name
+    async def _poll(self, broker: Any, most: int, key: tuple[str, str]) -> None:
+        id, name = key
         try:
             await self._fetch(broker, most)
+            self._failing.discard(name)
         except Exception as fault:  # `receive` raises it, be it an outage or a bug
-            self._faults[name] = fault
-            self._renewal_due.set()
-            await asyncio.sleep(RETRY_SECONDS)
-            self._faults.pop(name, None)
+            if id == self._id:
+                if len(self._brokers) > 1 and name not in self._failing:
+                    log.warning("The broker %s fails for the queue %s. %s", name, self.queue, fault)
+                self._failing.add(name)
+                self._faults[name] = fault
+                self._renewal_due.set()
+                await asyncio.sleep(RETRY_SECONDS)
+                self._faults.pop(name, None)
         finally:
-            self._polls[name] -= 1
+            self._polls -= Counter([key])
             self._changed.set()
         await self._return_unwanted()
 
@@ -157,13 +166,14 @@ class Consumer(GroupMember):
         for part in parts:
             if part.HasField("status") and not messages:
                 self._check(part.status, self.queue, ("MESSAGE_NOT_FOUND",))
-        invisible_until = time.monotonic() + self.invisible_for
+        until, name = time.monotonic() + self.invisible_for, broker.broker.name
         for message in messages:
             facts = message.system_properties
             self._arrived.append(
-                Delivery(facts.lite_topic, message.body, facts.message_id, invisible_until, facts.receipt_handle)
+                Delivery(facts.lite_topic, message.body, facts.message_id, until, facts.receipt_handle, name)
             )
-            self._last_active = time.monotonic()
+        if messages:
+            self._was_given(name)
 
     async def _return_unwanted(self) -> None:
         if self._arrived and not self._wanted:

@@ -4,12 +4,16 @@ from runlane.relay.rocketmq.address import Address
 from runlane.schemas.errors import Unavailable
 from runlane.schemas.values import printable
 
-# Without an expiry the broker keeps every channel for ever, and each envelope without a session has one of its own.
+# Without an expiry the broker keeps every channel for ever, and each session has one.
 IDLE_CHANNEL_MINUTES = 30
 
 
 class NotProvisioned(Unavailable):
     """A queue's topic or group is missing or of the wrong kind, or its every broker is down: they look alike."""
+
+
+class BrokerFailed(Unavailable):
+    """The proxy is up, and a broker behind it failed. Others may be well."""
 
 
 class MessageRefused(Unavailable):
@@ -59,9 +63,14 @@ def refusal(address: Address, queue: str, code: str, detail: str) -> Unavailable
             f"RocketMQ at {address.endpoint} refused access ({said}). Check RUNLANE_ROCKETMQ_ACCESS_KEY and "
             f"RUNLANE_ROCKETMQ_SECRET_KEY, and that key's rights to the topic {topic!r} and the group {group!r}."
         )
+    if code == "LITE_TOPIC_QUOTA_EXCEEDED" or "lmq_consume_queue_num_exceeded" in text:
+        return MessageRefused(
+            f"RocketMQ at {address.endpoint} has as many channels as its quota allows. Raise the broker's "
+            "maxLmqConsumeQueueNum, turn off enableLmqQuota, or shorten the topic's lite.topic.expiration."
+        )
     if code.startswith(_ABOUT_THE_MESSAGE) or "the message is illegal" in text:
         return MessageRefused(f"RocketMQ at {address.endpoint} refused a message ({said}).")
-    return Unavailable(f"RocketMQ's proxy at {address.endpoint} could not serve the request ({said}).")
+    return BrokerFailed(f"RocketMQ's proxy at {address.endpoint} could not serve the request ({said}).")
 
 
 def unreachable(address: Address, tls: bool, code: str, detail: str) -> Unavailable:

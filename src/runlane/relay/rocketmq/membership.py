@@ -1,7 +1,6 @@
 """Keeps a consumer known to the proxy and the brokers, which forget it when they restart."""
 
 import asyncio
-import ipaddress
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -9,16 +8,17 @@ from typing import Any
 
 from runlane.relay.rocketmq import errors
 from runlane.relay.rocketmq.address import Address
-from runlane.relay.rocketmq.proxy import CALL_SECONDS, ProxyClient
+from runlane.relay.rocketmq.proxy import CALL_SECONDS, ProxyClient, new_id
 from runlane.relay.rocketmq.security import Security
 from runlane.schemas.errors import Unavailable
 
 EVERYTHING = {"type": "TAG", "expression": "*"}
 RENEW_SECONDS = 5.0
 RETRY_SECONDS = 0.5
-# A broker takes a consumer that it has given nothing for 35 s for a stuck one, and then shuns it for 10 s, unless it
-# has given it nothing since it subscribed. So a consumer that falls idle subscribes afresh, once.
-IDLE_SECONDS = 20.0
+# A broker shuns a client id for 10 s if it has given it nothing for 35 s, or for 10 s when a message is waiting. It
+# counts from the last channel that it offered to that id, even an empty one. So a consumer takes a new id before then.
+_IDLE_SECONDS, _UNUSED_SECONDS = 8.0, 28.0
+_HASTY_SECONDS = 0.25
 
 _CLIENT_TYPE = "LITE_PUSH_CONSUMER"  # the only type to which the proxy gives Lite messages
 
@@ -29,13 +29,16 @@ class GroupMember(ProxyClient):
     def __init__(self, address: Address, security: Security | None, queue: str) -> None:
         super().__init__(address, security)
         self.queue = queue
-        self._topic = {"name": address.topic_for(queue)}
-        self._group = {"name": address.group_for(queue)}
-        self._endpoints = {"scheme": _scheme(address.host), "addresses": [{"host": address.host, "port": address.port}]}
+        self._topic = self._resource(address.topic_for(queue))
+        self._group = self._resource(address.group_for(queue))
         self._brokers: list[Any] = []
         self._outage: Unavailable | None = None
         self._wanted = self._maybe_subscribed = self._confirmed = self._closing = False
-        self._last_active: float | None = None
+        self._faults: dict[str, Exception] = {}
+        """Why each broker's last poll failed."""
+        self._lacks_a_broker = self._shunned = False
+        self._new_id_due: dict[str, float] = {}
+        self._subscribed_at = 0.0
         self._lock = asyncio.Lock()  # a renewal must not overtake a leave
         self._changed, self._renewal_due = asyncio.Event(), asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -45,7 +48,12 @@ class GroupMember(ProxyClient):
     @property
     def subscribed(self) -> bool:
         """Whether, as far as it knows, a message sent now could be given to it."""
-        return self._wanted and self._confirmed and self._introduced and self._outage is None
+        return self._wanted and self._confirmed and self._introduced and self._fault() is None
+
+    def _fault(self) -> Exception | None:
+        """Why no broker at all can be heard."""
+        faults = [self._faults.get(part.broker.name) for part in self._brokers]
+        return self._outage or (faults[0] if faults and all(faults) else None)
 
     @property
     def _introduced(self) -> bool:
@@ -55,6 +63,17 @@ class GroupMember(ProxyClient):
         """Subscribe now, or raise `Unavailable` with the reason and go on trying in the background."""
         self._want()
         await self._renew()
+
+    def suspect_shunning(self) -> None:
+        """Take a new id, unless this one is too new to have been shunned."""
+        if self.subscribed and time.monotonic() - self._subscribed_at > _IDLE_SECONDS:
+            self._shunned = True
+            self._renewal_due.set()
+
+    async def is_balanced_by_request(self) -> bool:
+        """Whether its calls reach several proxies. Only the one that has its stream can give it messages."""
+        await self._introduce()
+        return not all([await self._is_known() for _ in range(12)])
 
     async def leave(self) -> None:
         """Be offered no channels until the next `join` or `receive`. Messages stay invisible. Never raises.
@@ -111,8 +130,9 @@ class GroupMember(ProxyClient):
             self._renewal_due.clear()
             with suppress(Unavailable):
                 await self._renew()
+            pause = RETRY_SECONDS if self._outage else min(RENEW_SECONDS, max(self._id_lasts(), RETRY_SECONDS))
             with suppress(TimeoutError):
-                async with asyncio.timeout(RETRY_SECONDS if self._outage else RENEW_SECONDS):
+                async with asyncio.timeout(pause):
                     await self._renewal_due.wait()
             if self._outage:
                 await asyncio.sleep(RETRY_SECONDS / 2)  # each failed stream makes the next renewal due at once
@@ -120,16 +140,16 @@ class GroupMember(ProxyClient):
     async def _renew(self) -> None:
         async with self._lock:
             try:
-                self._brokers = await self._route()
+                self._brokers = list({part.broker.name: part for part in await self._route(self.queue)}.values())
                 if not (self._introduced and await self._is_known()):
                     await self._introduce()
-                idle = self._last_active is not None and time.monotonic() - self._last_active > IDLE_SECONDS
-                if self._maybe_subscribed and (idle or not self._wanted):
-                    await self._unsubscribe()
-                if self._wanted:
-                    self._maybe_subscribed = True  # a call that fails may have reached some brokers
-                    await self._call_in_group("SyncLiteSubscription", action="COMPLETE_ADD")
-                    self._confirmed = True
+                if not self._wanted:
+                    if self._maybe_subscribed:
+                        await self._unsubscribe()
+                elif self._confirmed and (self._shunned or self._id_lasts() <= 0):
+                    await self._change_id()
+                else:
+                    await self._subscribe()
                 self._outage = None
             except Unavailable as outage:
                 self._outage = outage
@@ -137,15 +157,28 @@ class GroupMember(ProxyClient):
             finally:
                 self._changed.set()
 
-    async def _route(self) -> list[Any]:
-        """One message queue for each broker of the topic. The addresses in them are never dialled."""
-        reply = await self._call("QueryRoute", self.queue, topic=self._topic, endpoints=self._endpoints)
-        # Zero is "unspecified", which the proxy also says while it cannot ask the broker.
-        kinds = {kind for part in reply.message_queues for kind in part.accept_message_types} - {0}
-        if kinds and self._protocol.lite not in kinds:
-            fault = f"has a topic {self._topic['name']!r} that is not of type LITE"
-            raise errors.not_provisioned(self.address, self.queue, fault)
-        return list({part.broker.name: part for part in reply.message_queues if part.broker.id == 0}.values())
+    def _id_lasts(self) -> float:
+        if not self._confirmed or self._lacks_a_broker:  # which would keep the old id, and offer channels to it
+            return RENEW_SECONDS
+        unused = self._subscribed_at + _UNUSED_SECONDS
+        due = (self._new_id_due.get(part.broker.name, unused) for part in self._brokers)
+        return min(due, default=unused) - time.monotonic()
+
+    def _was_given(self, broker: str) -> None:
+        self._new_id_due[broker] = time.monotonic() + _IDLE_SECONDS
+
+    async def _change_id(self) -> None:
+        """The new one subscribes first, so that the group is never empty."""
+        old_id, old_stream = self._id, self._stream
+        self._stream, self._id = await self._open_stream(id := new_id()), id
+        self._shunned, self._new_id_due, self._subscribed_at = False, {}, time.monotonic()
+        self._changed.set()
+        try:
+            await self._subscribe()
+            await self._sync("COMPLETE_REMOVE", old_id)
+            await self._call("NotifyClientTermination", self.queue, id=old_id, group=self._group)
+        finally:
+            await _end(old_stream)
 
     async def _is_known(self) -> bool:
         allow = ("UNRECOGNIZED_CLIENT_TYPE",)
@@ -153,11 +186,14 @@ class GroupMember(ProxyClient):
         return self._code(reply.status) == "OK"
 
     async def _introduce(self) -> None:
-        """Open a telemetry stream. The proxy knows this client for as long as it stays open."""
         await _end(self._stream)
+        self._stream = await self._open_stream(self._id)
+
+    async def _open_stream(self, id: str) -> asyncio.Task[None]:
+        """The proxy knows an id for as long as its telemetry stream stays open."""
         subscription = {"group": self._group, "subscriptions": [{"topic": self._topic, "expression": EVERYTHING}]}
         settings = {"client_type": _CLIENT_TYPE, "access_point": self._endpoints, "subscription": subscription}
-        stream = self._start("Telemetry")
+        stream = self._start("Telemetry", id=id)
         try:
             with self._translated(self.queue):
                 async with asyncio.timeout(CALL_SECONDS):
@@ -170,8 +206,9 @@ class GroupMember(ProxyClient):
         except BaseException:
             stream.cancel()
             raise
-        self._stream = asyncio.create_task(self._drain(stream))
-        self._stream.add_done_callback(lambda _: stream.cancel())
+        draining = asyncio.create_task(self._drain(stream))
+        draining.add_done_callback(lambda _: stream.cancel())
+        return draining
 
     async def _drain(self, stream: Any) -> None:
         """Nothing that the proxy asks on the stream is obeyed, such as to connect elsewhere."""
@@ -180,10 +217,29 @@ class GroupMember(ProxyClient):
                 pass
         self._renewal_due.set()
 
+    async def _subscribe(self) -> None:
+        self._maybe_subscribed = True  # a call that fails may have reached some brokers
+        if not self._confirmed:
+            self._new_id_due, self._subscribed_at = {}, time.monotonic()
+        await self._sync("COMPLETE_ADD")
+        self._confirmed = True
+
     async def _unsubscribe(self) -> None:
         self._confirmed = False
-        await self._call_in_group("SyncLiteSubscription", action="COMPLETE_REMOVE")
-        self._maybe_subscribed, self._last_active = False, None
+        await self._sync("COMPLETE_REMOVE")
+        self._maybe_subscribed = self._lacks_a_broker
+
+    async def _sync(self, action: str, id: str | None = None) -> None:
+        """The proxy tells every broker at once, and fails if any does. A frozen one is waited for only once."""
+        several = len(self._brokers) > 1
+        try:
+            async with asyncio.timeout(_HASTY_SECONDS if several and self._lacks_a_broker else None):
+                await self._call_in_group("SyncLiteSubscription", action=action, id=id)
+            self._lacks_a_broker = False
+        except (errors.BrokerFailed, TimeoutError):
+            if not several:
+                raise
+            self._lacks_a_broker = True
 
     async def _call_in_group(self, method: str, **fields: Any) -> Any:
         return await self._call(method, self.queue, group=self._group, topic=self._topic, **fields)
@@ -193,10 +249,3 @@ async def _end(*tasks: asyncio.Task[None] | None) -> None:
     for task in filter(None, tasks):
         task.cancel()
     await asyncio.gather(*filter(None, tasks), return_exceptions=True)
-
-
-def _scheme(host: str) -> str:
-    try:
-        return f"IPv{ipaddress.ip_address(host).version}"
-    except ValueError:
-        return "DOMAIN_NAME"

@@ -1,8 +1,14 @@
-"""Not yet filled in."""
+"""Relays find their rows by the transactions that reserved them, and keep the tenants' turns themselves."""
+
+from alembic import op
 
 revision = "0024"
 down_revision = "0023"
 
 
 def upgrade() -> None:
-    pass
+    op.execute("""
+DROP INDEX runlane.outbox_relayed;
+CREATE INDEX outbox_relayed ON runlane.outbox (offered_by) WHERE publications IS NOT NULL;
+ALTER TABLE runlane.relayed_queue DROP tenant_served_last, ADD copied_at timestamptz;
+""")

@@ -33,7 +33,7 @@ from runlane.ledger.migrate import migrate
 from runlane.relay.rocketmq import Address, Consumer, Producer, channel_name
 from runlane.schemas.errors import Unavailable
 
-TARGET = 0.7
+TARGET = 0.9
 MEMORY_GROWTH_ALLOWED = 1.1
 SENDERS, RECEIVERS = 64, 4
 RUN_SECONDS = 600
@@ -111,7 +111,7 @@ async def drain(server: str, transport: str, tasks: int, sessions: int) -> Drain
             return await (await connection.execute(query)).fetchone()
 
         async with asyncio.timeout(RUN_SECONDS):
-            while (await row("SELECT EXISTS (SELECT FROM runlane.task WHERE place IS NOT NULL)"))[0]:
+            while (await row("SELECT EXISTS (SELECT FROM runlane.task_row WHERE place IS NOT NULL)"))[0]:
                 if any(process.returncode is not None for process in processes):
                     raise RunFailed("a worker or relay exited; its message is above")
                 await asyncio.sleep(1)
@@ -149,15 +149,17 @@ async def measure(stack: Stack, server: str, options: argparse.Namespace) -> dic
     for _ in range(options.repeats):
         results["bare"].append(noted("bare loop", await bare_loop(topic(), tasks, sessions)))
         results["rocketmq"].append(noted("rocketmq", await drain(server, topic(), tasks, sessions))._asdict())
-        results["postgres"].append(noted("postgres", await drain(server, "postgres", tasks, sessions))._asdict())
+        if not options.ratio:
+            results["postgres"].append(noted("postgres", await drain(server, "postgres", tasks, sessions))._asdict())
     # The same number of tasks each time, and always enough sessions to fill the worker.
-    for count in (sessions // 10, tasks) if options.memory else ():
+    for count in (sessions // 10, tasks) if options.memory and not options.ratio else ():
         results["memory"][count] = noted(f"{count} sessions", await drain(server, topic(), tasks, count))._asdict()
     return results
 
 
 def report(results: dict) -> str:
     ours = [run["rate"] for run in results["rocketmq"]]
+    direct = [run["rate"] for run in results["postgres"]]
     ratios = [mine / bare for mine, bare in zip(ours, results["bare"], strict=True)]
     lines = [
         f"{results['tasks']:,} tasks in {results['sessions']:,} sessions; {os.cpu_count()} cores; "
@@ -165,8 +167,8 @@ def report(results: dict) -> str:
         "| | A second |\n|---|---|",
         f"| bare loop, messages | {spread(results['bare'])} |",
         f"| rocketmq transport, tasks | {spread(ours)} |",
-        f"| postgres transport, tasks | {spread([run['rate'] for run in results['postgres']])} |\n",
-        f"Ratio to the bare loop: {spread(ratios, 2)}. "
+        *([f"| postgres transport, tasks | {spread(direct)} |"] if direct else []),
+        f"\nRatio to the bare loop: {spread(ratios, 2)}. "
         f"The target of {TARGET} is {'met' if statistics.median(ratios) >= TARGET else 'MISSED'}.",
     ]
     if results["memory"]:
@@ -184,6 +186,7 @@ def main() -> None:
     parser.add_argument("--sessions", type=int, default=10_000, metavar="N", help="with two tasks each; default: 10000")
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="default: 3")
     parser.add_argument("--no-memory", dest="memory", action="store_false", help="skip the runs that compare memory")
+    parser.add_argument("--ratio", action="store_true", help="only the ratio to the bare loop, in about two minutes")
     parser.add_argument("--running", action="store_true", help="use the broker that is running already")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to this file")
     options = parser.parse_args()

@@ -153,13 +153,13 @@ def test_a_declined_row_rests_and_its_backlog_does_not_spin(client, lane, sql):
     assert ids(deliver(lane, [row for row in reserve(lane) if row.task_id in tasks])) == ids(rows)
 
 
-@pytest.mark.parametrize(("dry", "waits"), [(True, (0.5, 2, 8, 32, 120, 120)), (False, (10, 20, 40, 80, 120, 120))])
+@pytest.mark.parametrize(("dry", "waits"), [(True, (0.5, 2, 8, 32, 120, 120)), (False, (1, 4, 16, 64, 120, 120))])
 def test_an_unanswered_row_is_published_again_with_backoff(client, lane, sql, dry, waits):
     subscribe(lane, 1, dry)
     [task] = jobs(client, 1)
     stamp(lane, reserve(lane))
     for patience in waits:
-        if patience > 2:
+        if patience > 4:
             lane.advance(patience / 2, sweep=False)
             assert reserve(lane) == []
         sql("UPDATE runlane.outbox SET published_at = clock_timestamp() - %s * interval '1 s'", patience)

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
+from math import inf
 
 from runlane.ledger.channels.channels import Reserved
 from runlane.relay.rocketmq import MessageRefused, Producer, Route, channel_name
@@ -52,7 +53,10 @@ class Dispatcher:
         # Each copy goes to the next broker, in case the last takes messages and gives none.
         first = (route.brokers.index(home) + row.publications - 1) % len(route.brokers)
         in_turn = route.brokers[first:] + route.brokers[:first]
-        choices = [it for it in in_turn if self._trial_at.get(it, 0) <= time.monotonic()] or in_turn[:1]
+        choices = [it for it in in_turn if it not in self._trial_at]
+        if row.publications == 1 and self._trial_at.get(home, inf) <= time.monotonic():
+            choices.insert(0, home)
+        choices += [it for it in in_turn if it not in choices]
         for broker in choices:
             at_home = row.session and row.publications == 1 and broker == home
             channel = own if at_home else self._spare_channel(route, broker)
@@ -83,6 +87,8 @@ class Dispatcher:
         return spare.popleft() if spare else route.new_channel(broker)
 
     async def _send_to(self, broker: str, channel: str, body: bytes, *, patient: bool) -> None:
+        """Unless it is `patient`, it gives up on a broker that is silent, but not on one that is merely slow."""
+
         def check() -> None:
             nonlocal timer
             if time.monotonic() - self._answered_at.get(broker, 0) < _SILENT_SECONDS:
@@ -91,9 +97,9 @@ class Dispatcher:
                 limit.reschedule(0)
 
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle | None = None if patient else loop.call_later(_SILENT_SECONDS, check)
         try:
             async with asyncio.timeout(None) as limit:
-                timer = None if patient else loop.call_later(_SILENT_SECONDS, check)
                 await self._producer.send(channel, body, queue=self._queue)
         except TimeoutError:
             raise Unavailable(f"It has answered nothing for {_SILENT_SECONDS:g} s.") from None

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Container
 from runlane.relay.messages import PROBE
 from runlane.relay.rocketmq import Address, Consumer, Producer, Security
 from runlane.relay.rocketmq.consumer import SHORTEST_INVISIBILITY
-from runlane.relay.rocketmq.errors import BrokerFailed, NotProvisioned, admin_commands
+from runlane.relay.rocketmq.errors import BrokerFailed, admin_commands
 from runlane.schemas.errors import Unavailable
 
 _TIMEOUT_SECONDS = 15.0
@@ -27,7 +27,13 @@ async def round_trip(
         Consumer(address, security, queue=queue, invisible_for=SHORTEST_INVISIBILITY) as consumer,
     ):
         route = await producer.route(queue)
-        await _join(consumer, subscribe=join, tries=4 * len(route.brokers) - 3)
+        if await consumer.is_balanced_by_request():
+            raise Unavailable(
+                f"Requests to {address.endpoint} reach several proxies, and a worker can receive only from the one "
+                "that knows it. Make the load balancer balance connections (TCP), not requests."
+            )
+        if join:
+            await consumer.join()
         waiting = {route.new_channel(broker): broker for broker in route.brokers}
         began, sent_at = time.monotonic(), float("-inf")
         while time.monotonic() - began < _TIMEOUT_SECONDS:
@@ -48,22 +54,6 @@ async def round_trip(
         f"group {address.group_for(queue)!r} within {_TIMEOUT_SECONDS:g} s. Each broker needs enableLmq=true, "
         f"enableMultiDispatch=true and the group, with these attributes:\n  {admin_commands(address, queue)[1]}"
     )
-
-
-async def _join(consumer: Consumer, *, subscribe: bool, tries: int) -> None:
-    """The proxy asks any one broker about the group, so it may take several tries if one lacks it."""
-    try:
-        if await consumer.is_balanced_by_request():
-            raise Unavailable(
-                f"Requests to {consumer.address.endpoint} reach several proxies, and a worker can receive only from "
-                "the one that knows it. Make the load balancer balance connections (TCP), not requests."
-            )
-        if subscribe:
-            await consumer.join()
-    except NotProvisioned:
-        if tries == 1:
-            raise
-        await _join(consumer, subscribe=subscribe, tries=tries - 1)
 
 
 async def _receive(consumer: Consumer, channels: Container[str]) -> set[str]:

@@ -29,6 +29,7 @@ _MOST_SENDS = 256  # at once, for each queue
 _TRIAL_SENDS = 8  # while a queue's sends are failing
 _BATCH_SECONDS = 0.1  # a slow send holds up the next batch no longer than this
 _SHORTEST_POLL, _LONGEST_POLL = 0.005, 0.2
+_PLENTY, _PACED_SECONDS = 200, 0.04
 _LONGEST_REST = 2.0
 _UNSENT_SECONDS = 3.0  # longer than a rest, so that the next trial is made with other rows
 _REFUSED_SECONDS = 30.0
@@ -91,6 +92,10 @@ class Relay:
                 self._sending.update(row.queue for row in rows)
                 await asyncio.wait([group.create_task(self._send(row)) for row in rows], timeout=_BATCH_SECONDS)
                 last_busy = time.monotonic()
+            # A poll reads every row that is on its way. With many the workers have plenty, so it waits for a batch.
+            on_their_way = max((window.on_their_way for window in self._windows.values()), default=0)
+            if on_their_way > _PLENTY and not more:
+                await asyncio.sleep(began + _PACED_SECONDS - time.monotonic())
             if rows or more:
                 continue
             # No wake-up comes when a run ends and frees capacity, so the wait is short while work is flowing.

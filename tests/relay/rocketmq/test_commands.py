@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from infra.rocketmq import admin
 from tests.relay.rocketmq.test_provisioning import mqadmin
 from tests.relay.transports.rig import APP
 from tests.support.waiting import reach, until
@@ -44,10 +45,11 @@ def test_the_doctor_gives_the_commands_for_a_missing_topic_or_group(rig, fleet, 
 
 def test_the_doctor_finds_a_group_that_is_given_nothing_and_its_command_mends_it(rig, fleet, stack, address):
     topic = address.topic_for("deaf")
-    stack.create_group(address.group_for("deaf"), topic, wildcard=False)
+    for name, port in stack.ports.brokers.items():
+        admin.create_group(port, address.group_for("deaf"), topic, wildcard=name == "broker")
     stack.create_topic(topic)
     said = checks(fleet.run("doctor", "--queue", "deaf", "--json", status=1))["broker, queue deaf"]["detail"]
-    assert "did not give it to the group" in said
+    assert "took a message on broker-b, and did not give it to the group" in said
 
     mqadmin(stack, said.splitlines()[-1])
     fleet.run("doctor", "--queue", "deaf")

@@ -23,6 +23,7 @@ async def test_the_broker_s_messages_hold_no_arguments(rig, client, consumer, st
 
     found = {message.channel: message.body for message in await take(consumer, 2)}
     [own_channel] = found.keys() - {channel_name("acme", "a/b")}
+    assert json.loads(found[own_channel])["task_id"] == large.id
     for body in found.values():
         assert json.loads(body).keys() == Envelope.model_fields.keys() and secret.encode() not in body
     assert (tmp_path / "store" / json.loads(found[own_channel])["payload_ref"]).is_file()

@@ -51,15 +51,17 @@ def test_one_broker_is_killed_and_then_one_is_frozen_and_the_other_s_sessions_ne
         until(lambda: done(sessions) >= before + 12, "work to flow")
         fault()
         rig.assert_once_and_in_order(ids, 120)
-        [(pause,)] = sql(
-            """SELECT extract(epoch FROM max(pause)) FROM (
-                SELECT r.started_at - lag(r.ended_at) OVER (PARTITION BY t.session ORDER BY t.ticket) AS pause
+        [(pause, began)] = sql(
+            """SELECT extract(epoch FROM pause), started_at::text FROM (
+                SELECT r.started_at, r.started_at - lag(r.ended_at) OVER (PARTITION BY t.session ORDER BY t.ticket) AS pause
                 FROM runlane.task t JOIN runlane.task_run r ON r.task_id = t.id
-                WHERE t.session = ANY (%s) AND t.id = ANY (%s::uuid[])) gaps""",
+                WHERE t.session = ANY (%s) AND t.id = ANY (%s::uuid[])) gaps
+            ORDER BY pause DESC NULLS LAST LIMIT 1""",
             own,
             ids,
         )
-        assert pause < 2, fault  # the proxy waits at least this long for a frozen broker
+        logs = [stack.servers[name].output()[-3000:] for name in stack.brokers]
+        assert pause < 2, "\n".join([began, *logs])  # the proxy waits at least this long for a frozen broker
 
     worker = rig.worker(RUNLANE_LEASE_SECONDS="10")
     work_through(lambda: stack.kill("broker-b"), well="broker-a")
@@ -75,7 +77,7 @@ def test_one_broker_is_killed_and_then_one_is_frozen_and_the_other_s_sessions_ne
         os.kill(frozen, signal.SIGCONT)
 
 
-def test_a_broker_without_the_group_is_named_and_its_sessions_go_on(rig, fleet, stack, client, address):
+def test_a_broker_without_the_group_fails_the_doctor_and_its_sessions_go_on(rig, fleet, stack, client, address):
     admin.create_group(stack.ports.broker, address.group_for("half"), topic := address.topic_for("half"))
     stack.create_topic(topic)
     rig.worker("--queue", "half", RUNLANE_LEASE_SECONDS="10")
@@ -83,7 +85,7 @@ def test_a_broker_without_the_group_is_named_and_its_sessions_go_on(rig, fleet, 
     [session] = sessions_on("broker-b", 1)
     rig.assert_once_and_in_order([client.enqueue("noted", session=session, queue="half").id for _ in range(3)])
     assert doctor.wait(60) == 1
-    assert "took a message on broker-b, and did not give it" in " ".join(doctor.output.split())
+    assert "FAILED broker, queue half" in doctor.output and "mqadmin updateSubGroup" in doctor.output
 
 
 def test_tasks_without_a_session_share_few_channels_and_a_full_quota_is_named(rig, stack, client, address):
@@ -92,11 +94,11 @@ def test_tasks_without_a_session_share_few_channels_and_a_full_quota_is_named(ri
             await producer.send(uuid.uuid4().hex, b"value")
 
     rig.worker("--concurrency", 2, RUNLANE_LEASE_SECONDS="10")
-    ids = client.enqueue_many([NewTask("noted", {"seconds": 0.2}) for _ in range(80)])
+    ids = client.enqueue_many([NewTask("noted", {"seconds": 0.2}) for _ in range(60)])
     rig.assert_once_and_in_order(ids)
     stored = b"".join(path.read_bytes() for path in stack.home.glob("broker*/store/commitlog/*"))
     channels = {part[:32] for part in stored.split(f"%LMQ%${address.topic}$".encode())[1:]}
-    assert 2 <= len(channels) < 40
+    assert 2 <= len(channels) < 35
 
     with ExitStack() as undo:
         for port in stack.ports.brokers.values():
@@ -111,8 +113,11 @@ async def test_a_consumer_that_is_shunned_gets_its_messages_under_a_new_id(stack
     await producer.send("a", b"unread")
     shunned = f"remove inactive client and re-dispatch. {(old_id := consumer._id)}"
     await asyncio.to_thread(until, lambda: any(shunned in stack.servers[name].output() for name in stack.brokers))
+    await take(consumer, acknowledge=True)
+    await producer.send("a", b"shunned")
+    assert await consumer.receive(wait=1) == []
     consumer.suspect_shunning()
-    assert bodies(await take(consumer, seconds=8)) == [b"unread"]  # the old id is shunned for 10 s
+    assert bodies(await take(consumer, seconds=6)) == [b"shunned"]  # the old id is shunned for 10 s
     assert consumer._id != old_id
 
 

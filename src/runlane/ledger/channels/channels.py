@@ -53,6 +53,7 @@ class Window:
         self._open = [0]
         self._room = _LEAST_TURNS
         self._known: Known | None = None
+        self.on_their_way = 0
         self.more = False
         """Whether another poll may find rows at once."""
 
@@ -74,7 +75,7 @@ class Window:
             self.more = True
             return []
         rows = [Reserved(*row) for row in reply["rows"] or ()]
-        self._open, self.more = reply["open"], reply["more"]
+        self._open, self.more, self.on_their_way = reply["open"], reply["more"], reply["on_their_way"] + len(rows)
         if reply["room"] > 0 and self._known:
             self._room, filled = reply["room"], len(rows) >= reply["room"]
             self._lanes.heard(self._known._replace(favoured=self._lanes.favoured(self._room)), reply, filled=filled)

@@ -13,11 +13,12 @@
 -- Longer than a send may take.
 CREATE FUNCTION runlane.reservation() RETURNS interval LANGUAGE sql IMMUTABLE AS $$ SELECT interval '12 s' $$;
 
--- How long a row may go unclaimed beside a worker with room before it is published again. While messages are flowing it is
--- most likely on its way: 10, 20, 40, 80 and then 120 s. Once a worker's poll is dry, the broker has lost or
--- overlooked it: 0.5, 2, 8, 32 and then 120 s. Being as quick under load would swamp the broker with copies.
-CREATE FUNCTION runlane.republish_after(publications integer, dry boolean) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
-    SELECT least(CASE WHEN dry THEN 4 ^ least(publications, 5) / 8 ELSE 5 * 2 ^ least(publications, 5) END, 120)
+-- How long a row may go unclaimed beside a worker with room before it is published again. Among many it is most likely
+-- in the broker's backlog: 10, 20, 40, 80 and then 120 s. Being quick then would swamp the broker with copies. Among `few`,
+-- the broker has lost or overlooked it: 0.5, 2, 8, 32 and then 120 s, or twice as long unless a worker's poll is dry.
+CREATE FUNCTION runlane.republish_after(publications integer, few boolean, dry boolean DEFAULT true) RETURNS interval
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT least(CASE WHEN few THEN 4 ^ least(publications, 5) / (4 + 4 * dry::integer) ELSE 5 * 2 ^ least(publications, 5) END, 120)
         * interval '1 s'
 $$;
 
@@ -90,7 +91,7 @@ BEGIN
         FROM relayed r WHERE r.queue = of_queue GROUP BY 1, 2
     ), own AS (
         SELECT r.*, n.free, r.published_at + runlane.republish_after(
-            r.publications, capacity.any_dry AND count(r.sent_at) OVER () <= few) <= moment AS is_stale
+            r.publications, count(r.sent_at) OVER () <= few, capacity.any_dry) <= moment AS is_stale
         FROM relayed r JOIN named n USING (name, isolated) WHERE r.queue = of_queue AND n.free IS NOT NULL
     )
     SELECT w.*, e.*, (SELECT jsonb_object_agg(n.isolated || n.name, coalesce(n.free, 0) - n.used) FROM named n)
@@ -239,7 +240,8 @@ BEGIN
     reserved := runlane.reserve(places);
     RETURN json_build_object(
         'rows', reserved.envelopes, 'room', flight.room, 'open', flight.open, 'more', reserved.parked OR flight.due IS NOT NULL,
-        'unseen', unseen, 'holds', holds, 'lanes', ARRAY(SELECT * FROM runlane.standing(lanes, true)));
+        'on_their_way', coalesce(cardinality(flight.names), 0), 'unseen', unseen, 'holds', holds,
+        'lanes', ARRAY(SELECT * FROM runlane.standing(lanes, true)));
 END $$;
 
 -- Records how sends ended. `retry_in` is null for one that the broker took.

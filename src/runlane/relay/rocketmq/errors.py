@@ -56,7 +56,8 @@ def refusal(address: Address, queue: str, code: str, detail: str) -> Unavailable
     if conflict or "message type not match" in text:
         return not_provisioned(address, queue, f"has a topic {topic!r} that is not of type LITE")
     if code == "CONSUMER_GROUP_NOT_FOUND" or any(words in text for words in _ABOUT_THE_GROUP):
-        return not_provisioned(address, queue, f"has no consumer group {group!r} bound to the topic {topic!r}")
+        fault = f"has no consumer group {group!r} bound to the topic {topic!r}, on one broker or more"
+        return not_provisioned(address, queue, fault)
     said = f"{code}: {_line(detail)}"
     if code in ("UNAUTHORIZED", "UNAUTHENTICATED", "FORBIDDEN", "PERMISSION_DENIED"):
         return Unavailable(

@@ -152,6 +152,10 @@ class GroupMember(ProxyClient):
                     await self._subscribe()
                 self._outage = None
             except Unavailable as outage:
+                # The proxy asks any one broker about the group, and refuses for a while if that one lacks it.
+                if isinstance(outage, errors.NotProvisioned) and self._confirmed and len(self._brokers) > 1:
+                    self._lacks_a_broker, self._outage = True, None
+                    return
                 self._outage = outage
                 raise
             finally:
@@ -174,9 +178,13 @@ class GroupMember(ProxyClient):
         self._shunned, self._new_id_due, self._subscribed_at = False, {}, time.monotonic()
         self._changed.set()
         try:
-            await self._subscribe()
+            with suppress(TimeoutError):  # nothing polls for the old id now, so a frozen broker is not waited for
+                await asyncio.wait_for(self._subscribe(), _HASTY_SECONDS)
             await self._sync("COMPLETE_REMOVE", old_id)
             await self._call("NotifyClientTermination", self.queue, id=old_id, group=self._group)
+        except Unavailable:
+            self._confirmed = False
+            raise
         finally:
             await _end(old_stream)
 

@@ -53,7 +53,8 @@ def test_one_broker_is_killed_and_then_one_is_frozen_and_the_other_s_sessions_ne
         rig.assert_once_and_in_order(ids, 120)
         [(pause, began)] = sql(
             """SELECT extract(epoch FROM pause), started_at::text FROM (
-                SELECT r.started_at, r.started_at - lag(r.ended_at) OVER (PARTITION BY t.session ORDER BY t.ticket) AS pause
+                SELECT r.started_at,
+                    r.started_at - lag(r.ended_at) OVER (PARTITION BY t.session ORDER BY t.ticket) AS pause
                 FROM runlane.task t JOIN runlane.task_run r ON r.task_id = t.id
                 WHERE t.session = ANY (%s) AND t.id = ANY (%s::uuid[])) gaps
             ORDER BY pause DESC NULLS LAST LIMIT 1""",

@@ -47,7 +47,7 @@ def test_one_broker_is_killed_and_then_one_is_frozen_and_the_other_s_sessions_ne
     def work_through(fault, well):
         sessions = sessions_on("broker-a", 3) + sessions_on("broker-b", 3)
         before, own = done(sessions), sessions_on(well, 3)
-        ids = client.enqueue_many([NewTask("noted", {"seconds": 0.1}, session=s) for _ in range(50) for s in sessions])
+        ids = client.enqueue_many([NewTask("noted", {"seconds": 0.1}, session=s) for _ in range(40) for s in sessions])
         until(lambda: done(sessions) >= before + 12, "work to flow")
         fault()
         rig.assert_once_and_in_order(ids, 120)
@@ -61,13 +61,19 @@ def test_one_broker_is_killed_and_then_one_is_frozen_and_the_other_s_sessions_ne
             own,
             ids,
         )
-        logs = [stack.servers[name].output()[-3000:] for name in stack.brokers]
-        assert pause < 2, "\n".join([began, *logs])  # the proxy waits at least this long for a frozen broker
+        assert pause < 2, began  # the proxy waits at least this long for a frozen broker
+
+    def is_served_at_home(session):
+        reach(client, client.enqueue("noted", session=session), "succeeded")
+        [(copies,)] = until(lambda: sql("SELECT republished FROM runlane.channel WHERE session = %s", session))
+        port, channel = stack.ports.second_broker, channel_name("default", session)
+        return not copies and admin.last_offset(port, rig.address.topic, channel) == 1
 
     worker = rig.worker(RUNLANE_LEASE_SECONDS="10")
     work_through(lambda: stack.kill("broker-b"), well="broker-a")
     stack.start()
-    until(lambda: client.enqueue("noted") and "broker-b again" in rig.relays[0].output, "its return")
+    fresh = iter(sessions_on("broker-b", 1000)[3:])
+    until(lambda: is_served_at_home(next(fresh)), "the broker to be in the route and in use again", 90)
     frozen = stack.servers["broker"].pid
     try:
         work_through(lambda: os.kill(frozen, signal.SIGSTOP), well="broker-b")

@@ -1,8 +1,6 @@
 """runlane, through its public interface and on its defaults."""
 
 import os
-import subprocess
-import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -20,8 +18,9 @@ CONCURRENCY = 500
 
 
 async def install(url: str) -> None:
-    environment = os.environ | {"RUNLANE_DATABASE_URL": url}
-    subprocess.run([sys.executable, "-m", "runlane", "migrate"], env=environment, check=True, timeout=60)
+    from runlane.ledger.migrate import migrate
+
+    migrate(url)  # the command would also connect, and the template's clones would then be held as copies
 
 
 class Client:

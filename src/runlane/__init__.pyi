@@ -32,6 +32,7 @@ from runlane.schemas.records import (
     Approval as Approval,
     Artifact as Artifact,
     Finding as Finding,
+    Ledger as Ledger,
     Review as Review,
     Run as Run,
     Session as Session,

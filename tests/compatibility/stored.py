@@ -25,10 +25,18 @@ def read_kept(folder):
     return json.loads((folder / "readings.json").read_bytes())
 
 
+# The dump stands for a ledger that is upgraded where it is, and not for a copy.
+_AS_IF_IN_PLACE = "DO $$ BEGIN UPDATE runlane.original SET place = NULL; EXCEPTION WHEN undefined_table THEN END $$"
+
+
 def restore(folder, programs, url, payloads):
     """Loads the dump, and gives what was kept beside it."""
     load = [programs / "psql", "--no-psqlrc", "--quiet", "--single-transaction", "--set", "ON_ERROR_STOP=1"]
-    subprocess.run([*load, "--file", folder / "ledger.sql", url], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [*load, "--file", folder / "ledger.sql", "--command", _AS_IF_IN_PLACE, url],
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
     kept = read_kept(folder)
     for key, value in kept["objects"].items():  # too large to commit. Each key ends in a digest, which reads check
         (payloads / key).parent.mkdir(parents=True)

@@ -3,6 +3,8 @@
 import os
 import shutil
 import stat
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -74,3 +76,15 @@ def test_root_leaves_another_users_home_to_that_user(place):
     with pytest.raises(Unavailable, match="belongs to the user 54321"):
         EmbeddedPostgres(place).start()
     assert not any((place / "postgres").iterdir())
+
+
+@as_root
+def test_data_is_never_kept_on_another_volume_than_its_home(embedded):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as volume:  # closed to all but root
+        server = embedded(Path(volume, "home"), durable=True)
+        with pytest.raises(Unavailable, match="another volume"):
+            server.start()
+        os.chmod(volume, 0o711)
+        assert server.start()
+        assert server.data.is_relative_to(volume)
+        server.close()

@@ -1,9 +1,14 @@
 """The way to back up and restore that the manual gives."""
 
 import subprocess
+from contextlib import closing
+
+import pytest
 
 from runlane import Client
-from runlane.ledger import scratch
+from runlane.ledger import scratch, version
+from runlane.ledger.connections.database import Database
+from runlane.ledger.copies.recognition import IsCopy
 from runlane.ledger.migrate import migrate
 from tests.support.fixtures import assert_clean_audit
 from tests.support.hosted import directly
@@ -24,6 +29,11 @@ def test_a_restored_ledger_goes_on_from_its_stored_steps(server, url, client, la
             [programs / "pg_restore", "--no-owner", "--exit-on-error", "--dbname", directly(copy), dump], check=True
         )
         migrate(copy)
+        with pytest.raises(IsCopy, match="restored from a dump"), closing(Database(lambda: copy)) as service:
+            service.run(version.require_current())
+        assert restored.ledger().is_copy
+        assert restored.adopt_ledger().id == client.ledger().id
+        assert [entry.action for entry in restored.audit_log()] == ["ledger.adopt"]
         successor = Lane(copy, "worker-2")
         successor.advance(601)
         (again,) = successor.claim()

@@ -33,13 +33,12 @@ class ObjectStorePromises:
             store.get(key)
 
     @pytest.mark.parametrize("altered", [b"valuE", b"val", b""])
-    def test_an_altered_object_is_neither_read_nor_written_over(self, store, tamper, altered):
+    def test_an_altered_object_is_not_read_until_it_is_put_again(self, store, tamper, altered):
         key = store.put("task", b"value")
         tamper(key, altered)
         with pytest.raises(ObjectLost, match="was altered"):
-            store.put("task", b"value")
-        with pytest.raises(ObjectLost, match="was altered"):
             store.get(key)
+        assert store.get(store.put("task", b"value")) == b"value"
 
     def test_a_listing_has_sizes_and_ages_and_only_our_objects(self, store, tamper):
         assert list(store.list()) == []

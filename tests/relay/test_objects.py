@@ -31,10 +31,9 @@ class TestDirectory(ObjectStorePromises):
     pass
 
 
-def test_an_age_counts_from_the_first_put(store, root):
+def test_an_age_counts_from_the_put(store, root):
     key = store.put("task", b"value")
     os.utime(root / key, (time.time() - 7200,) * 2)
-    store.put("task", b"value")
     [found] = store.list()
     assert timedelta(hours=2) <= found.age < timedelta(hours=3)
 

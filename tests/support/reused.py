@@ -10,7 +10,9 @@ from runlane.ledger import scratch
 from tests.support.fixtures import assert_clean_audit
 from tests.support.tables import metadata
 
-EMPTY_EVERY_TABLE = "; ".join(f"DELETE FROM {table.fullname}" for table in reversed(metadata.sorted_tables))
+EMPTY_EVERY_TABLE = "; ".join(
+    f"DELETE FROM {table.fullname}" for table in reversed(metadata.sorted_tables) if table.name != "original"
+)
 
 
 @pytest.fixture(scope="session")

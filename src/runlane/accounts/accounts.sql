@@ -29,7 +29,8 @@ END $$;
 
 CREATE FUNCTION runlane.token_status(t runlane.token, a runlane.account) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN t.revoked_at IS NOT NULL OR a.status = 'removed' THEN 'revoked'
-        WHEN t.expires_at <= now() THEN 'expired' WHEN a.status = 'disabled' THEN 'suspended' ELSE 'active' END
+        WHEN t.expires_at <= now() THEN 'expired' WHEN t.unconfirmed THEN 'unconfirmed'
+        WHEN a.status = 'disabled' THEN 'suspended' ELSE 'active' END
 $$;
 
 -- The account of an active token. Every request asks, so it is a routine, which is planned once.
@@ -45,4 +46,9 @@ RETURNS TABLE (task_id uuid, name text, value jsonb) LANGUAGE sql STABLE AS $$
     SELECT t.id, 'creator_status', to_jsonb(a.status) FROM unnest(ids, tenants, creators) AS t (id, tenant, creator),
         LATERAL (SELECT x.status FROM runlane.account x WHERE x.tenant = t.tenant AND x.id = t.creator OFFSET 0) a
     WHERE t.creator IS NOT NULL AND a.status <> 'enabled'
+$$;
+
+-- Any of them may have been revoked since the backup.
+CREATE FUNCTION runlane.on_restored__accounts() RETURNS void LANGUAGE sql AS $$
+    UPDATE runlane.token SET unconfirmed = true WHERE revoked_at IS NULL
 $$;

@@ -23,8 +23,8 @@ class Token(Record):
     account: str
     tenant: str
     role: Role
-    status: Literal["active", "suspended", "expired", "revoked"]
-    """`suspended` while its account is disabled."""
+    status: Literal["active", "suspended", "unconfirmed", "expired", "revoked"]
+    """`suspended` while its account is disabled, and `unconfirmed` after the ledger is restored."""
     created_at: Utc
     expires_at: Utc | None
 

@@ -22,6 +22,7 @@ SELECT t.*, a.role, runlane.token_status(t, a) AS status
 FROM runlane.token t JOIN runlane.account a ON a.tenant = t.tenant AND a.id = t.account WHERE {} ORDER BY t.id
 """
 _REVOKE = "UPDATE runlane.token SET revoked_at = now() WHERE id = %(id)s AND revoked_at IS NULL RETURNING id"
+_CONFIRM = "UPDATE runlane.token SET unconfirmed = false WHERE id = %(id)s AND unconfirmed RETURNING id"
 _ACCOUNTS = """
 SELECT * FROM runlane.account WHERE status <> 'removed' AND tenant = coalesce(%(tenant)s, tenant) ORDER BY tenant, name
 """
@@ -69,6 +70,13 @@ def revoke_token(self: Scope, /, id: str) -> Op[Token]:
         id = found[0].id
     id = checks.identifier(id, "token")
     yield from self.audited("token.revoke", id, select(_REVOKE, id=id))
+    return (yield from _token(id))
+
+
+def confirm_token(self: Scope, /, id: str) -> Op[Token]:
+    """Says that a token which a restore brought back was not revoked meanwhile."""
+    id = checks.identifier(id, "token")
+    yield from self.audited("token.confirm", id, select(_CONFIRM, id=id))
     return (yield from _token(id))
 
 

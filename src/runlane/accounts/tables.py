@@ -1,6 +1,6 @@
 """Accounts and their tokens."""
 
-from sqlalchemy import Column, LargeBinary, Uuid
+from sqlalchemy import Boolean, Column, LargeBinary, Uuid
 
 from runlane.ledger.metadata import Moment, Name, index, required, table
 
@@ -25,5 +25,6 @@ token = table(
     required("created_at", Moment),
     Column("expires_at", Moment),
     Column("revoked_at", Moment),
+    required("unconfirmed", Boolean, default="false"),  # since a restore
     index("token_digest", "digest", unique=True),
 )

@@ -10,6 +10,7 @@ from runlane.cli.command import Commands
 from runlane.cli.output import literal, say, table
 from runlane.platform.client import Client
 from runlane.schemas import durations
+from runlane.schemas.errors import InvalidInput
 from runlane.schemas.roles import Role
 
 tokens = Commands()
@@ -53,6 +54,22 @@ def create(
     """Create a token. Only the token goes to standard output, and it cannot be shown again."""
     lifetime = None if expires is None else durations.duration(expires, "--expires", positive=True)
     return client.create_token(name, tenant=tenant, role=role, expires=lifetime)
+
+
+@tokens.add(_print_tokens)
+def confirm(
+    client: Client,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="Revoke first those that were revoked since the backup.")
+    ] = False,
+) -> list[Token]:
+    """Let tokens work again after a restore."""
+    if bool(ids) == every:
+        raise InvalidInput("Give the tokens' ids, or --all.")
+    for id in ids or [token.id for token in client.tokens() if token.status == "unconfirmed"]:
+        client.confirm_token(id)
+    return client.tokens()
 
 
 tokens.offer("list", Client.tokens, _print_tokens, "List tokens, without their secrets.", "tenant")

@@ -28,6 +28,7 @@ COMMANDS = {
     "tasks": ("tasks:commands", "List, inspect, cancel, retry, review and delete tasks."),
     "audit-log": ("audit_log:commands", "List and export who changed what, and when."),
     "schedules": ("schedules:commands", "Inspect and steer schedules."),
+    "ledger": ("ledger:commands", "Say what a restored ledger is, or upgrade the embedded database."),
     "approvals": ("approvals:commands", "Answer the requests that tasks wait on."),
     "sessions": ("sessions:commands", "List, pause and resume sessions, and read or delete their chats."),
 }
@@ -45,7 +46,7 @@ COMMANDS |= {name: it for name, it in _OF_FEATURES.items() if it[0].partition(":
 CHANGING = {
     "enqueue", "chat", "cancel", "retry", "review", "expedite", "signal", "approve", "reject", "pause", "resume",
     "remove", "trigger", "rerun", "backfill", "delete-transcript", "create", "edit", "complete", "revoke", "set-role",
-    "delete", "disable", "enable", "label", "clear", "on", "off",
+    "delete", "disable", "enable", "label", "clear", "on", "off", "adopt", "separate", "confirm",
 }  # fmt: skip
 """The last words of commands that change the ledger, which name it first. `apply` and `migrate` name it anyway."""
 

@@ -12,7 +12,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from runlane.embedded.files import hide_from_git, make_passable, read_path, write_atomically, write_path
+from runlane.embedded.files import flush, hide_from_git, make_passable, read_path, write_atomically, write_path
 from runlane.embedded.system_account import SystemAccount, user_name
 from runlane.schemas.errors import Unavailable
 
@@ -36,6 +36,7 @@ class Home:
         self.identity_record = self.directory / "identity"
         self.data_record = self.directory / "data-location"  # only when the data is kept elsewhere
         self.binaries_record = self.directory / "binaries-location"
+        self.place_record = self.directory / "home-location"  # where it last held an original ledger
 
     def prepare(self) -> None:
         if len(os.fsencode(self.path)) > LONGEST_HOME or {"\n", "\r"} & set(str(self.path)):
@@ -77,6 +78,29 @@ class Home:
         return read_path(self.data_record) if self.data_record.exists() else self.directory / "data"
 
     @property
+    def upgraded(self) -> Path:
+        """Where upgraded data waits while the old is set aside."""
+        return self.data.with_name("data.upgraded")
+
+    def finish_upgrade(self) -> None:
+        """Also after a crash between the two renames, which must not pass for a home with no data."""
+        if self.upgraded.exists() and not self.data.exists():
+            self.upgraded.rename(self.data)
+            flush(self.data.parent)
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether the home that it came from is still in its place. If not, it was moved."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            former = Home(read_path(self.place_record))
+            return former.identity == self.identity and not former.path.samefile(self.path)
+        return False
+
+    def record_place(self) -> None:
+        if not self.place_record.exists() or read_path(self.place_record) != self.path:
+            write_path(self.place_record, self.path)
+
+    @property
     def socket_directory(self) -> Path:
         """Beside the data if it can be, and the same after every restart, so that a URL stays good."""
         digest = hashlib.sha256(self.identity.encode() + os.fsencode(self.path)).hexdigest()
@@ -95,6 +119,12 @@ class Home:
         return STORES / self.identity if (STORES / self.identity).exists() else None
 
     def make_store(self, account: SystemAccount) -> Path:
+        if self.durable and not _on_one_volume(self.directory, STORES):
+            raise Unavailable(
+                f"PostgreSQL runs as {account.name} in place of root and cannot reach {self.path}, and {STORES} is on "
+                "another volume, which a container may lose. Let that account pass through the directories above the "
+                "home (`chmod o+x`), mount the volume at a place such as /data, or run as another user."
+            )
         # A killed test run discards nothing. Durable data is never swept: its home may only be moved or unmounted.
         for marker in STORES.glob("*/throwaway"):
             if _owner(marker.parent) is None:
@@ -144,6 +174,10 @@ def reachable_directory(name: str, account: SystemAccount) -> Path:
             "write or that account cannot enter; fix that directory, run as another user, or set RUNLANE_DATABASE_URL."
         )
     return directory
+
+
+def _on_one_volume(*paths: Path) -> bool:
+    return len({next(it for it in (path, *path.parents) if it.exists()).stat().st_dev for path in paths}) == 1
 
 
 def _owner(store: Path) -> Path | None:

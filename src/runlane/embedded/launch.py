@@ -33,14 +33,16 @@ def create_data(home: Home, lock: LockFile) -> None:
     programs = binaries.choose(home.data, account)
     data = home.data if account.can_reach(home.directory) else home.make_store(account) / "data"
     if not data.exists():  # it does if the last start ended just before recording a store
-        _initialise(data, programs, account, lock, durable=home.durable)
+        initialise(data, programs, account, lock, durable=home.durable)
     if data != home.data:
         write_path(home.data_record, data)
         said = "PostgreSQL runs as %s in place of root and cannot reach %s, so its data is kept in %s."
         log.log(logging.WARNING if home.durable else logging.DEBUG, said, account.name, home.path, data)
 
 
-def _initialise(data: Path, programs: Path, account: SystemAccount, lock: LockFile, *, durable: bool) -> None:
+def initialise(
+    data: Path, programs: Path, account: SystemAccount, lock: LockFile, *, durable: bool, checksums: bool | None = None
+) -> None:
     """Makes the directory all at once or not at all."""
     draft = data.with_name("data.new")
     shutil.rmtree(draft, ignore_errors=True)
@@ -50,12 +52,16 @@ def _initialise(data: Path, programs: Path, account: SystemAccount, lock: LockFi
         options = ["-E", "UTF8", "--locale=C", "-U", SUPERUSER, "--auth-local=trust", "--auth-host=reject"]
         if not durable:
             options.append("--no-sync")
+        if checksums:
+            options.append("--data-checksums")
+        elif checksums is False and "--no-data-checksums" in account.run([programs / "initdb", "--help"]).stdout:
+            options.append("--no-data-checksums")  # which PostgreSQL 18 was the first to need
         with binaries.initdb_of(programs) as program:
             # initdb shares the lock, so that if this process is killed the next one waits for initdb to finish.
             initdb = account.run([program, "-D", draft, *options], pass_fds=[lock.descriptor])
         if initdb.returncode != 0:
             raise Unavailable(
-                f"PostgreSQL could not create {data} ({_tail(initdb.stdout)}); fix that, or set RUNLANE_DATABASE_URL."
+                f"PostgreSQL could not create {data} ({tail(initdb.stdout)}); fix that, or set RUNLANE_DATABASE_URL."
             )
         draft.rename(data)
     finally:
@@ -98,7 +104,7 @@ def bring_up(home: Home, alive: LockFile) -> str:
         elif launched:
             output = home.log.read_bytes()[log_start:].decode(errors="replace")
             raise Unavailable(
-                f"The embedded PostgreSQL stopped as it started ({_tail(output)}); "
+                f"The embedded PostgreSQL stopped as it started ({tail(output)}); "
                 f"fix what {home.log} reports, or set RUNLANE_DATABASE_URL."
             )
         else:
@@ -180,7 +186,7 @@ def _rotate_log(home: Home) -> int:
     return 0
 
 
-def _tail(output: str) -> str:
+def tail(output: str) -> str:
     """The end of a program's output, on one line."""
     lines = [" ".join(line.split()) for line in output.splitlines() if line.strip()]
     return " | ".join(lines[-5:])[-1000:] or "no output"

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from runlane.embedded import binaries, launch, supervisor
+from runlane.embedded import binaries, launch, supervisor, upgrade
 from runlane.embedded.files import LockFile, read_path
 from runlane.embedded.home import Home
 from runlane.embedded.system_account import SystemAccount
@@ -88,6 +88,29 @@ class EmbeddedPostgres:
                     alive.is_free(within=STOP_SECONDS)
             self._files.delete(self._store)
 
+    def upgrade(self, former: Path | None = None) -> Path:
+        """Move the data to a newer PostgreSQL, and give where the old data is kept. `former` has the old programs."""
+        files = self._files
+        with self._mutex, self._explaining_file_errors():
+            if not files.identity_record.exists():
+                raise Unavailable(f"There is no embedded database in {self.home}; set RUNLANE_HOME to its home.")
+            files.check_owner()
+            with self._join_lock() as lock, closing(LockFile(files.server_lock)) as alive:
+                if not alive.is_free():
+                    raise Unavailable(f"The embedded database in {self.home} is in use; end its commands first.")
+                files.finish_upgrade()
+                files.check_data()
+                return upgrade.upgrade(files, lock, former)
+
+    @property
+    def is_copy(self) -> bool:
+        return self._files.is_copy
+
+    def record_place(self) -> None:
+        """From now on, a home elsewhere with this one's identity is a copy while this one stays."""
+        with self._explaining_file_errors(), self._join_lock():
+            self._files.record_place()
+
     def __enter__(self) -> Self:
         self.start()
         return self
@@ -135,6 +158,7 @@ class EmbeddedPostgres:
                 # Before looking for a server: one that is up after this stays up.
                 if not self._membership.users.take(shared=True, within=STOP_SECONDS):
                     raise Unavailable(f"The embedded PostgreSQL is still stopping; see {files.log}, and try again.")
+            files.finish_upgrade()
             if not (files.data_record.exists() or files.data.exists()):
                 launch.create_data(files, lock)
             files.check_data()

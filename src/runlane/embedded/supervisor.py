@@ -40,7 +40,7 @@ def main(orders: Orders) -> int:
         fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return ANOTHER_IS_RUNNING
-    _clear_stale_files(Path(orders["data"]), Path(orders["socket_directory"]))
+    clear_stale_files(Path(orders["data"]), Path(orders["socket_directory"]))
     if os.fork():
         return 0  # the launcher has no child left to reap, and knows that the lock is taken
 
@@ -103,7 +103,7 @@ def _kill_children() -> None:
                 os.kill(int(status.parent.name), signal.SIGKILL)
 
 
-def _clear_stale_files(data: Path, socket_directory: Path) -> None:
+def clear_stale_files(data: Path, socket_directory: Path) -> None:
     """PostgreSQL trusts the process id in these files, which after a reboot may be anyone's. We hold better proof."""
     pid_file = data / "postmaster.pid"
     with suppress(FileNotFoundError):

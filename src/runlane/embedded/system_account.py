@@ -61,7 +61,9 @@ class SystemAccount:
         """What makes `Popen` run a program under this account. It is empty if that is the caller's own."""
         return {} if self.uid == os.geteuid() else {"user": self.uid, "group": self.gid, "extra_groups": []}
 
-    def run(self, command: Sequence[str | Path], *, pass_fds: Sequence[int] = ()) -> subprocess.CompletedProcess[str]:
+    def run(
+        self, command: Sequence[str | Path], *, pass_fds: Sequence[int] = (), cwd: str = "/"
+    ) -> subprocess.CompletedProcess[str]:
         """Run a command to its end, with both of its output streams in `stdout`."""
         return subprocess.run(
             command,
@@ -70,7 +72,7 @@ class SystemAccount:
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            cwd="/",
+            cwd=cwd,
             env=clean_environment(),
             pass_fds=pass_fds,
             **self.switch,

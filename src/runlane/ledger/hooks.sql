@@ -37,6 +37,9 @@ LANGUAGE sql AS $$ SELECT roots[1], roots[1] LIMIT 0 $$;
 -- These have been. It erases the copies of their values that `on_tasks_deleted` leaves to their own age.
 CREATE FUNCTION runlane.on_erased(ids uuid[]) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
 
+-- A restored ledger has been declared the original, or a ledger of its own. It has forgotten all since its backup.
+CREATE FUNCTION runlane.on_restored() RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+
 -- The test clock brings every timer nearer by `span`.
 CREATE FUNCTION runlane.on_skip_ahead(span interval) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
 

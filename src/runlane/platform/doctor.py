@@ -10,6 +10,7 @@ from typing import Literal
 from runlane.ledger import version
 from runlane.ledger.channels import channels
 from runlane.ledger.connections.database import Database
+from runlane.ledger.copies.recognition import IsCopy
 from runlane.ledger.metrics import metrics
 from runlane.ledger.reading import health
 from runlane.platform import features
@@ -34,10 +35,11 @@ class Check:
 def examine(queues: Sequence[str] = ()) -> list[Check]:
     """One part's failure does not keep the others from being tried."""
     locate, found, activity = locator(), list[Check](), None
+    errors: list[RunlaneError] = []
     with closing(Database(locate)) as database:
         with _trying("database", found):
             found += _server(health.server(locate()))
-            with _trying("schema", found):
+            with _trying("schema", found) as errors:
                 if not database.run(health.write_and_read()):
                     raise Unavailable("A committed row could not be read back. Connect to the primary server alone.")
                 activity = database.run(health.activity())
@@ -45,6 +47,8 @@ def examine(queues: Sequence[str] = ()) -> list[Check]:
                 found += [_workers(activity), _failures(database.run(health.failures())), _reviews(database)]
                 found += [Check(*it) for part in features.parts("doctor") for it in part.examine(database)]
         with _trying("transport", found):
+            if any(isinstance(it, IsCopy) for it in errors):  # a probe would join the original's workers
+                raise Unavailable("It is not tried from a copy.")
             found += _transport(database, activity, queues)
     with _trying("payload store", found):
         found += [Check("payload store", "ok", _payload_store())]
@@ -52,10 +56,12 @@ def examine(queues: Sequence[str] = ()) -> list[Check]:
 
 
 @contextmanager
-def _trying(name: str, found: list[Check]) -> Iterator[None]:
+def _trying(name: str, found: list[Check]) -> Iterator[list[RunlaneError]]:
+    errors: list[RunlaneError] = []
     try:
-        yield
+        yield errors
     except RunlaneError as error:
+        errors.append(error)
         found.append(Check(name, "failed", str(error)))
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from runlane.embedded import EmbeddedPostgres
 from runlane.ledger import version
+from runlane.ledger.access import Scope
 from runlane.ledger.connections.database import Database, Locate
+from runlane.ledger.copies.operations import ledger
 from runlane.platform.settings import settings
 from runlane.schemas.errors import InvalidInput
 
@@ -28,7 +30,7 @@ def locator(url: str | None = None) -> Locate:
 
 def open_ledger(url: str | None = None) -> closing[Database]:
     """For operations that the clients do not offer."""
-    return closing(Database(locator(url)))
+    return closing(Database(locator(url), on_copy="warn"))
 
 
 @cache
@@ -44,16 +46,28 @@ def embedded(home: Path) -> Locate:
         with lock:
             url = server.start()
             if not migrated:
-                migrate_if_behind(url)
+                _ready(server, url)
                 migrated = True
             return url
 
     return locate
 
 
+def _ready(server: EmbeddedPostgres, url: str) -> None:
+    """A home that was moved has a new address, and is the original all the same."""
+    with closing(Database(lambda: url, on_copy="allow" if server.is_copy else "moved")) as database:
+        try:
+            found = database.run(ledger(Scope()))
+        except version.OutOfDate:
+            migrate_if_behind(url)
+            found = database.run(ledger(Scope()))
+    if not found.is_copy:
+        server.record_place()
+
+
 def migrate_if_behind(url: str) -> None:
     try:
-        with open_ledger(url) as database:
+        with closing(Database(lambda: url, on_copy="allow")) as database:
             database.run(version.require_current())
     except version.OutOfDate:
         from runlane.ledger.migrate import migrate  # Alembic is slow to import

@@ -20,13 +20,17 @@ from runlane.schemas.errors import InvalidInput, RunlaneError, Unavailable
 from runlane.schemas.values import printable, text_fault
 
 if TYPE_CHECKING:
-    from obstore.store import LocalStore, S3Store
+    from obstore.store import ClientConfig, LocalStore, S3Store
 
 MAX_OBJECT_BYTES = 256 * 2**20
 
 _SETTING = "RUNLANE_PAYLOAD_STORE"
 _FOLDER = re.compile(r"[A-Za-z0-9_-]{1,128}(?:/[A-Za-z0-9_-]{1,128}){0,3}")
 _KEY = re.compile(_FOLDER.pattern + r"/[0-9a-f]{64}")
+# Not a lapsed token or a wrong clock, which mend themselves.
+_REFUSAL = re.compile(
+    r"(?!.*(?:Expired|Skewed)).*(?:403 Forbidden|401 Unauthorized|Permission denied|AccessDenied|SignatureDoesNotMatch)"
+)
 _FILE_URL = re.compile(r"(?i:file://(?:localhost)?)(/.*)")
 _S3_URL = re.compile(r"(?i:s3)://([A-Za-z0-9][A-Za-z0-9._-]*)(?:/([^?#]*))?")
 
@@ -37,11 +41,17 @@ class ObjectLost(RunlaneError):
     permanent = True
 
 
+class StoreRefused(RunlaneError):
+    """The store answers, and does not let this process in. Asking again will not help."""
+
+    permanent = True
+
+
 class StoredObject(NamedTuple):
     key: str
     size: int
     age: timedelta
-    """Since it was first put: this machine's clock less the store's."""
+    """Since it was put: this machine's clock less the store's."""
 
 
 class ObjectStore:
@@ -57,21 +67,16 @@ class ObjectStore:
         self._opened: LocalStore | S3Store | None = None
 
     def put(self, folder: str, data: bytes) -> str:
-        """Store `data` durably, and give its key. Putting it again changes nothing, not even its age.
+        """Store `data` durably, and give its key. The put is a plain one, which every S3 server has.
 
         `folder` is up to four names of letters, digits, '-' and '_', joined by '/'.
         """
-        from obstore.exceptions import AlreadyExistsError
-
         _check_folder(folder)
         if len(data) > MAX_OBJECT_BYTES:
             raise InvalidInput(f"A value of {len(data):,} bytes is past the payload store's limit of 256 MiB.")
         key = f"{folder}/{hashlib.sha256(data).hexdigest()}"
         with self._translated():
-            try:
-                self._store(create=True).put(key, data, mode="create")
-            except AlreadyExistsError:
-                self.get(key)  # a row must never come to point at an altered object
+            self._store(create=True).put(key, data, use_multipart=False)
             if self._root:  # obstore leaves it in the page cache, and the row would outlive it in a power cut
                 for path in (Path(key), *Path(key).parents):
                     flush(self._root / path)
@@ -132,6 +137,8 @@ class ObjectStore:
                 )
             self._opened = self._opened or LocalStore(self._root, automatic_cleanup=True)
         elif self._opened is None:
+            bundle = os.environ.get("AWS_CA_BUNDLE", "").strip()
+            trusted: ClientConfig = {"root_certificate": Path(bundle).expanduser().read_bytes()} if bundle else {}
             self._opened = S3Store(
                 self._bucket,
                 prefix=self._prefix or None,
@@ -140,6 +147,7 @@ class ObjectStore:
                     "connect_timeout": timedelta(seconds=5),
                     # Given any option, obstore no longer reads this variable itself.
                     "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").strip().lower() in ("true", "1", "yes", "on"),
+                    **trusted,
                 },
                 retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=30)},
             )
@@ -155,13 +163,18 @@ class ObjectStore:
             # A malformed endpoint or key makes obstore panic, which is no `Exception` and cannot be imported.
             if not isinstance(error, (BaseError, OSError)) and type(error).__name__ != "PanicException":
                 raise
+            if _REFUSAL.match(cause := _cause(error)):
+                raise StoreRefused(
+                    f"The payload store {self.url} refused this process: {cause}. Check its credentials, and that they "
+                    "may put, get, list and delete there."
+                ) from None
             remedy = (
                 "Check that this user may write to the directory, and that its disk has room."
                 if self._root
                 else "Check that the bucket exists, and AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and "
-                "AWS_ENDPOINT_URL. An http:// endpoint needs AWS_ALLOW_HTTP=true."
+                "AWS_ENDPOINT_URL. An http:// endpoint needs AWS_ALLOW_HTTP=true, and a private CA AWS_CA_BUNDLE."
             )
-            raise Unavailable(f"The payload store {self.url} cannot be used: {_cause(error)}. {remedy}") from None
+            raise Unavailable(f"The payload store {self.url} cannot be used: {cause}. {remedy}") from None
 
 
 def _parse(url: str) -> tuple[Path | None, str, str]:

@@ -65,14 +65,16 @@ class Payloads:
     def delete_of(self, task_ids: Iterable[str]) -> Op[None]:
         """Deletes this ledger's objects of these tasks."""
         for task_id in task_ids:
-            found = self._required().list(f"{(yield from pointers.identity())}/{task_id}")
+            if not (folder := (yield from pointers.own_folder())):
+                return
+            found = self._required().list(f"{folder}/{task_id}")
             yield Blocking(partial(self._required().delete, (stored.key for stored in found)))
 
     def collect_orphans(self, older_than: timedelta = ORPHAN_AGE) -> Op[int]:
         """Deletes this ledger's objects that no row points to, such as those of pruned tasks. Gives their number."""
-        if self._store is None:
+        if self._store is None or not (folder := (yield from pointers.own_folder())):
             return 0
-        found = self._store.list((yield from pointers.identity()))
+        found = self._store.list(folder)
         old = (stored.key for stored in found if stored.age >= older_than and _OURS.match(stored.key))
         deleted = 0
         while keys := (yield Blocking(lambda: list(islice(old, _PAGE)))):

@@ -27,11 +27,12 @@ def firing(entries: Sequence[Row], write: Callable[[], Op[T]]) -> Op[T]:
                 "runlane.schedule.policy": str(entry["policy"]),
             }
             span = tracing.start(f"fire {entry['id']}", attributes, "PRODUCER")
-            spans[entry.get("approval") or task_id] = span
+            spans[str(span.traceparent)] = span
             entry["traceparent"] = span.traceparent
     reply = yield from write()
     # Schedulers race for each slot, and a loser's span must not be exported.
     with suppress(Unavailable):
-        for id in (yield from ledger.written(list(spans))) if spans else ():
-            spans[id].end()
+        for traceparent, task_id in (yield from ledger.written(entries)).items() if spans else ():
+            spans[traceparent].set(conventions.about_task(task_id, None, None))  # the ledger chooses the id
+            spans[traceparent].end()
     return reply

@@ -208,3 +208,12 @@ class Finding(Record):
     check: str
     violations: int
     examples: list[str]
+
+
+class Ledger(Record):
+    id: str
+    name: str | None
+    is_copy: bool
+    """No service runs on it until it is adopted or separated."""
+    addresses: list[str]
+    """By which the original has been reached."""

@@ -42,7 +42,8 @@ def test_a_dump_is_restored(terminal, server, client):
     task = client.enqueue("job")
     with scratch.database(server.start(), migrated=False) as url, Client(url) as restored:
         terminal.env |= {"NEW_DATABASE_URL": url, "PATH": f"{server.binaries}:{terminal.env['PATH']}"}
-        terminal.run(block("workers", "pg_dump"))
+        terminal.run(block("copies", "pg_dump"))
+        assert not restored.ledger().is_copy
         assert restored.get(task.id) == task
 
 

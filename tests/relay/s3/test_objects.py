@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from runlane.relay.objects import MAX_OBJECT_BYTES, ObjectStore
+from runlane.relay.objects import MAX_OBJECT_BYTES, ObjectStore, StoreRefused
 from runlane.schemas.errors import Unavailable
 from tests.relay.object_store_promises import ObjectStorePromises
 
@@ -23,7 +23,7 @@ class TestS3(ObjectStorePromises):
     pass
 
 
-def every_call_is_an_outage(url, key, match):
+def every_call_fails(url, key, match, kind=Unavailable):
     store = ObjectStore(url)
     for call in (
         lambda: store.put("task", b"value"),
@@ -31,7 +31,7 @@ def every_call_is_an_outage(url, key, match):
         lambda: list(store.list()),
         lambda: store.delete([key]),
     ):
-        with pytest.raises(Unavailable, match=match) as outage:
+        with pytest.raises(kind, match=match) as outage:
             call()
         assert "\n" not in str(outage.value)
         assert "-secret" not in str(outage.value)
@@ -67,24 +67,24 @@ def test_a_missing_bucket_is_an_outage_and_not_a_lost_object():
         ObjectStore("s3://no-such-bucket/prefix").get(f"task/{'0' * 64}")
 
 
-def test_a_wrong_secret_is_an_outage(store, store_url, monkeypatch):
+def test_a_wrong_secret_is_a_refusal(store, store_url, monkeypatch):
     key = store.put("task", b"value")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
-    every_call_is_an_outage(store_url, key, "SignatureDoesNotMatch")
+    every_call_fails(store_url, key, "SignatureDoesNotMatch", StoreRefused)
 
 
 def test_plain_http_must_be_asked_for(store_url, monkeypatch):
     monkeypatch.delenv("AWS_ALLOW_HTTP")
-    every_call_is_an_outage(store_url, f"task/{'0' * 64}", "AWS_ALLOW_HTTP")
+    every_call_fails(store_url, f"task/{'0' * 64}", "AWS_ALLOW_HTTP")
 
 
 def test_an_endpoint_without_a_scheme_is_explained(seaweed, store_url, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", seaweed.endpoint.removeprefix("http://"))
-    every_call_is_an_outage(store_url, f"task/{'0' * 64}", "AWS_ENDPOINT_URL")
+    every_call_fails(store_url, f"task/{'0' * 64}", "AWS_ENDPOINT_URL")
 
 
 def test_a_server_that_is_down_is_an_outage(store_url, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        every_call_is_an_outage(store_url, f"task/{'0' * 64}", "cannot be used")
+        every_call_fails(store_url, f"task/{'0' * 64}", "cannot be used")

@@ -27,6 +27,7 @@ from runlane.ledger.connections import errors as faults
 from runlane.ledger.connections.address import connection_options, unless_pooled
 from runlane.ledger.connections.callers_connection import execute_on_callers
 from runlane.ledger.connections.statements import Connection
+from runlane.ledger.copies.recognition import OnCopy, recognise
 from runlane.ledger.ops import Blocking, OnCallersConnection, Op, Pause, Query, T, Together
 
 Locate = Callable[[], str]
@@ -46,8 +47,9 @@ class _Pool(ABC):
 
     _kind: type[connecting.Blocking | connecting.Async]
 
-    def __init__(self, locate: Locate, size: int = 8) -> None:
+    def __init__(self, locate: Locate, size: int = 8, *, on_copy: OnCopy = "refuse") -> None:
         self.locate = locate
+        self._on_copy = on_copy
         self._size = size
         self._options: dict[str, Any] = {}
         self._start_afresh()
@@ -103,6 +105,7 @@ class _Pool(ABC):
         connection = Connection(await connecting.connect(self._kind, self._options | {"context": _ADAPTERS}))
         try:
             await self._run(version.require_current(), connection)
+            await self._run(recognise(self._options, connection.raw.info, self._on_copy), connection)
             connection.prepares = bool(await connection.fetch(Query(unless_pooled(connection.raw.info))))
         except BaseException:
             connection.pgconn.finish()

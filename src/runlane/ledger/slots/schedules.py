@@ -64,8 +64,11 @@ SELECT s.id AS schedule_id, s.tenant, g.* FROM unnest(%(ids)b::text[], %(tenants
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, CASE WHEN rows <= %(few)s THEN at END) g
 """
 _WRITTEN = """
-SELECT id FROM runlane.task_row WHERE id = ANY (%(ids)s::uuid[])
-UNION ALL SELECT id FROM runlane.approval WHERE id = ANY (%(ids)s::uuid[])
+SELECT n.traceparent, coalesce(l.task_id::text, l.proposed_task ->> 'id') AS task_id
+FROM json_to_recordset(%(entries)s::json) AS n (tenant text, id text, at timestamptz, traceparent text),
+    runlane.slot_at(n.tenant, n.id, n.at) l
+WHERE n.traceparent = coalesce(
+    (SELECT t.traceparent FROM runlane.task_row t WHERE t.id = l.task_id), l.proposed_task ->> 'traceparent')
 """
 _STANDING = f"""
 SELECT CASE WHEN l.outcome = 'fired' THEN 'already_fired' WHEN l.missed_reason = 'rejected' THEN 'rejected'
@@ -126,9 +129,9 @@ def fire(plans: Sequence[Row], entries: Sequence[Row], *, good_until: datetime) 
     return {Key(plan["tenant"], plan["id"]) for plan in plans} if lost is None else set(map(Key._make, lost))
 
 
-def written(ids: Sequence[str]) -> Op[list[str]]:
-    """Those of these tasks and approvals that exist."""
-    return [row["id"] for row in (yield Query(_WRITTEN, {"ids": list(ids)}))]
+def written(entries: Sequence[Row]) -> Op[dict[str, str]]:
+    """The tasks' ids of those entries that were written, by their `traceparent`."""
+    return {row["traceparent"]: row["task_id"] for row in (yield Query(_WRITTEN, {"entries": to_json(entries)}))}
 
 
 def store(rows: Sequence[Row], entries: Sequence[Row], order: Mapping[Key, Sequence[Key]]) -> Query:

@@ -7,6 +7,18 @@ BEGIN
     ORDER BY s.id, s.tenant FOR NO KEY UPDATE;
 END $$;
 
+-- A slot's task has the same id, and so the same idempotency keys, if it fires again after a restore. The id is `proposed`
+-- for a trigger or a rerun, and where a schedule that had this name before has used the slot's.
+CREATE FUNCTION runlane.slot_task_id(ledger text, tenant text, schedule text, at timestamptz, proposed uuid) RETURNS uuid
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    hash text := encode(sha256(convert_to(json_build_array(ledger, tenant, schedule, runlane.iso(at))::text, 'UTF8')), 'hex');
+    derived uuid := left(runlane.first_id_at(at)::text, 20) || substr(hash, 1, 15);
+BEGIN
+    RETURN CASE WHEN at <> date_trunc('second', at) OR EXISTS (SELECT FROM runlane.task_row t WHERE t.id = derived)
+        THEN proposed ELSE derived END;
+END $$;
+
 -- Writes each entry's slot, and its task or approval. Entries of schedules that are not locked are left out.
 -- Promise 2: a task is written only with its slot's row, which is written once, or once more if a backfill runs it.
 -- `if_busy` is what an entry does if the schedule has an unfinished task, as it has when the entry `follows` another.
@@ -14,6 +26,7 @@ CREATE FUNCTION runlane.record_slots(entries json, locked_ids text[], locked_ten
 LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
+    ledger text := (SELECT o.id FROM runlane.original o WHERE o.single);
     tasks json;
     blocked uuid[];
     moot uuid[];  -- the approvals of slots that a backfill has now run
@@ -27,6 +40,7 @@ BEGIN
             WHEN n.if_busy IN ('block', 'skip') AND (n.follows OR runlane.is_busy(s.tenant, s.id)) THEN n.if_busy
             WHEN s.after IS NOT NULL AND runlane.awaited_schedule(s.tenant, s.after, n.at, n.policy) IS NOT NULL THEN 'block'
             ELSE 'start' END AS action,
+            CASE WHEN n.task_id IS NOT NULL THEN runlane.slot_task_id(ledger, n.tenant, n.id, n.at, n.task_id) END AS new_task,
             n.period || jsonb_build_object('schedule', s.id, 'policy', s.policy) AS slot_facts
         FROM json_to_recordset(entries) AS n (
             id text, tenant text, at timestamptz, last timestamptz, count bigint, next timestamptz, period jsonb,
@@ -46,10 +60,10 @@ BEGIN
             CASE WHEN fires THEN 'fired' WHEN j.action = 'ask' THEN 'asking' ELSE 'missed' END,
             CASE WHEN j.action = 'skip' THEN 'overlap' ELSE j.policy END,
             CASE WHEN j.action = 'skip' THEN 'overlap' ELSE j.reason END,
-            moment, CASE WHEN fires THEN moment END, CASE WHEN fires THEN j.task_id END,
+            moment, CASE WHEN fires THEN moment END, CASE WHEN fires THEN j.new_task END,
             CASE WHEN fires THEN j.session END, j.run_at, j.expected_at, j.approval,
             CASE WHEN j.action = 'ask' THEN json_build_object(
-                'id', j.task_id, 'name', j.task, 'args', j.args, 'tenant', j.tenant, 'session', j.session,
+                'id', j.new_task, 'name', j.task, 'args', j.args, 'tenant', j.tenant, 'session', j.session,
                 'queue', j.queue, 'priority', j.priority, 'budget', j.budget::json, 'goal', j.goal,
                 'traceparent', j.traceparent, 'scheduled_fire_time', j.at, 'slot_facts', j.slot_facts) END
         FROM judged j, LATERAL (SELECT j.action IN ('start', 'block')) f (fires)
@@ -68,15 +82,15 @@ BEGIN
             'task', j.task, 'args', j.args::json)) d (details)
         WHERE j.action = 'ask' AND (j.approval IN (SELECT w.approval_id FROM written w)) IS TRUE
     )
-    SELECT json_agg(t), array_agg(j.task_id) FILTER (WHERE j.action = 'block'),
+    SELECT json_agg(t), array_agg(j.new_task) FILTER (WHERE j.action = 'block'),
         ARRAY(SELECT w.approval_id FROM written w WHERE w.approval_id IS NOT NULL AND w.task_id IS NOT NULL)
     INTO tasks, blocked, moot
     FROM judged j, LATERAL (
-        SELECT j.task_id AS id, j.task AS name, j.args, j.tenant, j.session, j.queue, j.priority, j.budget::json,
+        SELECT j.new_task AS id, j.task AS name, j.args, j.tenant, j.session, j.queue, j.priority, j.budget::json,
             CASE WHEN j.action = 'block' THEN 'infinity' ELSE j.run_at END AS run_at, j.deadline,
             j.traceparent, j.created_by, j.key, j.id AS schedule_id, j.at AS scheduled_fire_time, j.goal,
             j.slot_facts) t
-    WHERE (j.task_id IN (SELECT w.task_id FROM written w WHERE w.task_id IS NOT NULL)) IS TRUE;
+    WHERE (j.new_task IN (SELECT w.task_id FROM written w WHERE w.task_id IS NOT NULL)) IS TRUE;
 
     IF tasks IS NOT NULL THEN
         PERFORM runlane.insert_slot_tasks(tasks, blocked);
@@ -84,14 +98,17 @@ BEGIN
     PERFORM runlane.withdraw_approvals(moot);
 END $$;
 
--- A backfill's batch, a trigger or a rerun. Gives how many of its tasks exist, which is the same if it is sent again.
+-- A backfill's batch, a trigger or a rerun. Gives how many of its slots it fired.
 CREATE FUNCTION runlane.fire_by_hand(of_tenant text, wanted text, seen bigint, entries json) RETURNS integer
 LANGUAGE plpgsql AS $$
+DECLARE
+    locked_at timestamptz;
 BEGIN
     PERFORM FROM runlane.schedule s WHERE (s.id, s.tenant) = (wanted, of_tenant) AND s.revision = seen FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         PERFORM runlane.refuse('conflict', format('Schedule %L was changed meanwhile. Try again.', wanted));
     END IF;
+    locked_at := clock_timestamp();
     PERFORM runlane.record_slots(entries, ARRAY[wanted], ARRAY[of_tenant]);
     IF EXISTS (
         SELECT FROM runlane.task_row t
@@ -101,8 +118,9 @@ BEGIN
     END IF;
     PERFORM runlane.wake_workers();
     RETURN (
-        SELECT count(*) FROM runlane.task_row t
-        WHERE t.id = ANY (ARRAY(SELECT n.task_id FROM json_to_recordset(entries) AS n (task_id uuid))));
+        SELECT count(*) FROM json_to_recordset(entries) AS n (at timestamptz, task_id uuid),
+            runlane.slot_at(of_tenant, wanted, n.at) l
+        WHERE l.task_id = n.task_id OR l.fired_at >= locked_at);
 END $$;
 
 -- A `prompt` slot's approval has been answered or withdrawn.

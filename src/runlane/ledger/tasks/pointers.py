@@ -8,11 +8,7 @@ from runlane.ledger.ops import Op, Query
 # No encoder puts a space after a brace, and `json` columns keep their text, so a user's value never starts like this.
 _START = '{ "$payload": '
 
-# A copy of a ledger, such as a backup restored for staging, has another identity, and spares the original's objects.
-_IDENTITY = """
-SELECT left(md5(system_identifier || ':' || (SELECT oid FROM pg_database WHERE datname = current_database())), 12) AS id
-FROM pg_control_system()
-"""
+_FOLDER = Query("SELECT id, place = runlane.place() AS is_own FROM runlane.original")
 _TEXT = "SELECT {}::text AS text FROM runlane.task WHERE id = %(id)s"
 _REFERENCED = """
 SELECT value -> '$payload' ->> 'key' AS key FROM (
@@ -43,7 +39,14 @@ def stored_text(task_id: str, column: str) -> Op[str]:
 
 
 def identity() -> Op[str]:
-    return str((yield Query(_IDENTITY))[0]["id"])
+    """The folder that this ledger's objects are put in."""
+    return str((yield _FOLDER)[0]["id"])
+
+
+def own_folder() -> Op[str | None]:
+    """The only folder that it may delete from. A copy has none, as its objects are the original's."""
+    [found] = yield _FOLDER
+    return str(found["id"]) if found["is_own"] else None
 
 
 def referenced(task_ids: Sequence[str]) -> Op[set[str]]:

@@ -41,7 +41,7 @@ class Client(Operations):
     def __init__(
         self, url: str | None = None, *, middleware: Iterable[Middleware] = (), actor: str | None = None
     ) -> None:
-        self._database = Database(locator(url))
+        self._database = Database(locator(url), on_copy="warn")
         self._hosts: dict[str, routing.Routing] = {}  # since `setdefault` is atomic
         self._scope = _scope(middleware, actor)
 
@@ -100,7 +100,7 @@ class AsyncClient(Operations):
     def __init__(
         self, url: str | None = None, *, middleware: Iterable[Middleware] = (), actor: str | None = None
     ) -> None:
-        self._database = AsyncDatabase(locator(url))
+        self._database = AsyncDatabase(locator(url), on_copy="warn")
         self._watch = Watch(self._database)
         self._hosts: dict[str, routing.AsyncRouting] = {}
         self._scope = _scope(middleware, actor)

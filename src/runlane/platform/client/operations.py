@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from runlane.ledger.approvals import operations as approval_ops
 from runlane.ledger.audit_log import operations as audit_log_ops
+from runlane.ledger.copies import operations as copy_ops
 from runlane.ledger.sessions import operations as session_ops
 from runlane.ledger.tasks import bulk
 from runlane.platform.client import chats, deleting, outputs
@@ -54,6 +55,9 @@ class Operations:
     review_many = Method(review_ops.review_many)
     audit = Method(task_ops.audit)
     audit_log = Method(audit_log_ops.audit_log)
+    ledger = Method(copy_ops.ledger)
+    adopt_ledger = Method(copy_ops.adopt_ledger)
+    separate_ledger = Method(copy_ops.separate_ledger)
     approvals = Method(approval_ops.approvals)
     approval = Method(approval_ops.approval)
     approve = Method(approval_ops.approve)
@@ -61,6 +65,7 @@ class Operations:
     create_token = Method(account_ops.create_token)
     tokens = Method(account_ops.tokens)
     revoke_token = Method(account_ops.revoke_token)
+    confirm_token = Method(account_ops.confirm_token)
     accounts = Method(account_ops.accounts)
     set_role = Method(account_ops.set_role)
     disable_account = Method(account_ops.disable_account)

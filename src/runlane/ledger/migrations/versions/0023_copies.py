@@ -1,8 +1,22 @@
-"""Not yet filled in."""
+"""Where the original ledger is, and tokens that a restore has brought back."""
+
+from alembic import op
 
 revision = "0023"
 down_revision = "0022"
 
+# A ledger that has been used keeps the folder that its payloads are in.
+_CHANGES = """
+CREATE TABLE runlane.original (
+    single boolean PRIMARY KEY, id text COLLATE "C", place jsonb,
+    addresses text[] NOT NULL DEFAULT '{}', refused text[] NOT NULL DEFAULT '{}');
+INSERT INTO runlane.original (single, id)
+SELECT true, CASE WHEN EXISTS (SELECT FROM runlane.task_row) THEN
+    left(md5(system_identifier || ':' || (SELECT oid FROM pg_database WHERE datname = current_database())), 12) END
+FROM pg_control_system();
+ALTER TABLE runlane.token ADD unconfirmed boolean NOT NULL DEFAULT false;
+"""
+
 
 def upgrade() -> None:
-    pass
+    op.execute(_CHANGES)

@@ -1,0 +1,1 @@
+"""Telling a ledger from its copies."""

@@ -109,6 +109,7 @@ class Attempt(Supervised):
         self._amendments: list[Amendment] = []
         self._interruptible = False
         self.leftovers = Leftovers()
+        self.leftovers.reaper = runtime.reaper
         self._task = asyncio.Task(self._run())
 
     def is_in(self, task: asyncio.Task[Any] | None) -> bool:

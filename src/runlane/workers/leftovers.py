@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 import psutil
 
 from runlane.workers import threads
+from runlane.workers.reaper import Reaper
 from runlane.workers.replay.lazy import lazy
 
 T = TypeVar("T")
@@ -38,6 +39,7 @@ class Leftovers:
     """Those of an attempt, or of a step with a timeout, which are also those of what is around it."""
 
     outer: "Leftovers | None" = None
+    reaper: Reaper | None = None
     has_expired = False
     """A step's timeout has passed, here or further in."""
 
@@ -70,6 +72,8 @@ class Leftovers:
         for scope in self.outwards():
             scope.signal(0)
             scope.groups[leader] = status
+            if scope.reaper:
+                scope.reaper.update()
 
     def signal(self, number: int) -> None:
         """Also forgets the groups that have ended."""

@@ -19,6 +19,7 @@ from runlane.workers import leftovers
 from runlane.workers.lifespan import Resources
 from runlane.workers.middleware import Chain
 from runlane.workers.plugins import Service, Setup
+from runlane.workers.reaper import Reaper
 from runlane.workers.threads import Threads
 
 S = TypeVar("S", bound=Service)
@@ -63,6 +64,7 @@ class Runtime:
         self.middleware = Chain(it for it in setup.middleware if it.in_dry_runs or not self.is_dry)
         self.resources = Resources()
         self.threads = Threads()
+        self.reaper: Reaper | None = None
         self.hold: Callable[[Outcome], bool] = lambda outcome: False
         """Is given the outcome of a run that will not stop, and says whether that run keeps its lease."""
         self.payloads = payloads.configured()

@@ -11,7 +11,7 @@ import secrets
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -34,6 +34,7 @@ from runlane.workers.handler import Handler
 from runlane.workers.isolated import ForkServer, IsolatedAttempt
 from runlane.workers.leases import LeaseRenewer
 from runlane.workers.plugins import Setup
+from runlane.workers.reaper import Reaper
 from runlane.workers.runtime import BATCH_CHARACTERS, Runtime
 
 log = logging.getLogger("runlane.worker")
@@ -90,6 +91,7 @@ class Worker:
         self._leases = LeaseRenewer(
             locate, self.claimant, lambda: set(self._runs), self._on_renewal, self._is_attentive
         )
+        self._reaper = self._runtime.reaper = Reaper(self._process_groups)
         self._collector = Collector()
         self._ticked_at = time.monotonic()
         self._runs: dict[int, Supervised] = {}
@@ -128,7 +130,7 @@ class Worker:
     async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
         """Works until `stop`. `exiting` says that the process ends with it, and any abandoned threads too."""
         leftovers.watch(asyncio.get_running_loop())
-        with closing(self._database):
+        with closing(self._database), closing(self._reaper):
             # Before the lifespan, which may need the same database.
             if await self._start_up(lambda: self._database.run(self._prepare())):
                 async with lifespan.opened(self._runtime.setup.lifespan) as self._runtime.resources:
@@ -177,9 +179,6 @@ class Worker:
         if not (late := [outcome for run in suspects if (outcome := run.overrun())]):
             return []
         log.error("Task %s blocks the event loop past its timeout. The worker replaces its process.", late[0]["id"])
-        for run in runs:
-            if isinstance(run, Attempt):
-                run.leftovers.kill_programs()
         with closing(Database(self._runtime.locate)) as database, suppress(RunlaneError):
             database.run(polls.hand_over(self.claimant))
         ended = [*late, *self._stuck.values(), *(run.outcome for run in runs if run.outcome)]
@@ -198,6 +197,12 @@ class Worker:
         self._stuck[run.claim.fence] = outcome | {"killed": True}
         self._wake.set()
         return True
+
+    def _process_groups(self) -> Iterator[int]:
+        for run in list(self._runs.values()):
+            if isinstance(run, Attempt) and not run.outcome:
+                run.leftovers.signal(0)
+                yield from list(run.leftovers.groups)
 
     def _is_attentive(self) -> bool:
         return self._replaceable or time.monotonic() < self._ticked_at + self.claimant.lease
@@ -420,6 +425,7 @@ class Worker:
         while True:
             await asyncio.sleep(min(self.claimant.lease / 8, 1))
             self._ticked_at = time.monotonic()
+            self._reaper.update(starting=False)
             self._collector.collect_if_grown()
             lapsed = time.monotonic() - self.claimant.lease
             if self._leases.renewed_at < lapsed:

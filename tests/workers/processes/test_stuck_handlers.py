@@ -125,6 +125,14 @@ def test_a_worker_is_a_plain_python_program_to_its_handlers(crew, diary, client,
     assert is_gone(started.program)
 
 
+def test_a_runs_program_ends_with_a_worker_that_is_killed(crew, diary, client):
+    worker = crew.worker()
+    client.enqueue("runs_a_program")
+    [started] = diary.expect("program")
+    worker.crash()
+    until(lambda: is_gone(started.program), "the program to end", timeout=20)
+
+
 def test_dev_reloads_on_a_change_and_outlasts_a_broken_one(fleet, client, tmp_path):
     (tmp_path / "words.py").write_text("WORD = 'old'\n")
     (tmp_path / "edited.py").write_text(

@@ -149,8 +149,8 @@ GUARDS = [
         [
             (
                 "ledger/runs/settle.sql",
-                "ELSIF o.waits IS NOT NULL THEN",
-                "ELSIF o.waits IS NOT NULL THEN t.failures := t.failures + 1;",
+                "state = o.next ->> 'next_state',",
+                "state = o.next ->> 'next_state', failures = t.failures + 1,",
             )
         ],
     ),
@@ -162,8 +162,8 @@ GUARDS = [
         [
             (
                 "ledger/runs/settle.sql",
-                "CASE WHEN NOT final THEN place END",
-                "CASE WHEN NOT final AND how <> 'suspended' THEN place END",
+                "state = o.next ->> 'next_state',",
+                "state = o.next ->> 'next_state', place = NULL,",
             )
         ],
     ),

@@ -1,9 +1,11 @@
 """The commands, called in this process for speed. The demo's and the example's tests start real ones."""
 
+import asyncio
 import json
 import shlex
 import sys
 import warnings
+from datetime import timedelta
 
 import pytest
 
@@ -248,3 +250,18 @@ def test_schedules_are_paused_rerun_and_listed_in_the_right_zones(runlane, box, 
     assert [it.paused_at for it in box.client.schedules()] == [None, None]
     box.client.set_schedule("etl-c", "job", cron="0 8 * * *")
     assert "has no time zone" in runlane("schedules", "pause", "etl-*", "--until", "2099-01-02", status=1)
+
+
+def test_a_large_family_is_shown_as_counts_and_pages(runlane, box, app):
+    @app.task
+    async def parent(ctx):
+        await asyncio.gather(*(ctx.spawn("unserved", run_at=timedelta(days=n % 2)) for n in range(120)))
+
+    task_id = box.run(parent).id
+    first, last = (runlane("tasks", "show", task_id, "--page", page) for page in "12")
+    assert "60 queued" in first
+    assert f"Page 1 of 2. For another: runlane tasks show {task_id} --page 2" in first
+    assert (first.count("child unserved"), last.count("child unserved")) == (100, 20)
+    assert "last page is 2" in runlane("tasks", "show", task_id, "--page", "3", status=2)
+    assert runlane("tasks", "show", task_id, "--json")["children"] == {"queued": 60, "scheduled": 60}
+    assert len(runlane("tasks", "list", "--parent", task_id, "--limit", "200", "--json")) == 120

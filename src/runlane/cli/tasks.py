@@ -26,6 +26,8 @@ from runlane.schemas.records import Task
 commands = Commands()
 
 Before = Annotated[str | None, typer.Option(help="Only tasks older than this one, for the next page.")]
+Page = Annotated[int, typer.Option(min=1, help="Which hundred rows of a long timeline. --json gives them all.")]
+Parent = Annotated[str | None, typer.Option("--parent", help="Only the children of this task.")]
 
 _print_tasks = table(", ".join(it.name for it in task_view.COLUMNS if it.only != "console"), empty="No tasks.")
 _WHEN = "A time with its zone, or a duration from now such as 15m."
@@ -79,23 +81,25 @@ commands.offer(
     Client.tasks,
     _print_tasks,
     "List tasks, newest first.",
-    "state, tenant, session, name, before, limit",
+    "state, tenant, session, name, parent_id, before, limit",
+    parent_id=Parent,
     state=str | None,
     before=Before,
 )
 
 
 @commands.add()
-def show(database: Database, task_id: TaskId, as_json: AsJson = False) -> None:
+def show(database: Database, task_id: TaskId, page: Page = 1, as_json: AsJson = False) -> None:
     """Show a task, with the timeline of its attempts and steps."""
     from runlane.platform import timeline_view  # it loads the features
 
     view = database.run(timeline_view.view(Scope(), task_id, datetime.now(UTC)))
     if as_json:
         added = {key: value for part in view.parts for key, value in part.records.items()}
+        added["children"] = view.children
         print_json({**dict(view.task), **dict(view.timeline), "artifacts": view.artifacts, **added})
     else:
-        print_timeline(view)
+        print_timeline(view, page)
 
 
 @commands.add()

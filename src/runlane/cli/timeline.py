@@ -1,16 +1,21 @@
 """Draws one task: in a line, whole for `tasks show`, or with its reasons for `why`."""
 
+import math
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from runlane.cli.output import print_json, say, state
 from runlane.platform import task_view, words
 from runlane.platform.words import brief
+from runlane.schemas.errors import InvalidInput
 from runlane.schemas.operations import Why
 from runlane.schemas.records import Task, Timeline
 from runlane.schemas.timeline import Item
 
 if TYPE_CHECKING:
     from runlane.platform.timeline_view import View
+
+_PAGE_ROWS = 100
 
 
 def print_standing(task: Task, as_json: bool) -> None:
@@ -20,22 +25,31 @@ def print_standing(task: Task, as_json: bool) -> None:
         say("Task", task.id, "is", state(task.state), _ending(task))
 
 
-def print_timeline(view: "View") -> None:
+def print_timeline(view: "View", page: int) -> None:
     task, timeline = view.task, view.timeline
+    rows = [(it, inner) for it in view.items if it.inner or not it.idle for inner in it.inner or [None]]
+    if page > (pages := max(math.ceil(len(rows) / _PAGE_ROWS), 1)):
+        raise InvalidInput(f"--page is {page}, but the timeline's last page is {pages}.")
     say(task.name, task.id, state(task.state), _ending(task), style="bold")
     facts = {it.name: getattr(task, it.name) for it in task_view.FACTS if it.only != "console"}
     facts["args"] = brief(task.args, 2000)
     if task.state == "succeeded":
         facts["result"] = brief(task.result, 2000)
+    facts["children"] = ", ".join(f"{count:,} {name}" for name, count in view.children.most_common())
     facts["undos"] = timeline.undos and words.progress_of(timeline.undos)
     facts["spent"] = _spending(timeline)
     for name, value in facts.items():
         if value:
             say(f"  {name.replace('_', ' '):20}", value)
-    for item in view.items:
-        if item.inner or not item.idle:
-            say()
-            _print_item(item, "")
+    for _, shown in groupby(rows[(page - 1) * _PAGE_ROWS : page * _PAGE_ROWS], lambda row: id(row[0])):
+        outer, inner = zip(*shown, strict=True)
+        say()
+        _print_item(outer[0]._replace(inner=list(filter(None, inner))), "")
+    if pages > 1:
+        say()
+        say(f"Page {page} of {pages}. For another: runlane tasks show {task.id} --page {page % pages + 1}")
+        if view.children:
+            say(f"To list its children: runlane tasks list --parent {task.id}")
     for artifact in view.artifacts:
         say("Artifact", artifact.name, f"{artifact.size:,} bytes, sha256 {artifact.sha256}")
 

@@ -88,6 +88,13 @@ BEGIN
     RETURN locked;
 END $$;
 
+-- `fenced_task` for each `id` and `fence` in an array. Gives the ids.
+CREATE FUNCTION runlane.fenced_tasks(runs json) RETURNS uuid[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(SELECT (runlane.fenced_task(r.id, r.fence)).id FROM (
+        SELECT DISTINCT * FROM json_to_recordset(runs) AS x (id uuid, fence bigint) ORDER BY 1) r);
+END $$;
+
 CREATE FUNCTION runlane.family_of(roots uuid[]) RETURNS TABLE (root uuid, id uuid) LANGUAGE sql STABLE AS $$
     WITH RECURSIVE tree (root, id) AS (
         SELECT r, r FROM unnest(roots) r

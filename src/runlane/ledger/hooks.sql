@@ -13,7 +13,9 @@ CREATE FUNCTION runlane.success_watchers() RETURNS SETOF text LANGUAGE sql STABL
 -- These `Entry`s are stored, except those of the fences that `stopped` maps to `lost`.
 CREATE FUNCTION runlane.on_steps_stored(entries json, stopped json) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
 
-CREATE FUNCTION runlane.on_child_ended(parent uuid) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
+-- The ids are sorted. `failed` are those of `ended` that did not succeed.
+CREATE FUNCTION runlane.on_children_ended(parent uuid, ended uuid[], failed uuid[]) RETURNS void
+LANGUAGE sql AS $$ SELECT NULL::void $$;
 
 -- It may refuse.
 CREATE FUNCTION runlane.on_session_resuming(of_tenant text, session_name text) RETURNS void

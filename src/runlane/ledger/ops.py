@@ -28,6 +28,19 @@ class Together(NamedTuple):
     queries: Sequence[Query]
 
 
+class Batched(NamedTuple):
+    """A statement that callers may share. Answered with the rows whose `n` is this item's place in `items`, from 1."""
+
+    sql: str
+    item: str
+    """As JSON. The statement's one parameter, `items`, is an array of them."""
+    group: object = None
+    """Only items of one group share a statement, or wait for each other."""
+
+    def query(self, items: Sequence[str]) -> Query:
+        return Query(self.sql, {"items": f"[{','.join(items)}]"})
+
+
 class OnCallersConnection(NamedTuple):
     """A statement on the caller's own connection, in the caller's transaction. Answered with its one value."""
 
@@ -45,7 +58,7 @@ class Blocking(NamedTuple):
     work: Callable[[], object]
 
 
-Op = Generator[Query | Together | OnCallersConnection | Pause | Blocking, Any, T]
+Op = Generator[Query | Together | Batched | OnCallersConnection | Pause | Blocking, Any, T]
 
 
 def select(sql: str, /, **params: object) -> Op[list[Row]]:
@@ -80,6 +93,12 @@ def call_procedure(routine: str, /, **arguments: object) -> Op[Any]:
     """For the routines that commit by themselves."""
     rows = yield Query(f"CALL {_call_text(routine, *arguments)}", arguments)
     return rows[0]["reply"]
+
+
+def call_batched(routine: str, item: str, group: object = None) -> Op[list[Row]]:
+    """For the routines that take an array of such items."""
+    rows: list[Row] = yield Batched(f"SELECT * FROM runlane.{routine}(%(items)s)", item, group)
+    return rows
 
 
 @cache

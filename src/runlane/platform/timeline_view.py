@@ -1,7 +1,7 @@
 """Lays a task's timeline out, once, for the command line and the console."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from runlane.ledger.access import Scope, allow
 from runlane.ledger.ops import Op
+from runlane.ledger.reading import timeline as reads
 from runlane.platform import features, task_view, words
 from runlane.platform.client import outputs, tasks
 from runlane.platform.client.timeline import timeline as read_timeline
@@ -18,8 +19,6 @@ from runlane.schemas.shell import visible
 from runlane.schemas.timeline import Item, Part
 from runlane.schemas.waits import WAITS
 
-_MOST_CHILDREN = 100
-
 
 class View(NamedTuple):
     task: Task
@@ -28,13 +27,15 @@ class View(NamedTuple):
     parts: list[Part]
     items: list[Item]
     """The attempts and the gaps between them, each with what happened in it."""
+    children: Counter[str]
+    """How many are in each state."""
 
 
 @allow(Role.VIEWER, "task")
 def view(self: Scope, /, id: str, now: datetime) -> Op[View]:
     task = yield from tasks.get(self, id)
     timeline = yield from read_timeline(self, id)
-    children = yield from tasks.page(self, tenant=task.tenant, parent_id=task.id, limit=_MOST_CHILDREN, values=False)
+    children = yield from reads.children(task.id)
     until = task.ended_at or now
     ends: dict[int | None, datetime] = {run.attempt: run.ended_at or now for run in timeline.runs}
     parts = []
@@ -47,7 +48,8 @@ def view(self: Scope, /, id: str, now: datetime) -> Op[View]:
         inner.append(item._replace(covered=step.kind == "approval" or any(part.covers(step) for part in parts)))
     inner += [*_records(timeline, until), *(item for part in parts for item in part.items)]
     artifacts = yield from outputs.artifacts(self, id)
-    return View(task, timeline, artifacts, parts, list(_attempts(task, timeline.runs, inner, now)))
+    items = list(_attempts(task, timeline.runs, inner, now))
+    return View(task, timeline, artifacts, parts, items, Counter(child.state for child in children))
 
 
 def _attempts(task: Task, runs: Sequence[Run], inner: Sequence[Item], now: datetime) -> Iterator[Item]:
@@ -71,7 +73,7 @@ def _attempt(run: Run, now: datetime) -> Item:
     return Item("", f"Attempt {run.attempt}", run.started_at, run.ended_at or now, status, tone, notes, error=error)
 
 
-def _step(step: StepRecord, open_until: datetime, children: Mapping[str, Task], now: datetime) -> Item:
+def _step(step: StepRecord, open_until: datetime, children: Mapping[str, reads.Child], now: datetime) -> Item:
     due = step.status == "waiting" and step.due_at and f"Until {words.stamp_of(step.due_at)}."
     item = Item(
         *words.title_of(step),

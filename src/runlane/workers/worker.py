@@ -411,8 +411,13 @@ class Worker:
 
     async def _sweep_forever(self) -> None:
         """Also the poll that finds what no wake-up announced, and how a cancellation reaches its handler."""
+        sweep: polls.Sweep | None = None
+
+        def sweep_again() -> Awaitable[polls.Sweep]:
+            return self._database.run(polls.sweep(self.claimant, sweep.pace if sweep else None))
+
         while True:
-            sweep = await retry_outages("Recovery", lambda: self._database.run(polls.sweep(self.claimant)))
+            sweep = await retry_outages("Recovery", sweep_again)
             self.swept_at = time.monotonic()
             self._interrupt(sweep.cancelled, "cancelled")
             self._lanes.retry_some()

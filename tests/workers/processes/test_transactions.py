@@ -51,10 +51,10 @@ def test_a_worker_that_hears_nothing_finds_a_task_at_its_next_poll(client, url, 
     app, sweep = App(url), polls.sweep
     asked, allowed = threading.Semaphore(0), threading.Semaphore(0)
 
-    def held_sweep(claimant):
+    def held_sweep(*arguments):
         asked.release()
         yield Blocking(allowed.acquire)
-        return (yield from sweep(claimant))
+        return (yield from sweep(*arguments))
 
     @app.task
     async def job(ctx):

@@ -20,7 +20,7 @@ MOST_BARS = 300
 
 @router.get("/tasks/{task_id}")
 async def task_page(visit: Visit, task_id: str) -> Response:
-    task, timeline, artifacts, _, items = await visit.do(timeline_view.view, task_id, visit.now)
+    task, timeline, artifacts, _, items, _ = await visit.do(timeline_view.view, task_id, visit.now)
     bars = waterfall.bars(items)
     left_out = max(len(bars) - MOST_BARS, 0)
     questions = await visit.do(review_ops.questions, task.id) if task.state in ("needs_review", "cancelled") else []

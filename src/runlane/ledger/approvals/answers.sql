@@ -8,15 +8,13 @@ CREATE FUNCTION runlane.has_lost_its_asker(a runlane.approval) RETURNS boolean L
             AND s.awaits ->> 'approval' = a.id::text AND s.awaits -> 'live' IS NOT NULL)
 $$;
 
+-- The caller holds the lock of the task that asks, and wakes it.
 CREATE FUNCTION runlane.answer_approval(wanted uuid, person text, approves boolean, remark text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     a runlane.approval;
     verdict text := CASE WHEN approves THEN 'approved' ELSE 'rejected' END;
-    asking uuid := (SELECT x.task_id FROM runlane.approval x WHERE x.id = wanted);
 BEGIN
-    PERFORM runlane.lock_tasks(ARRAY[asking]);
-    PERFORM runlane.expire(ARRAY[asking]);
     SELECT * INTO a FROM runlane.approval x WHERE x.id = wanted FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         PERFORM runlane.refuse('not found', format('There is no approval %s.', wanted));
@@ -45,7 +43,19 @@ BEGIN
     VALUES (a.id, person, approves, a.tenant, remark, clock_timestamp()) ON CONFLICT DO NOTHING;
     IF NOT approves OR (SELECT count(*) FROM runlane.approval_answer w WHERE w.approval_id = a.id) >= a.quorum THEN
         UPDATE runlane.approval x SET status = verdict, decided_at = clock_timestamp() WHERE x.id = a.id;
-        PERFORM runlane.wake(a.task_id);
-        PERFORM runlane.wake_workers();
     END IF;
+END $$;
+
+CREATE FUNCTION runlane.answer_approvals(answers json) RETURNS TABLE (n bigint) LANGUAGE plpgsql AS $$
+DECLARE
+    asking uuid[] := ARRAY(
+        SELECT DISTINCT a.task_id FROM runlane.approval a
+        WHERE a.id = ANY (ARRAY(SELECT x.id FROM json_to_recordset(answers) AS x (id uuid))));
+BEGIN
+    PERFORM runlane.lock_tasks(asking);
+    PERFORM runlane.expire(asking);
+    PERFORM runlane.answer_approval(x.id, x.person, x.approves, x.remark)
+    FROM json_to_recordset(answers) AS x (id uuid, person text, approves boolean, remark text);
+    PERFORM runlane.wake(VARIADIC asking);
+    PERFORM runlane.wake_workers();
 END $$;

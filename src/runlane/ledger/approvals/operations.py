@@ -4,13 +4,14 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 
 from runlane.ledger.access import Forbidden, Scope, allow
-from runlane.ledger.ops import Op, call, select_as, select_one
+from runlane.ledger.ops import Op, call_batched, select_as, select_one
 from runlane.ledger.reading.tasks import creator
 from runlane.schemas import checks
 from runlane.schemas.chats import full_name
 from runlane.schemas.errors import NotFound
 from runlane.schemas.records import Approval
 from runlane.schemas.roles import Role
+from runlane.schemas.values import to_json
 from runlane.telemetry import tracing
 
 NO_ID = "00000000-0000-0000-0000-000000000000"
@@ -97,6 +98,8 @@ def _answer(self: Scope, id: str, approves: bool, by: str, note: str | None) -> 
         name = f"{'approve' if approves else 'reject'} {asked['name']}"
         span = tracing.span(name, {"runlane.approval.id": id}, parent=asked["traceparent"], link=tracing.current())
     with span:
-        answering = call("answer_approval", wanted=id, person=by, approves=approves, remark=note)
+        answering = call_batched(
+            "answer_approvals", to_json({"id": id, "person": by, "approves": approves, "remark": note})
+        )
         yield from self.audited("approval.approve" if approves else "approval.reject", id, answering, by)
     return (yield from approval(self, id))

@@ -25,10 +25,11 @@ from runlane.ledger import version
 from runlane.ledger.connections import connecting
 from runlane.ledger.connections import errors as faults
 from runlane.ledger.connections.address import connection_options, unless_pooled
+from runlane.ledger.connections.batching import Batches
 from runlane.ledger.connections.callers_connection import execute_on_callers
 from runlane.ledger.connections.statements import Connection
 from runlane.ledger.copies.recognition import OnCopy, recognise
-from runlane.ledger.ops import Blocking, OnCallersConnection, Op, Pause, Query, T, Together
+from runlane.ledger.ops import Batched, Blocking, OnCallersConnection, Op, Pause, Query, T, Together
 
 Locate = Callable[[], str]
 """Gives the database's URL. It is asked for each new connection, and may start the embedded server."""
@@ -76,13 +77,18 @@ class _Pool(ABC):
             try:
                 if isinstance(request, (Query, Together)):
                     answer = await (self._execute(on, request) if on else self._pooled(request))
+                elif isinstance(request, Batched):
+                    answer = await self._batched(request)
                 else:
                     answer = await self._outside_the_pool(request)
                 resume = op.send
             except Exception as error:
                 resume, answer = op.throw, error
 
-    async def _pooled(self, request: Query | Together) -> object:
+    async def _batched(self, request: Batched) -> object:
+        return await self._pooled(request.query([request.item]))
+
+    async def _pooled(self, request: Query | Together) -> Any:
         for tries in count(1):
             connection = self._take_idle()
             reused = connection is not None
@@ -195,8 +201,12 @@ class AsyncDatabase(_Pool):
     def _start_afresh(self) -> None:
         super()._start_afresh()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._batches = Batches()
 
-    async def _pooled(self, request: Query | Together) -> object:
+    async def _batched(self, request: Batched) -> object:
+        return await self._batches.ask(request, self._pooled)
+
+    async def _pooled(self, request: Query | Together) -> Any:
         if (loop := asyncio.get_running_loop()) is not self._loop:  # a semaphore serves one loop only
             self._loop, self._capacity = loop, asyncio.Semaphore(self._size)
         async with self._capacity:

@@ -1,5 +1,8 @@
 """What a task has done: its attempts, steps, reviews, undos, unread signals and spending."""
 
+from datetime import datetime
+from typing import NamedTuple
+
 from runlane.ledger.approvals import operations as approvals
 from runlane.ledger.ops import Op, select_as, select_one
 from runlane.ledger.reading.tasks import records_under
@@ -41,6 +44,21 @@ SELECT coalesce(sum((s.value ->> 'tokens')::numeric), 0) AS tokens,
 FROM runlane.step s WHERE s.task_id = ANY (ARRAY(SELECT id FROM runlane.family_of(ARRAY[%(id)s::uuid])))
     AND s.kind = 'spend' AND s.status = 'done'
 """
+_CHILDREN = """
+SELECT id, name, state, ended_at, left(error, 1000) AS error FROM runlane.task_row WHERE parent_id = %(id)s
+"""
+
+
+class Child(NamedTuple):
+    id: str
+    name: str
+    state: str
+    ended_at: datetime | None
+    error: str | None
+
+
+def children(task_id: str) -> Op[list[Child]]:
+    return select_as(Child, _CHILDREN, id=task_id)
 
 
 def runs(task_id: str) -> Op[list[Run]]:

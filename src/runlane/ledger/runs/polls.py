@@ -44,6 +44,8 @@ class Sweep(NamedTuple):
     moved: int
     more: bool
     cancelled: list[int]
+    pace: str
+    """For the next sweep."""
 
 
 def poll(
@@ -127,8 +129,8 @@ def take_over(worker: str, outcomes: Sequence[Outcome]) -> Op[None]:
     yield from retire(former, exiting=True)
 
 
-def sweep(claimant: Claimant | None = None) -> Op[Sweep]:
-    return Sweep(**(yield from call("sweep", claimant=claimant and claimant.id)))
+def sweep(claimant: Claimant | None = None, pace: str | None = None) -> Op[Sweep]:
+    return Sweep(**(yield from call("sweep", claimant=claimant and claimant.id, pace=pace)))
 
 
 def unserved(claimant: Claimant) -> Op[set[tuple[str, str]]]:

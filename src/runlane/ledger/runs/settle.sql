@@ -1,7 +1,8 @@
 -- How runs end. Callers hold the locks of `lock_tasks`, and advance the sessions.
 
 -- Ends a task's current run in any way, and gives the task's new state. `outcome` is an `Outcome` of schemas/runs.py.
-CREATE FUNCTION runlane.end_run(of_task uuid, outcome json) RETURNS text LANGUAGE plpgsql AS $$
+-- Unless it is `alone`, the caller offers the task or follows up its end, along with others.
+CREATE FUNCTION runlane.end_run(of_task uuid, outcome json, alone boolean DEFAULT true) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     most_deferrals constant integer := 100;
     least_cleanups constant integer := 3;
@@ -57,7 +58,8 @@ BEGIN
         PERFORM runlane.restart(t.id, o.args::json, o.types);
         SELECT 'queued', 0, 0, NULL, NULL INTO next_state, t.failures, t.losses, t.deferrals, t.has_cleanup;
     ELSIF o.waits IS NOT NULL THEN
-        SELECT w.next_state, w.due INTO next_state, due FROM runlane.suspend(t, o.waits) w;
+        SELECT w.next_state, w.due INTO next_state, due
+        FROM runlane.suspend(json_build_array(json_build_object('id', t.id, 'waits', o.waits))) w;
     ELSIF o.permanent THEN
         next_state := 'failed';
     ELSE
@@ -112,12 +114,40 @@ BEGIN
         error = message, has_cleanup = t.has_cleanup, overspent = coalesce(o.overspent, overspent)
     WHERE id = t.id;
 
-    IF next_state = 'queued' THEN
+    IF alone AND next_state = 'queued' THEN
         PERFORM runlane.offer(ARRAY[t.id]);
-    ELSIF final AND t.state <> 'cancelled' THEN
+    ELSIF alone AND final AND t.state <> 'cancelled' THEN
         PERFORM runlane.after_ending(ARRAY[t.id]);
     END IF;
     RETURN next_state;
+END $$;
+
+-- What `end_run` does for runs that have only come to a wait, for many at once.
+CREATE FUNCTION runlane.end_suspended_runs(outcomes json, ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    states jsonb;
+BEGIN
+    PERFORM runlane.drop_live_waits(VARIADIC ids);
+    SELECT jsonb_object_agg(w.id, w) INTO states FROM runlane.suspend(outcomes) w;
+    WITH ended AS MATERIALIZED (
+        SELECT o.*, states -> o.id::text AS next FROM json_to_recordset(outcomes) AS o (
+            id uuid, error text, traceback text, cut text, has_cleanup boolean, traceparent text)
+    ), moved AS (
+        UPDATE runlane.task_row t SET
+            state = o.next ->> 'next_state', due_at = (o.next ->> 'due')::timestamptz, error = o.error,
+            has_cleanup = coalesce(o.has_cleanup, t.has_cleanup), traceparent = coalesce(o.traceparent, t.traceparent),
+            fence = NULL, worker = NULL, started_at = NULL, lease_until = NULL, timeout_at = NULL
+        FROM ended o WHERE t.id = ANY (ARRAY[o.id]) AND (t.state = 'running') IS TRUE
+    )
+    INSERT INTO runlane.past_run (
+        task_id, attempt, id, tenant, ticket, worker, started_at, ended_at, outcome, error, traceback, cut)
+    SELECT t.id, t.attempt, t.fence, t.tenant, t.ticket, t.worker, t.started_at, clock_timestamp(), 'suspended',
+        o.error, o.traceback, o.cut
+    FROM ended o, LATERAL (SELECT * FROM runlane.task_row x WHERE x.id = o.id OFFSET 0) t WHERE t.state = 'running';
+    -- A join that has just ended may have cancelled some of them.
+    PERFORM runlane.end_run(t.id, outcome) FROM json_array_elements(outcomes) outcome,
+        LATERAL (SELECT x.id, x.fence FROM runlane.task_row x WHERE x.id = (outcome ->> 'id')::uuid OFFSET 0) t
+    WHERE t.fence IS NOT NULL;
 END $$;
 
 -- Empties the journal. What the task did outside, spent or told its readers stays on record, voided.
@@ -145,6 +175,12 @@ DECLARE
     settled bigint[];
     awaited boolean;  -- some task served a larger piece of work, which may go on now
     other record;
+    found_state text;
+    in_doubt boolean;
+    moved uuid[] := '{}';
+    ended uuid[] := '{}';
+    suspended uuid[] := '{}';
+    suspensions json[] := '{}';
 BEGIN
     -- Plain successes are nearly all outcomes, so they go together.
     WITH plain AS (
@@ -174,19 +210,38 @@ BEGIN
 
     eventful := true;
     FOR other IN
-        SELECT o.*, whole.outcome
+        SELECT o.id, o.fence, o.traceparent, whole.outcome,
+            o.how = 'suspended' AND o.waits IS NOT NULL AND o.killed IS NOT TRUE AS waits
         FROM json_array_elements(outcomes) AS whole (outcome),
-            json_to_record(whole.outcome) AS o (id uuid, fence bigint, traceparent text)
+            json_to_record(whole.outcome) AS o (id uuid, fence bigint, how text, waits json, killed boolean, traceparent text)
         WHERE (o.fence IN (SELECT unnest(settled))) IS NOT TRUE
     LOOP
-        IF (SELECT runlane.owns(t.fence, t.lease_until, other.fence) FROM runlane.task_row t WHERE t.id = other.id) THEN
-            IF other.traceparent IS NOT NULL THEN
-                UPDATE runlane.task_row t SET traceparent = other.traceparent WHERE t.id = other.id;
-            END IF;
-            PERFORM runlane.end_run(other.id, other.outcome);
-        ELSE
+        SELECT t.state, runlane.has_unknown_effect(t.id) INTO found_state, in_doubt FROM runlane.task_row t
+        WHERE t.id = other.id AND runlane.owns(t.fence, t.lease_until, other.fence) IS TRUE;
+        IF NOT FOUND THEN
             refused := refused || other.fence;
             PERFORM runlane.count_fenced(other.id, 'outcome');
+            CONTINUE;
+        END IF;
+        moved := moved || other.id;
+        IF other.waits AND found_state = 'running' AND NOT in_doubt THEN
+            suspended := suspended || other.id;
+            suspensions := array_append(suspensions, other.outcome);
+            CONTINUE;
+        ELSIF other.traceparent IS NOT NULL THEN
+            UPDATE runlane.task_row t SET traceparent = other.traceparent WHERE t.id = other.id;
+        END IF;
+        PERFORM runlane.end_run(other.id, other.outcome, false);
+        IF found_state <> 'cancelled' THEN
+            ended := ended || other.id;
         END IF;
     END LOOP;
+    ended := ARRAY(SELECT t.id FROM runlane.task_row t WHERE t.id = ANY (ended) AND t.ended_at IS NOT NULL);
+    IF ended <> '{}' THEN
+        PERFORM runlane.after_ending(ended);
+    END IF;
+    IF suspended <> '{}' THEN
+        PERFORM runlane.end_suspended_runs(to_json(suspensions), suspended);
+    END IF;
+    PERFORM runlane.offer(moved);
 END $$;

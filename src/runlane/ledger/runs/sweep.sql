@@ -14,7 +14,11 @@ END $$;
 
 -- One bounded batch of lapsed leases, passed deadlines and due timers. Any number of processes may run it.
 -- Gives how many it took up, whether more is due, and the fences of this worker's runs that were cancelled.
-CREATE FUNCTION runlane.sweep(claimant text) RETURNS json LANGUAGE plpgsql AS $$
+--
+-- While an old snapshot holds vacuum back, the timers' indexes begin with every dead row. So a sweep is given the `pace`
+-- that the last one gave, and reads only from its `floor`. What commits later than that with an earlier time is found
+-- by a scan from the start, which is due again after fifty times as long as it took. That is usually the next sweep.
+CREATE FUNCTION runlane.sweep(claimant text, pace json DEFAULT NULL) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     batch constant integer := 500;
     moment timestamptz := clock_timestamp();
@@ -22,15 +26,25 @@ DECLARE
     lapsed uuid[];
     cancelled bigint[];
     found_ids uuid[];
-    due record;
+    full_at timestamptz := pace ->> 'full_at';
+    floor timestamptz := CASE WHEN moment < full_at THEN (pace ->> 'floor')::timestamptz ELSE '-infinity' END;
+    began timestamptz;
+    earliest timestamptz;
+    due uuid[];
 BEGIN
     SELECT (array_agg(t.id) FILTER (WHERE t.lease_until <= moment OR t.worker = ANY (departed)))[:batch],
         array_agg(t.fence) FILTER (WHERE t.state = 'cancelled' AND t.worker = claimant)
     INTO lapsed, cancelled FROM runlane.leased() t;
-    found_ids := lapsed
-        || ARRAY(SELECT t.id FROM runlane.task_row t WHERE t.due_at <= moment ORDER BY t.due_at, t.ticket LIMIT batch)
-        || ARRAY(SELECT t.id FROM runlane.task_row t WHERE t.deadline <= moment AND t.ended_at IS NULL
-                 AND t.state NOT IN ('running', 'needs_review') ORDER BY t.deadline LIMIT batch);
+    began := clock_timestamp();
+    SELECT lapsed || coalesce(array_agg(x.id), '{}'), min(x.at) INTO found_ids, earliest FROM (
+        (SELECT t.id, t.due_at FROM runlane.task_row t WHERE t.due_at BETWEEN floor AND moment
+         ORDER BY t.due_at, t.ticket LIMIT batch)
+        UNION ALL
+        (SELECT t.id, t.deadline FROM runlane.task_row t WHERE t.deadline BETWEEN floor AND moment AND t.ended_at IS NULL
+         AND t.state NOT IN ('running', 'needs_review') ORDER BY t.deadline LIMIT batch)) AS x (id, at);
+    IF floor = '-infinity' THEN
+        full_at := moment + least(50 * (clock_timestamp() - began), interval '1 minute');
+    END IF;
     IF found_ids <> '{}' THEN
         found_ids := runlane.lock_for_sweep(found_ids);
         PERFORM runlane.end_run(t.id, json_build_object('how', 'lost', 'error', format('Worker %s was lost: %s.', t.worker,
@@ -38,21 +52,17 @@ BEGIN
         FROM runlane.task_row t
         WHERE t.id = ANY (found_ids) AND (t.lease_until <= moment OR t.worker = ANY (departed)) IS TRUE;
         PERFORM runlane.expire(found_ids);
-        FOR due IN
-            SELECT t.id, t.state FROM runlane.task_row t WHERE t.id = ANY (found_ids) AND (t.due_at <= moment) IS TRUE
-            ORDER BY t.due_at, t.ticket
-        LOOP
-            IF due.state = 'scheduled' THEN
-                UPDATE runlane.task_row t SET state = 'queued', due_at = NULL, ticket = drawn.ticket, joined_at = now(),
-                    place = CASE WHEN t.session IS NOT NULL THEN drawn.ticket END
-                FROM nextval('runlane.ticket') AS drawn (ticket) WHERE t.id = due.id;
-            ELSIF due.state = 'retrying' THEN
-                PERFORM runlane.end_waits(due.id);
-                UPDATE runlane.task_row t SET state = 'queued', due_at = NULL WHERE t.id = due.id;
-            ELSE
-                PERFORM runlane.wake(due.id);
-            END IF;
-        END LOOP;
+        due := ARRAY(SELECT t.id FROM runlane.task_row t WHERE t.id = ANY (found_ids) AND (t.due_at <= moment) IS TRUE);
+        UPDATE runlane.task_row t SET state = 'queued', due_at = NULL, ticket = drawn.ticket, joined_at = now(),
+            place = CASE WHEN t.session IS NOT NULL THEN drawn.ticket END
+        FROM (
+            SELECT x.id, nextval('runlane.ticket') FROM runlane.task_row x
+            WHERE x.id = ANY (due) AND (x.state = 'scheduled') IS TRUE ORDER BY x.due_at, x.ticket) AS drawn (id, ticket)
+        WHERE t.id = ANY (ARRAY[drawn.id]);
+        PERFORM runlane.end_waits(array_agg(t.id)) FROM runlane.task_row t
+        WHERE t.id = ANY (due) AND (t.state = 'retrying') IS TRUE;
+        UPDATE runlane.task_row t SET state = 'queued', due_at = NULL WHERE t.id = ANY (due) AND (t.state = 'retrying') IS TRUE;
+        PERFORM runlane.wake(VARIADIC due);
         PERFORM runlane.offer(array_agg(t.id) FILTER (WHERE t.session IS NULL)),
             runlane.advance(array_agg(t.tenant), array_agg(t.session))
         FROM runlane.task_row t WHERE t.id = ANY (found_ids);
@@ -63,5 +73,6 @@ BEGIN
     END IF;
     PERFORM runlane.call_the_roll();
     RETURN json_build_object(
-        'moved', cardinality(found_ids), 'more', cardinality(found_ids) >= batch, 'cancelled', coalesce(cancelled, '{}'));
+        'moved', cardinality(found_ids), 'more', cardinality(found_ids) >= batch, 'cancelled', coalesce(cancelled, '{}'),
+        'pace', json_build_object('full_at', full_at, 'floor', least(earliest, moment - interval '1 s'))::text);
 END $$;

@@ -1,11 +1,15 @@
 -- Waits that end with no value: given up by their handler, or left behind by their run or their task.
 
--- Lets steps that are backing off be tried again.
-CREATE FUNCTION runlane.end_backoffs(of_task uuid, due_by timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Lets steps that are backing off be tried again, and gives their tasks.
+CREATE FUNCTION runlane.end_backoffs(due_by timestamptz, VARIADIC ids uuid[]) RETURNS uuid[] LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE runlane.step s SET status = CASE WHEN s.effect THEN 'not_performed' ELSE 'unfinished' END
-    WHERE s.task_id = of_task AND s.status = 'waiting' AND s.failure IS NOT NULL AND s.due_at <= due_by;
-    RETURN FOUND;
+    WITH ended AS (
+        UPDATE runlane.step s SET status = CASE WHEN s.effect THEN 'not_performed' ELSE 'unfinished' END
+        WHERE s.task_id = ANY (ids) AND s.status = 'waiting' AND s.failure IS NOT NULL AND s.due_at <= due_by
+        RETURNING s.task_id
+    )
+    SELECT array_agg(ended.task_id) INTO ids FROM ended;
+    RETURN ids;
 END $$;
 
 -- Drops a wait that the handler gave up, so that it asks nobody. A signal that it took unseen is unread again.
@@ -25,14 +29,14 @@ END $$;
 
 CREATE FUNCTION runlane.drop_open_waits(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM runlane.end_backoffs(of_task, 'infinity');
+    PERFORM runlane.end_backoffs('infinity', of_task);
     PERFORM runlane.drop_wait(of_task, s.kind, s.name, s.occurrence) FROM runlane.step s
     WHERE s.task_id = of_task AND s.status = 'waiting';
 END $$;
 
 -- Promise 7's one exception is a wait marked `live`: its run goes on, and only that run can use the answer.
-CREATE FUNCTION runlane.drop_live_waits(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.drop_live_waits(VARIADIC ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM runlane.drop_wait(of_task, s.kind, s.name, s.occurrence) FROM runlane.step s
-    WHERE s.task_id = of_task AND s.status = 'waiting' AND s.awaits -> 'live' IS NOT NULL;
+    PERFORM runlane.drop_wait(s.task_id, s.kind, s.name, s.occurrence) FROM runlane.step s
+    WHERE s.task_id = ANY (ids) AND s.status = 'waiting' AND s.awaits -> 'live' IS NOT NULL;
 END $$;

@@ -17,16 +17,11 @@ BEGIN
     RETURN (SELECT s.value FROM runlane.stored_call(of_task, of_kind, of_name, number) s);
 END $$;
 
-CREATE FUNCTION runlane.note_done(
-    t runlane.task_row, of_kind text, of_name text, number integer, stored json, identity jsonb DEFAULT NULL
-) RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.note_done(t runlane.task_row, of_kind text, of_name text, number integer, stored json) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO runlane.step (
-        task_id, kind, name, occurrence, tenant, attempt, status, started_at, ended_at, value, digest, origin, call)
-    VALUES (
-        t.id, of_kind, of_name, number, t.tenant, t.attempt, 'done', clock_timestamp(), clock_timestamp(), stored,
-        identity ->> 'digest', identity ->> 'origin', identity -> 'call');
-    RETURN stored;
+    INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, started_at, ended_at, value)
+    VALUES (t.id, of_kind, of_name, number, t.tenant, t.attempt, 'done', clock_timestamp(), clock_timestamp(), stored);
 END $$;
 
 CREATE FUNCTION runlane.has_unknown_effect(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$

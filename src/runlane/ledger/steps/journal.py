@@ -7,7 +7,7 @@ from typing import Any
 import pydantic_core
 
 from runlane.ledger.connections.errors import Fenced
-from runlane.ledger.ops import Op, Query, Row, T, call
+from runlane.ledger.ops import Batched, Op, Query, Row, T, call, call_batched
 from runlane.schemas.runs import NO_FENCE, Claim, Entry, Key, Stored, Wait
 from runlane.schemas.streams import Item
 from runlane.schemas.values import to_json
@@ -21,15 +21,18 @@ SELECT s.kind, s.name, s.occurrence, s.status, s.failure,
     CASE WHEN s.arrival IS NULL THEN extract(epoch FROM least(s.due_at, s.ended_at) - now())::float8 END AS ended
 """
 _ENTRIES = f"{_STORED} FROM runlane.step s WHERE s.task_id = %(id)s AND s.voided = 0"
-_ENDED = f"""{_STORED}
-FROM json_to_recordset(%(waits)s) AS w (kind text, name text, occurrence integer),
-    runlane.stored_call(%(id)s, w.kind, w.name, w.occurrence) s
+_ENDED = f"""{_STORED}, w.n
+FROM runlane.waits_in(%(items)s) w, runlane.stored_call(w.id, w.kind, w.name, w.occurrence) s
 WHERE s.status = 'done' ORDER BY ended
 """
 _SAME_ARTIFACT = """
 SELECT 1 FROM runlane.artifact WHERE (task_id, name, sha256, is_text) = (%(id)s, %(name)s, %(digest)s, %(textual)s)
 """
-_RESULTS = "SELECT id, result::text, result_types FROM runlane.task_row WHERE id = ANY (%(ids)s::uuid[])"
+_RESULTS = """
+SELECT asked.n, t.* FROM json_array_elements(%(items)s) WITH ORDINALITY AS asked (ids, n), LATERAL (
+    SELECT id, result::text, result_types FROM runlane.task_row
+    WHERE id = ANY (ARRAY(SELECT json_array_elements_text(asked.ids)::uuid)) OFFSET 0) t
+"""
 _BEGUN = f"""
 SELECT t.id AS task_id, {NO_FENCE} AS fence, t.attempt, t.failures, t.name, t.tenant, t.session, NULL AS args,
     false AS isolated, NULL AS seconds_to_deadline, t.slot_facts AS slot,
@@ -51,7 +54,7 @@ def load(claim: Claim) -> Op[dict[Key, Stored]]:
 
 
 def results(task_ids: Sequence[str]) -> Op[dict[str, Packed]]:
-    rows = yield Query(_RESULTS, {"ids": list(task_ids)})
+    rows = yield Batched(_RESULTS, to_json(task_ids))
     return {row["id"]: Packed(row["result"], row["result_types"]) for row in rows}
 
 
@@ -66,9 +69,8 @@ def store(entries: Sequence[Entry], items: Sequence[Item] = ()) -> Op[dict[int, 
 
 def look_at_waits(claim: Claim, waits: Sequence[Wait]) -> Op[dict[Key, Stored]]:
     """Opens those that are new, and gives those that have ended, the earliest first."""
-    if not (yield from _fenced("look_at_waits", claim, waits=(text := to_json(waits)))):
-        return {}
-    return _by_key((yield Query(_ENDED, {"id": claim.task_id, "waits": text})))
+    run = to_json({"id": claim.task_id, "fence": claim.fence, "waits": waits})
+    return _by_key((yield Batched(_ENDED, run))) if (yield from call_batched("look_at_waits", run)) else {}
 
 
 def refuse_signal(claim: Claim, key: Key, signal_id: str, reason: str) -> Op[None]:
@@ -76,13 +78,16 @@ def refuse_signal(claim: Claim, key: Key, signal_id: str, reason: str) -> Op[Non
 
 
 def abandon_wait(claim: Claim, key: Key) -> Op[None]:
+    yield from look_at_waits(claim, [])  # behind any look that is in flight, which would open the wait again
     yield from _fenced("abandon_wait", claim, of_kind=key[0], of_name=key[1], number=key[2])
 
 
 def spawn(claim: Claim, key: Key, child: Row, identity: Mapping[str, object]) -> Op[str]:
     """`identity` has the entry's digest, origin and call."""
-    details = {"child": to_json(child), "identity": to_json(identity)}
-    return str((yield from _fenced("spawn", claim, of_name=key[1], number=key[2], **details)))
+    spawning = {"id": claim.task_id, "fence": claim.fence, "name": key[1], "occurrence": key[2], "child": child}
+    # A key may wait for an application's open transaction, which must hold up no other parent.
+    rows = yield from call_batched("spawn", to_json({**spawning, **identity}), "key" in child and claim.fence)
+    return str(rows[0]["child_id"])
 
 
 def spend(
@@ -126,6 +131,7 @@ def counting_refusal(claim: Claim, operation: Op[T]) -> Op[T]:
 
 def _by_key(rows: Sequence[Row]) -> dict[Key, Stored]:
     for row in rows:
+        row.pop("n", None)
         row["call"], row["excused"] = row["call"] or {}, bool(row["excused"])
     return {(row.pop("kind"), row.pop("name"), row.pop("occurrence")): Stored(**row) for row in rows}
 

@@ -83,25 +83,39 @@ BEGIN
     END LOOP;
 END $$;
 
--- Makes a child and records it in one transaction, so a replay finds the same child. Gives its id.
-CREATE FUNCTION runlane.spawn(of_task uuid, run bigint, of_name text, number integer, child jsonb, identity jsonb)
-RETURNS json LANGUAGE plpgsql AS $$
+-- Makes children and records them in one transaction, so a replay finds the same ones. Gives their ids.
+CREATE FUNCTION runlane.spawn(calls json) RETURNS TABLE (n bigint, child_id json) LANGUAGE plpgsql AS $$
 DECLARE
-    parent runlane.task_row := runlane.fenced_task(of_task, run);
-    earlier json := runlane.stored_value(of_task, 'spawn', of_name, number);
-    batch json := json_build_array(child || jsonb_build_object(
-        'parent_id', parent.id, 'budgets', parent.budgets, 'created_by', parent.created_by, 'goal_id', parent.goal_id,
-        'deadline', least((child ->> 'deadline')::timestamptz, parent.deadline),
-        'charged_session', coalesce(parent.charged_session, parent.session), 'slot_facts', parent.slot_facts - 'policy',
-        'traceparent', coalesce(child ->> 'traceparent', parent.traceparent)));
+    batch json;
+    winners jsonb;
 BEGIN
-    IF earlier IS NOT NULL THEN
-        RETURN earlier;
-    ELSIF runlane.insert_tasks(batch) = 0 THEN
-        earlier := runlane.key_winners(batch) -> (child ->> 'id');
+    PERFORM runlane.fenced_tasks(calls);
+    SELECT json_agg(c.child || jsonb_build_object(
+        'parent_id', parent.id, 'budgets', parent.budgets, 'created_by', parent.created_by, 'goal_id', parent.goal_id,
+        'deadline', least((c.child ->> 'deadline')::timestamptz, parent.deadline),
+        'charged_session', coalesce(parent.charged_session, parent.session), 'slot_facts', parent.slot_facts - 'policy',
+        'traceparent', coalesce(c.child ->> 'traceparent', parent.traceparent)))
+    INTO batch FROM json_to_recordset(calls) AS c (id uuid, name text, occurrence integer, child jsonb),
+        LATERAL (SELECT * FROM runlane.task_row t WHERE t.id = c.id OFFSET 0) parent
+    WHERE NOT EXISTS (SELECT FROM runlane.stored_call(c.id, 'spawn', c.name, c.occurrence) OFFSET 0);
+    IF runlane.insert_tasks(batch) < json_array_length(batch) THEN
+        winners := runlane.key_winners(batch);
     END IF;
     PERFORM runlane.wake_workers();
-    RETURN runlane.note_done(parent, 'spawn', of_name, number, coalesce(earlier, (child -> 'id')::json), identity);
+    RETURN QUERY WITH made AS MATERIALIZED (
+        SELECT c.*, earlier.position IS NULL AS is_new,
+            coalesce(earlier.value, to_json(coalesce(winners ->> (c.child ->> 'id'), c.child ->> 'id'))) AS value
+        FROM ROWS FROM (json_to_recordset(calls) AS (
+            id uuid, name text, occurrence integer, child json, digest text, origin text, call jsonb)) WITH ORDINALITY c
+        LEFT JOIN LATERAL runlane.stored_call(c.id, 'spawn', c.name, c.occurrence) earlier ON true
+    ), noted AS (
+        INSERT INTO runlane.step (
+            task_id, kind, name, occurrence, tenant, attempt, status, started_at, ended_at, value, digest, origin, call)
+        SELECT m.id, 'spawn', m.name, m.occurrence, t.tenant, t.attempt, 'done', clock_timestamp(), clock_timestamp(),
+            m.value, m.digest, m.origin, m.call
+        FROM made m, LATERAL (SELECT tenant, attempt FROM runlane.task_row WHERE id = m.id OFFSET 0) t WHERE m.is_new
+    )
+    SELECT m.ordinality, m.value FROM made m;
 END $$;
 
 CREATE FUNCTION runlane.store_artifact(

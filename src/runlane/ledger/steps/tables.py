@@ -31,6 +31,11 @@ step = table(
     Column("types", Text),  # what restores the Python value, if it is not plain JSON
     Column("call", JSONB),  # see `Details` in schemas/runs.py
     Column("excused", Boolean),  # a reviewer let the task go on without meeting it
+    # An open join's countdown. See joins.sql.
+    Column("to_end", Integer),
+    Column("to_fail", Integer),
+    Column("first_child", Uuid),
+    Column("last_child", Uuid),
     index("step_unknown", "task_id", where="status = 'unknown'"),
     index("step_waiting", "task_id", "position", where="status = 'waiting'"),
 )

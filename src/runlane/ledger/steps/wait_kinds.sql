@@ -1,5 +1,6 @@
--- What each kind of wait does. A new kind needs its row in schemas/waits.py and its case in `wait_value`, and one in
--- `begin_wait` if there is something to write or check first. Whatever may end it then calls `wake`.
+-- What each kind of wait does. A new kind needs its row in schemas/waits.py and its cases in `may_end` and
+-- `wait_value`, and one in `begin_wait` if there is something to write or check first.
+-- Whatever may end it then calls `wake`.
 
 -- Null for a kind that only time ends. The table is filled in on install.
 CREATE FUNCTION runlane.state_of_wait(kind text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
@@ -27,6 +28,21 @@ BEGIN
     END IF;
 END $$;
 
+-- The open waits of these tasks that are worth a call of `wait_value`.
+CREATE FUNCTION runlane.may_end(ids uuid[], moment timestamptz) RETURNS SETOF runlane.step LANGUAGE sql STABLE AS $$
+    SELECT s.* FROM unnest(ids) AS t (id), LATERAL (
+        SELECT * FROM runlane.step x WHERE x.task_id = t.id AND x.status = 'waiting' OFFSET 0) s
+    WHERE s.failure IS NULL AND (s.due_at <= moment OR CASE s.kind
+        WHEN 'approval' THEN (
+            SELECT a.status <> 'pending' OR a.expires_at <= moment FROM runlane.approval a
+            WHERE a.id = (s.awaits ->> 'approval')::uuid)
+        WHEN 'join' THEN coalesce(least(s.to_end, s.to_fail), 0) <= 0
+        WHEN 'signal' THEN EXISTS (
+            SELECT FROM runlane.signal g
+            WHERE g.task_id = s.task_id AND g.name = s.awaits ->> 'signal' AND g.consumed_at IS NULL OFFSET 0)
+        END)
+$$;
+
 -- The value that ends a wait, or null while it is open.
 CREATE FUNCTION runlane.wait_value(s runlane.step) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
@@ -36,44 +52,12 @@ BEGIN
     WHEN 'approval' THEN
         RETURN runlane.approval_value((s.awaits ->> 'approval')::uuid);
     WHEN 'join' THEN
-        RETURN coalesce(runlane.join_value(s.awaits), CASE WHEN due THEN '{}'::json END);
+        RETURN coalesce(runlane.join_value(s), CASE WHEN due THEN '{}'::json END);
     WHEN 'signal' THEN
         RETURN coalesce(runlane.take_signal(s), CASE WHEN due THEN '{}'::json END);
     ELSE
         RETURN CASE WHEN due THEN 'null'::json END;
     END CASE;
-END $$;
-
--- The value that ends a join, or null while it is open. Children that are no longer needed are cancelled.
--- With no `need`, it ends when every child has.
-CREATE FUNCTION runlane.join_value(awaits json) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    children uuid[] := ARRAY(SELECT json_array_elements_text(awaits -> 'children')::uuid);
-    need integer := awaits ->> 'need';
-    succeeded uuid[];
-    failed uuid[];
-    unfinished uuid[];
-    failures json;
-BEGIN
-    SELECT coalesce(array_agg(t.id) FILTER (WHERE t.state = 'succeeded'), '{}'),
-        array_agg(t.id) FILTER (WHERE t.state <> 'succeeded' AND t.ended_at IS NOT NULL),
-        array_agg(t.id) FILTER (WHERE t.ended_at IS NULL)
-    INTO succeeded, failed, unfinished FROM runlane.task_row t WHERE t.id = ANY (children);
-    IF cardinality(succeeded) >= need THEN
-        IF unfinished IS NOT NULL THEN
-            PERFORM runlane.cancel_tasks(unfinished, 'Its parent no longer needed it.');
-        END IF;
-        RETURN json_build_object('succeeded', succeeded);
-    ELSIF NOT coalesce(cardinality(succeeded || unfinished) < need, unfinished IS NULL) THEN
-        RETURN NULL;
-    END IF;
-    -- A budget that a child was given for itself is no concern of its parent's.
-    SELECT coalesce(json_agg(json_build_object(
-        'id', t.id, 'name', t.name, 'state', t.state, 'error', left(t.error, 1000),
-        'overspent', nullif(t.overspent, t.id))), '[]')
-    INTO failures FROM runlane.task_row t WHERE t.id = ANY (failed);
-    RETURN CASE WHEN need IS NULL THEN json_build_object('succeeded', succeeded, 'unsuccessful', failures)
-                ELSE json_build_object('failed', failures) END;
 END $$;
 
 -- Gives a wait the first unread signal that was sent in time for it.

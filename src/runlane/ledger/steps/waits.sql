@@ -3,85 +3,102 @@
 --
 -- No wake-up is lost: suspending a task and whatever might wake it both lock the task's row, and then look.
 
--- Ends those of a task's waits that can end, and says whether any did.
-CREATE FUNCTION runlane.end_waits(of_task uuid) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Ends those of these tasks' waits that can end, and gives the tasks of which any did.
+CREATE FUNCTION runlane.end_waits(ids uuid[]) RETURNS uuid[] LANGUAGE plpgsql AS $$
 DECLARE
+    moment timestamptz := clock_timestamp();
     open runlane.step;
     ending json;
-    any_ended boolean := runlane.end_backoffs(of_task, clock_timestamp());
+    ended uuid[] := runlane.end_backoffs(moment, VARIADIC ids);
 BEGIN
-    FOR open IN
-        SELECT * FROM runlane.step s WHERE s.task_id = of_task AND s.status = 'waiting' AND s.failure IS NULL
-        ORDER BY s.position
-    LOOP
+    FOR open IN SELECT * FROM runlane.may_end(ids, moment) s ORDER BY s.position LOOP
         -- A join that cancels children comes back here through their ends, and may have ended this one already.
-        CONTINUE WHEN runlane.stored_value(of_task, open.kind, open.name, open.occurrence) IS NOT NULL;
+        CONTINUE WHEN NOT EXISTS (
+            SELECT FROM runlane.stored_call(open.task_id, open.kind, open.name, open.occurrence) s WHERE s.status = 'waiting');
         ending := runlane.wait_value(open);
         CONTINUE WHEN ending IS NULL;
         UPDATE runlane.step s SET status = 'done', value = ending, ended_at = clock_timestamp()
-        WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (of_task, open.kind, open.name, open.occurrence, 0);
-        any_ended := true;
+        WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (open.task_id, open.kind, open.name, open.occurrence, 0);
+        ended := ended || open.task_id;
     END LOOP;
-    RETURN any_ended;
+    RETURN ended;
 END $$;
 
--- Resumes a suspended task if one of its waits can end. It holds its session already, so it needs no session lock.
--- A task that is still running looks for itself when it suspends.
-CREATE FUNCTION runlane.wake(of_task uuid) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    -- Most callers hold this lock already. A claim that finds a child past its deadline does not.
-    found_state text := (SELECT t.state FROM runlane.task_row t WHERE t.id = of_task FOR NO KEY UPDATE);
+-- Resumes those of these suspended tasks that have a wait which can end. The caller holds their locks. They hold their
+-- sessions already, so those need none. A task that is still running looks for itself when it suspends.
+CREATE FUNCTION runlane.wake(VARIADIC ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF found_state NOT IN ('waiting', 'waiting_approval') THEN
-        RETURN;
-    ELSIF runlane.end_waits(of_task) THEN
-        UPDATE runlane.task_row t SET state = 'queued', due_at = NULL WHERE t.id = of_task;
-        PERFORM runlane.offer(ARRAY[of_task]);
+    ids := ARRAY(SELECT t.id FROM runlane.task_row t WHERE t.id = ANY (ids) AND (t.state LIKE 'waiting%') IS TRUE);
+    IF ids <> '{}' THEN
+        ids := runlane.end_waits(ids);
+        UPDATE runlane.task_row t SET state = 'queued', due_at = NULL
+        WHERE t.id = ANY (ids) AND (t.state LIKE 'waiting%') IS TRUE;
+        PERFORM runlane.offer(ids);
     END IF;
 END $$;
 
 -- Through a hook, since this is the state machine's one recursion: a join that ends cancels children, which then end.
-CREATE FUNCTION runlane.on_child_ended__waits(parent uuid) RETURNS void LANGUAGE sql AS $$ SELECT runlane.wake(parent) $$;
-
--- Records a wait, unless an earlier attempt did. An approval of other details does not count, and is asked anew.
-CREATE FUNCTION runlane.open_wait(t runlane.task_row, wait json) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    w record;
-    earlier runlane.step;
+CREATE FUNCTION runlane.on_children_ended__waits(parent uuid, ended uuid[], failed uuid[]) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT * INTO w FROM json_to_record(wait) AS x (
-        kind text, name text, occurrence integer, seconds float8, awaits json, request json, replaces integer,
-        digest text, origin text, call jsonb);
-    SELECT * INTO earlier FROM runlane.stored_call(t.id, w.kind, w.name, w.occurrence);
-    IF FOUND THEN
-        IF earlier.awaits ->> 'digest' IS NOT DISTINCT FROM w.awaits ->> 'digest'
-            OR (w.awaits -> 'accepts')::jsonb ? (earlier.awaits ->> 'digest')
-        THEN
-            RETURN;
-        END IF;
-        PERFORM runlane.drop_wait(t.id, w.kind, w.name, w.occurrence);
+    -- Most callers hold this lock already. A claim that finds a child past its deadline does not.
+    PERFORM FROM runlane.task_row t WHERE t.id = parent FOR NO KEY UPDATE;
+    IF runlane.count_down(parent, ended, failed) THEN
+        PERFORM runlane.wake(parent);
     END IF;
-    IF w.replaces IS NOT NULL AND runlane.stored_value(t.id, w.kind, w.name, w.replaces) IS NULL THEN
-        PERFORM runlane.drop_wait(t.id, w.kind, w.name, w.replaces);
-    END IF;
-    PERFORM runlane.begin_wait(t, w.kind, w.awaits, w.request, w.seconds);
-    INSERT INTO runlane.step (
-        task_id, kind, name, occurrence, tenant, attempt, status, started_at, due_at, awaits, digest, origin, call)
-    VALUES (t.id, w.kind, w.name, w.occurrence, t.tenant, t.attempt, 'waiting', clock_timestamp(),
-        runlane.from_now(w.seconds), w.awaits, w.digest, w.origin, w.call);
 END $$;
 
--- For a run that goes on meanwhile. Says whether any of the waits has ended. Values are read afterwards: a reply
--- is sent before the commit, so a frozen worker that stopped reading a long one would keep the task locked.
-CREATE FUNCTION runlane.look_at_waits(of_task uuid, run bigint, waits json) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    t runlane.task_row := runlane.fenced_task(of_task, run);
+-- `runs` is an array of objects, each with a task's `id` and its `waits`. `n` is a run's place in it, and `m` a wait's.
+CREATE FUNCTION runlane.waits_in(runs json) RETURNS TABLE (
+    n bigint, id uuid, kind text, name text, occurrence integer, seconds float8, awaits json, request json,
+    replaces integer, digest text, origin text, call jsonb, m bigint
+) LANGUAGE plpgsql IMMUTABLE ROWS 5 AS $$
 BEGIN
-    PERFORM runlane.open_wait(t, w) FROM json_array_elements(waits) w;
-    PERFORM runlane.end_waits(of_task);
-    RETURN EXISTS (
-        SELECT FROM json_to_recordset(waits) AS w (kind text, name text, occurrence integer)
-        WHERE runlane.stored_value(of_task, w.kind, w.name, w.occurrence) IS NOT NULL);
+    RETURN QUERY SELECT r.n, r.id, w.*
+    FROM ROWS FROM (json_to_recordset(runs) AS (id uuid, waits json)) WITH ORDINALITY AS r (id, waits, n),
+        ROWS FROM (json_to_recordset(r.waits) AS (
+            kind text, name text, occurrence integer, seconds float8, awaits json, request json, replaces integer,
+            digest text, origin text, call jsonb)) WITH ORDINALITY w;
+END $$;
+
+-- Records the waits that no earlier attempt did, and ends those that can end.
+-- An approval of other details does not count, and is asked anew.
+CREATE FUNCTION runlane.open_waits(runs json, ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    w record;
+BEGIN
+    FOR w IN
+        SELECT x.*, earlier.position IS NOT NULL AS displaces FROM runlane.waits_in(runs) x
+        LEFT JOIN LATERAL runlane.stored_call(x.id, x.kind, x.name, x.occurrence) earlier ON true
+        WHERE x.kind IN ('approval', 'join') AND (earlier.position IS NULL OR x.kind = 'approval'
+            AND earlier.awaits ->> 'digest' IS DISTINCT FROM x.awaits ->> 'digest'
+            AND ((x.awaits -> 'accepts')::jsonb ? (earlier.awaits ->> 'digest')) IS NOT TRUE)
+        ORDER BY x.n, x.m
+    LOOP
+        IF w.displaces THEN
+            PERFORM runlane.drop_wait(w.id, w.kind, w.name, w.occurrence);
+        END IF;
+        IF w.replaces IS NOT NULL AND runlane.stored_value(w.id, w.kind, w.name, w.replaces) IS NULL THEN
+            PERFORM runlane.drop_wait(w.id, w.kind, w.name, w.replaces);
+        END IF;
+        PERFORM runlane.begin_wait(t, w.kind, w.awaits, w.request, w.seconds) FROM runlane.task_row t WHERE t.id = w.id;
+    END LOOP;
+    INSERT INTO runlane.step (
+        task_id, kind, name, occurrence, tenant, attempt, status, started_at, due_at, awaits, digest, origin, call)
+    SELECT x.id, x.kind, x.name, x.occurrence, t.tenant, t.attempt, 'waiting', clock_timestamp(),
+        runlane.from_now(x.seconds), x.awaits, x.digest, x.origin, x.call
+    FROM runlane.waits_in(runs) x, LATERAL (SELECT tenant, attempt FROM runlane.task_row WHERE id = x.id OFFSET 0) t
+    ORDER BY x.n, x.m ON CONFLICT DO NOTHING;
+    PERFORM runlane.end_waits(ids);
+END $$;
+
+-- For runs that go on meanwhile. Gives the place of each of which a wait has ended. Values are read afterwards: a reply
+-- is sent before the commit, so a frozen worker that stopped reading a long one would keep the task locked.
+CREATE FUNCTION runlane.look_at_waits(runs json) RETURNS TABLE (n bigint) LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM runlane.open_waits(runs, runlane.fenced_tasks(runs));
+    RETURN QUERY SELECT DISTINCT w.n FROM runlane.waits_in(runs) w, runlane.stored_call(w.id, w.kind, w.name, w.occurrence) s
+    WHERE s.value IS NOT NULL;
 END $$;
 
 CREATE FUNCTION runlane.abandon_wait(of_task uuid, run bigint, of_kind text, of_name text, number integer)
@@ -102,45 +119,55 @@ BEGIN
       AND s.call ->> 'signal' = taken::text;
 END $$;
 
--- The state that a run's waits leave its task in, and when the first of their timers is due.
-CREATE FUNCTION runlane.suspend(t runlane.task_row, waits json, OUT next_state text, OUT due timestamptz)
+-- The state that each run's waits leave its task in, and when the first of their timers is due.
+CREATE FUNCTION runlane.suspend(runs json) RETURNS TABLE (id uuid, next_state text, due timestamptz)
 LANGUAGE plpgsql AS $$
 BEGIN
-    -- The run has cancelled the asyncio timers that it no longer names. One that was halted names none.
-    PERFORM runlane.drop_wait(t.id, s.kind, s.name, s.occurrence) FROM runlane.step s
-    WHERE s.task_id = t.id AND s.status = 'waiting' AND s.kind = 'timer' AND json_array_length(waits) > 0
-      AND (s.name, s.occurrence) NOT IN (
-        SELECT w.name, w.occurrence FROM json_to_recordset(waits) AS w (name text, occurrence integer));
-    PERFORM runlane.open_wait(t, w) FROM json_array_elements(waits) w;
-    PERFORM runlane.end_waits(t.id);
-    SELECT CASE WHEN bool_and(s.status = 'waiting') IS NOT TRUE THEN 'queued'
-                WHEN bool_or(runlane.state_of_wait(s.kind) = 'waiting_approval') THEN 'waiting_approval'
-                WHEN bool_or(s.failure IS NOT NULL) AND count(runlane.state_of_wait(s.kind)) = 0 THEN 'retrying'
-                ELSE 'waiting' END,
-        CASE WHEN bool_and(s.status = 'waiting') THEN min(s.due_at) END
-    INTO next_state, due
-    FROM json_to_recordset(waits) AS w (kind text, name text, occurrence integer),
-        runlane.stored_call(t.id, w.kind, w.name, w.occurrence) s;
+    -- A run has cancelled the asyncio timers that it no longer names. One that was halted names none.
+    PERFORM runlane.drop_wait(r.id, s.kind, s.name, s.occurrence) FROM json_to_recordset(runs) AS r (id uuid, waits json),
+    LATERAL (
+        SELECT * FROM runlane.step x WHERE x.task_id = r.id AND x.status = 'waiting' AND (x.kind = 'timer') IS TRUE
+          AND json_array_length(r.waits) > 0 AND (x.name, x.occurrence) NOT IN (
+            SELECT w.name, w.occurrence FROM json_to_recordset(r.waits) AS w (name text, occurrence integer))
+        OFFSET 0) s;
+    PERFORM runlane.open_waits(runs, array_agg(r.id)) FROM json_to_recordset(runs) AS r (id uuid);
+    RETURN QUERY SELECT r.id, found.* FROM json_to_recordset(runs) AS r (id uuid, waits json), LATERAL (
+        SELECT CASE WHEN bool_and(s.status = 'waiting') IS NOT TRUE THEN 'queued'
+                    WHEN bool_or(runlane.state_of_wait(s.kind) = 'waiting_approval') THEN 'waiting_approval'
+                    WHEN bool_or(s.failure IS NOT NULL) AND count(runlane.state_of_wait(s.kind)) = 0 THEN 'retrying'
+                    ELSE 'waiting' END,
+            CASE WHEN bool_and(s.status = 'waiting') THEN min(s.due_at) END
+        FROM json_to_recordset(r.waits) AS w (kind text, name text, occurrence integer),
+            runlane.stored_call(r.id, w.kind, w.name, w.occurrence) s) found;
 END $$;
 
--- `signal_id` makes a repeat after a lost reply harmless.
-CREATE FUNCTION runlane.send_signal(signal_id uuid, of_task uuid, of_name text, sent json, sent_types text DEFAULT NULL)
-RETURNS void LANGUAGE plpgsql AS $$
+-- A signal's `id` makes a repeat after a lost reply harmless.
+CREATE FUNCTION runlane.send_signals(signals json) RETURNS TABLE (n bigint) LANGUAGE plpgsql AS $$
 DECLARE
-    t runlane.task_row := runlane.locked_task(of_task);
-    same boolean := (
-        SELECT g.name = of_name AND g.value::jsonb = sent::jsonb FROM runlane.signal g
-        WHERE g.task_id = t.id AND g.id = signal_id);
+    ids uuid[] := ARRAY(SELECT DISTINCT x.task_id FROM json_to_recordset(signals) AS x (task_id uuid));
+    sent record;
+    same boolean;
 BEGIN
-    IF same THEN
-        RETURN;
-    ELSIF NOT same THEN
-        PERFORM runlane.refuse('conflict', 'That key already names a signal with another name or value.');
-    ELSIF t.ended_at IS NOT NULL THEN
-        PERFORM runlane.refuse('conflict', format('Task %s has ended (%s), so it takes no signal.', t.id, t.state));
-    END IF;
-    INSERT INTO runlane.signal (task_id, id, tenant, name, value, types, sent_at)
-    VALUES (t.id, signal_id, t.tenant, of_name, sent, sent_types, clock_timestamp());
-    PERFORM runlane.wake(t.id);
+    PERFORM runlane.lock_tasks(ids);
+    FOR sent IN
+        SELECT x.*, t.tenant, t.state, t.ended_at
+        FROM json_to_recordset(signals) AS x (id uuid, task_id uuid, name text, value text, types text)
+        LEFT JOIN LATERAL (SELECT tenant, state, ended_at FROM runlane.task_row WHERE id = x.task_id OFFSET 0) t ON true
+    LOOP
+        SELECT g.name = sent.name AND g.value::jsonb = sent.value::jsonb INTO same FROM runlane.signal g
+        WHERE g.task_id = sent.task_id AND g.id = sent.id;
+        CONTINUE WHEN same;
+        IF sent.state IS NULL THEN
+            PERFORM runlane.refuse('not found', format('There is no task %s.', sent.task_id));
+        ELSIF NOT same THEN
+            PERFORM runlane.refuse('conflict', 'That key already names a signal with another name or value.');
+        ELSIF sent.ended_at IS NOT NULL THEN
+            PERFORM runlane.refuse(
+                'conflict', format('Task %s has ended (%s), so it takes no signal.', sent.task_id, sent.state));
+        END IF;
+        INSERT INTO runlane.signal (task_id, id, tenant, name, value, types, sent_at)
+        VALUES (sent.task_id, sent.id, sent.tenant, sent.name, sent.value::json, sent.types, clock_timestamp());
+    END LOOP;
+    PERFORM runlane.wake(VARIADIC ids);
     PERFORM runlane.wake_workers();
 END $$;

@@ -30,9 +30,10 @@ BEGIN
         END IF;
     END LOOP;
 
-    PERFORM runlane.on_child_ended(family.parent_id)
-    FROM (SELECT DISTINCT t.parent_id FROM runlane.task_row t WHERE t.id = ANY (ids) OFFSET 0) family
-    WHERE family.parent_id IS NOT NULL;
+    PERFORM runlane.on_children_ended(t.parent_id, array_agg(t.id ORDER BY t.id),
+        array_agg(t.id ORDER BY t.id) FILTER (WHERE t.state <> 'succeeded'))
+    FROM (SELECT t.id, t.parent_id, t.state FROM runlane.task_row t WHERE t.id = ANY (ids) OFFSET 0) t
+    WHERE t.parent_id IS NOT NULL GROUP BY t.parent_id ORDER BY t.parent_id;
 END $$;
 
 -- Tasks that ended outside a run leave their lines.

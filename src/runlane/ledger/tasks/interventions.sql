@@ -58,7 +58,7 @@ BEGIN
         PERFORM runlane.refuse('conflict', format(
             'Task %s is %s, and is not waiting out a backoff or a start time. Run `runlane why %s`.', t.id, t.state, t.id));
     END IF;
-    PERFORM runlane.end_backoffs(t.id, 'infinity');
+    PERFORM runlane.end_backoffs('infinity', t.id);
     UPDATE runlane.task_row SET due_at = least(due_at, clock_timestamp()), retry_request = request WHERE id = t.id;
 END $$;
 

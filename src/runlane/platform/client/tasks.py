@@ -11,7 +11,7 @@ from runlane.ledger import audit as ledger_audit
 from runlane.ledger.access import Owner, Scope, allow
 from runlane.ledger.audit_log.writing import Subject
 from runlane.ledger.connections.errors import StillStopping, can_wait_out
-from runlane.ledger.ops import Op, Pause, Row, T, call
+from runlane.ledger.ops import Op, Pause, Row, T, call, call_batched
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.reading import timeline as timeline_reads
 from runlane.ledger.tasks import enqueue as ledger
@@ -27,7 +27,7 @@ from runlane.schemas.options import Arguments, BoundTask, Budget, NewTask, OnFai
 from runlane.schemas.records import Finding, Run, Task, TypedTask, task_id
 from runlane.schemas.roles import Role
 from runlane.schemas.states import State
-from runlane.schemas.values import packing
+from runlane.schemas.values import packing, to_json
 from runlane.telemetry import conventions
 from runlane.workers import inputs
 
@@ -228,7 +228,8 @@ def signal(self: Scope, /, id: str, name: str, value: object = None, *, key: str
     signal_id = new_id() if key is None else keyed_id(checks.name(key, "key"))
     text, types = packing.pack(value, "value")
     id, name = task_id(id), checks.name(name, "name")
-    sending = call("send_signal", signal_id=signal_id, of_task=id, of_name=name, sent=text, sent_types=types)
+    sent = {"id": signal_id, "task_id": id, "name": name, "value": text, "types": types}
+    sending = call_batched("send_signals", to_json(sent))
     # A program that names no actor sends signals as it enqueues: as its work, and perhaps by the million.
     yield from self.audited("task.signal", id, sending) if self.account or self.actor else sending
 

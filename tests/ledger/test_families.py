@@ -1,0 +1,141 @@
+"""Large families, and crowds that wait or wake together, cost for each what small ones do. Reads are counted."""
+
+import asyncio
+import json
+from datetime import timedelta
+
+import psycopg
+import pytest
+
+from runlane import AsyncClient, InvalidInput, NewTask, NotFound
+from runlane.ledger.connections.database import AsyncDatabase
+from runlane.ledger.connections.errors import Fenced
+from runlane.ledger.runs import polls
+from runlane.ledger.steps import journal
+from runlane.schemas.ids import new_id
+from runlane.schemas.options import task_row
+from tests.ledger.test_plans import Meter, keep_autovacuum_away
+from tests.support.lane import approval, approval_id, join, outcome, signal, sleep
+
+
+def gathered(url, operations):
+    async def run():
+        database = AsyncDatabase(lambda: url)
+        try:
+            return await asyncio.gather(*map(database.run, operations), return_exceptions=True)
+        finally:
+            database.close()
+
+    return asyncio.run(run())
+
+
+def spawning(parent, number):
+    return journal.spawn(parent, ("spawn", "child", number), task_row(NewTask("job"), new_id()), {})
+
+
+def family(client, lane, size):
+    client.enqueue("job")
+    [parent] = lane.claim()
+    return parent, gathered(lane.url, [spawning(parent, n) for n in range(size)])
+
+
+def commits(url, table):
+    with psycopg.connect(url) as connection:
+        return connection.execute(f"SELECT count(DISTINCT xmin::text) FROM runlane.{table}").fetchone()[0]
+
+
+def test_a_childs_end_reads_neither_its_siblings_nor_their_joins(client, lane, sql):
+    keep_autovacuum_away(sql)
+    parent, children = family(client, lane, 300)
+    assert commits(lane.url, "step") == 3
+    runs = lane.claim(300)
+    assert [run.task_id for run in runs] == children
+    lane.suspend(parent, join(children[:200], need=150), *(join([it], name=it) for it in children[200:]))
+    with (measuring := Meter(lane))("success"):
+        lane.settle(runs[0])
+    with measuring("failures"):
+        lane.turn([outcome(run, "failed", permanent=True) for run in runs[1:51]])
+    # Each poll passes the 101 open joins once, and looks up none of their children.
+    assert measuring.costs["success"]["rows"] < 101 + 50
+    assert measuring.costs["failures"]["rows"] < 101 + 50 * 30
+
+    client.retry(children[1])  # it counted as failed, and now counts as a success too
+    lane.turn([outcome(run) for run in runs[51:199]])
+    assert client.get(parent.task_id).state == "waiting"
+    lane.settle(*lane.claim())
+    assert [client.get(it).state for it in (parent.task_id, children[199])] == ["queued", "cancelled"]
+
+
+def test_gathered_looks_share_commits_and_a_refusal_is_for_its_caller_alone(client, lane, sql):
+    keep_autovacuum_away(sql)
+    parent, children = family(client, lane, 100)
+    looks = [journal.look_at_waits(parent, [join([it], name=it)]) for it in children]
+    assert gathered(lane.url, looks) == [{}] * 100
+    assert commits(lane.url, "step WHERE kind = 'join'") == 2
+    with (measuring := Meter(lane))("look"):
+        lane.look(parent, signal())
+    assert measuring.costs["look"]["rows"] < 2 * 100 + 30
+
+    lane.settle(*lane.claim(1))
+    asked = [(parent, 1), (parent, 2), (parent._replace(fence=0), 3), (parent, 0)]
+    looks = [journal.look_at_waits(run, [join([children[n]], name=children[n])]) for run, n in asked]
+    *found, stranger = gathered(lane.url, [*looks, journal.look_at_waits(parent, [join([parent.task_id])])])
+    assert [type(it) for it in (*found, stranger)] == [dict, dict, Fenced, dict, InvalidInput]
+    assert [json.loads(it.value) for it in found[3].values()] == [{"succeeded": children[:1]}]
+    assert found[1] == {}
+
+
+def test_a_crowd_suspends_and_wakes_together(client, lane, sql):
+    keep_autovacuum_away(sql)
+    client.enqueue_many(NewTask("job") for _ in range(90))
+    runs, asked = lane.claim(), [approval() for _ in range(30)]
+    waits = [*[sleep(60)] * 30, *[signal()] * 30, *asked]
+    with (measuring := Meter(lane))("suspend"):
+        lane.turn([outcome(run, "suspended", waits=[wait]) for run, wait in zip(runs, waits, strict=True)])
+    lane.advance(61, sweep=False)
+    with measuring("sweep"):
+        assert lane.sweep().moved == 30
+    assert measuring.costs["suspend"]["rows"] < 90 * 25
+    assert measuring.costs["sweep"]["rows"] < 30 * 25
+
+    async def wake():
+        async with AsyncClient(lane.url) as ours:
+            await asyncio.gather(
+                *(ours.signal(run.task_id, "go", 1) for run in runs[30:60]),
+                *(ours.approve(approval_id(it), by="auditor") for it in asked),
+            )
+            with pytest.raises(NotFound):
+                await ours.signal(new_id(), "go")
+
+    asyncio.run(wake())
+    assert commits(lane.url, "approval_answer") < 10
+    assert commits(lane.url, "audit_entry") < 10
+    assert commits(lane.url, "signal") < 10
+    assert len(lane.claim()) == 90
+
+
+def test_a_child_that_is_cancelled_by_a_join_in_its_own_batch_stays_cancelled(client, lane):
+    parent, children = family(client, lane, 2)
+    first, second = lane.claim()
+    waiting = [(parent, join(children, need=1)), (second, approval())]
+    assert not lane.turn([outcome(first), *(outcome(run, "suspended", waits=[it]) for run, it in waiting)]).refused
+    assert [run.outcome for run in client.runs(second.task_id)] == ["cancelled"]
+    assert lane.started() == [parent.task_id]
+
+
+def test_sweeps_pass_dead_timers_only_now_and_then_and_miss_none(client, lane, sql):
+    keep_autovacuum_away(sql)
+    with psycopg.connect(lane.url) as analyst:
+        analyst.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        client.enqueue_many(NewTask("job", run_at=timedelta(minutes=1)) for _ in range(200))
+        lane.advance(100)
+        with (measuring := Meter(lane))("from the start"):
+            pace = json.loads(lane.sweep().pace)
+        late = client.enqueue("job", run_at=timedelta(minutes=1))
+        lane.advance(100, sweep=False)
+        with measuring("from the floor"):
+            assert not lane.run(polls.sweep(None, json.dumps(pace | {"full_at": "infinity"}))).moved
+        assert measuring.costs["from the floor"]["rows"] < 20 < 200 <= measuring.costs["from the start"]["rows"]
+        while not (sweep := lane.run(polls.sweep(None, json.dumps(pace)))).moved:
+            pace = json.loads(sweep.pace)
+    assert client.get(late.id).state == "queued"

@@ -101,10 +101,10 @@ def verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
-def main(module: str, description: str, parts: Mapping[str, Part]) -> None:
+def main(module: str, description: str, parts: Mapping[str, Part], repeats: int = 3) -> None:
     parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     parser.add_argument("--part", action="append", choices=parts, help="may be repeated; default: all")
-    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="default: 3")
+    parser.add_argument("--repeats", type=int, default=repeats, metavar="N", help=f"default: {repeats}")
     options = parser.parse_args()
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")

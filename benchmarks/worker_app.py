@@ -67,3 +67,32 @@ async def signal(ctx: Context) -> None:
 @app.task
 async def approval(ctx: Context) -> None:
     await ctx.approval("go")
+
+
+@app.task
+async def parent(ctx: Context, children: int, apart: bool = False) -> float:
+    """Gives how long its spawns took."""
+    began = await ctx.step("clock", time.monotonic)
+    spawned = await asyncio.gather(*(ctx.spawn(nothing) for _ in range(children)))
+    took = await ctx.step("clock", time.monotonic) - began
+    await (asyncio.gather(*(ctx.join([child]) for child in spawned)) if apart else ctx.join(spawned))
+    return took
+
+
+@app.task
+async def one_step(ctx: Context) -> None:
+    await ctx.step("clock", time.monotonic)
+
+
+@app.task
+async def waiter(ctx: Context, kind: str) -> None:
+    await (ctx.sleep(3600) if kind == "sleep" else ctx.wait_for("go") if kind == "signal" else ctx.approval("go"))
+
+
+@app.task
+async def loop(ctx: Context, rounds: int) -> None:
+    for _ in range(min(rounds, 20)):
+        await ctx.sleep(1e-6)
+        await ctx.step("clock", time.monotonic)
+    if rounds > 20:
+        ctx.restart({"rounds": rounds - 20})

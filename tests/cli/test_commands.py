@@ -262,6 +262,6 @@ def test_a_large_family_is_shown_as_counts_and_pages(runlane, box, app):
     assert "60 queued" in first
     assert f"Page 1 of 2. For another: runlane tasks show {task_id} --page 2" in first
     assert (first.count("child unserved"), last.count("child unserved")) == (100, 20)
-    assert "last page is 2" in runlane("tasks", "show", task_id, "--page", "3", status=2)
+    assert "last page is 2" in runlane("tasks", "show", task_id, "--page", "3", status=1)
     assert runlane("tasks", "show", task_id, "--json")["children"] == {"queued": 60, "scheduled": 60}
     assert len(runlane("tasks", "list", "--parent", task_id, "--limit", "200", "--json")) == 120

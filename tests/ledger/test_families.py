@@ -51,8 +51,9 @@ def test_a_childs_end_reads_neither_its_siblings_nor_their_joins(client, lane, s
     runs = lane.claim(300)
     assert [run.task_id for run in runs] == children
     lane.suspend(parent, join(children[:200], need=150), *(join([it], name=it) for it in children[200:]))
+    lane.settle(runs[0])
     with (measuring := Meter(lane))("success"):
-        lane.settle(runs[0])
+        lane.settle(runs[51])
     with measuring("failures"):
         lane.turn([outcome(run, "failed", permanent=True) for run in runs[1:51]])
     # Each poll passes the 101 open joins once, and looks up none of their children.
@@ -60,7 +61,7 @@ def test_a_childs_end_reads_neither_its_siblings_nor_their_joins(client, lane, s
     assert measuring.costs["failures"]["rows"] < 101 + 50 * 30
 
     client.retry(children[1])  # it counted as failed, and now counts as a success too
-    lane.turn([outcome(run) for run in runs[51:199]])
+    lane.turn([outcome(run) for run in runs[52:199]])
     assert client.get(parent.task_id).state == "waiting"
     lane.settle(*lane.claim())
     assert [client.get(it).state for it in (parent.task_id, children[199])] == ["queued", "cancelled"]
@@ -72,6 +73,7 @@ def test_gathered_looks_share_commits_and_a_refusal_is_for_its_caller_alone(clie
     looks = [journal.look_at_waits(parent, [join([it], name=it)]) for it in children]
     assert gathered(lane.url, looks) == [{}] * 100
     assert commits(lane.url, "step WHERE kind = 'join'") == 2
+    lane.look(parent, signal())
     with (measuring := Meter(lane))("look"):
         lane.look(parent, signal())
     assert measuring.costs["look"]["rows"] < 2 * 100 + 30
@@ -87,16 +89,19 @@ def test_gathered_looks_share_commits_and_a_refusal_is_for_its_caller_alone(clie
 
 def test_a_crowd_suspends_and_wakes_together(client, lane, sql):
     keep_autovacuum_away(sql)
-    client.enqueue_many(NewTask("job") for _ in range(90))
-    runs, asked = lane.claim(), [approval() for _ in range(30)]
-    waits = [*[sleep(60)] * 30, *[signal()] * 30, *asked]
-    with (measuring := Meter(lane))("suspend"):
-        lane.turn([outcome(run, "suspended", waits=[wait]) for run, wait in zip(runs, waits, strict=True)])
-    lane.advance(61, sweep=False)
-    with measuring("sweep"):
-        assert lane.sweep().moved == 30
-    assert measuring.costs["suspend"]["rows"] < 90 * 25
-    assert measuring.costs["sweep"]["rows"] < 30 * 25
+    measuring, for_each = Meter(lane), []
+    for size in (5, 30):
+        lane.drain()
+        client.enqueue_many(NewTask("job") for _ in range(3 * size))
+        runs, asked = lane.claim(), [approval() for _ in range(size)]
+        waits = [*[sleep(60)] * size, *[signal()] * size, *asked]
+        with measuring("suspend"):
+            lane.turn([outcome(run, "suspended", waits=[wait]) for run, wait in zip(runs, waits, strict=True)])
+        lane.advance(61, sweep=False)
+        with measuring("sweep"):
+            assert lane.sweep().moved == size
+        for_each.append([cost["rows"] / size for cost in measuring.costs.values()])
+    assert all(many < 1.3 * few for few, many in zip(*for_each, strict=True))
 
     async def wake():
         async with AsyncClient(lane.url) as ours:

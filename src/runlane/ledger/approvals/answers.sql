@@ -49,7 +49,7 @@ END $$;
 CREATE FUNCTION runlane.answer_approvals(answers json) RETURNS TABLE (n bigint) LANGUAGE plpgsql AS $$
 DECLARE
     asking uuid[] := ARRAY(
-        SELECT DISTINCT a.task_id FROM runlane.approval a
+        SELECT a.task_id FROM runlane.approval a
         WHERE a.id = ANY (ARRAY(SELECT x.id FROM json_to_recordset(answers) AS x (id uuid))));
 BEGIN
     PERFORM runlane.lock_tasks(asking);

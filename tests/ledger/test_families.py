@@ -10,6 +10,7 @@ import pytest
 from runlane import AsyncClient, InvalidInput, NewTask, NotFound
 from runlane.ledger.connections.database import AsyncDatabase
 from runlane.ledger.connections.errors import Fenced
+from runlane.ledger.ops import select_one
 from runlane.ledger.runs import polls
 from runlane.ledger.steps import journal
 from runlane.schemas.ids import new_id
@@ -44,6 +45,13 @@ def commits(url, table):
         return connection.execute(f"SELECT count(DISTINCT xmin::text) FROM runlane.{table}").fetchone()[0]
 
 
+def tasks_read(lane):
+    """Only live rows, so that it does not matter how soon dead ones are marked."""
+    lane.run(select_one("SELECT pg_stat_force_next_flush()"))
+    read = "SELECT idx_tup_fetch + seq_tup_read AS rows FROM pg_stat_user_tables WHERE relname = 'task_row'"
+    return lane.run(select_one(read))["rows"]
+
+
 def test_a_childs_end_reads_neither_its_siblings_nor_their_joins(client, lane, sql):
     keep_autovacuum_away(sql)
     parent, children = family(client, lane, 300)
@@ -51,17 +59,14 @@ def test_a_childs_end_reads_neither_its_siblings_nor_their_joins(client, lane, s
     runs = lane.claim(300)
     assert [run.task_id for run in runs] == children
     lane.suspend(parent, join(children[:200], need=150), *(join([it], name=it) for it in children[200:]))
+    before = tasks_read(lane)
     lane.settle(runs[0])
-    with (measuring := Meter(lane))("success"):
-        lane.settle(runs[51])
-    with measuring("failures"):
-        lane.turn([outcome(run, "failed", permanent=True) for run in runs[1:51]])
-    # Each poll passes the 101 open joins once, and looks up none of their children.
-    assert measuring.costs["success"]["rows"] < 101 + 50
-    assert measuring.costs["failures"]["rows"] < 101 + 50 * 30
+    assert (after := tasks_read(lane)) - before < 20
+    lane.turn([outcome(run, "failed", permanent=True) for run in runs[1:51]])
+    assert tasks_read(lane) - after < 50 * 15
 
     client.retry(children[1])  # it counted as failed, and now counts as a success too
-    lane.turn([outcome(run) for run in runs[52:199]])
+    lane.turn([outcome(run) for run in runs[51:199]])
     assert client.get(parent.task_id).state == "waiting"
     lane.settle(*lane.claim())
     assert [client.get(it).state for it in (parent.task_id, children[199])] == ["queued", "cancelled"]
@@ -73,10 +78,9 @@ def test_gathered_looks_share_commits_and_a_refusal_is_for_its_caller_alone(clie
     looks = [journal.look_at_waits(parent, [join([it], name=it)]) for it in children]
     assert gathered(lane.url, looks) == [{}] * 100
     assert commits(lane.url, "step WHERE kind = 'join'") == 2
+    before = tasks_read(lane)
     lane.look(parent, signal())
-    with (measuring := Meter(lane))("look"):
-        lane.look(parent, signal())
-    assert measuring.costs["look"]["rows"] < 2 * 100 + 30
+    assert tasks_read(lane) - before < 10
 
     lane.settle(*lane.claim(1))
     asked = [(parent, 1), (parent, 2), (parent._replace(fence=0), 3), (parent, 0)]

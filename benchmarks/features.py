@@ -54,7 +54,7 @@ enqueue sync --tenant acme --run-at 1h; tasks expedite {new}; tasks signal {new}
 tasks stream {new}; tasks retry {new}; tasks show {task}; why {task}; why {queued}; why {plain}; tasks reviews
 tasks list; tasks list --tenant acme; tasks list --state failed; tasks list --state expired; tasks list --state running
 tasks list --state queued; tasks list --name audit; tasks list --session customer-120
-tasks cancel --name audit --dry-run; tasks retry --name audit --dry-run
+tasks cancel --name audit --tenant acme --dry-run; tasks retry --name audit --tenant acme --dry-run
 approvals list; approvals approve {approval} --by benchmark; sessions list
 sessions pause customer-121 --tenant acme; sessions resume customer-121 --tenant acme; channels
 schedules list; schedules history {schedule}; schedules pause {schedule}; schedules resume {schedule}

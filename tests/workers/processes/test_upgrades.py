@@ -72,7 +72,7 @@ def test_an_upgrade_under_load_fails_no_task_and_loses_no_lease(crew, fleet, dia
         for sender in load:
             sender.result()
 
-    client.schedule("after", task="nothing", at=datetime.now(UTC) + timedelta(seconds=1))
+    client.set_schedule("after", "nothing", at=datetime.now(UTC) + timedelta(seconds=1))
     until(lambda: crew.sql("SELECT 1 FROM runlane.task WHERE schedule_id = 'after'"), "the old scheduler to fire")
     diary.open_gate("go")
     crew.all_succeed(crew.sql("SELECT count(*) FROM runlane.task")[0][0])

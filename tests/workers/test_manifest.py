@@ -5,9 +5,8 @@ import copy
 import kubernetes_validate
 import pytest
 from ruamel.yaml import YAML
-from typer.main import get_command
 
-from runlane.cli import cli
+from runlane.cli import load
 from tests.support.fleet import ROOT
 
 pytestmark = pytest.mark.slow
@@ -31,7 +30,7 @@ def test_its_containers_run_real_commands_and_are_probed_where_they_listen():
     for pod in pods:
         for container in pod["initContainers"] + pod["containers"]:
             name, *arguments = container["args"]
-            given = get_command(cli).get_command(None, name).make_context(name, arguments).params
+            given = load(name).make_context(name, arguments).params
             assert given.get("grace", 0) + 10 < pod.get("terminationGracePeriodSeconds", 30)
             if "ports" in container:
                 assert container["ports"] == [{"name": "http", "containerPort": given["port"]}]

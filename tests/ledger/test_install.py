@@ -101,3 +101,25 @@ def test_a_read_that_an_upgrade_overtakes_is_sent_again(url, sql):
         upgrade.execute("CREATE FUNCTION runlane.changing(more integer = 2) RETURNS integer RETURN more")
         upgrade.commit()
         assert read.result() == [{"value": 2}]
+
+
+def test_every_kind_of_call_waits_for_a_migration_before_it_locks_a_table(url, client, sql):
+    waiting = "SELECT pid FROM pg_locks WHERE NOT granted AND relation = 'runlane.migration_lock'::regclass"
+    task = client.enqueue("job")
+    with ThreadPoolExecutor(5) as pool, psycopg.connect(url) as one, psycopg.connect(url) as other:
+        with psycopg.connect(url) as upgrade:
+            upgrade.execute("LOCK runlane.migration_lock")
+            calls = [
+                pool.submit(client.enqueue, "job"),
+                pool.submit(client.enqueue, "job", session="a"),
+                pool.submit(client.enqueue, "job", connection=one),
+                pool.submit(client.enqueue, "job", session="b", connection=other),
+                pool.submit(client.signal, task.id, "go"),
+            ]
+            until(lambda: len(sql(waiting)) == len(calls), "every call to wait")
+            held = (
+                f"SELECT mode FROM pg_locks WHERE pid IN ({waiting}) AND mode IN ('RowShareLock', 'RowExclusiveLock')"
+            )
+            assert sql(held) == []
+        for call in calls:
+            call.result()

@@ -54,6 +54,9 @@ def test_services_wait_for_a_restart_or_a_promotion_but_not_for_a_wrong_password
             with pytest.raises(Outage, match=r"read-only|recovery"):
                 call()
     assert not migrate(replicas.url_of(standby, primary))
+    with Client(replicas.url_of(standby, primary)) as client:  # a standby that no URL has named would be held as a copy
+        assert not client.ledger().is_copy
+    standby.catch_up(primary)
 
     primary.stop("fast")
     services = [fleet.worker(JOBS, ready=False), fleet.start("scheduler")]

@@ -26,6 +26,9 @@ BEGIN
         WHEN o.place -> 'oids' <> here -> 'oids' THEN 'restored'
         WHEN o.place -> 'cluster' <> here -> 'cluster' AND o.place -> 'major' >= here -> 'major' THEN 'restored'
         WHEN o.place <> here AND NOT (moved OR o.addresses && given) THEN 'elsewhere' END;
+    IF o.id IS NOT NULL THEN  -- no reader should wait for a standby that is away, and any later commit carries this along
+        SET LOCAL synchronous_commit = local;
+    END IF;
     IF current_setting('transaction_read_only')::boolean OR NOT has_table_privilege('runlane.original', 'UPDATE') THEN
         RETURN why;
     ELSIF why IS NOT NULL THEN

@@ -24,7 +24,7 @@ _WHY = {
 
 
 class IsCopy(Unavailable):
-    """Services wait, as in an outage, until someone says what it is."""
+    """A service refuses to start, and one that is running waits until someone says what the ledger is."""
 
 
 def recognise(options: Mapping[str, Any], reached: psycopg.ConnectionInfo, on_copy: OnCopy) -> Op[None]:

@@ -5,7 +5,7 @@ import time
 import psycopg
 import pytest
 
-from runlane import NewTask
+from runlane import Client, NewTask
 from runlane.ledger.ops import Query
 from runlane.ledger.runs import polls
 from tests.ledger.test_plans import Meter, keep_autovacuum_away
@@ -24,6 +24,12 @@ def poll(lane, outcomes=(), room=10):
     """With no sweep before it."""
     lane.lanes.freed((run.tenant, run.name) for run in outcomes)
     return lane.run(polls.poll(lane.claimant, [outcome(run) for run in outcomes], room, lanes=lane.lanes))
+
+
+def fill(lane, tasks):
+    """On a connection that then closes. One that lives on may report its reads later, inside a measurement."""
+    with Client(lane.url) as filler:
+        filler.enqueue_many(tasks)
 
 
 def cost(lane, work):
@@ -55,7 +61,7 @@ def test_tenants_that_wait_at_a_limit_cost_a_poll_nothing(client, lane):
     def costs(count):
         name = f"of-{count}"
         worker = lane.another(names=(name,), concurrency=1)
-        client.enqueue_many(NewTask(name, tenant=f"t{n % count}") for n in range(2 * count))
+        fill(lane, (NewTask(name, tenant=f"t{n % count}") for n in range(2 * count)))
         holders = worker.claim(10_000)
         assert len(holders) == count
         assert not poll(worker, room=10_000).claims  # which finds them all held
@@ -111,7 +117,7 @@ def test_an_old_snapshot_makes_no_statement_of_a_worker_dearer(url, client, lane
         elsewhere.execute(holder)
         work()
         at_first = cost(worker, work)
-        client.enqueue_many([NewTask("job")] * 3000)
+        fill(lane, [NewTask("job")] * 3000)
         assert len(worker.drain(500)) == 3000
         worker.sweep()
         assert_flat(at_first, cost(worker, work))

@@ -8,6 +8,7 @@ import pytest
 
 from runlane import Client, Conflict
 from tests.platform.operations.support import running, whole_ledger
+from tests.server import world
 from tests.support.lane import approval, approval_id
 
 PRIVATE = "private-words"
@@ -65,6 +66,20 @@ def test_each_change_has_one_entry_by_id_and_never_by_value(client, lane, url, a
     assert PRIVATE not in log and token.token not in log
     assert client.audit_log(action="task", actor="auditor") == client.audit_log(action="task.review") != []
     assert client.audit_log(subject="s", before=seen[-1].id, until=now, limit=1)[0].action == "session.resume"
+
+
+@pytest.mark.feature
+def test_goals_and_decisions_are_logged_but_not_a_completion_that_the_gate_refused(client, tmp_path):
+    world.declare(client, tmp_path)
+    decision = world.decided(client, tenant="acme")
+    goal = client.create_goal("Ship", "job", tenant="acme", requirements={"r": {"slot": "draft", "fields": ["n"]}})
+    with pytest.raises(Conflict):
+        client.complete_goal(goal.id)
+    client.publish_version(goal.id, "draft", '{"n": 1}', expected_generation=0)
+    client.cancel_goal(goal.id)
+    client.label(decision.id, True, by="support-lead")
+    found = [(it.action, it.subject) for it in client.audit_log(tenant="acme")]
+    assert found == [("decision.label", decision.id), ("goal.cancel", goal.id), ("goal.publish", goal.id)]
 
 
 def test_a_change_whose_entry_cannot_be_written_is_not_made(client, sql, apply):

@@ -267,8 +267,8 @@ def test_decisions_go_after_the_window_but_outlast_task_and_label(client, lane, 
 
 def test_a_pass_reaches_every_table_that_grows_with_work():
     declared = "account agent decision_policy handler model notify_rule retention route schedule tenant_policy token"
-    declared += " applied calendar identity job"
-    bounded = "channel cooldown counter presence receiver relay relayed_queue roll_call slot_news set_aside"
+    declared += " applied calendar identity job original"
+    bounded = "epoch channel cooldown counter presence receiver relay relayed_queue roll_call slot_news set_aside"
     kept_for_good = "audit_entry decision_label approval approval_answer review"
     bodies = dict(re.findall(r"FUNCTION runlane\.(\w+)\((?!\);).*?\$\$(.*?)\$\$", routines.source(), re.DOTALL))
 
@@ -376,7 +376,9 @@ def test_the_nearest_rule_gives_a_task_its_window(client, sql, apply, clock, age
     *_, removed = apply(client, retention_rules=rules)
     assert (removed.action, removed.differences) == ("remove", {"keep": ("forever", "7d")}) and removed.note
     assert after(0) == set()
-    for faulty, why in (([{"keep": "1d"}], "needs a tenant"), (rules * 2, "An earlier rule")):
+    misspelt, *_ = apply(client, retention_rules=[{"tenant": "acne", "keep": "forever"}])
+    assert "There is no tenant 'acne'" in misspelt.note
+    for faulty, why in (([{"keep": "1d"}], "needs a tenant"), (rules * 2, "An earlier rule"), ({}, "a list")):
         with pytest.raises(InvalidInput, match=why):
             apply(client, retention_rules=faulty)
 

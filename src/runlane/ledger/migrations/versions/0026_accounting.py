@@ -11,7 +11,7 @@ ALTER TABLE runlane.retention ADD rules jsonb, ADD passes bigint NOT NULL DEFAUL
 ALTER TABLE runlane.task_row ADD deleted_at timestamptz;
 
 ALTER TABLE runlane.notice ADD about uuid;
-UPDATE runlane.notice n SET about = substring(t.args::text FROM '"task_id" ?: ?"([-0-9a-f]{36})"')::uuid
+UPDATE runlane.notice n SET about = (t.args #>> '{event,data,task_id}')::uuid
 FROM runlane.task_row t WHERE t.id = n.task_id;
 CREATE INDEX notice_about ON runlane.notice (about) WHERE about IS NOT NULL;
 

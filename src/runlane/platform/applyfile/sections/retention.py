@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, model_validator
 
 from runlane.ledger.ops import Op
 from runlane.ledger.retention import retention
-from runlane.ledger.sections import Planned, Sources
+from runlane.ledger.sections import Entry, Kind, Mention, Planned, Sources
 from runlane.schemas import durations
 from runlane.schemas.fields import Name
 from runlane.schemas.operations import Change
 from runlane.schemas.spec import SUBJECT, InvalidAt, Spec, refuse
 
 Window = timedelta | Literal["forever"]
+_KINDS: tuple[Kind, Kind] = ("tenant", "task")
 
 
 def _window(value: object) -> Window:
@@ -44,6 +45,10 @@ class RetentionRule(Spec):
         return self
 
 
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else refuse("must be a list, as in [{tenant: acme, keep: 7d}]")
+
+
 def _distinct(rules: Sequence[RetentionRule]) -> Sequence[RetentionRule]:
     seen: dict[object, int] = {}
     for index, rule in enumerate(rules):
@@ -54,7 +59,9 @@ def _distinct(rules: Sequence[RetentionRule]) -> Sequence[RetentionRule]:
 
 class Sections(Spec):
     retention: _Window | None = None
-    retention_rules: Annotated[Sequence[RetentionRule], AfterValidator(_distinct)] | None = None
+    retention_rules: Annotated[Sequence[RetentionRule], BeforeValidator(_listed), AfterValidator(_distinct)] | None = (
+        None
+    )
     """One setting, which replaces all that are stored, since rules only make sense together."""
 
 
@@ -67,7 +74,13 @@ def plan(file: Sections, sources: Sources) -> Op[Planned]:
     new = {key: it for key, it in old.items() if key == retention.ALL or file.retention_rules is None}
     new |= {key: None if it == "forever" else it for key, it in given.items()}
     changes = [_change(key, old, new) for key in (*given, *sorted(old.keys() - new.keys()))]
-    return Planned(changes, [retention.set_windows(new)] if new != old else [])
+    mentions = [
+        Mention(Entry(change.section, change.id), kind, name)
+        for key, change in zip(given, changes, strict=False)
+        for kind, name in zip(_KINDS, key, strict=True)
+        if name
+    ]
+    return Planned(changes, [retention.set_windows(new)] if new != old else [], mentions=mentions)
 
 
 def _change(key: tuple[str, str], old: retention.Windows, new: retention.Windows) -> Change:
@@ -75,7 +88,7 @@ def _change(key: tuple[str, str], old: retention.Windows, new: retention.Windows
         next(it[k] for k in (key, (key[0], ""), ("", key[1]), retention.ALL) if k in it) for it in (old, new)
     )
     shown = _written(becomes)
-    names = ", ".join(f"{kind} {name}" for kind, name in zip(("tenant", "task"), key, strict=True) if name)
+    names = ", ".join(f"{kind} {name}" for kind, name in zip(_KINDS, key, strict=True) if name)
     section, id, field = ("retention_rules", names, "keep") if names else ("retention", shown, "retention")
     if key in old and key in new and was == becomes:
         return Change(section=section, id=id, action="unchanged")

@@ -125,7 +125,8 @@ class Worker:
 
     @property
     def is_stopping(self) -> bool:
-        return self._stopping
+        """Also when it is about to replace its process."""
+        return self._stopping or bool(self._stuck)
 
     async def run(self, *, until_idle: bool = False, exiting: bool = False) -> None:
         """Works until `stop`. `exiting` says that the process ends with it, and any abandoned threads too."""

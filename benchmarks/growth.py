@@ -63,7 +63,7 @@ async def cost(server: str, repeats: int) -> None:
 
     async def runs() -> int:
         first = await rig.claims()
-        await rig.until("SELECT last_value >= %s FROM runlane.fence", first + WINDOW, every=0.1)
+        await rig.until_claimed(first + WINDOW, every=0.1)
         return await rig.claims() - first
 
     for _ in range(repeats):
@@ -99,7 +99,7 @@ async def size(server: str, repeats: int) -> None:
         await rig.preload(LARGE + extra)
         (worker,) = await rig.workers()
         row(f"{LARGE:,} queued", await rates(rig, repeats), empty, peak_mib(worker.pid))
-        await rig.until("SELECT last_value >= %s FROM runlane.fence", LARGE, every=0.2)
+        await rig.until_claimed(LARGE, every=0.2)
         row(f"{LARGE:,} finished", await rates(rig, repeats), empty, peak_mib(worker.pid))
         await rig.require_no_failure()
     few = await small_ledger(server, repeats, sessions=1000)
@@ -125,7 +125,7 @@ async def tenants(server: str, repeats: int) -> None:
                 numbers = range(start, start + BATCH)
                 await rig.client.enqueue_many(NewTask("nothing", tenant=f"t{n % count}") for n in numbers)
             await rig.start(*WORKER[:-1], "10")
-            await rig.until("SELECT last_value >= %s FROM runlane.fence", TENANTS)
+            await rig.until_claimed(TENANTS)
             found[count].append(await rig.rate(TENANTS_WINDOW))
             await rig.require_no_failure()
     ratio = statistics.median(found[TENANTS]) / statistics.median(found[1])

@@ -22,6 +22,8 @@ from runlane.ledger.migrate import migrate
 
 PATIENCE = 600
 BATCH = 1000
+CLAIMS = "(SELECT mod(last_value, 1::bigint << 32) FROM runlane.fence)"
+"""Every claim draws a fence, so this counts runs without reading a table. The high half is the server's epoch."""
 
 Part = Callable[[str, int], Awaitable[None]]
 """Takes the server's URL and the number of repeats, and prints a table."""
@@ -65,8 +67,10 @@ class Rig:
         return started
 
     async def claims(self) -> int:
-        """Every claim draws a fence, so this counts runs without reading a table."""
-        return await self.value("SELECT last_value FROM runlane.fence")
+        return await self.value(f"SELECT {CLAIMS}")
+
+    async def until_claimed(self, runs: int, every: float = 0.02) -> None:
+        await self.until(f"SELECT {CLAIMS} >= %s", runs, every=every)
 
     async def mib(self) -> float:
         """The size of all tables and indexes."""
@@ -78,7 +82,7 @@ class Rig:
     async def rate(self, tasks: int) -> float:
         """Runs a second, over the next `tasks`."""
         first, began = await self.claims(), time.monotonic()
-        await self.until("SELECT last_value >= %s FROM runlane.fence", first + tasks)
+        await self.until_claimed(first + tasks)
         return (await self.claims() - first) / (time.monotonic() - began)
 
     async def require_no_failure(self) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 import psycopg
 
 from benchmarks.plot import panels
-from benchmarks.rig import BATCH, Rig, main, new_rig, verdict
+from benchmarks.rig import BATCH, CLAIMS, Rig, main, new_rig, verdict
 from benchmarks.services import resident_mib
 
 HELD_MINUTES, HELD_TARGET = 5, 0.7
@@ -47,7 +47,7 @@ async def top_rate(rig: Rig, seconds: float = 60) -> float:
     """The producer keeps pace with the worker."""
     first, began = await rig.claims(), time.monotonic()
     while time.monotonic() < began + seconds:
-        await rig.until("SELECT t.last_value - f.last_value < %s FROM runlane.ticket t, runlane.fence f", OUTSTANDING)
+        await rig.until(f"SELECT last_value - {CLAIMS} < %s FROM runlane.ticket", OUTSTANDING)
         await rig.enqueue(BATCH)
     return (await rig.claims() - first) / (time.monotonic() - began)
 
@@ -68,12 +68,12 @@ async def held(server: str, repeats: int) -> None:
 async def steady(server: str, repeats: int) -> None:
     titles = "Tasks a second", "Enqueue to start, p99, ms", "Tables and indexes, MiB", "Worker's memory, MiB"
     minutes = []
-    async with busy_ledger(server) as (rig, worker):
+    async with busy_ledger(server) as (rig, worker), asyncio.TaskGroup() as group:
         rate = STEADY_SHARE * await top_rate(rig, 30)
         await rig.until("SELECT NOT EXISTS (SELECT FROM runlane.outbox)")
         print(f"At {rate:,.0f} tasks a second, which is {STEADY_SHARE:.0%} of the top rate.\n")
         print(f"| Minute | {' | '.join(titles)} |\n|{' ---: |' * 5}")
-        producer = asyncio.create_task(produce(rig, rate))
+        producer = group.create_task(produce(rig, rate))
         for minute in range(1, STEADY_MINUTES + 1):
             first, began, delays = await rig.claims(), time.monotonic(), []
             while time.monotonic() < began + 60:

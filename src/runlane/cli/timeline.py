@@ -27,7 +27,7 @@ def print_standing(task: Task, as_json: bool) -> None:
 
 def print_timeline(view: "View", page: int) -> None:
     task, timeline = view.task, view.timeline
-    rows = [(it, inner) for it in view.items if it.inner or not it.idle for inner in it.inner or [None]]
+    rows = [(it, inner) for it in view.items if it.inner or not it.idle for inner in it.inner or [it]]
     if page > (pages := max(math.ceil(len(rows) / _PAGE_ROWS), 1)):
         raise InvalidInput(f"--page is {page}, but the timeline's last page is {pages}.")
     say(task.name, task.id, state(task.state), _ending(task), style="bold")
@@ -44,7 +44,7 @@ def print_timeline(view: "View", page: int) -> None:
     for _, shown in groupby(rows[(page - 1) * _PAGE_ROWS : page * _PAGE_ROWS], lambda row: id(row[0])):
         outer, inner = zip(*shown, strict=True)
         say()
-        _print_item(outer[0]._replace(inner=list(filter(None, inner))), "")
+        _print_item(outer[0]._replace(inner=inner if outer[0].inner else ()), "")
     if pages > 1:
         say()
         say(f"Page {page} of {pages}. For another: runlane tasks show {task.id} --page {page % pages + 1}")

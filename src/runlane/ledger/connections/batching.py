@@ -25,7 +25,8 @@ class Batches:
     async def ask(self, request: Batched, execute: Execute) -> list[Row]:
         loop = asyncio.get_running_loop()
         if (key := (loop, request.sql, request.group)) in self._lines:
-            self._lines[key].append((request.item, answer := loop.create_future()))
+            answer: asyncio.Future[list[Row]] = loop.create_future()
+            self._lines[key].append((request.item, answer))
             return await answer
         self._lines[key] = deque()
         try:

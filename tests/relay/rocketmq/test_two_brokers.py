@@ -74,6 +74,9 @@ def test_one_broker_is_killed_and_then_one_is_frozen_and_the_other_s_sessions_ne
     stack.start()
     fresh = iter(sessions_on("broker-b", 1000)[3:])
     until(lambda: is_served_at_home(next(fresh)), "the broker to be in the route and in use again", 90)
+    for _ in range(2):  # a relay reads the route after each heartbeat
+        beat = sql("SELECT alive_until FROM runlane.relay")
+        until(lambda beat=beat: sql("SELECT alive_until FROM runlane.relay") != beat, "the relay's heartbeat")
     frozen = stack.servers["broker"].pid
     try:
         work_through(lambda: os.kill(frozen, signal.SIGSTOP), well="broker-b")

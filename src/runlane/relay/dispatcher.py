@@ -88,6 +88,8 @@ class Dispatcher:
 
     async def _send_to(self, broker: str, channel: str, body: bytes, *, patient: bool) -> None:
         """Unless it is `patient`, it gives up on a broker that is silent, but not on one that is merely slow."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle | None
 
         def check() -> None:
             nonlocal timer
@@ -96,8 +98,7 @@ class Dispatcher:
             else:
                 limit.reschedule(0)
 
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle | None = None if patient else loop.call_later(_SILENT_SECONDS, check)
+        timer = None if patient else loop.call_later(_SILENT_SECONDS, check)
         try:
             async with asyncio.timeout(None) as limit:
                 await self._producer.send(channel, body, queue=self._queue)

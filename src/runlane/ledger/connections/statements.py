@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import psycopg
@@ -30,6 +31,7 @@ class Connection:
         """Set on a direct connection. Behind a pooler, the next statement may reach another server process."""
         self._adapters = Transformer(raw)
         self._prepared: dict[object, bytes] = {}
+        self._numbers = count()  # a call that is cancelled may leave a statement that `_prepared` lacks
 
     async def fetch(self, query: Query) -> list[Row]:
         text, names, formats = _numbered(query.sql)
@@ -39,7 +41,7 @@ class Connection:
             return self._rows(await self._result())
         values = adapters.dump_sequence([given[name] for name in names], formats)
         if (name := self._prepared.get(key := (text, adapters.types))) is None and self._is_worth_preparing(text):
-            name = b"runlane_%d" % len(self._prepared)
+            name = b"runlane_%d" % next(self._numbers)
             self.pgconn.send_prepare(name, text, adapters.types)
             await self._result()
             self._prepared[key] = name

@@ -4,8 +4,9 @@ import secrets
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
-from runlane import Conflict
+from runlane import Client, Conflict
 from runlane.ledger import scratch
 from runlane.ledger.migrate import migrate
 from tests.compatibility.stored import LEDGERS, restore
@@ -79,3 +80,22 @@ def test_views_and_grants_follow_and_the_rest_is_named(server, tmp_path):
         assert theirs.execute(may_grant).fetchone() == (True,)
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             theirs.execute("SELECT args FROM runlane.task")
+
+
+def test_a_role_that_could_enqueue_still_can(server, tmp_path):
+    role = f"application_{secrets.token_hex(4)}"
+    with scratch.database(server.start(), migrated=False) as url, psycopg.connect(url, autocommit=True) as owner:
+        restore(LEDGERS / "0010", server.binaries, url, tmp_path)
+        owner.execute(
+            f"""CREATE ROLE {role}; GRANT USAGE ON SCHEMA runlane TO {role};
+            GRANT SELECT, INSERT ON ALL TABLES IN SCHEMA runlane TO {role};
+            GRANT USAGE ON ALL SEQUENCES IN SCHEMA runlane TO {role}"""
+        )
+        migrate(url)
+        theirs = make_conninfo(url, options=f"-c role={role}")
+        with Client(theirs) as client, psycopg.connect(theirs) as transaction:
+            for connection in (None, transaction):
+                for options in ({}, {"key": "again"}, {"session": "s"}):
+                    task = client.enqueue("job", tenant="new", connection=connection, **options)
+                    transaction.commit()
+                    assert client.get(task.id).state == "queued"

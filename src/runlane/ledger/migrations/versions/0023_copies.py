@@ -17,6 +17,21 @@ FROM pg_control_system();
 ALTER TABLE runlane.token ADD unconfirmed boolean NOT NULL DEFAULT false;
 """
 
+# Every connection reads it, so a role that could use the ledger must go on being able to.
+_GRANTS = """
+DO $$
+DECLARE
+    users text := (
+        SELECT string_agg(DISTINCT coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'), ', ')
+        FROM pg_class c, aclexplode(c.relacl) a WHERE c.oid = 'runlane.task_row'::regclass);
+BEGIN
+    IF users IS NOT NULL THEN
+        EXECUTE 'GRANT SELECT ON runlane.original TO ' || users;
+    END IF;
+END $$
+"""
+
 
 def upgrade() -> None:
     op.execute(_CHANGES)
+    op.execute(_GRANTS)

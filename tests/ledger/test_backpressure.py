@@ -107,6 +107,18 @@ def test_max_running_holds_across_workers_and_a_waiting_task_takes_no_part_of_it
     assert [run.task_id for run in lane.turn([outcome(second)], room=10).claims] == [ids[3]]
 
 
+def test_max_running_holds_when_another_worker_lets_go_of_the_limits_between_two_checks(url, lane):
+    lane.limit(max_running=1)
+    with psycopg.connect(url) as connection, connection.transaction(force_rollback=True):
+        connection.execute(  # no lock can time that
+            """CREATE OR REPLACE FUNCTION runlane.allowance(
+                of_tenant text, of_name text, at_once integer, rate float8, leaving uuid[], taken runlane.outbox[]
+            ) RETURNS integer RETURN CASE WHEN of_name IS NOT NULL THEN at_once END"""
+        )
+        room = "SELECT runlane.lane_room('default', 'job', false, 9, %s, 0, NULL, '{}')"
+        assert connection.execute(room, ['{"job": {"concurrency": 5}}']).fetchone() == (None,)
+
+
 def test_a_sessions_next_task_does_not_slip_past_max_running(client, lane):
     lane.limit(max_running=1)
     client.enqueue_many([NewTask("job", session="s")] * 2)

@@ -98,6 +98,13 @@ def test_a_lane_that_its_rate_holds_is_tried_when_that_allows(client, lane):
     assert started < 21 + 20 * (time.monotonic() - began)
 
 
+def test_a_lane_that_a_slow_rate_holds_has_one_timer_however_often_it_is_tried(client, lane):
+    worker = lane.another(rate=0.0001)
+    client.enqueue_many([NewTask("job")] * 2)
+    assert sum(len(worker.claim()) for _ in range(5)) == 1
+    assert len(worker.lanes._due) == 1
+
+
 @pytest.mark.parametrize("holder", ["SELECT 1", "SELECT pg_current_xact_id()"], ids=["a reader", "a writer"])
 def test_an_old_snapshot_makes_no_statement_of_a_worker_dearer(url, client, lane, holder):
     worker = lane.another(names=("job", "slow"))

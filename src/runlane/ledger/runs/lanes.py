@@ -56,6 +56,8 @@ class Lanes:
         """By a limit, oldest first, each with the tenant and name whose runs fill it. No name is any."""
         self._behind: dict[tuple[str, str | None], set[Key]] = {}
         self._due: list[tuple[float, Key]] = []
+        self._timed: set[Key] = set()
+        """Those in `_due`. A lane is held anew each time that it is tried, and a slow rate's timers would pile up."""
         self._reach = 1
         """Grows while the lanes that it names turn out to have nothing, as when other workers were there first."""
 
@@ -69,7 +71,8 @@ class Lanes:
     def choose(self, room: int, *, only_isolated: bool) -> Known:
         assert self.unseen is not None
         while self._due and self._due[0][0] <= time.monotonic():
-            self._release([heapq.heappop(self._due)[1]])
+            self._timed.remove(key := heapq.heappop(self._due)[1])
+            self._release([key])
         parties = list(islice(self._ready.values(), min(room * self._reach, _MOST_PARTIES)))
         if only_isolated:
             parties = [{key} for key in self._extents if key[3]]
@@ -136,7 +139,8 @@ class Lanes:
             _, tenant, name, isolated, _ = key
             self._held[key] = runs = tenant, None if by_tenant or isolated else name
             self._behind.setdefault(runs, set()).add(key)
-            if seconds and seconds > 0:
+            if seconds and seconds > 0 and key not in self._timed:
+                self._timed.add(key)
                 heapq.heappush(self._due, (time.monotonic() + seconds, key))
 
     def _release(self, keys: Iterable[Key]) -> None:

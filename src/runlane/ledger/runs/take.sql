@@ -66,7 +66,7 @@ BEGIN
         allowed := runlane.allowance(of_tenant, NULL, max_running, NULL, leaving, taken);
         wanted := least(wanted, allowed);
     END IF;
-    IF policy ?| '{concurrency,rate}' THEN
+    IF allowed IS NOT NULL AND policy ?| '{concurrency,rate}' THEN
         allowed := runlane.allowance(
             of_tenant, of_name, (policy ->> 'concurrency')::integer, (policy ->> 'rate')::float8, leaving, taken);
     END IF;
@@ -148,7 +148,7 @@ BEGIN
                 SELECT o.ctid FROM runlane.outbox o
                 WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated)
                   AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor
-                ORDER BY o.priority DESC, o.position LIMIT l.quota FOR UPDATE SKIP LOCKED) o))
+                ORDER BY o.priority DESC, o.position LIMIT coalesce(l.quota, 0) FOR UPDATE SKIP LOCKED) o))
         RETURNING r
     )
     SELECT coalesce(array_agg(removed.r), '{}') INTO taken FROM removed;

@@ -95,9 +95,11 @@ def relay_poll(
 
     Also says whether another poll may find more at once. `counted` go into the channels' counts, by default `sends`.
     """
-    if windows is None:
-        yield from relay_poll(sends, most, limits, windows := defaultdict(Window), counted)
-        return (yield from relay_poll([], most, limits, windows))
+    if windows is None:  # it has the lanes to learn first
+        rows, more = yield from relay_poll(sends, most, limits, windows := defaultdict(Window), counted)
+        while more and not rows:
+            rows, more = yield from relay_poll([], most, limits, windows)
+        return rows, more
     ended = [
         {"task_id": row.task_id, "position": row.position, "publications": row.publications, "retry_in": retry_in}
         for row, retry_in in sends

@@ -2,8 +2,8 @@
 
 from alembic import op
 
-revision = "0026"
-down_revision = "0025"
+revision = "0024"
+down_revision = "0023"
 
 _CHANGES = """
 ALTER TABLE runlane.retention ADD rules jsonb, ADD passes bigint NOT NULL DEFAULT 0, ADD passed_at timestamptz,

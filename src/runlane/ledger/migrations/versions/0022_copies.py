@@ -2,8 +2,8 @@
 
 from alembic import op
 
-revision = "0023"
-down_revision = "0022"
+revision = "0022"
+down_revision = "0021"
 
 # A ledger that has been used keeps the folder that its payloads are in.
 _CHANGES = """

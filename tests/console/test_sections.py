@@ -18,6 +18,9 @@ def test_a_sessions_line_shows_who_blocks_whom_and_can_be_paused(as_, client, la
     admin.press(page, "Pause")
     assert [it.name for it in client.sessions() if it.paused_at] == [name]
     assert "No session is paused" in admin.press(admin.open("/sessions?paused=true"), "Resume").text
+    [token] = client.tokens()
+    logged = [(it.action, it.subject, it.actor, it.token_id) for it in client.audit_log(action="session")]
+    assert logged == [(f"session.{verb}", name, "admin", token.id) for verb in ("resume", "pause")]
 
 
 def test_a_schedule_shows_its_slots_and_next_times_and_can_be_steered(as_, client, lane):

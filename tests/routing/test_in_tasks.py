@@ -258,7 +258,7 @@ def test_a_goal_counts_every_call_once_across_attempts_and_stops_at_its_limit(ap
     assert [receipt.status for receipt in box.client.receipts(turn.id)] == ["answered", "answered", "refused"]
 
 
-def test_a_bad_report_of_use_pays_no_further_model_and_leaves_the_cost_unknown(app, box, boxed, servers):
+def test_a_bad_report_of_use_pays_no_further_model_and_is_charged_an_estimate(app, box, boxed, servers):
     def miscounted(model):
         ask(SimpleNamespace(url=model.url, name=model.name, api_key=None, used=lambda *_: None))
         model.used(20, None)
@@ -269,7 +269,8 @@ def test_a_bad_report_of_use_pays_no_further_model_and_leaves_the_cost_unknown(a
 
     boxed.declare(fixed("small", "large"))
     task = box.run(answer)
-    assert (task.state, servers.calls, spent(box.client, task)) == ("failed", ["small"], (0, 0, 1))
+    estimate = (Conversation(chat()).tokens, Decimal("0.0000006"), 1)
+    assert (task.state, servers.calls, spent(box.client, task)) == ("failed", ["small"], estimate)
     assert "model.used: output_tokens" in task.error
 
 

@@ -71,6 +71,15 @@ def test_a_password_in_args_is_refused_with_a_pointer_to_args_env(app, box, tmp_
     assert apply(args={"auth": True}, args_env={"password": "DB_PASSWORD"}).note is None
 
 
+def test_a_schedule_that_was_stored_with_a_secret_still_opens_and_fires(client, lane, sql):
+    hourly(client, 1)
+    sql("UPDATE runlane.schedule SET args = %s", json.dumps(args := {"password": "hunter-two"}))
+    catch_up(lane)
+    client.pause_schedule("report"), client.resume_schedule("report"), client.trigger_schedule("report")
+    assert [it.id for it in client.schedules()] == [client.schedule("report").id]
+    assert [client.get(task.id).args for task in client.tasks()] == [args, args]
+
+
 def test_a_file_can_pause_a_schedule_describe_it_and_let_it_go(client, apply):
     described = REPORT | {"description": "For the board.", "owner": "finance"}
     apply(described | {"paused": True})

@@ -27,7 +27,7 @@ Use = Callable[[Any], object]
 Decorator = Callable[[Callable[..., object]], Callable[..., None]]
 
 _OPENERS: list[tuple[type, Callable[[], Any]]] = [
-    (Client, lambda: Client(actor=system_user())),
+    (Client, lambda: Client(actor=system_user() or "unknown")),
     (Database, open_ledger),
 ]
 _AS_JSON = Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=AsJson)

@@ -20,8 +20,16 @@ CREATE FUNCTION runlane.lost_fences(stopped json) RETURNS bigint[] LANGUAGE sql 
 $$;
 
 CREATE FUNCTION runlane.on_erased__decisions(ids uuid[]) RETURNS void LANGUAGE sql AS $$
-    WITH made AS (UPDATE runlane.decision SET input_digest = NULL, detail = NULL WHERE task_id = ANY (ids) RETURNING id)
+    WITH made AS (
+        UPDATE runlane.decision SET input_digest = NULL, detail = NULL WHERE task_id = ANY (ids) OR id = ANY (ids) RETURNING id)
     DELETE FROM runlane.decision_example WHERE decision_id = ANY (ARRAY(SELECT id FROM made))
+$$;
+
+-- An input that was kept outside a task goes by its decision's id.
+CREATE FUNCTION runlane.more_remains__decisions(of_tenant text) RETURNS TABLE (id uuid, tenant text, session text)
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(d.task_id, d.id), d.tenant, d.session
+    FROM runlane.decision_example e JOIN runlane.decision d ON d.id = e.decision_id WHERE e.tenant = coalesce(of_tenant, e.tenant)
 $$;
 
 CREATE FUNCTION runlane.retention_stages__decisions(current text, after text[], cutoff timestamptz, batch integer)

@@ -39,6 +39,10 @@ LANGUAGE sql AS $$ SELECT roots[1], roots[1] LIMIT 0 $$;
 -- These have been. It erases the copies of their values that `on_tasks_deleted` leaves to their own age.
 CREATE FUNCTION runlane.on_erased(ids uuid[]) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
 
+-- The ids for which `on_erased` has something to erase, whether or not a task has the id. A null tenant is all of them.
+CREATE FUNCTION runlane.more_remains(of_tenant text) RETURNS TABLE (id uuid, tenant text, session text)
+LANGUAGE sql STABLE AS $$ SELECT NULL::uuid, '', '' LIMIT 0 $$;
+
 -- A restored ledger has been declared the original, or a ledger of its own. It has forgotten all since its backup.
 CREATE FUNCTION runlane.on_restored() RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
 

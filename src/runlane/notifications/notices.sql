@@ -40,7 +40,7 @@ BEGIN
           AND NOT EXISTS (SELECT FROM runlane.notice n WHERE n.unanswered = reminder.approval AND n.rule = r.id OFFSET 0)
     ), vouched AS (
         INSERT INTO runlane.notice (task_id, rule, unanswered, about)
-        SELECT m.id, m.rule, m.approval, (m.data ->> 'task_id')::uuid FROM matched m
+        SELECT m.id, m.rule, m.approval, coalesce(m.data ->> 'task_id', m.data ->> 'goal_id')::uuid FROM matched m
     )
     SELECT json_agg(json_build_object(
         'id', m.id, 'name', 'runlane.notify', 'tenant', 'runlane', 'run_at', m.run_at,
@@ -247,12 +247,20 @@ CREATE FUNCTION runlane.on_tasks_deleted__notifications(ids uuid[]) RETURNS void
     AND EXISTS (SELECT FROM runlane.notice WHERE task_id BETWEEN ids[1] AND ids[cardinality(ids)])
 $$;
 
--- A notice about a task holds its error, or its approval's details.
+-- A notice holds its task's error, its approval's details, or its goal's title and reason.
 CREATE FUNCTION runlane.on_erased__notifications(ids uuid[]) RETURNS void LANGUAGE sql AS $$
+    WITH told AS (UPDATE runlane.notice SET about = NULL WHERE about = ANY (ids) RETURNING task_id)
     UPDATE runlane.task_row t SET args = jsonb_set(t.args::jsonb, '{event,data}', (
-        SELECT jsonb_object_agg(d.key, CASE d.key WHEN 'error' THEN '"It was deleted."' WHEN 'details' THEN '{}' ELSE d.value END)
+        SELECT jsonb_object_agg(d.key, CASE WHEN d.key = 'details' THEN '{}'
+            WHEN d.key IN ('error', 'title', 'reason') AND d.value <> 'null' THEN '"It was deleted."' ELSE d.value END)
         FROM jsonb_each(t.args::jsonb #> '{event,data}') d))
-    WHERE t.id = ANY (ARRAY(SELECT n.task_id FROM runlane.notice n WHERE n.about = ANY (ids)))
+    WHERE t.id = ANY (ARRAY(SELECT task_id FROM told))
+$$;
+
+CREATE FUNCTION runlane.more_remains__notifications(of_tenant text) RETURNS TABLE (id uuid, tenant text, session text)
+LANGUAGE sql STABLE AS $$
+    SELECT n.about, t.args #>> '{event,data,tenant}', t.args #>> '{event,data,session}'
+    FROM runlane.notice n JOIN runlane.task_row t ON t.id = n.task_id WHERE n.about IS NOT NULL
 $$;
 
 -- The newest notices that have been tried in vain: those that will be again, and those given up in the last day.

@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import timedelta
 from functools import cache, partial
 from itertools import islice
@@ -34,6 +34,7 @@ class NoStore(RunlaneError):
 class Payloads:
     def __init__(self, url: str | None) -> None:
         self._store = ObjectStore(url) if url else None
+        self.is_set = bool(url)
         self.limit = MAX_OBJECT_BYTES if url else MAX_BYTES
 
     def takes(self, content: str | bytes) -> bool:
@@ -62,13 +63,14 @@ class Payloads:
         key = pointers.key_of(stored)
         return stored if key is None else (yield from self.get(key)).decode()
 
-    def delete_of(self, task_ids: Iterable[str]) -> Op[None]:
+    def delete_of(self, task_ids: Collection[str]) -> Op[None]:
         """Deletes this ledger's objects of these tasks."""
-        for task_id in task_ids:
-            if not (folder := (yield from pointers.own_folder())):
-                return
-            found = self._required().list(f"{folder}/{task_id}")
-            yield Blocking(partial(self._required().delete, (stored.key for stored in found)))
+        if not (folder := (yield from pointers.own_folder())):
+            return
+        store = self._required()
+        places = [f"{folder}/{id}" for id in task_ids] if len(task_ids) < _PAGE else [folder]  # in fewer requests
+        keys = (it.key for place in places for it in store.list(place) if it.key.split("/")[1] in task_ids)
+        yield Blocking(partial(store.delete, keys))
 
     def collect_orphans(self, older_than: timedelta = ORPHAN_AGE) -> Op[int]:
         """Deletes this ledger's objects that no row points to, such as those of pruned tasks. Gives their number."""

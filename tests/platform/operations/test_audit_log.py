@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from runlane import Client, Conflict
+from runlane.ledger.applying import applying
 from tests.platform.operations.support import running, whole_ledger
 from tests.server import world
 from tests.support.lane import approval, approval_id
@@ -61,6 +62,8 @@ def test_each_change_has_one_entry_by_id_and_never_by_value(client, lane, url, a
     for options in ({"dry_run": True}, {}, {}):
         apply(client, options, retention="7d")
     assert logs(("apply", "7d")).tenant == "runlane"
+    lane.run(applying.set_name("prod")), lane.run(applying.set_name("prod"))
+    logs(("ledger.name", "prod"))
 
     log = whole_ledger(url)["audit_entry"]
     assert PRIVATE not in log and token.token not in log

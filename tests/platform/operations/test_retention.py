@@ -9,8 +9,10 @@ import pytest
 
 from runlane import Budget, InvalidInput, NewTask, NotFound
 from runlane.ledger import routines
+from runlane.ledger.ops import together
 from runlane.ledger.retention import retention
 from runlane.platform import applyfile
+from runlane.platform.applyfile.sections import retention as sections
 from runlane.relay.objects import ObjectStore
 from runlane.scheduler.retention import collect_payloads
 from runlane.schemas import ids
@@ -19,6 +21,7 @@ from tests.decisions.tasks import YES, declare
 from tests.notifications.receiver import rule
 from tests.platform.operations.support import rows_read, running, whole_ledger
 from tests.scheduler.support import catch_up, hourly
+from tests.server import world
 from tests.support import tables
 from tests.support.lane import approval, approval_id, signal
 from tests.support.racing import overlap
@@ -381,6 +384,36 @@ def test_the_nearest_rule_gives_a_task_its_window(client, sql, apply, clock, age
     for faulty, why in (([{"keep": "1d"}], "needs a tenant"), (rules * 2, "An earlier rule"), ({}, "a list")):
         with pytest.raises(InvalidInput, match=why):
             apply(client, retention_rules=faulty)
+
+
+@pytest.mark.feature
+def test_a_tenants_rule_covers_its_goals_decisions_receipts_and_slots(client, lane, sql, apply, prune, tmp_path):
+    world.declare(client, tmp_path)
+    for tenant in ("brief", "usual", "lasting"):
+        client.cancel_goal(client.create_goal("Ship", "job", tenant=tenant).id)
+        world.decided(client, tenant=tenant), world.routed(client, tenant=tenant)
+        hourly(client, 1, tenant=tenant)
+    catch_up(lane)
+    client.cancel_many(name="job", all_tenants=True)
+    apply(client, retention_rules=[{"tenant": "brief", "keep": "7d"}, {"tenant": "lasting", "keep": "forever"}])
+    times = {"goal": "ended_at", "decision": "at", "receipt": "started_at", "slot": "recorded_at"}
+
+    def after(days):
+        for table, column in (times | {"task_row": "ended_at"}).items():
+            sql(f"UPDATE runlane.{table} SET {column} = {column} - %s", timedelta(days))
+        prune()
+        return [{tenant for (tenant,) in sql(f"SELECT tenant FROM runlane.{table}")} for table in times]
+
+    assert after(6) == [{"brief", "usual", "lasting"}] * 4
+    assert after(2) == [*[{"usual", "lasting"}] * 3, {"brief", "usual", "lasting"}]
+    assert after(99) == [{"lasting"}] * 4
+
+
+def test_a_new_window_does_not_undo_a_rule_that_was_applied_meanwhile(client, lane, apply):
+    planned = lane.run(sections.plan(sections.Sections(retention="7d"), None))
+    apply(client, retention_rules=[{"task": "pay", "keep": "forever"}])
+    lane.run(together(planned.statements))
+    assert lane.run(retention.windows()) == {retention.ALL: timedelta(7), ("", "pay"): None}
 
 
 @pytest.mark.parametrize("value", ["30", "'30'", "off", "0s", "false", "-1d", "1 month", "{days: 30}"])

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from runlane.ledger.ops import Op, Query, Row, invocation
+from runlane.ledger.access import Scope
+from runlane.ledger.audit_log.writing import OPERATORS, Subject
+from runlane.ledger.ops import Op, Query, Row, invocation, together
 from runlane.ledger.sections import Entry
 from runlane.schemas.values import to_json
 
@@ -24,7 +26,8 @@ def name() -> Op[str | None]:
 
 def set_name(new: str) -> Op[None]:
     sql = "INSERT INTO runlane.identity VALUES (true, %(new)s) ON CONFLICT (single) DO UPDATE SET name = excluded.name"
-    yield Query(sql, {"new": new})
+    if new != (yield from name()):
+        yield from Scope().audited("ledger.name", [Subject(new, OPERATORS)], together([Query(sql, {"new": new})]))
 
 
 def sources() -> Op[dict[Entry, str]]:

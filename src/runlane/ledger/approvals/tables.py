@@ -21,6 +21,7 @@ approval = table(
     required("requested_at", Moment),
     Column("expires_at", Moment),
     Column("decided_at", Moment),
+    Column("task_session", Name),  # set as retention takes the task, so that `remains_of` still finds it
     index("approval_task", "task_id"),
     index("approval_inbox", "tenant", "requested_at", "id", where="status = 'pending'"),
     index("approval_pending", "requested_at", where="status = 'pending'"),

@@ -18,8 +18,20 @@ CREATE FUNCTION runlane.why_not_erase(t runlane.task_row, is_root boolean) RETUR
             FROM runlane.references_to(t) r LIMIT 1) END)
 $$;
 
--- Erases each of these tasks with its descendants, all or none. Gives the reasons for those that it left, by id, and
--- under `payloads` the tasks that have objects in the payload store. With `whole`, one refusal refuses them all.
+-- The tasks that retention has taken, and whose values are still in what outlives a task. A null filter is none.
+CREATE FUNCTION runlane.remains_of(of_tenant text, of_session text) RETURNS TABLE (id uuid, tenant text)
+LANGUAGE sql STABLE AS $$
+    SELECT DISTINCT x.id, x.tenant FROM (
+        SELECT task_id, tenant, task_session FROM runlane.approval WHERE task_id IS NOT NULL AND digest <> ''
+        UNION ALL SELECT task_id, tenant, task_session FROM runlane.review WHERE note IS NOT NULL
+        UNION ALL SELECT * FROM runlane.more_remains(of_tenant)) x (id, tenant, session)
+    WHERE x.tenant = coalesce(of_tenant, x.tenant) AND (of_session IS NULL OR x.session = of_session)
+      AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = x.id AND t.deleted_at IS NULL OFFSET 0)
+$$;
+
+-- Erases each of these tasks with its descendants, all or none. Gives the reasons for those that it left, by id, the
+-- ids that it `erased`, and whether any of those points to `payloads`. With `whole`, one refusal refuses them all.
+-- Without it, an id may also be one from `remains_of`.
 CREATE FUNCTION runlane.erase_tasks(roots uuid[], whole boolean) RETURNS jsonb LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -27,7 +39,7 @@ DECLARE
     members uuid[];
     ids uuid[];
     refused jsonb;
-    payloads uuid[];
+    payloads boolean;
 BEGIN
     PERFORM runlane.lock_tasks(ARRAY(SELECT f.id FROM runlane.family_of(roots) f));
     SELECT array_agg(p.root), array_agg(f.id) INTO tops, members
@@ -35,20 +47,22 @@ BEGIN
         runlane.family_of(ARRAY[p.id]) f;
     PERFORM runlane.lock_tasks(members);
     WITH judged AS (
-        SELECT m.root, m.id, min(runlane.why_not_erase(t, m.id = m.root)) OVER (PARTITION BY m.root) AS reason
-        FROM unnest(tops, members) m (root, id) JOIN runlane.task_row t ON t.id = ANY (ARRAY[m.id]))
+        SELECT m.root, m.id,
+            min(runlane.why_not_erase(t, m.id = m.root)) FILTER (WHERE t.id IS NOT NULL) OVER (PARTITION BY m.root) AS reason
+        FROM unnest(tops, members) m (root, id) LEFT JOIN runlane.task_row t ON t.id = ANY (ARRAY[m.id])
+        WHERE t.id IS NOT NULL OR NOT whole)
     SELECT coalesce(array_agg(DISTINCT j.id) FILTER (WHERE j.reason IS NULL), '{}'),
         coalesce(jsonb_object_agg(j.root, j.reason) FILTER (WHERE j.reason IS NOT NULL), '{}')
     INTO ids, refused FROM judged j;
     refused := refused - ids::text[];
     PERFORM runlane.refuse('conflict', r.value) FROM jsonb_each_text(refused) r WHERE whole;
 
-    payloads := ARRAY(
-        SELECT v.id FROM (
-            SELECT id, unnest(ARRAY[args, result]) FROM runlane.task_row WHERE id = ANY (ids)
-            UNION ALL SELECT task_id, value FROM runlane.step WHERE task_id = ANY (ids)) v (id, value)
+    payloads := EXISTS (
+        SELECT FROM (
+            SELECT unnest(ARRAY[args, result]) FROM runlane.task_row WHERE id = ANY (ids)
+            UNION ALL SELECT value FROM runlane.step WHERE task_id = ANY (ids)) v (value)
         WHERE starts_with(v.value::text, '{ "$payload"')
-        UNION SELECT task_id FROM runlane.artifact WHERE task_id = ANY (ids) AND payload_ref IS NOT NULL);
+        UNION ALL SELECT FROM runlane.artifact WHERE task_id = ANY (ids) AND payload_ref IS NOT NULL);
     PERFORM runlane.on_erased(ids);
     PERFORM runlane.delete_contents(ids, ids[1], ids[cardinality(ids)]);
     UPDATE runlane.past_run SET error = NULL, traceback = NULL, cut = NULL WHERE task_id = ANY (ids);
@@ -59,5 +73,5 @@ BEGIN
         args = '{}', result = NULL, arg_types = NULL, result_types = NULL, deleted_at = clock_timestamp(),
         error = CASE WHEN error IS NOT NULL THEN 'It was deleted.' END, ending = CASE WHEN state = 'cancelled' THEN '{}'::jsonb END
     WHERE id = ANY (ids) AND deleted_at IS NULL;
-    RETURN refused || jsonb_build_object('payloads', payloads);
+    RETURN refused || jsonb_build_object('erased', ids, 'payloads', payloads);
 END $$;

@@ -13,7 +13,8 @@ ALL = ("", "")
 _WINDOW = "SELECT extract(epoch FROM keep)::float8 AS seconds, rules FROM runlane.retention"
 _SET_WINDOW = """
 UPDATE runlane.retention SET
-    keep = make_interval(secs => %(seconds)s), rules = %(rules)s,
+    keep = CASE WHEN %(sets_usual)s THEN make_interval(secs => %(seconds)s) ELSE keep END,
+    rules = CASE WHEN %(sets_rules)s THEN %(rules)s ELSE rules END,
     due_at = now(), stage = NULL, position = NULL, passes = 0
 """
 _CLAIM_PAYLOAD_SWEEP = """
@@ -32,12 +33,14 @@ def windows() -> Op[Windows]:
     return {key: it and timedelta(seconds=it) for key, it in (rules | {ALL: row["seconds"]}).items()}
 
 
-def set_windows(kept: Windows) -> Query:
+def set_windows(kept: Windows, *, sets_usual: bool, sets_rules: bool) -> Query:
+    """What a file leaves out is not written back, since another file may have changed it meanwhile."""
     seconds = {key: it and it.total_seconds() for key, it in kept.items()}
     usual, rules = seconds.pop(ALL), dict[str, dict[str, object]]()
     for (tenant, name), length in seconds.items():
         rules.setdefault(tenant, {})[name] = length
-    return Query(_SET_WINDOW, {"seconds": usual, "rules": to_json(rules) if rules else None})
+    parts = {"sets_usual": sets_usual, "sets_rules": sets_rules}
+    return Query(_SET_WINDOW, {"seconds": usual, "rules": to_json(rules) if rules else None, **parts})
 
 
 def prune(batch: int) -> Op[Pruned]:

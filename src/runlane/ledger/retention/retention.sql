@@ -56,6 +56,12 @@ END $$;
 CREATE FUNCTION runlane.delete_tasks(ids uuid[], low uuid, high uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM runlane.delete_contents(ids, low, high);
+    UPDATE runlane.approval a
+    SET task_session = (SELECT coalesce(t.session, t.charged_session) FROM runlane.task_row t WHERE t.id = a.task_id)
+    WHERE task_id = ANY (ids) AND EXISTS (SELECT FROM runlane.approval WHERE task_id BETWEEN low AND high);
+    UPDATE runlane.review v
+    SET task_session = (SELECT coalesce(t.session, t.charged_session) FROM runlane.task_row t WHERE t.id = v.task_id)
+    WHERE task_id = ANY (ids) AND EXISTS (SELECT FROM runlane.review WHERE task_id BETWEEN low AND high);
     DELETE FROM runlane.past_run WHERE task_id = ANY (ids)
         AND EXISTS (SELECT FROM runlane.past_run WHERE task_id BETWEEN low AND high);
     -- A row that is locked is being taken, and its claim will find it a duplicate.
@@ -197,7 +203,9 @@ BEGIN
     WHEN cutoff IS NULL AND r.stage NOT IN ('sessions', 'buckets', 'workers') THEN
         NULL;
     WHEN r.stage = 'slots' THEN
-        reached := CASE WHEN runlane.prune_slots(moment - r.keep, batch) = batch THEN '{}'::text[] END;
+        reached := CASE WHEN runlane.prune_slots(moment - r.keep, batch, (
+            SELECT jsonb_object_agg(t, coalesce(runlane.cutoff_of(t), '-infinity')) FROM jsonb_object_keys(r.rules) t)
+        ) = batch THEN '{}'::text[] END;
     WHEN r.stage = 'sessions' THEN
         reached := runlane.prune_sessions(coalesce(r.position, '{"",""}'), batch);
     WHEN r.stage = 'buckets' THEN

@@ -161,7 +161,9 @@ EXECUTE FUNCTION runlane.answer_slot();
 -- A slot stays while its approval is pending, and while its task is unfinished or ended later than that.
 -- It also stays while it is the one that another schedule's new slots wait for.
 -- `pruned_until` rises in the same transaction, which is what keeps a deleted slot from firing again.
-CREATE FUNCTION runlane.prune_slots(older_than timestamptz, batch integer) RETURNS integer LANGUAGE plpgsql AS $$
+-- `cutoffs` maps tenants to times of their own, which count where they are earlier.
+CREATE FUNCTION runlane.prune_slots(older_than timestamptz, batch integer, cutoffs jsonb DEFAULT NULL) RETURNS integer
+LANGUAGE plpgsql AS $$
 DECLARE
     doomed tid[];
     owners text[];
@@ -169,9 +171,9 @@ DECLARE
     deleted integer;
 BEGIN
     SELECT array_agg(old.ctid), array_agg(old.schedule_id), array_agg(old.tenant) INTO doomed, owners, tenants FROM (
-        SELECT l.ctid, l.schedule_id, l.tenant FROM runlane.slot l
-        WHERE l.recorded_at < older_than AND l.outcome <> 'asking' AND NOT EXISTS (
-            SELECT FROM runlane.task_row t WHERE t.id = l.task_id AND (t.ended_at < older_than) IS NOT TRUE OFFSET 0)
+        SELECT l.ctid, l.schedule_id, l.tenant FROM runlane.slot l, least(older_than, (cutoffs ->> l.tenant)::timestamptz) own
+        WHERE l.recorded_at < older_than AND l.recorded_at < own AND l.outcome <> 'asking' AND NOT EXISTS (
+            SELECT FROM runlane.task_row t WHERE t.id = l.task_id AND (t.ended_at < own) IS NOT TRUE OFFSET 0)
           AND ((l.next_fire_time > older_than) IS NOT TRUE OR NOT EXISTS (
             SELECT FROM runlane.schedule s
             WHERE s.tenant = l.tenant AND s.after IS NOT NULL AND s.removed_at IS NULL AND l.schedule_id = ANY (s.after)))

@@ -54,6 +54,7 @@ review = table(
     required("reviewed_at", Moment),
     Column("call", Text),  # the id that it answered
     Column("answer", Name),  # happened, not_happened, same or go_on
+    Column("task_session", Name),  # set as retention takes the task, so that `remains_of` still finds it
 )
 
 signal = table(

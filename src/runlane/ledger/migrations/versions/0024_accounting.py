@@ -9,9 +9,11 @@ _CHANGES = """
 ALTER TABLE runlane.retention ADD rules jsonb, ADD passes bigint NOT NULL DEFAULT 0, ADD passed_at timestamptz,
     ADD reach timestamptz;
 ALTER TABLE runlane.task_row ADD deleted_at timestamptz;
+ALTER TABLE runlane.approval ADD task_session text COLLATE "C";
+ALTER TABLE runlane.review ADD task_session text COLLATE "C";
 
 ALTER TABLE runlane.notice ADD about uuid;
-UPDATE runlane.notice n SET about = (t.args #>> '{event,data,task_id}')::uuid
+UPDATE runlane.notice n SET about = coalesce(t.args #>> '{event,data,task_id}', t.args #>> '{event,data,goal_id}')::uuid
 FROM runlane.task_row t WHERE t.id = n.task_id;
 CREATE INDEX notice_about ON runlane.notice (about) WHERE about IS NOT NULL;
 

@@ -80,7 +80,8 @@ def plan(file: Sections, sources: Sources) -> Op[Planned]:
         for kind, name in zip(_KINDS, key, strict=True)
         if name
     ]
-    return Planned(changes, [retention.set_windows(new)] if new != old else [], mentions=mentions)
+    setting = retention.set_windows(new, sets_usual=bool(file.retention), sets_rules=file.retention_rules is not None)
+    return Planned(changes, [setting] if new != old else [], mentions=mentions)
 
 
 def _change(key: tuple[str, str], old: retention.Windows, new: retention.Windows) -> Change:

@@ -5,9 +5,11 @@ import time
 import psycopg
 import pytest
 
-from runlane import Client, NewTask
+from runlane import NewTask
+from runlane.ledger.access import Scope
 from runlane.ledger.ops import Query
 from runlane.ledger.runs import polls
+from runlane.platform.client import tasks as task_ops
 from tests.ledger.test_plans import Meter, keep_autovacuum_away
 from tests.support.lane import outcome
 from tests.support.waiting import until
@@ -27,9 +29,8 @@ def poll(lane, outcomes=(), room=10):
 
 
 def fill(lane, tasks):
-    """On a connection that then closes. One that lives on may report its reads later, inside a measurement."""
-    with Client(lane.url) as filler:
-        filler.enqueue_many(tasks)
+    """On the connection that is measured. Any other may report its reads later, inside a measurement."""
+    return lane.run(task_ops.enqueue_many(Scope(), tasks))
 
 
 def cost(lane, work):
@@ -45,11 +46,11 @@ def assert_flat(small, large):
 
 
 @pytest.mark.parametrize("field", ["tenant", "name"])
-def test_a_poll_costs_the_same_however_many_tenants_or_names_have_work(client, lane, sql, field):
+def test_a_poll_costs_the_same_however_many_tenants_or_names_have_work(lane, field):
     def costs(count):
         queue = f"of-{count}"
         worker = lane.another(names=("job", *(f"n{n}" for n in range(count))), queues=(queue,))
-        client.enqueue_many(NewTask(**{"name": "job", field: f"n{n % count}"}, queue=queue) for n in range(2000))
+        fill(worker, [NewTask(**{"name": "job", field: f"n{n % count}"}, queue=queue) for n in range(2000)])
         runs = poll(worker, poll(worker).claims).claims
         assert len(runs) == 10
         return cost(worker, lambda: poll(worker, runs))
@@ -57,19 +58,19 @@ def test_a_poll_costs_the_same_however_many_tenants_or_names_have_work(client, l
     assert_flat(costs(20), costs(1000))
 
 
-def test_tenants_that_wait_at_a_limit_cost_a_poll_nothing(client, lane):
+def test_tenants_that_wait_at_a_limit_cost_a_poll_nothing(lane):
     def costs(count):
         name = f"of-{count}"
         worker = lane.another(names=(name,), concurrency=1)
-        fill(lane, (NewTask(name, tenant=f"t{n % count}") for n in range(2 * count)))
+        fill(worker, (NewTask(name, tenant=f"t{n % count}") for n in range(2 * count)))
         holders = worker.claim(10_000)
         assert len(holders) == count
         assert not poll(worker, room=10_000).claims  # which finds them all held
 
         def work():
             assert not poll(worker).more
-            newcomer = client.enqueue(name, tenant="newcomer")
-            assert [run.task_id for run in poll(worker).claims + poll(worker).claims] == [newcomer.id]
+            newcomer = fill(worker, [NewTask(name, tenant="newcomer")])
+            assert [run.task_id for run in poll(worker).claims + poll(worker).claims] == newcomer
             assert [run.tenant for run in poll(worker, holders[-1:]).claims] == [holders[-1].tenant]
 
         return cost(worker, work)
@@ -106,14 +107,14 @@ def test_a_lane_that_a_slow_rate_holds_has_one_timer_however_often_it_is_tried(c
 
 
 @pytest.mark.parametrize("holder", ["SELECT 1", "SELECT pg_current_xact_id()"], ids=["a reader", "a writer"])
-def test_an_old_snapshot_makes_no_statement_of_a_worker_dearer(url, client, lane, holder):
+def test_an_old_snapshot_makes_no_statement_of_a_worker_dearer(url, lane, holder):
     worker = lane.another(names=("job", "slow"))
-    client.enqueue("slow")
+    fill(worker, [NewTask("slow")])
     [straggler] = worker.claim()
     worker.limit("capped", max_running=5)
 
     def work():
-        client.enqueue_many([NewTask("job"), NewTask("job", priority=5), NewTask("job", tenant="capped")])
+        fill(worker, [NewTask("job"), NewTask("job", priority=5), NewTask("job", tenant="capped")])
         assert len(runs := poll(worker).claims) == 3
         assert not worker.sweep().moved
         assert worker.renew() == {straggler.fence, *(run.fence for run in runs)}
@@ -124,7 +125,7 @@ def test_an_old_snapshot_makes_no_statement_of_a_worker_dearer(url, client, lane
         elsewhere.execute(holder)
         work()
         at_first = cost(worker, work)
-        fill(lane, [NewTask("job")] * 3000)
+        fill(worker, [NewTask("job")] * 3000)
         assert len(worker.drain(500)) == 3000
         worker.sweep()
         assert_flat(at_first, cost(worker, work))

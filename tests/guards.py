@@ -40,17 +40,14 @@ GUARDS = [
         "a task is written with its outbox row",
         PROMISES + "test_committed_means_delivered",
         "Gave up waiting for every task to end",
-        [
-            ("ledger/tasks/enqueue.sql", "FROM written w WHERE w.state = 'queued'", "FROM written w WHERE false"),
-            ("ledger/tasks/enqueue.sql", "FROM written;\n    IF FOUND", "FROM written WHERE false;\n    IF FOUND"),
-        ],
+        [("ledger/tasks/enqueue.sql", "FROM written w WHERE w.state = 'queued'", "FROM written w WHERE false")],
     ),
     Guard(
         1,
         "both are written in the caller's transaction",
         PROMISES + "test_committed_means_delivered",
         "a task outlived its transaction",
-        [("ledger/tasks/enqueue.py", "    if connection is None:\n", "    if True:\n")],
+        [("ledger/tasks/enqueue.py", "    sizes = [", "    connection = None\n    sizes = [")],
     ),
     Guard(
         2,

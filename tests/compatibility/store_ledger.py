@@ -17,7 +17,7 @@ import psycopg
 from runlane import Budget, Client, Plan, Step
 from runlane.decisions import Noul
 from runlane.embedded import EmbeddedPostgres
-from runlane.ledger import migrate, scratch
+from runlane.ledger import scratch
 from runlane.ledger.applying import applying
 from runlane.ledger.channels import channels
 from tests.agents.support import ScriptedModels, call
@@ -39,6 +39,14 @@ STOPS = {
     "approval": "waiting_approval",
     "review": "needs_review",
 }
+
+_LEAVE_ONLY_TABLES = """
+UPDATE runlane.original SET place = NULL, addresses = '{}';  -- they name this machine
+DO $$ BEGIN EXECUTE (
+    SELECT 'DROP ROUTINE ' || string_agg(oid::regprocedure::text, ', ') || ' CASCADE'
+    FROM pg_proc WHERE pronamespace = 'runlane'::regnamespace);
+END $$
+"""
 
 
 def order(client, label, stop="nowhere", **options):
@@ -113,6 +121,7 @@ def kill_in_mid_run(client, worker, calls):
 
 def leave_for_later(client):
     order(client, "queued", priority=5, deadline=2 * DECADES)
+    client.enqueue("order", {"label": "plain"}, tenant="acme")  # which is only in the outbox
     days = {"catch_up": True, "start": datetime(2026, 2, 1, tzinfo=UTC), "end": datetime(2026, 2, 3, tzinfo=UTC)}
     client.set_schedule("overdue", "report", every="1 day", misfire="run_all", **days)
     for _ in range(2):  # the second is held behind the first
@@ -132,7 +141,7 @@ def publish(lane):
 def dump(programs, url):
     """Tables and rows, in SQL that any PostgreSQL takes. The routines are left out, since `migrate` replaces them."""
     with psycopg.connect(url) as connection:
-        connection.execute(migrate._DROP_ROUTINES)
+        connection.execute(_LEAVE_ONLY_TABLES)
     command = [programs / "pg_dump", "--schema=runlane", "--no-owner", "--no-privileges", url]
     text = subprocess.run(command, check=True, capture_output=True, encoding="utf-8").stdout
     text = re.sub(r"^(--.*|SET .*|\\(un)?restrict .*|)\n", "", text, flags=re.MULTILINE)

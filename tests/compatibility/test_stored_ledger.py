@@ -108,7 +108,8 @@ def test_changed_routines_have_a_version_of_their_own():
 
 def test_this_releases_ledger_has_rows_in_every_table():
     filled = re.findall(r"^COPY (\S+) .*\n(?!\\\.)", (PRESENT / "ledger.sql").read_text("utf-8"), re.MULTILINE)
-    assert metadata.tables.keys() - set(filled) == set(), f"Fill them in store_ledger.py, and run `{REPLACE}`."
+    passing = {"runlane.open_call", "runlane.roll_call"}  # their rows are of a moment, or of one server
+    assert metadata.tables.keys() - {*filled, *passing} == set(), f"Fill them in store_ledger.py, and run `{REPLACE}`."
 
 
 def test_it_names_no_machine(folder):

@@ -193,6 +193,7 @@ def test_its_token_and_its_keys_still_hold(kept, fleet, client):
 
 def test_its_work_is_finished_and_nothing_is_done_twice(kept, url, fleet, client, lane, tmp_path):
     calls, keyed = tmp_path / "calls", {task.key: task.id for task in client.tasks()}
+    plain = [label for task in client.tasks(name="order") if (label := task.args["label"]) == "plain"]  # since 0019
     with closing(ScriptedModels()) as models, Receiver() as receiver:
         models.script = ["Order 7 is refunded."]
         declare_model(client, models.url, tmp_path)
@@ -210,7 +211,7 @@ def test_its_work_is_finished_and_nothing_is_done_twice(kept, url, fleet, client
     assert [task.key for task in client.tasks() if task.state != "succeeded"] == ["cancelled"]
     assert Counter(calls.read_text().splitlines()) == Counter(
         [f"{label}: ship" for label in BEGUN]
-        + [f"{label}: {call}" for label in NOT_BEGUN for call in ("load", "charge", "ship")]
+        + [f"{label}: {call}" for label in (*NOT_BEGUN, *plain) for call in ("load", "charge", "ship")]
         + ["killed in step: pack", "agent: refund"]
         + ["report"] * 6  # three overdue slots, two triggers, and the slot that asked
     )

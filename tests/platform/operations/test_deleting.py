@@ -5,6 +5,7 @@ import pytest
 from runlane import Conflict, InvalidInput, NotFound
 from runlane.ledger.steps import journal
 from runlane.relay import payloads
+from runlane.schemas.ids import new_id
 from tests.notifications.receiver import rule
 from tests.platform.operations.support import running, whole_ledger
 from tests.scheduler.support import catch_up, hourly
@@ -52,6 +53,9 @@ def test_nothing_that_a_task_held_is_left_and_its_key_does_not_run_again(
     assert client.delete_many(session="s").changed == 1
     assert holders(url) == set()
     assert [other.id in str(path) for path in store.rglob("*") if path.is_file()] == [True]
+    for extra in ([], [other.id]):  # for this many, the store is listed whole
+        lane.run(payloads.configured().delete_of({*(new_id() for _ in range(1000)), *extra}))
+        assert any(path.is_file() for path in store.rglob("*")) != bool(extra)
     assert client.get(child).deleted_at and client.delete(task.id).deleted_at
     assert [answer.by for answer in client.approval(approval_id(wait)).answers] == ["finance-lead"]
     assert (client.enqueue("job", large, session="s", key="k").id, lane.claim()) == (task.id, [])

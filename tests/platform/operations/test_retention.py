@@ -284,7 +284,8 @@ def test_a_pass_reaches_every_table_that_grows_with_work():
     assert growing - set(f"{declared} {bounded} {kept_for_good}".split()) == deleted_by("prune")
 
 
-def test_a_pruned_slot_never_fires_again_and_its_approval_is_kept(client, lane, sql, clock, age, prune):
+def test_a_pruned_slot_never_fires_again_and_its_approval_is_kept(client, lane, sql, apply, age, prune):
+    apply(client, retention="10m")  # a pass finds tasks by their ids, and these have their slots' times
     slots = hourly(client, 3, misfire="prompt")
     catch_up(lane)
     for asked in (approvals := client.approvals()):

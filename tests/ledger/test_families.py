@@ -72,6 +72,17 @@ def test_a_childs_end_reads_neither_its_siblings_nor_their_joins(client, lane, s
     assert [client.get(it).state for it in (parent.task_id, children[199])] == ["queued", "cancelled"]
 
 
+def test_a_childs_end_wakes_a_migrated_join_and_a_wait_for_a_signal_that_came_with_it(client, lane, sql):
+    for wait in (join, lambda _: signal()):
+        parent, children = family(client, lane, 1)
+        lane.suspend(parent, wait(children))
+        sql("UPDATE runlane.step SET to_end = NULL, to_fail = NULL, first_child = NULL, last_child = NULL")
+        sql("SELECT runlane.tell_plan(%s)", parent.task_id)  # as the trigger on a plan's step does
+        sql("UPDATE runlane.signal SET name = 'go'")
+        lane.settle(*lane.claim())
+        assert lane.drain() == [parent.task_id]
+
+
 def test_gathered_looks_share_commits_and_a_refusal_is_for_its_caller_alone(client, lane, sql):
     keep_autovacuum_away(sql)
     parent, children = family(client, lane, 100)

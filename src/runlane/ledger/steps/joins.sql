@@ -47,20 +47,13 @@ CREATE FUNCTION runlane.count_between(sorted uuid[], low uuid, high uuid) RETURN
         + (sorted[width_bucket(low, sorted)] IS NOT DISTINCT FROM low)::integer
 $$;
 
--- Counts these ends, and says whether one of the parent's joins may be over. The caller holds the parent's lock.
-CREATE FUNCTION runlane.count_down(parent uuid, ended uuid[], failed uuid[]) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    ran_out boolean;
+-- The caller holds the parent's lock. A join with no countdown yet, as in a migrated ledger, is read at the next look.
+CREATE FUNCTION runlane.count_down(parent uuid, ended uuid[], failed uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    WITH counted AS (
-        UPDATE runlane.step s SET
-            to_end = s.to_end - runlane.count_between(ended, s.first_child, s.last_child)
-                + CASE WHEN s.to_fail IS NULL THEN 0 ELSE runlane.count_between(failed, s.first_child, s.last_child) END,
-            to_fail = s.to_fail - runlane.count_between(failed, s.first_child, s.last_child)
-        WHERE s.task_id = parent AND s.status = 'waiting'
-          AND (s.kind = 'join' AND (s.to_end IS NULL OR runlane.count_between(ended, s.first_child, s.last_child) > 0)) IS TRUE
-        RETURNING least(s.to_end, s.to_fail) AS fewest
-    )
-    SELECT bool_or(coalesce(fewest, 0) <= 0) INTO ran_out FROM counted;
-    RETURN coalesce(ran_out, false);
+    UPDATE runlane.step s SET
+        to_end = s.to_end - runlane.count_between(ended, s.first_child, s.last_child)
+            + CASE WHEN s.to_fail IS NULL THEN 0 ELSE runlane.count_between(failed, s.first_child, s.last_child) END,
+        to_fail = s.to_fail - runlane.count_between(failed, s.first_child, s.last_child)
+    WHERE s.task_id = parent AND s.status = 'waiting'
+      AND (runlane.count_between(ended, s.first_child, s.last_child) > 0 AND s.to_end IS NOT NULL) IS TRUE;
 END $$;

@@ -43,9 +43,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     -- Most callers hold this lock already. A claim that finds a child past its deadline does not.
     PERFORM FROM runlane.task_row t WHERE t.id = parent FOR NO KEY UPDATE;
-    IF runlane.count_down(parent, ended, failed) THEN
-        PERFORM runlane.wake(parent);
-    END IF;
+    PERFORM runlane.count_down(parent, ended, failed);
+    PERFORM runlane.wake(parent);  -- whatever it waits for, since a trigger on a child's end may have sent it a signal
 END $$;
 
 -- `runs` is an array of objects, each with a task's `id` and its `waits`. `n` is a run's place in it, and `m` a wait's.

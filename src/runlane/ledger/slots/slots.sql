@@ -55,13 +55,14 @@ BEGIN
     ), written AS (
         INSERT INTO runlane.slot AS l (
             schedule_id, scheduled_fire_time, count, last_fire_time, next_fire_time, tenant, outcome, policy_applied,
-            missed_reason, recorded_at, fired_at, task_id, session, run_at, expected_at, approval_id, proposed_task)
+            missed_reason, recorded_at, fired_at, task_id, session, run_at, expected_at, approval_id, request, proposed_task)
         SELECT j.id, j.at, coalesce(j.count, 1), coalesce(j.last, j.at), j.next, j.tenant,
             CASE WHEN fires THEN 'fired' WHEN j.action = 'ask' THEN 'asking' ELSE 'missed' END,
             CASE WHEN j.action = 'skip' THEN 'overlap' ELSE j.policy END,
             CASE WHEN j.action = 'skip' THEN 'overlap' ELSE j.reason END,
             moment, CASE WHEN fires THEN moment END, CASE WHEN fires THEN j.new_task END,
             CASE WHEN fires THEN j.session END, j.run_at, j.expected_at, j.approval,
+            CASE WHEN j.policy = 'backfill' THEN j.task_id END,
             CASE WHEN j.action = 'ask' THEN json_build_object(
                 'id', j.new_task, 'name', j.task, 'args', j.args, 'tenant', j.tenant, 'session', j.session,
                 'queue', j.queue, 'priority', j.priority, 'budget', j.budget::json, 'goal', j.goal,
@@ -70,7 +71,7 @@ BEGIN
         ON CONFLICT (schedule_id, tenant, scheduled_fire_time, count) DO UPDATE SET
             outcome = 'fired', policy_applied = excluded.policy_applied, recorded_at = moment, fired_at = moment,
             task_id = excluded.task_id, session = excluded.session, next_fire_time = excluded.next_fire_time,
-            proposed_task = NULL
+            request = excluded.request, proposed_task = NULL
         WHERE excluded.policy_applied = 'backfill' AND l.outcome <> 'fired' AND l.missed_reason <> 'rejected'
         RETURNING l.task_id, l.approval_id
     ), asked AS (
@@ -101,14 +102,11 @@ END $$;
 -- A backfill's batch, a trigger or a rerun. Gives how many of its slots it fired.
 CREATE FUNCTION runlane.fire_by_hand(of_tenant text, wanted text, seen bigint, entries json) RETURNS integer
 LANGUAGE plpgsql AS $$
-DECLARE
-    locked_at timestamptz;
 BEGIN
     PERFORM FROM runlane.schedule s WHERE (s.id, s.tenant) = (wanted, of_tenant) AND s.revision = seen FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         PERFORM runlane.refuse('conflict', format('Schedule %L was changed meanwhile. Try again.', wanted));
     END IF;
-    locked_at := clock_timestamp();
     PERFORM runlane.record_slots(entries, ARRAY[wanted], ARRAY[of_tenant]);
     IF EXISTS (
         SELECT FROM runlane.task_row t
@@ -120,7 +118,7 @@ BEGIN
     RETURN (
         SELECT count(*) FROM json_to_recordset(entries) AS n (at timestamptz, task_id uuid),
             runlane.slot_at(of_tenant, wanted, n.at) l
-        WHERE l.task_id = n.task_id OR l.fired_at >= locked_at);
+        WHERE n.task_id IN (l.task_id, l.request));
 END $$;
 
 -- A `prompt` slot's approval has been answered or withdrawn.

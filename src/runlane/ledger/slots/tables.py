@@ -66,6 +66,7 @@ slot = table(
     Column("expected_at", Moment),  # until it has succeeded or been found late
     Column("succeeded_at", Moment),
     Column("approval_id", Uuid),
+    Column("request", Uuid),  # by which a backfill that is sent again knows the slots that it fired itself
     Column("proposed_task", JSON),  # what approving runs, whatever edits follow
     index("slot_age", "recorded_at"),
     index("slot_expected", "expected_at", where="expected_at IS NOT NULL"),

@@ -1,4 +1,4 @@
-"""Where the original ledger is, and tokens that a restore has brought back."""
+"""Where the original ledger is, tokens that a restore has brought back, and which backfill fired a slot."""
 
 from alembic import op
 
@@ -15,6 +15,7 @@ SELECT true, CASE WHEN EXISTS (SELECT FROM runlane.task_row) THEN
     left(md5(system_identifier || ':' || (SELECT oid FROM pg_database WHERE datname = current_database())), 12) END
 FROM pg_control_system();
 ALTER TABLE runlane.token ADD unconfirmed boolean NOT NULL DEFAULT false;
+ALTER TABLE runlane.slot ADD request uuid;
 """
 
 # Every connection reads it, so a role that could use the ledger must go on being able to.

@@ -45,13 +45,14 @@ DO $$ DECLARE statement text; BEGIN
 END $$
 """
 
-# What PostgreSQL drops with a column or a table, even without CASCADE.
+# What PostgreSQL drops with a column or a table, even without CASCADE. NOT NULL is part of its column.
 _ATTACHED = """
 SELECT DISTINCT d.classid, d.objid, pg_describe_object(d.classid, d.objid, 0), (SELECT name[cardinality(name)]
     FROM pg_identify_object_as_address(d.classid, d.objid, 0) AS address (type, name, arguments))
 FROM pg_depend d JOIN pg_class c ON d.refclassid = 'pg_class'::regclass AND c.oid = d.refobjid
 WHERE c.relnamespace = 'runlane'::regnamespace AND d.deptype = 'a' AND (
     d.classid = ANY ('{pg_trigger,pg_policy,pg_statistic_ext,pg_rewrite}'::regclass[])
+    OR d.classid = 'pg_constraint'::regclass AND d.objid IN (SELECT oid FROM pg_constraint WHERE contype <> 'n')
     OR d.classid = 'pg_class'::regclass AND d.objid IN (SELECT indexrelid FROM pg_index))
 """
 

@@ -4,6 +4,7 @@ The ledger may be in use. Its callers then wait, never for longer than their lea
 """
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -43,14 +44,17 @@ SELECT string_agg(oid::regclass::text, ', ' ORDER BY relname <> 'migration_lock'
 WHERE relnamespace = 'runlane'::regnamespace AND pg_has_role(relowner, 'USAGE')
 AND (relkind IN ('r', 'p') OR %s AND relname IN ('migration_lock', 'task', 'task_run'))
 """
-_OLDEST_HOLDERS = """
-SELECT string_agg(format('process %s (%s)', pid, concat_ws(', ', usename, nullif(application_name, ''), state)), ', ')
-FROM (
-    SELECT * FROM pg_stat_activity a WHERE datname = current_database() AND pid <> pg_backend_pid() AND pid IN (
-        SELECT l.pid FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
-        WHERE l.granted AND c.relnamespace = 'runlane'::regnamespace)
-    ORDER BY xact_start LIMIT 3) oldest
+_HOLDERS = """
+SELECT l.pid, l.virtualtransaction FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
+JOIN pg_database d ON d.oid = l.database AND d.datname = current_database()
+WHERE l.granted AND l.mode <> 'SIReadLock' AND l.pid IS DISTINCT FROM pg_backend_pid()
+AND c.relnamespace = 'runlane'::regnamespace
 """
+_OLDEST_HOLDERS = f"""
+SELECT string_agg(format('process %s (%s)', pid, concat_ws(', ', usename, nullif(application_name, ''), state)), ', ')
+FROM (SELECT * FROM pg_stat_activity WHERE pid IN (SELECT pid FROM ({_HOLDERS}) h) ORDER BY xact_start LIMIT 3) oldest
+"""
+_DEADLOCK_SECONDS = "SELECT extract(epoch FROM current_setting('deadlock_timeout')::interval)::float8"
 _SHORTEST_LEASE = """SELECT extract(epoch FROM min(lease_until) - clock_timestamp())::float8 FROM runlane.leased()
     WHERE lease_until > clock_timestamp()"""
 
@@ -112,29 +116,44 @@ def _upgrade(connection: Connection) -> bool:
 
 
 def _lock_everything(raw: psycopg.Connection[Any]) -> None:
-    """All at once, so that no wait comes later. Callers queue behind a wait, so it is short, and ends before
-    PostgreSQL would look for a deadlock and perhaps blame one of them."""
+    """All at once, so that no wait comes later. Callers queue behind a wait, so it is short: it ends before a lease
+    does, and before PostgreSQL would look for a deadlock and perhaps blame one of them."""
     if (tables := _value(raw, _RELATIONS, False)) is None:
         return
     raw.execute("SAVEPOINT unlocked")
     try:
         # This holds up no caller, and waits long enough for autovacuum to give way.
         raw.execute(f"SET LOCAL lock_timeout = '5s'; LOCK {tables} IN SHARE UPDATE EXCLUSIVE MODE")
+        _outwait_open_transactions(raw)
         everything = _value(raw, _RELATIONS, True)
-        raw.execute("SET LOCAL statement_timeout = '800ms'")
+        seconds = 0.8 * min(1, _value(raw, _DEADLOCK_SECONDS), _shortest_lease(raw) or 1)
+        raw.execute(f"SET LOCAL statement_timeout = {math.ceil(seconds * 1000)}")
         raw.execute(f"LOCK {everything}")
         raw.execute("SET LOCAL statement_timeout = 0")
-    except (errors.LockNotAvailable, errors.QueryCanceled, errors.DeadlockDetected):
+    except (errors.LockNotAvailable, errors.QueryCanceled, errors.DeadlockDetected, TimeoutError):
         raw.execute("ROLLBACK TO unlocked")
         holders = _value(raw, _OLDEST_HOLDERS) or "one that has just ended"
         raise _Busy(f"The migration needs open transactions to end. The oldest: {holders}.") from None
 
 
+def _outwait_open_transactions(raw: psycopg.Connection[Any]) -> None:
+    """By watching, since to ask for a lock that a dump holds would only stall every caller, try after try."""
+    still_open, give_up = set(raw.execute(_HOLDERS)), time.monotonic() + _PAUSE_SECONDS
+    while still_open := still_open & set(raw.execute(_HOLDERS)):
+        if time.monotonic() > give_up:
+            raise TimeoutError
+        time.sleep(0.02)
+
+
+def _shortest_lease(raw: psycopg.Connection[Any]) -> float | None:
+    may_be_in_use = _value(raw, "SELECT to_regprocedure('runlane.leased()') IS NOT NULL")
+    return _value(raw, _SHORTEST_LEASE) if may_be_in_use else None
+
+
 @contextmanager
 def _within_the_leases(raw: psycopg.Connection[Any]) -> Iterator[None]:
     """No lease can be renewed meanwhile, so the migration is cancelled before the first would run out."""
-    may_be_in_use = _value(raw, "SELECT to_regprocedure('runlane.leased()') IS NOT NULL")
-    if not may_be_in_use or (left := _value(raw, _SHORTEST_LEASE)) is None:
+    if (left := _shortest_lease(raw)) is None:
         yield
         return
     done, late = threading.Event(), threading.Event()

@@ -12,7 +12,7 @@ T = TypeVar("T")
 Row = dict[str, Any]
 
 BEHIND_MIGRATIONS = "FROM runlane.migration_lock"
-"""Ends a function's call. See migration_lock.sql."""
+"""Part of every call of a function. See migration_lock.sql."""
 
 
 class Query(NamedTuple):
@@ -97,7 +97,7 @@ def call_procedure(routine: str, /, **arguments: object) -> Op[Any]:
 
 def call_batched(routine: str, item: str, group: object = None) -> Op[list[Row]]:
     """For the routines that take an array of such items."""
-    rows: list[Row] = yield Batched(f"SELECT * FROM runlane.{routine}(%(items)s)", item, group)
+    rows: list[Row] = yield Batched(f"SELECT * {BEHIND_MIGRATIONS}, runlane.{routine}(%(items)s)", item, group)
     return rows
 
 

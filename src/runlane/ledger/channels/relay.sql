@@ -297,6 +297,7 @@ BEGIN
         SELECT DISTINCT q FROM runlane.receiver r, unnest(r.queues) q
         WHERE r.ready_until > clock_timestamp() AND coalesce((limits -> q)::integer, most) > 0)
     LOOP
+        LOCK runlane.migration_lock IN ACCESS SHARE MODE;  -- each commit lets go of it
         SET LOCAL synchronous_commit = off;
         replies := replies || json_build_array(
             queue, runlane.reserve_envelopes(queue, coalesce((limits -> queue)::integer, most), known -> queue));

@@ -1,6 +1,8 @@
 """The released ledger's `runlane.task` becomes a view, and what users have built on it follows or is named."""
 
+import re
 import secrets
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -8,9 +10,12 @@ from psycopg.conninfo import make_conninfo
 
 from runlane import Client, Conflict
 from runlane.ledger import scratch
+from runlane.ledger.connections.database import Database
 from runlane.ledger.migrate import migrate
+from runlane.ledger.runs import polls
 from tests.compatibility.stored import LEDGERS, restore
 from tests.support.fixtures import assert_clean_audit
+from tests.support.fleet import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -40,9 +45,10 @@ IN_THE_WAY = {
     "function counted()": "FUNCTION counted() RETURNS bigint RETURN (SELECT count(*) FROM runlane.task)",
     "view grouped": "VIEW grouped AS SELECT id, name FROM runlane.task GROUP BY id",
     "column was of table history": "TABLE history (was runlane.task)",
+    "in publication changes": "PUBLICATION changes FOR TABLE runlane.task_run",
 }
 MAKE_WAY = """DROP MATERIALIZED VIEW totals; DROP TABLE orders, history; DROP TRIGGER theirs ON runlane.task;
-    DROP POLICY own ON runlane.task; DROP FUNCTION counted; DROP VIEW grouped"""
+    DROP POLICY own ON runlane.task; DROP FUNCTION counted; DROP VIEW grouped; DROP PUBLICATION changes"""
 REPORT = "SELECT * FROM report ORDER BY id, attempt"
 
 
@@ -82,7 +88,22 @@ def test_views_and_grants_follow_and_the_rest_is_named(server, tmp_path):
             theirs.execute("SELECT args FROM runlane.task")
 
 
-def test_a_role_that_could_enqueue_still_can(server, tmp_path):
+def test_an_owner_that_is_no_superuser_names_another_roles_view_and_row_security(server, tmp_path):
+    role = f"owner_{secrets.token_hex(4)}"
+    with scratch.database(server.start(), migrated=False) as url, psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(f"CREATE ROLE {role}; GRANT CREATE ON DATABASE {admin.info.dbname} TO {role}")
+        owners = make_conninfo(url, options=f"-c role={role}")
+        restore(LEDGERS / "0010", server.binaries, owners, tmp_path)
+        admin.execute("CREATE VIEW borrowed AS SELECT id FROM runlane.task")
+        admin.execute("ALTER TABLE runlane.task_run ENABLE ROW LEVEL SECURITY")
+
+        with pytest.raises(Conflict, match=r"row security on runlane\.task_run; view borrowed.*Nothing was changed"):
+            migrate(owners)
+        admin.execute("DROP VIEW borrowed; ALTER TABLE runlane.task_run DISABLE ROW LEVEL SECURITY")
+        assert migrate(owners)
+
+
+def test_a_role_that_could_enqueue_still_can_and_the_changelog_has_a_workers_grants(server, tmp_path):
     role = f"application_{secrets.token_hex(4)}"
     with scratch.database(server.start(), migrated=False) as url, psycopg.connect(url, autocommit=True) as owner:
         restore(LEDGERS / "0010", server.binaries, url, tmp_path)
@@ -99,3 +120,11 @@ def test_a_role_that_could_enqueue_still_can(server, tmp_path):
                     task = client.enqueue("job", tenant="new", connection=connection, **options)
                     transaction.commit()
                     assert client.get(task.id).state == "queued"
+
+        for grant in re.findall(r"`(GRANT .*? TO) app`", (ROOT / "CHANGELOG.md").read_text("utf-8")):
+            owner.execute(f"{grant} {role}")
+        with Client(theirs) as client, closing(Database(lambda: theirs)) as database:
+            client.cancel(task.id)
+            worker = polls.Claimant("worker", ["default"], {"job": {}}, 30)
+            database.run(polls.sweep(worker))
+            assert database.run(polls.poll(worker, [], 1)).claims

@@ -4,6 +4,7 @@ Their lease is long unless a test asks for a short one, so an overloaded machine
 is not about the passing of time ends a worker's leases with `lapse`.
 """
 
+import re
 from pathlib import Path
 
 import psycopg
@@ -86,6 +87,11 @@ def diary(fleet):
 
 def outcomes(client, task):
     return [run.outcome for run in client.runs(getattr(task, "id", task))]
+
+
+def address_of(worker):
+    """Of its probes."""
+    return re.search(r"are on (http://127\.0\.0\.1:\d+)", worker.output)[1]
 
 
 def exit_status(process):

@@ -1,19 +1,13 @@
 """What a worker tells its platform."""
 
-import re
-
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.server.support import http
 from tests.support.waiting import reach, until
-from tests.workers.processes.crew import APP, SHORT_LEASE, exit_status
+from tests.workers.processes.crew import APP, SHORT_LEASE, address_of, exit_status
 
 pytestmark = pytest.mark.processes
-
-
-def address_of(worker):
-    return re.search(r"are on (http://127\.0\.0\.1:\d+)", worker.output)[1]
 
 
 def await_answer(prober, path, status, words=""):

@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
+from tests.server.support import http
 from tests.support.waiting import reach, until
-from tests.workers.processes.crew import SHORT_LEASE, exit_status, is_gone, outcomes
+from tests.workers.processes.crew import SHORT_LEASE, address_of, exit_status, is_gone, outcomes
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +25,7 @@ def follows(diary, client, stuck, successor):
 
 
 def test_a_session_moves_on_only_once_its_stuck_thread_has_gone_with_the_workers_process(crew, diary, client):
-    worker = crew.worker(lease=2 * SHORT_LEASE)
+    worker = crew.worker("--port", 0, lease=2 * SHORT_LEASE)
     neighbour = client.enqueue("gated")
     names = ("never_stops", "never_stops_in_a_pool", "outlives_its_step")
     pairs = [(client.enqueue(name, session=name), client.enqueue("mark", session=name)) for name in names]
@@ -33,6 +34,8 @@ def test_a_session_moves_on_only_once_its_stuck_thread_has_gone_with_the_workers
     client.cancel(cancelled.id)
     until(lambda: worker.output.count("will not stop") == 3, "the worker to find all three stuck")
     assert len(diary.read("start")) == len(diary.read("imported", pid=worker.pid)) == 1
+    with http(address_of(worker)) as prober:
+        assert (prober.get("/readyz").text, prober.get("/healthz").text) == ("The worker is stopping.\n", "ok\n")
 
     diary.open_gate("go")
     assert all(follows(diary, client, *pair) for pair in pairs)

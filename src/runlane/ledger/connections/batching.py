@@ -57,7 +57,8 @@ class Batches:
         try:
             rows = await execute(request.query([item for item, _ in batch]))
         except Exception as error:
-            if len(batch) > 1 and not isinstance(error, Unavailable):  # a refusal is for one caller alone
+            is_for_all = isinstance(error, Unavailable) and getattr(error, "reason", None) != "other"
+            if len(batch) > 1 and not is_for_all:  # a refusal is for one caller alone
                 await self._send(request, execute, batch[: len(batch) // 2])
                 await self._send(request, execute, batch[len(batch) // 2 :])
             for _, answer in batch:

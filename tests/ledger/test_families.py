@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import psycopg
@@ -17,6 +18,7 @@ from runlane.schemas.ids import new_id
 from runlane.schemas.options import task_row
 from tests.ledger.test_plans import Meter, keep_autovacuum_away
 from tests.support.lane import approval, approval_id, join, outcome, signal, sleep
+from tests.support.waiting import until
 
 
 def gathered(url, operations):
@@ -100,6 +102,21 @@ def test_gathered_looks_share_commits_and_a_refusal_is_for_its_caller_alone(clie
     assert [type(it) for it in (*found, stranger)] == [dict, dict, Fenced, dict, InvalidInput]
     assert [json.loads(it.value) for it in found[3].values()] == [{"succeeded": children[:1]}]
     assert found[1] == {}
+
+
+def test_a_spawn_that_waits_for_a_key_leaves_its_parent_unlocked_and_is_still_fenced(client, lane, sql):
+    parent, _ = family(client, lane, 0)
+    keyed = journal.spawn(parent, ("spawn", "child", 1), task_row(NewTask("job", key="k"), new_id()), {})
+    with ThreadPoolExecutor() as pool, psycopg.connect(lane.url) as theirs:
+        client.enqueue("job", key="k", connection=theirs)
+        blocker = theirs.execute("SELECT pg_backend_pid()").fetchone()[0]
+        spawned = pool.submit(gathered, lane.url, [keyed])
+        until(lambda: sql("SELECT 1 FROM pg_locks WHERE NOT granted AND %s = ANY (pg_blocking_pids(pid))", blocker))
+        assert sql("SELECT 1 FROM runlane.task_row WHERE id = %s FOR UPDATE SKIP LOCKED", parent.task_id)
+        client.cancel(parent.task_id)
+        theirs.rollback()
+    assert [type(it) for it in spawned.result()] == [Fenced]
+    assert [task.id for task in client.tasks()] == [parent.task_id]
 
 
 def test_a_crowd_suspends_and_wakes_together(client, lane, sql):

@@ -89,7 +89,6 @@ DECLARE
     batch json;
     winners jsonb;
 BEGIN
-    PERFORM runlane.fenced_tasks(calls);
     SELECT json_agg(c.child || jsonb_build_object(
         'parent_id', parent.id, 'budgets', parent.budgets, 'created_by', parent.created_by, 'goal_id', parent.goal_id,
         'deadline', least((c.child ->> 'deadline')::timestamptz, parent.deadline),
@@ -101,6 +100,8 @@ BEGIN
     IF runlane.insert_tasks(batch) < json_array_length(batch) THEN
         winners := runlane.key_winners(batch);
     END IF;
+    -- Only now: a key may have waited for an application's transaction, and whatever touches the parent would have too.
+    PERFORM runlane.fenced_tasks(calls);
     PERFORM runlane.wake_workers();
     RETURN QUERY WITH made AS MATERIALIZED (
         SELECT c.*, earlier.position IS NULL AS is_new,

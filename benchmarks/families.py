@@ -45,9 +45,10 @@ async def children(rig: Rig, rates: Rates) -> None:
     for count in (FEW, JOINS, MANY):
         async with timed(rates, f"one join of {count:,} children", count):
             spawning = await finished(rig, "parent", children=count)
-    rates[f"{MANY:,} gathered spawns"].append(MANY / spawning)
+    rates[f"{MANY:,} gathered spawns, while the children run"].append(MANY / spawning)
     async with timed(rates, f"{JOINS:,} gathered joins of one child", JOINS):
         await finished(rig, "parent", children=JOINS, apart=True)
+    rates[f"{MANY:,} gathered spawns"].append(MANY / await finished(rig, "parent", children=MANY, idle=True))
     async with timed(rates, "enqueue_many, with keys", MANY):  # as wide as a child's row
         await rig.client.enqueue_many(NewTask("unserved", queue="idle", key=str(n)) for n in range(MANY))
 

@@ -70,12 +70,13 @@ async def approval(ctx: Context) -> None:
 
 
 @app.task
-async def parent(ctx: Context, children: int, apart: bool = False) -> float:
-    """Gives how long its spawns took."""
+async def parent(ctx: Context, children: int, apart: bool = False, idle: bool = False) -> float:
+    """Gives how long its spawns took. No worker serves `idle` children, so those are not joined."""
     began = await ctx.step("clock", time.monotonic)
-    spawned = await asyncio.gather(*(ctx.spawn(nothing) for _ in range(children)))
+    spawned = await asyncio.gather(*(ctx.spawn(nothing, queue="idle" if idle else None) for _ in range(children)))
     took = await ctx.step("clock", time.monotonic) - began
-    await (asyncio.gather(*(ctx.join([child]) for child in spawned)) if apart else ctx.join(spawned))
+    if not idle:
+        await (asyncio.gather(*(ctx.join([child]) for child in spawned)) if apart else ctx.join(spawned))
     return took
 
 

@@ -14,6 +14,7 @@ PRINTED = {
     "Supabase for Prisma": (f'"{BASE}?pgbouncer=true&connection_limit=1"', {}),
     "Supabase on Vercel": (f"{BASE}?sslmode=require&supa=base-pooler.x", TLS),
     "Neon": (f"psql '{BASE}?sslmode=require&channel_binding=require'\n", TLS | {"channel_binding": "require"}),
+    "Neon for Java": (f"jdbc:{BASE}?channelBinding=require", {"channel_binding": "require"}),
     "Neon's endpoint": (f"{BASE}?options=endpoint%3Dep-1&", {"options": "endpoint=ep-1"}),
     "the same, unescaped": (f"{BASE}?options=endpoint=ep-1", {"options": "endpoint=ep-1"}),
     "RDS": (f'psql "{make_conninfo(**PLACE, **VERIFIED)}"', VERIFIED),

@@ -56,6 +56,10 @@ def test_services_wait_for_a_restart_or_a_promotion_but_not_for_a_wrong_password
     assert not migrate(replicas.url_of(standby, primary))
     with Client(replicas.url_of(standby, primary)) as client:  # a standby that no URL has named would be held as a copy
         assert not client.ledger().is_copy
+    with Client(
+        make_conninfo(replicas.url_of(standby, primary), options="-c default_transaction_read_only=on")
+    ) as reader:
+        assert reader.tasks() == []
     standby.catch_up(primary)
 
     primary.stop("fast")

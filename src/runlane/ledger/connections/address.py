@@ -87,6 +87,8 @@ def _from_sqlalchemy(url: str) -> dict[str, Any]:
 def _for_libpq(given: dict[str, Any]) -> dict[str, Any]:
     """Any other setting is refused, since one that is dropped may have been there for safety."""
     ssl, accept = given.pop("ssl", None), given.pop("sslaccept", None)
+    if "channelBinding" in given:  # JDBC's name for it, as Neon prints it
+        given["channel_binding"] = given.pop("channelBinding")
     if mode := given.get("sslmode", ssl):
         given["sslmode"] = _SSL_MODES.get(mode, mode)
     if "sslcert" in given and "sslkey" not in given and (accept or "schema" in given):

@@ -5,6 +5,7 @@ renewal and an audit. So after a silence, a new connection asks the server wheth
 """
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Coroutine
@@ -128,13 +129,15 @@ def blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 async def _to_primary(kind: type[C], options: dict[str, Any]) -> C:
     """A standby's reads are stale, so it serves only a URL that asks for one."""
     connection: C
-    try:
-        connection = await resolved(kind.connect(**{"target_session_attrs": "read-write", **options}))
-    except psycopg.OperationalError as error:
-        if "target_session_attrs" in options or "session is read-only" not in str(error):
-            raise
-        # It may be a role that only reads, or a pooler that repeats what its server said before it was promoted.
-        connection = await resolved(kind.connect(**options))
-        if (await resolved(connection.execute("SELECT WHERE pg_is_in_recovery()"))).rowcount:
-            raise connection._dropped("it is a standby, and no primary answers") from None
+    for wanted in ("read-write", "primary"):  # the second is for a role that only reads
+        try:
+            connection = await resolved(kind.connect(**{"target_session_attrs": wanted, **options}))
+            return connection
+        except psycopg.OperationalError as error:
+            if "target_session_attrs" in options or not re.search("session is read-only|hot standby mode", str(error)):
+                raise
+    # It may be a pooler that repeats what its server said before it was promoted.
+    connection = await resolved(kind.connect(**options))
+    if (await resolved(connection.execute("SELECT WHERE pg_is_in_recovery()"))).rowcount:
+        raise connection._dropped("it is a standby, and no primary answers")
     return connection

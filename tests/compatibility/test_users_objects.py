@@ -110,11 +110,15 @@ def test_a_role_that_could_enqueue_still_can_and_the_changelog_has_a_workers_gra
         owner.execute(
             f"""CREATE ROLE {role}; GRANT USAGE ON SCHEMA runlane TO {role};
             GRANT SELECT, INSERT ON ALL TABLES IN SCHEMA runlane TO {role};
-            GRANT USAGE ON ALL SEQUENCES IN SCHEMA runlane TO {role}"""
+            GRANT USAGE ON ALL SEQUENCES IN SCHEMA runlane TO {role};
+            CREATE ROLE {role}_worker IN ROLE {role}; GRANT UPDATE ON ALL TABLES IN SCHEMA runlane TO {role}_worker"""
         )
         migrate(url)
         theirs = make_conninfo(url, options=f"-c role={role}")
         with Client(theirs) as client, psycopg.connect(theirs) as transaction:
+            with Client(make_conninfo(url, options=f"-c role={role}_worker")) as service:
+                service.enqueue("job")
+            assert owner.execute("SELECT addresses <> '{}' FROM runlane.original").fetchone() == (True,)
             for connection in (None, transaction):
                 for options in ({}, {"key": "again"}, {"session": "s"}):
                     task = client.enqueue("job", tenant="new", connection=connection, **options)

@@ -1,5 +1,6 @@
 """A copy does no harm until it is declared, and nothing in ordinary operation stops the original."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -11,13 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from runlane import Client, Conflict
+from runlane import App, Client, Conflict
 from runlane.accounts.operations import bearer
 from runlane.embedded import EmbeddedPostgres, binaries
 from runlane.embedded.system_account import SystemAccount
 from runlane.ledger import version
 from runlane.ledger.connections.database import Database
 from runlane.ledger.copies.recognition import IsCopy
+from runlane.platform.app import worker_for
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectStore
 from tests.support import replicas
@@ -123,8 +125,35 @@ def test_an_adopted_backup_fires_the_same_task_and_its_tokens_need_confirming(or
         assert [bool(run(backup.url, bearer(it.token))) for it in (leaked, sound)] == [False, True]
 
 
-def test_new_names_restarts_and_a_named_standby_are_the_original(original, tmp_path):
+def test_children_that_are_spawned_again_after_a_restore_keep_their_keys_and_lend_them_to_no_other(original):
+    def keys_at(server, payees):
+        app, keys = App(server.url), []
+
+        @app.task
+        async def pay(ctx, payees, label=None):
+            keys.append((label, ctx.idempotency_key("pay")))
+            for payee in payees:
+                await ctx.spawn(pay, {"payees": [] if label else ["bank"], "label": f"{label or ''}/{payee}"})
+
+        with Client(server.url) as client:
+            client.adopt_ledger()
+            client.set_schedule("pay", "pay", args={"payees": payees}, cron="0 9 * * *")
+            client.backfill("pay", day := datetime(2025, 3, 1, tzinfo=UTC), day + timedelta(hours=12))
+        asyncio.run(worker_for(app).run(until_idle=True))
+        return set(keys)
+
     assert is_served(original.url)
+    backup = original.copy()
+    first, again = keys_at(original, ["ann", "ann", "bob"]), keys_at(backup, ["ann", "ann", "cy"])
+    assert len({key for _, key in first | again}) == len(first | again) == 9
+    assert {label for label, _ in first ^ again} == {"/bob", "/bob/bank", "/cy", "/cy/bank"}
+
+
+def test_new_names_restarts_and_a_named_standby_are_the_original(original, tmp_path, monkeypatch, caplog):
+    assert is_served(original.url)
+    original.stop()
+    original.start(socket_directory=original.data.parent)
+    assert is_served(f"host={original.data.parent} port={original.port} user=postgres dbname=postgres")
     with pgbouncer(original.url, owned=original.data) as pooler:
         assert is_served(pooler + "postgres")
         original.stop()
@@ -132,7 +161,13 @@ def test_new_names_restarts_and_a_named_standby_are_the_original(original, tmp_p
         assert is_served(original.url.replace("127.0.0.1", "localhost"))
 
     standby = original.standby()
-    assert is_served(replicas.url_of(original, standby))
+    with Client(f"{standby.url}?target_session_attrs=standby") as reader:
+        assert (reader.tasks(), "held as a copy" in caplog.text) == ([], False)
+    (services := tmp_path / "pg_service.conf").write_text(
+        f"[app]\nhost=127.0.0.1,127.0.0.1\nport={original.port},{standby.port}\nuser=postgres\ndbname=postgres\n"
+    )
+    monkeypatch.setenv("PGSERVICEFILE", str(services))
+    assert is_served("service=app")
     standby.catch_up(original)
     original.stop()
     standby.promote()

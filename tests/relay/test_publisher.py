@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import time
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -70,6 +71,19 @@ async def test_an_envelope_holds_pointers_and_limits_only(url, client):
         "payload_ref": None,
     }
     assert [(each["task_id"], each["session_id"]) for each in sender.sent.values()] == [(loose.id, None)]
+
+
+async def test_a_relay_that_starts_in_an_outage_waits_for_its_end(url, caplog):
+    caplog.set_level("INFO", "runlane")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        place = f"postgresql://127.0.0.1:{deaf.getsockname()[1]}/away"
+        async with asyncio.TaskGroup() as group:
+            relay = group.create_task(Relay(lambda: place, Sender()).run())
+            await eventually(lambda: "The relay is waiting. Cannot reach" in caplog.text)
+            place = url
+            await eventually(lambda: "publishes the outbox" in caplog.text)
+            relay.cancel()
 
 
 async def test_a_refused_row_a_hanging_send_and_a_failing_queue_block_no_other_channel(url, client):

@@ -47,8 +47,8 @@ class Server:
         self.url = url_of(self)
         stack.callback(self.stop)
 
-    def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories="
+    def start(self, socket_directory=""):
+        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories={socket_directory}"
         self.run("pg_ctl", "start", "--log", self.data.with_name("log"), "--options", options)
         return self
 

@@ -51,6 +51,7 @@ class Claim(NamedTuple):
     arg_types: str | None = None
     restarts: int | None = None
     ending: str | None = None  # for a clean-up attempt, the state that its task ends in
+    key_space: str | None = None  # what a child's idempotency keys are made from
     facts: Mapping[str, Any] = {}  # what the features add through the hook `claim_facts`
 
 

@@ -8,7 +8,7 @@ from runlane.ledger.ops import Op, call, select_one
 from runlane.schemas.records import Ledger
 
 _LEDGER = """
-SELECT o.id, (SELECT name FROM runlane.identity), o.place <> runlane.place() AS is_copy, o.addresses
+SELECT o.id, (SELECT name FROM runlane.identity), (o.place <> runlane.place()) IS TRUE AS is_copy, o.addresses
 FROM runlane.original o
 """
 

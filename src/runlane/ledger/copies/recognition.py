@@ -19,7 +19,8 @@ OnCopy = Literal["refuse", "warn", "allow", "moved"]
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _WHY = {
     "restored": "it was restored from a dump or made from a template",
-    "elsewhere": "neither its server nor its address is one that the original had",
+    "elsewhere": "neither its server nor its address is one that the original had. If it has only restarted and been "
+    "given another name, connect once by an address that `runlane ledger show` lists",
 }
 
 
@@ -37,12 +38,17 @@ def recognise(options: Mapping[str, Any], reached: psycopg.ConnectionInfo, on_co
         )
         if on_copy == "refuse":
             raise IsCopy(said)
-        log.warning(said)
+        if reached.parameter_status("in_hot_standby") != "on":  # whoever reads from a standby has asked for one
+            log.warning(said)
 
 
 def _addresses(options: Mapping[str, Any], reached: psycopg.ConnectionInfo) -> list[str]:
     """Every host that the URL names, since any of them may be promoted."""
-    hosts, ports = (str(options.get(it) or os.environ.get(f"PG{it.upper()}", "")).split(",") for it in ("host", "port"))
+    filed = reached.get_parameters()  # only libpq reads a service file, and it is given one host of any other list
+    hosts, ports = (
+        str(options.get(it) or os.environ.get(f"PG{it.upper()}") or filed.get(it, "")).split(",")
+        for it in ("host", "port")
+    )
     named = [(reached.host, str(reached.port)), *zip(hosts, cycle(ports))]
     # Some poolers serve many projects at one host, and choose by what follows a dot in the user's name.
     project = f"{reached.user.rpartition('.')[2]}@" if "." in reached.user else ""

@@ -42,7 +42,7 @@ BEGIN
         FROM unnest(plain) o
         RETURNING t.id, t.fence, t.attempt, t.failures, t.name, t.tenant, t.session, t.isolated, t.deadline, t.priority,
             t.ticket, t.slot_facts, t.created_by, t.traceparent, t.goal_id, t.arg_types, t.restarts, t.ending,
-            t.args::text
+            t.key_space, t.args::text
     ), resumed AS (
         UPDATE runlane.task_row t SET
             state = 'running', attempt = t.attempt + 1, fence = nextval('runlane.fence'), worker = claimant,
@@ -55,7 +55,7 @@ BEGIN
         WHERE t.id = ANY (ids) AND t.state = 'queued' AND (t.deadline > moment) IS NOT FALSE
         RETURNING t.id, t.fence, t.attempt, t.failures, t.name, t.tenant, t.session, t.isolated, t.deadline, t.priority,
             t.ticket, t.slot_facts, t.created_by, t.traceparent, t.goal_id, t.arg_types, t.restarts, t.ending,
-            CASE WHEN pg_column_size(t.args) < 8192 THEN t.args::text END
+            t.key_space, CASE WHEN pg_column_size(t.args) < 8192 THEN t.args::text END
     )
     -- A column for each field of `Claim`, which is cheaper to write than rows. A run fetches large arguments itself.
     SELECT json_build_object(
@@ -65,7 +65,7 @@ BEGIN
         'seconds_to_deadline', json_agg(extract(epoch FROM s.deadline - moment)),
         'slot', json_agg(s.slot_facts), 'created_by', json_agg(s.created_by),
         'traceparent', json_agg(s.traceparent), 'goal_id', json_agg(s.goal_id), 'arg_types', json_agg(s.arg_types),
-        'restarts', json_agg(s.restarts), 'ending', json_agg(s.ending ->> 'state')),
+        'restarts', json_agg(s.restarts), 'ending', json_agg(s.ending ->> 'state'), 'key_space', json_agg(s.key_space)),
         array_agg(s.id), array_agg(s.tenant), array_agg(s.created_by)
     INTO claims, won, tenants, creators FROM (TABLE made UNION ALL TABLE resumed ORDER BY priority DESC, ticket) s;
 

@@ -35,7 +35,7 @@ SELECT asked.n, t.* FROM json_array_elements(%(items)s) WITH ORDINALITY AS asked
 """
 _BEGUN = f"""
 SELECT t.id AS task_id, {NO_FENCE} AS fence, t.attempt, t.failures, t.name, t.tenant, t.session, NULL AS args,
-    false AS isolated, NULL AS seconds_to_deadline, t.slot_facts AS slot,
+    false AS isolated, NULL AS seconds_to_deadline, t.slot_facts AS slot, t.key_space,
     t.created_by, NULL AS traceparent, t.goal_id, t.arg_types, t.restarts, t.ending ->> 'state' AS ending
 FROM runlane.task_row t
 WHERE t.ended_at IS NULL AND t.attempt > 0 AND t.tenant = coalesce(%(tenant)s, t.tenant)

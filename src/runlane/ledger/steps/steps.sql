@@ -93,8 +93,11 @@ BEGIN
         'parent_id', parent.id, 'budgets', parent.budgets, 'created_by', parent.created_by, 'goal_id', parent.goal_id,
         'deadline', least((c.child ->> 'deadline')::timestamptz, parent.deadline),
         'charged_session', coalesce(parent.charged_session, parent.session), 'slot_facts', parent.slot_facts - 'policy',
-        'traceparent', coalesce(c.child ->> 'traceparent', parent.traceparent)))
-    INTO batch FROM json_to_recordset(calls) AS c (id uuid, name text, occurrence integer, child jsonb),
+        'traceparent', coalesce(c.child ->> 'traceparent', parent.traceparent),
+        -- Spawned again after a restore, it has a new id and the same keys. Other arguments must never get those keys.
+        'key_space', left(encode(sha256(convert_to(json_build_array(
+            coalesce(parent.key_space, parent.id), parent.restarts, c.name, c.occurrence, c.digest)::text, 'UTF8')), 'hex'), 32)))
+    INTO batch FROM json_to_recordset(calls) AS c (id uuid, name text, occurrence integer, child jsonb, digest text),
         LATERAL (SELECT * FROM runlane.task_row t WHERE t.id = c.id OFFSET 0) parent
     WHERE NOT EXISTS (SELECT FROM runlane.stored_call(c.id, 'spawn', c.name, c.occurrence) OFFSET 0);
     IF runlane.insert_tasks(batch) < json_array_length(batch) THEN

@@ -17,19 +17,20 @@ BEGIN
             budget jsonb, budget_asks boolean, hold_on_failure boolean,
             created_by text, parent_id uuid, budgets uuid[], charged_session text,
             schedule_id text, scheduled_fire_time timestamptz, slot_facts jsonb, traceparent text, goal_id uuid,
-            arg_types text)
+            arg_types text, key_space uuid)
     ), written AS (
         INSERT INTO runlane.task_row (
             id, tenant, session, name, queue, key, state, priority, ticket, place, hold_on_failure, in_backlog,
             due_at, deadline, created_at, joined_at, created_by, parent_id, budgets, charged_session,
-            schedule_id, scheduled_fire_time, slot_facts, traceparent, goal_id, args, arg_types)
+            schedule_id, scheduled_fire_time, slot_facts, traceparent, goal_id, args, arg_types, key_space)
         SELECT n.id, n.tenant, n.session, n.name, n.queue, n.key,
             CASE WHEN n.due_at IS NULL THEN 'queued' ELSE 'scheduled' END, coalesce(n.priority, 0), n.ticket,
             CASE WHEN n.session IS NOT NULL AND n.due_at IS NULL THEN n.ticket END,
             coalesce(n.hold_on_failure, false), n.tenant = ANY (counted),
             n.due_at, least(n.deadline, moment + n.deadline_seconds * interval '1 s'), moment, now(), n.created_by, n.parent_id,
             CASE WHEN n.budget IS NULL THEN n.budgets ELSE n.budgets || n.id END, n.charged_session,
-            n.schedule_id, n.scheduled_fire_time, n.slot_facts, n.traceparent, n.goal_id, n.args::json, n.arg_types
+            n.schedule_id, n.scheduled_fire_time, n.slot_facts, n.traceparent, n.goal_id, n.args::json, n.arg_types,
+            n.key_space
         FROM incoming n
         ON CONFLICT DO NOTHING
         RETURNING id, tenant, session, name, queue, priority, state

@@ -27,7 +27,7 @@ class _Reserved(NamedTuple):
 class Keys:
     def __init__(self, claim: Claim, history: History) -> None:
         self._history = history
-        self._namespace = uuid.UUID(claim.task_id)
+        self._namespace = uuid.UUID(claim.key_space or claim.task_id)
         if claim.restarts:
             self._namespace = uuid.uuid5(self._namespace, str(claim.restarts))
         self._reserved: dict[tuple[str, Owner], _Reserved] = {}

@@ -1,4 +1,4 @@
-"""Where the original ledger is, tokens that a restore has brought back, and which backfill fired a slot."""
+"""Where the original ledger is, tokens that a restore brought back, which backfill fired a slot, and child keys."""
 
 from alembic import op
 
@@ -16,19 +16,22 @@ SELECT true, CASE WHEN EXISTS (SELECT FROM runlane.task_row) THEN
 FROM pg_control_system();
 ALTER TABLE runlane.token ADD unconfirmed boolean NOT NULL DEFAULT false;
 ALTER TABLE runlane.slot ADD request uuid;
+ALTER TABLE runlane.task_row ADD key_space uuid;
 """
 
-# Every connection reads it, so a role that could use the ledger must go on being able to.
+# Every connection reads it. A service must also record its address there, or the next restart would look like a copy.
 _GRANTS = """
 DO $$
 DECLARE
-    users text := (
-        SELECT string_agg(DISTINCT coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'), ', ')
-        FROM pg_class c, aclexplode(c.relacl) a WHERE c.oid = 'runlane.task_row'::regclass);
+    statement text;
 BEGIN
-    IF users IS NOT NULL THEN
-        EXECUTE 'GRANT SELECT ON runlane.original TO ' || users;
-    END IF;
+    FOR statement IN
+        SELECT format('GRANT %s ON runlane.original TO %s', CASE a.privilege_type WHEN 'UPDATE' THEN 'SELECT, UPDATE'
+            ELSE 'SELECT' END, coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
+        FROM pg_class c, aclexplode(c.relacl) a WHERE c.oid = 'runlane.task_row'::regclass
+    LOOP
+        EXECUTE statement;
+    END LOOP;
 END $$
 """
 

@@ -167,8 +167,9 @@ def test_a_promoted_replica_repeats_no_fence_though_its_clock_is_behind_and_serv
         return claimed.fence
 
     primary.sql("SELECT setval('runlane.fence', 1::bigint << 62)")  # as a server whose clock was far ahead left it
-    first = claim(primary.url)
     standby = primary.standby()
+    first = claim(replicas.url_of(primary, standby))  # a standby that no URL has named would be held as a copy
+    standby.catch_up(primary)
     standby.stop_streaming()
     primary.sql("SELECT nextval('runlane.fence') FROM generate_series(1, 100)")  # a sequence is logged a little ahead
     missed = claim(primary.url)

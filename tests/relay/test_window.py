@@ -10,11 +10,18 @@ import pytest
 from runlane import NewTask
 from runlane.ledger.channels import channels
 from runlane.ledger.channels.channels import Send, Window
+from runlane.ledger.ops import Query
 from runlane.ledger.runs import polls
 
 
 def subscribe(lane, slots, dry=False):
-    lane.run(polls.register(lane.claimant, slots))
+    def register():  # registering again would keep the first concurrency
+        yield from polls.register(lane.claimant, slots)
+        yield Query(
+            "UPDATE runlane.worker SET concurrency = %(n)s WHERE id = %(id)s", {"n": slots, "id": lane.claimant.id}
+        )
+
+    lane.run(register())
     lane.run(channels.report_ready(lane.claimant.id, lane.claimant.queues, 600, dry=["default"] * dry))
 
 
@@ -264,6 +271,18 @@ def test_a_relay_remembers_rows_that_it_reserved_while_a_later_transaction_ended
         reply = relay.execute("SELECT runlane.reserve_envelopes('default', 9, %s)", [json.dumps(window.tell())])
         assert len(window.hear(reply.fetchone()[0])) == 2
     assert reserve(lane) == []
+
+
+def test_locked_rows_hold_up_no_others_and_do_not_make_the_relay_spin(client, lane, url):
+    subscribe(lane, 1)
+    unsent, waiting, free = jobs(client, 3)
+    stamp(lane, reserve(lane), retry_in=0)
+    with psycopg.connect(url) as holder:
+        holder.execute("SELECT FROM runlane.outbox WHERE task_id IN (%s, %s) FOR UPDATE", [unsent, waiting])
+        rows, _ = poll(lane)
+        assert ids(rows) == [free] and poll(lane) == ([], False)
+    subscribe(lane, 3)
+    assert ids(publish(lane)) == [unsent, waiting]
 
 
 def test_a_reserved_row_is_not_locked_so_a_postgres_worker_can_take_it(client, lane):

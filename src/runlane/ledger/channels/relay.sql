@@ -180,6 +180,7 @@ DECLARE
     kind text;
     holds json[] := '{}';
     places tid[];
+    resumed boolean := false;
 BEGIN
     IF known IS NULL THEN
         INSERT INTO runlane.relayed_queue (name) VALUES (of_queue) ON CONFLICT DO NOTHING;
@@ -198,7 +199,8 @@ BEGIN
     IF flight.due IS NOT NULL THEN  -- they come to the next poll as arrivals
         UPDATE runlane.outbox o SET deferred_until = NULL, offered_by = DEFAULT WHERE o.ctid = ANY (ARRAY(
             SELECT d.ctid FROM runlane.outbox d WHERE d.ctid = ANY (flight.due) FOR UPDATE SKIP LOCKED));
-        flight.room := 0;
+        resumed := FOUND;  -- rows that stay locked must not stop the queue
+        flight.room := CASE WHEN resumed THEN 0 ELSE flight.room END;
     END IF;
 
     IF flight.room > 0 THEN
@@ -234,12 +236,12 @@ BEGIN
                 SELECT o.ctid FROM runlane.outbox o
                 WHERE runlane.is_in(o, l.queue, l.tenant, l.name, l.isolated) AND runlane.is_waiting(o, true)
                   AND o.priority BETWEEN l.lowest AND l.highest AND o.position >= l.floor
-                ORDER BY o.priority DESC, o.position LIMIT l.quota);
+                ORDER BY o.priority DESC, o.position LIMIT l.quota FOR UPDATE SKIP LOCKED);
         END LOOP;
     END IF;
     reserved := runlane.reserve(places);
     RETURN json_build_object(
-        'rows', reserved.envelopes, 'room', flight.room, 'open', flight.open, 'more', reserved.parked OR flight.due IS NOT NULL,
+        'rows', reserved.envelopes, 'room', flight.room, 'open', flight.open, 'more', reserved.parked OR resumed,
         'on_their_way', coalesce(cardinality(flight.names), 0), 'unseen', unseen, 'holds', holds,
         'lanes', ARRAY(SELECT * FROM runlane.standing(lanes, true)));
 END $$;

@@ -4,7 +4,7 @@ import asyncio
 import json
 import socket
 import time
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 
 import pytest
@@ -12,7 +12,7 @@ import pytest
 from runlane import Budget, NewTask, Unavailable
 from runlane.ledger.channels import channels
 from runlane.ledger.runs import polls
-from runlane.relay import messages
+from runlane.relay import broker, messages
 from runlane.relay.publisher import Relay
 from runlane.relay.rocketmq import MessageRefused, Route, channel_name
 from tests.support.lane import Lane
@@ -138,6 +138,33 @@ async def test_a_spare_channel_is_used_again_but_never_while_its_envelope_may_be
             while ended not in later:
                 later.append((await start())[0])
         assert running not in later and len(set(later)) == len(later)
+
+
+async def test_a_worker_suspects_shunning_once_a_copy_has_not_come_either(url, client, lane, sql, monkeypatch):
+    class GivenNothing(AsyncExitStack):
+        queue, subscribed = "default", True
+
+        async def receive(self, most):
+            await asyncio.Event().wait()
+
+        async def leave(self):
+            pass
+
+        def suspect_shunning(self):
+            sent_by_then.extend(*sql("SELECT publications FROM runlane.outbox"))
+
+    sent_by_then = []
+    monkeypatch.setattr(broker, "Consumer", lambda *_, **__: GivenNothing())
+    lane.run(polls.register(lane.claimant, 1))
+    client.enqueue("job")
+    transport = broker.BrokerTransport(lambda: url, None, None)
+    async with relaying(url, Sender()), asyncio.TaskGroup() as group, asyncio.timeout(60):
+        serving = group.create_task(transport.serve(lane.claimant, lambda: None))
+        while not sent_by_then:
+            transport.take(1)
+            await asyncio.sleep(0.02)
+        serving.cancel()
+    assert sent_by_then[0] >= 2
 
 
 @pytest.mark.parametrize(

@@ -57,19 +57,21 @@ class Dispatcher:
         if row.publications == 1 and self._trial_at.get(home, inf) <= time.monotonic():
             choices.insert(0, home)
         choices += [it for it in in_turn if it not in choices]
-        for broker in choices:
+        for place, broker in enumerate(choices, 1):
             at_home = row.session and row.publications == 1 and broker == home
             channel = own if at_home else self._spare_channel(route, broker)
             if broker in self._trial_at:
                 self._trial_at[broker] = time.monotonic() + _TRIAL_SECONDS
             try:
-                with about(channel):
-                    await self._send_to(broker, channel, body, patient=broker == choices[-1])
+                with about(channel):  # a slow broker is not given up for one that is known to fail
+                    await self._send_to(broker, channel, body, patient=self._trial_at.keys() >= set(choices[place:]))
                 break
+            except MessageRefused:  # a channel that the quota has no room for is not kept as a spare
+                raise
             except Unavailable as fault:
                 if not at_home:  # or an outage would add channels without end
                     self._spare[broker].append(channel)
-                if broker == choices[-1] or isinstance(fault, MessageRefused):
+                if broker == choices[-1]:
                     raise
                 if broker not in self._trial_at:
                     log.warning("The relay passes over the broker %s for the queue %s. %s", broker, self._queue, fault)

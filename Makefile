@@ -12,7 +12,7 @@ test:  ## The main suite. It starts its own PostgreSQL.
 	$(PYTEST) $(SIDE_BY_SIDE)
 
 test-%:  ## Another suite, such as test-replicas. docs/internals.md lists them, and what each needs.
-	$(PYTEST) --suite $* $(if $(filter processes agents docs rocketmq,$*),$(SIDE_BY_SIDE))
+	$(PYTEST) --suite $* $(if $(filter processes agents docs,$*),$(SIDE_BY_SIDE))
 
 lint:  ## ruff, mypy and import-linter.
 	$(RUN) ruff check
@@ -46,6 +46,10 @@ test-hosted:
 
 test-ledger:
 	$(PYTEST) -n 2 tests/ledger tests/platform/client tests/workers --ignore=tests/workers/processes --ignore=tests/workers/replay
+
+# One process for the RocketMQ with two brokers, and one for that with one.
+test-rocketmq:
+	$(PYTEST) --suite rocketmq -n 2 --dist loadgroup
 
 test-guards:
 	$(RUN) python -m tests.guards

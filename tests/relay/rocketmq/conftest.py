@@ -1,8 +1,14 @@
-"""One private RocketMQ with two brokers for each test process, and a topic of its own for each test."""
+"""Two private RocketMQs, each started when a test first needs it, and a topic of its own for each test.
 
+A test gets the one with two brokers, unless it is marked `brokers(1)`. One broker restarts in half the time, and its
+proxy refreshes routes every second.
+"""
+
+import functools
 import os
 import shutil
 import uuid
+from contextlib import ExitStack
 
 import pytest
 
@@ -11,18 +17,33 @@ from runlane.relay.rocketmq import Address, Consumer, Producer
 from tests.relay.rocketmq.rig import BrokerRig
 
 
+def brokers_for(test):
+    return test.get_closest_marker("brokers", pytest.mark.brokers(2).mark).args[0]
+
+
+def pytest_collection_modifyitems(items):
+    """Side by side, each RocketMQ's tests go to one process, so that neither is started twice."""
+    for test in items:
+        if test.get_closest_marker("rocketmq"):
+            test.add_marker(pytest.mark.xdist_group(f"brokers-{brokers_for(test)}"))
+
+
 @pytest.fixture(scope="session")
-def servers(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("rocket mq"), Ports.free(second_broker=True)) as stack:
-        yield stack
-    shutil.rmtree(stack.home)
+def stack_with(tmp_path_factory):
+    @functools.cache
+    def start(brokers):
+        ending.callback(shutil.rmtree, home := tmp_path_factory.mktemp("rocket mq"))
+        return ending.enter_context(Stack(home, Ports.free(second_broker=brokers == 2)))
+
+    with ExitStack() as ending:
+        yield start
 
 
 @pytest.fixture
-def stack(servers):
+def stack(stack_with, request):
     """The stack, with whatever an earlier test killed running again."""
-    servers.start()
-    return servers
+    (stack := stack_with(brokers_for(request.node))).start()
+    return stack
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ class BrokerRig(PostgresRig):
         super().__init__(fleet, client, sql)
         self.address, self.relays = address, []
         fleet.env["RUNLANE_TRANSPORT"] = str(address)
+        fleet.env["RUNLANE_LEASE_SECONDS"] = "10"  # a broker's start must not starve a healthy worker of its lease
 
     def relay(self):
         self.relays.append(relay := self.fleet.start("relay"))

@@ -28,7 +28,7 @@ def test_the_doctor_makes_a_round_trip_with_and_without_workers(rig, fleet, clie
     found = checks(fleet.run("doctor", "--json"))
     assert [found[name]["status"] for name in ("broker, queue default", "relays")] == ["ok", "warning"]
 
-    rig.worker(RUNLANE_LEASE_SECONDS="10")
+    rig.worker()
     found = checks(fleet.run("doctor", "--json"))
     assert [found[name]["status"] for name in ("broker, queue default", "relays", "workers")] == ["ok"] * 3
     reach(client, client.enqueue("noted"), "succeeded")
@@ -55,12 +55,13 @@ def test_the_doctor_finds_a_group_that_is_given_nothing_and_its_command_mends_it
     fleet.run("doctor", "--queue", "deaf")
 
 
+@pytest.mark.brokers(1)
 def test_the_doctor_names_a_proxy_that_does_not_answer(rig, fleet, stack):
     stack.kill("proxy")
     assert "does not answer" in fleet.run("doctor", status=1).stdout
 
 
 def test_dev_runs_a_relay_of_its_own(rig, fleet, client):
-    fleet.start("dev", APP, "--port", 0, RUNLANE_LEASE_SECONDS="10")
+    fleet.start("dev", APP, "--port", 0)
     reach(client, client.enqueue("noted", session="s"), "succeeded")
     until(lambda: fleet.json("channels"), "the relay's stamp")

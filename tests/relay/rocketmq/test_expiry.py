@@ -5,7 +5,7 @@ from runlane.relay.rocketmq import Consumer
 from tests.relay.rocketmq.support import bodies, once_available, take
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.rocketmq
+pytestmark = [pytest.mark.rocketmq, pytest.mark.brokers(1)]
 
 
 @pytest.mark.timeout(240)

@@ -12,10 +12,9 @@ from tests.relay.rocketmq.support import take
 from tests.relay.transports.rig import APP
 from tests.support.waiting import reach, until
 
-pytestmark = pytest.mark.rocketmq
+pytestmark = [pytest.mark.rocketmq, pytest.mark.brokers(1)]
 
 RECOVERY = 150
-LONG_LEASE = {"RUNLANE_LEASE_SECONDS": "10"}  # a broker's start must not starve a healthy worker of its lease
 
 
 def test_a_relay_is_killed_between_publish_and_stamp(rig, fleet, sql):
@@ -26,19 +25,19 @@ def test_a_relay_is_killed_between_publish_and_stamp(rig, fleet, sql):
     assert sql("SELECT count(sending), count(published_at) FROM runlane.outbox") == [(10, 0)]
 
     sql("DELETE FROM runlane.receiver")
-    rig.worker(relay=False, **LONG_LEASE)
+    rig.worker(relay=False)
     rig.starts(1)  # by the message that it did publish
     rig.relay()
     rig.assert_once_and_in_order(ids)
 
 
 def test_a_worker_is_killed_between_commit_and_acknowledge(rig, client, fleet):
-    dying = rig.worker(app="tests.relay.rocketmq.dying:app", **LONG_LEASE)
+    dying = rig.worker(app="tests.relay.rocketmq.dying:app")
     ids = rig.enqueue_lines(1, 4)
     assert dying.wait(60) == -signal.SIGKILL
     assert client.get(ids[0]).state == "succeeded"
 
-    rig.worker(**LONG_LEASE)
+    rig.worker()
     rig.assert_once_and_in_order(ids)
     until(lambda: fleet.json("channels")[0]["redeliveries"], "the unacknowledged envelope to come again")
     [channel] = fleet.json("channels")
@@ -61,17 +60,17 @@ def test_a_task_without_a_session_does_not_wait_for_a_dead_worker_s_hold(rig, cl
         assert lane.another(names=("noted",)).turn(room=1, offered=[(task.id, 1)]).claims
         lane.advance(600)
 
-    rig.worker(**LONG_LEASE)
+    rig.worker()
     assert reach(client, task, "succeeded").attempt == 1 + claimed
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("victim", ["proxy", "broker"])
+@pytest.mark.parametrize("victim", ["proxy", pytest.param("brokers", marks=pytest.mark.brokers(2))])
 def test_a_server_is_killed_and_everyone_reconnects(rig, stack, client, victim):
-    processes = [rig.relay(), rig.relay(), rig.worker(**LONG_LEASE), rig.worker(**LONG_LEASE)]
+    processes = [rig.relay(), rig.relay(), rig.worker(), rig.worker()]
     ids = [client.enqueue("noted", {"gate": "g"}, session="s0").id, *rig.enqueue_lines(10, 15, seconds=0.1)]
     rig.starts(20)
-    stack.kill(*(stack.brokers if victim == "broker" else [victim]))
+    stack.kill(*(stack.brokers if victim == "brokers" else [victim]))
     ids += rig.enqueue_lines(12, 2)  # enqueue keeps working
     until(lambda: all("is waiting" in worker.output for worker in processes[2:]), "the workers to notice")
     rig.diary.open_gate("g")
@@ -91,7 +90,7 @@ def test_the_broker_s_store_is_wiped_with_the_only_envelopes_in_it(rig, stack, a
     until(lambda: sql("SELECT count(published_at) FROM runlane.outbox") == [(10,)], "the rows to be stamped")
     sql("DELETE FROM runlane.receiver")
     stack.wipe()
-    worker = rig.fleet.worker(APP, **LONG_LEASE)
+    worker = rig.fleet.worker(APP)
 
     stack.start()
     stack.create(address.topic)
@@ -101,8 +100,8 @@ def test_the_broker_s_store_is_wiped_with_the_only_envelopes_in_it(rig, stack, a
 
 
 def test_a_task_that_outlasts_its_hold_runs_once_and_is_never_redelivered(rig, client, sql):
-    rig.worker(**LONG_LEASE)
-    rig.worker(**LONG_LEASE)
+    rig.worker()
+    rig.worker()
     ids = [client.enqueue("noted", {"seconds": 25}, session="s").id]  # the hold is 10 s
     rig.starts(1)
     assert until(lambda: rig.fleet.json("channels"))[0]["unacknowledged"] == 1
@@ -121,7 +120,7 @@ def test_a_worker_that_is_cut_off_from_the_ledger_lets_go_of_its_channels(rig, c
     sql(f"ALTER ROLE {role} NOLOGIN")
     assert sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = %s", role)
 
-    successor = rig.worker(**LONG_LEASE)
+    successor = rig.worker()
     rig.starts(1, pid=successor.pid)
     rig.diary.open_gate("g")
     assert reach(client, task, "succeeded").attempt == 2
@@ -132,9 +131,9 @@ def test_the_transport_changes_in_either_direction_with_work_in_flight(rig, flee
     for transport in ("rocketmq", "postgres", "rocketmq"):
         started = len(rig.diary.read("start"))
         if transport == "postgres":
-            worker = fleet.worker(APP, "--concurrency", 4, RUNLANE_TRANSPORT="postgres", **LONG_LEASE)
+            worker = fleet.worker(APP, "--concurrency", 4, RUNLANE_TRANSPORT="postgres")
         else:
-            worker = rig.worker("--concurrency", 4, **LONG_LEASE)
+            worker = rig.worker("--concurrency", 4)
         rig.starts(started + 10)
         for process in (worker, *rig.relays):
             process.terminate()
@@ -142,7 +141,7 @@ def test_the_transport_changes_in_either_direction_with_work_in_flight(rig, flee
         rig.relays.clear()
         ids += rig.enqueue_lines(8, 5, seconds=0.05)
 
-    fleet.worker(APP, RUNLANE_TRANSPORT="postgres", **LONG_LEASE)
-    rig.worker(**LONG_LEASE)  # for a while, both at once
+    fleet.worker(APP, RUNLANE_TRANSPORT="postgres")
+    rig.worker()  # for a while, both at once
     rig.assert_once_and_in_order(ids)
     assert sql("SELECT 1 FROM runlane.outbox") == []

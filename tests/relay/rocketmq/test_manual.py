@@ -7,7 +7,7 @@ from tests.docs.examples.terminal import Terminal
 from tests.relay.rocketmq.test_provisioning import mqadmin
 from tests.support.waiting import reach, until
 
-pytestmark = pytest.mark.rocketmq
+pytestmark = [pytest.mark.rocketmq, pytest.mark.brokers(1)]
 
 
 def test_a_topic_is_made_and_a_task_runs_through_it(stack, fleet, client):

@@ -9,7 +9,7 @@ from runlane.relay.rocketmq import channel_name
 from tests.relay.rocketmq.support import take
 from tests.support.waiting import reach, until
 
-pytestmark = pytest.mark.rocketmq
+pytestmark = [pytest.mark.rocketmq, pytest.mark.brokers(1)]
 
 
 async def test_the_broker_s_messages_hold_no_arguments(rig, client, consumer, stack, url, tmp_path, monkeypatch):

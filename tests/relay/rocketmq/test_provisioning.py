@@ -9,7 +9,7 @@ from runlane.relay.rocketmq import Consumer
 from runlane.relay.rocketmq.errors import NotProvisioned
 from tests.relay.rocketmq.support import bodies, once_available, take
 
-pytestmark = pytest.mark.rocketmq
+pytestmark = [pytest.mark.rocketmq, pytest.mark.brokers(1)]
 
 
 def mqadmin(stack, command):

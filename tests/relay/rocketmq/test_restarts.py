@@ -5,7 +5,7 @@ import pytest
 from runlane.schemas.errors import Unavailable
 from tests.relay.rocketmq.support import bodies, once_available, take
 
-pytestmark = pytest.mark.rocketmq
+pytestmark = [pytest.mark.rocketmq, pytest.mark.brokers(1)]
 
 
 async def until_it_brings(consumer, body):

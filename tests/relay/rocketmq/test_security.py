@@ -9,7 +9,7 @@ from runlane.relay.rocketmq import Address, Consumer, Producer, Security
 from runlane.schemas.errors import Unavailable
 from tests.relay.rocketmq.support import bodies, take
 
-pytestmark = pytest.mark.rocketmq
+pytestmark = [pytest.mark.rocketmq, pytest.mark.brokers(1)]
 
 
 def certificate(folder, name):
@@ -21,7 +21,8 @@ def certificate(folder, name):
 
 
 @pytest.fixture(scope="module")
-def security(servers, tmp_path_factory):
+def security(stack_with, tmp_path_factory):
+    servers = stack_with(1)
     pem, key = certificate(tmp_path_factory.mktemp("tls"), "proxy")
     servers.access = Access(pem, key, "tester", "tester-secret")
     servers.restart("proxy", *servers.brokers)
@@ -87,6 +88,6 @@ def test_a_relay_and_a_worker_take_tls_and_keys_from_their_settings(rig, client,
         "RUNLANE_ROCKETMQ_ACCESS_KEY": security.access_key,
         "RUNLANE_ROCKETMQ_SECRET_KEY": security.secret_key,
     }
-    rig.worker(RUNLANE_LEASE_SECONDS="10")
+    rig.worker()
     rig.assert_once_and_in_order(rig.enqueue_lines(2, 2))
     assert not any(security.secret_key in process.output for process in rig.fleet.processes)

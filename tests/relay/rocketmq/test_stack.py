@@ -6,7 +6,7 @@ import pytest
 
 from infra.rocketmq import Stack, StackError
 
-pytestmark = pytest.mark.rocketmq
+pytestmark = [pytest.mark.rocketmq, pytest.mark.brokers(1)]
 
 
 def command(stack, *arguments):

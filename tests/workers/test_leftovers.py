@@ -2,6 +2,7 @@
 
 import asyncio
 import decimal
+import os
 import subprocess
 import sys
 import threading
@@ -51,7 +52,7 @@ def test_a_handlers_decimal_settings_and_exits_are_its_own(app, box):
     assert all("SystemExit(3)" in box.client.get(task.id).error for task in quitters)
 
 
-def test_at_a_timeout_finally_blocks_finish_and_programs_end_before_the_session_moves_on(app, box):
+def test_at_a_timeout_finally_blocks_finish_and_programs_end_before_the_session_moves_on(app, box, tmp_path):
     pids, cleaned = [], []
 
     def run():
@@ -71,6 +72,12 @@ def test_at_a_timeout_finally_blocks_finish_and_programs_end_before_the_session_
     def plain(ctx):
         ctx.step("run", run)
 
+    @app.task(timeout=0.3, retry=ONCE)
+    def shelled(ctx):
+        status = os.system(f"echo $$ > {tmp_path}/pid; exec sleep 60")
+        pids.append(int((tmp_path / "pid").read_text()))
+        cleaned.extend(map(os.waitstatus_to_exitcode, [status, os.system("exit 3")]))
+
     @app.task(retry=ONCE)
     async def stepped(ctx):
         await ctx.options(timeout=0.3, retry=ONCE).step("run", run)
@@ -83,8 +90,8 @@ def test_at_a_timeout_finally_blocks_finish_and_programs_end_before_the_session_
     def last(ctx):
         return [cleaned, len(pids), all(map(is_gone, pids))]
 
-    *_, task = (box.client.enqueue(it, session="s") for it in (plain, stepped, gathered, last))
-    assert box.finish(task.id).result == [[0, 0.5], 6, True]
+    *_, task = (box.client.enqueue(it, session="s") for it in (plain, shelled, stepped, gathered, last))
+    assert box.finish(task.id).result == [[-15, 3, 0, 0.5], 7, True]
 
 
 async def test_a_worker_connects_although_the_default_executor_is_full(url, client):

@@ -25,25 +25,39 @@ from runlane.workers.runtime import Runtime
 CANCEL_SECONDS = 30.0
 """A cancelled thread is often in a call that will return. To replace the worker for that would cost more."""
 _UNWIND_SECONDS = 0.25
+_UNTIMED_SECONDS = 0.1
 
 
 class Supervised:
     """A run's clock and its one outcome, wherever its handler runs."""
 
-    def __init__(self, claim: Claim, handler: Handler, report: Callable[[Outcome], None]) -> None:
+    def __init__(self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], runtime: Runtime) -> None:
         self.claim = claim
         self.handler = handler = handler.under(claim.slot.get("policy")) if claim.slot else handler
         self.ending: Ending | None = None
         self.outcome: Outcome | None = None
         self.started_at = time.monotonic()
-        self._report = report
+        self._report, self._runtime = report, runtime
         self._loop = asyncio.get_running_loop()
         why: Ending = "expired"
         left = claim.seconds_to_deadline
         if left is None or left >= handler.timeout:
             left, why = handler.timeout, "timed_out"
-        self._limit = left, why
-        self._timer = type(self._loop).call_later(self._loop, left, self.interrupt, why)  # past `branches.watch`
+        self._limit = self.started_at + left, why
+        self._timer: asyncio.TimerHandle | None = None
+        # A timer costs a tenth of a short run. So runs share one at first, and those that outlive it get their own.
+        if left < _UNTIMED_SECONDS or not runtime.untimed:
+            self._later(min(left, _UNTIMED_SECONDS), Supervised._set_timers, runtime.untimed)
+        runtime.untimed.add(self)
+
+    @staticmethod
+    def _set_timers(untimed: set["Supervised"]) -> None:
+        while untimed:
+            due, why = (run := untimed.pop())._limit
+            run._timer = run._later(due - time.monotonic(), run.interrupt, why)
+
+    def _later(self, seconds: float, callback: Callable[..., None], *args: object) -> asyncio.TimerHandle:
+        return type(self._loop).call_later(self._loop, seconds, callback, *args)  # past `branches.watch`
 
     def interrupt(self, why: Ending) -> None:
         """The first reason stands."""
@@ -53,12 +67,12 @@ class Supervised:
             self.ending = why
             self._stop()
         if (grace := self._grace(why)) is not None:
-            type(self._loop).call_later(self._loop, grace, self._give_up)
+            self._later(grace, self._give_up)
 
     def overrun(self) -> Outcome | None:
         """For another thread to ask while the loop is blocked: its outcome, if its time and its grace are over."""
-        left, why = self._limit
-        is_over = time.monotonic() > self.started_at + left + GRACE_SECONDS
+        due, why = self._limit
+        is_over = time.monotonic() > due + GRACE_SECONDS
         return self._interrupted(why) | {"killed": True} if is_over and not self.outcome else None
 
     def is_in(self, task: asyncio.Task[Any] | None) -> bool:
@@ -77,7 +91,9 @@ class Supervised:
     def _finish(self, outcome: Outcome) -> None:
         if not self.outcome:
             self.outcome = outcome
-            self._timer.cancel()
+            self._runtime.untimed.discard(self)
+            if self._timer:
+                self._timer.cancel()
             self._report(outcome)
 
     def _outcome(self, how: Ending, **details: Any) -> Outcome:
@@ -102,8 +118,7 @@ class Attempt(Supervised):
     _ending_programs: asyncio.Task[None] | None = None
 
     def __init__(self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], runtime: Runtime) -> None:
-        super().__init__(claim, handler, report)
-        self._runtime = runtime
+        super().__init__(claim, handler, report, runtime)
         self._journal: Journal | None = None
         self._waits: list[Wait] = []
         self._amendments: list[Amendment] = []
@@ -114,6 +129,9 @@ class Attempt(Supervised):
 
     def is_in(self, task: asyncio.Task[Any] | None) -> bool:
         return task is self._task or bool((journal := self._journal) and task in journal.branches.forks)
+
+    def is_at_work(self) -> bool:
+        return not self._task.done() or bool(self.leftovers.threads or (self._journal and self._journal.threads))
 
     def _stop(self) -> None:
         if self._journal:
@@ -180,9 +198,9 @@ class Attempt(Supervised):
         for amend in self._amendments:
             amend(outcome, self.ending is not None)
         outcome = outcome if outcome["how"] == "succeeded" else self._with_cleanup(outcome)
-        if self.leftovers.has_expired and self.claim.session and self.leftovers.threads:
+        if self.leftovers.has_expired and self.leftovers.threads:
             self._due = outcome
-            type(self._loop).call_later(self._loop, GRACE_SECONDS, self._give_up)
+            self._later(GRACE_SECONDS if self.claim.session else 0, self._give_up)
             await self.leftovers.outlast_threads()
         self._finish(outcome)
         if journal:

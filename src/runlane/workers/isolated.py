@@ -83,7 +83,7 @@ class IsolatedAttempt(Supervised):
     def __init__(
         self, claim: Claim, handler: Handler, report: Callable[[Outcome], None], runtime: Runtime, server: ForkServer
     ) -> None:
-        super().__init__(claim, handler, report)
+        super().__init__(claim, handler, report, runtime)
         self._writer: asyncio.StreamWriter | None = None
         self._task = asyncio.Task(self._run(runtime, server))
 

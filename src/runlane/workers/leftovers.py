@@ -1,7 +1,7 @@
 """The threads and programs that a handler starts, which cancelling it does not stop.
 
-Python has no hook for either. So `subprocess.Popen` and three methods of the event loop are wrapped, and do nothing
-new for code outside a handler.
+Python has no hook for either. So `subprocess.Popen`, `os.system` and three methods of the event loop are wrapped, and
+do nothing new for code outside a handler.
 """
 
 import asyncio
@@ -165,7 +165,7 @@ async def _start_program(start: Any, *args: object, **options: Any) -> Any:
 
 @cache
 def _watch_popen() -> None:
-    start = subprocess.Popen.__init__
+    start, run_shell = subprocess.Popen.__init__, os.system
 
     @wraps(start)
     def __init__(self: "subprocess.Popen[Any]", *args: Any, **options: Any) -> None:
@@ -174,5 +174,12 @@ def _watch_popen() -> None:
         if scope:
             scope.adopt(self.pid, self.poll)
 
-    subprocess.Popen.__init__ = __init__  # type: ignore[method-assign]
+    @wraps(run_shell)
+    def system(command: Any) -> int:
+        if not current.get():
+            return run_shell(command)
+        status = subprocess.call(command, shell=True, close_fds=False)
+        return status << 8 if status >= 0 else -status  # as `wait` gives it
+
+    subprocess.Popen.__init__, os.system = __init__, system  # type: ignore[method-assign]
     os.register_at_fork(after_in_child=lambda: current.set(None))

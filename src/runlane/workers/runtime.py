@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from runlane.ledger.connections.database import AsyncDatabase, Locate
 from runlane.ledger.connections.outages import retry_outages
@@ -67,6 +67,8 @@ class Runtime:
         self.reaper: Reaper | None = None
         self.hold: Callable[[Outcome], bool] = lambda outcome: False
         """Is given the outcome of a run that will not stop, and says whether that run keeps its lease."""
+        self.untimed: set[Any] = set()
+        """The runs that have no timer of their own yet."""
         self.payloads = payloads.configured()
         self._database = AsyncDatabase(locate, size=4)
         self._services = {it.service: it.service(self._database) for it in setup.features if it.service}

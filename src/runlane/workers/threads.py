@@ -1,7 +1,7 @@
 """Runs plain functions off the event loop.
 
 A thread cannot be stopped. So these are daemons, which never hold up an exit, and there is no cap on them: one that
-hangs past its run's timeout is abandoned, and takes none of the worker's capacity with it.
+hangs past its run's timeout takes none of the worker's capacity with it.
 """
 
 import asyncio

@@ -28,7 +28,7 @@ from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, RunlaneError
 from runlane.schemas.runs import Claim, Ending, Outcome
 from runlane.workers import leftovers, lifespan, spans
-from runlane.workers.attempt import Attempt, Supervised
+from runlane.workers.attempt import CANCEL_SECONDS, Attempt, Supervised
 from runlane.workers.collector import Collector, collecting_less_often
 from runlane.workers.handler import Handler
 from runlane.workers.isolated import ForkServer, IsolatedAttempt
@@ -102,6 +102,8 @@ class Worker:
         self._isolated_runs: set[int] = set()
         self._stuck: dict[int, Outcome] = {}
         """The runs that only the end of this process will stop."""
+        self._abandoned: dict[Attempt, tuple[float, Outcome]] = {}
+        """Those that were reported while still at work, with the time by which they must have stopped."""
         self.handed_over: list[Outcome] = []
         self._renewed: set[int] = set()
         self._last = Poll([], [], more=False, isolated_waiting=False)
@@ -187,17 +189,31 @@ class Worker:
 
     def _hold(self, outcome: Outcome) -> bool:
         run = self._runs[outcome["fence"]]
-        if run.ending == "lost" or (self._stopping and (run.ending == "released" or not self._replaceable)):
+        if run.ending == "lost" or not (run.ending or run.claim.session):  # its lease would keep nothing waiting
+            if self._replaceable and isinstance(run, Attempt):
+                self._abandoned[run] = time.monotonic() + CANCEL_SECONDS, outcome
             return False
-        if not self._replaceable:
+        if self._replaceable:  # a run that a deploy cuts short has not misbehaved
+            self._note_stuck(run.claim, outcome | {"killed": run.ending != "released"})
+        elif not self._stopping:
             _warn(run.claim, "Task %s will not stop. Only `runlane worker` can end it by force.", run.claim.task_id)
             return run.claim.session is not None
-        if run.claim.fence not in self._stuck:
+        return self._replaceable
+
+    def _note_stuck(self, claim: Claim, outcome: Outcome) -> None:
+        if claim.fence not in self._stuck:
             then = "The worker finishes its other runs, and then replaces its process."
-            _warn(run.claim, "Task %s will not stop. %s", run.claim.task_id, then)
-        self._stuck[run.claim.fence] = outcome | {"killed": True}
+            _warn(claim, "Task %s will not stop. %s", claim.task_id, then)
+        self._stuck[claim.fence] = outcome
         self._wake.set()
-        return True
+
+    def _check_abandoned(self) -> None:
+        for run, (due, outcome) in list(self._abandoned.items()):
+            if not run.is_at_work():
+                del self._abandoned[run]
+                self._stuck.pop(run.claim.fence, None)
+            elif time.monotonic() > due:
+                self._note_stuck(run.claim, outcome)
 
     def _process_groups(self) -> Iterator[int]:
         for run in list(self._runs.values()):
@@ -250,7 +266,7 @@ class Worker:
                 await self._wake.wait()
 
     def _has_work(self) -> bool:
-        return len(self._runs) > len(self._stuck) or not (self._stopping or self._stuck)
+        return not (self._stopping or self._stuck) or not self._runs.keys() <= self._stuck.keys()
 
     async def _take_spare_polls(self) -> None:
         while await self._crowded.wait():
@@ -432,6 +448,7 @@ class Worker:
             await asyncio.sleep(min(self.claimant.lease / 8, 1))
             self._ticked_at = time.monotonic()
             self._reaper.update(starting=False)
+            self._check_abandoned()
             self._collector.collect_if_grown()
             lapsed = time.monotonic() - self.claimant.lease
             if self._leases.renewed_at < lapsed:

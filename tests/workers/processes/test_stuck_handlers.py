@@ -68,6 +68,31 @@ def test_a_worker_that_is_stopped_beside_a_stuck_thread_settles_it_and_exits(cre
     assert (exit_status(worker), outcomes(client, task)) == (0, ["timed_out"])
 
 
+def test_a_run_is_handed_back_only_once_its_thread_has_gone(crew, diary, client):
+    worker = crew.worker("--grace", 0, SLOW_TO_CLOSE="1")
+    task = client.enqueue("never_stops_or_times_out")
+    diary.expect("beat")
+    worker.terminate()
+    reach(client, task, "queued")
+    beats = len(diary.read("beat"))
+    assert (exit_status(worker), outcomes(client, task), len(diary.read("beat"))) == (0, ["released"], beats)
+    assert crew.sql("SELECT isolated FROM runlane.task_row") == [(False,)]
+
+
+def test_a_thread_that_has_outlived_its_lease_or_its_task_is_ended_too(crew, diary, client):
+    worker = crew.worker(lease=2 * SHORT_LEASE)
+    lost = client.enqueue("never_stops_or_times_out")
+    diary.expect("beat")
+    crew.lapse(worker)
+    diary.expect("imported", 2, pid=worker.pid)
+    assert outcomes(client, lost) == ["lost"]
+
+    stepped = reach(client, client.enqueue("outlives_its_step"), "succeeded")
+    diary.expect("imported", 3, pid=worker.pid)
+    assert follows(diary, client, stepped, client.enqueue("mark"))
+    assert (outcomes(client, stepped), client.get(stepped.id).result) == (["succeeded"], "went on")
+
+
 def test_a_process_of_its_own_is_forked_limited_and_ended_with_all_that_it_started(crew, diary, client):
     worker = crew.worker("--processes", 3)
     pid, long = reach(client, client.enqueue("leaves_a_daemon"), "succeeded").result

@@ -8,18 +8,26 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import psutil
 
 from runlane import App
-from runlane.workers import attempt
+from runlane.workers import attempt, worker
 from tests.workers.processes.jobs import ONCE, TWICE, diary, gated, mark
 
 logging.basicConfig(format="own format: %(message)s")
-attempt.CANCEL_SECONDS = 0.5
+attempt.CANCEL_SECONDS = worker.CANCEL_SECONDS = 0.5
 diary.note("imported")
 
-app = App()
+
+@contextmanager
+def closes_slowly():
+    yield
+    time.sleep(1)
+
+
+app = App(lifespan=closes_slowly if "SLOW_TO_CLOSE" in os.environ else None)
 app.task(retry=ONCE)(gated)
 app.task(mark)
 app.task(name="gated_apart", process=True)(gated)
@@ -34,6 +42,9 @@ def beat(ctx):
 @app.task(retry=TWICE, timeout=1)
 def never_stops(ctx):
     beat(ctx)
+
+
+app.task(name="never_stops_or_times_out", retry=ONCE)(beat)
 
 
 @app.task(retry=ONCE)

@@ -13,11 +13,15 @@ import pytest
 from runlane import App, InvalidInput, Retry
 from tests.support.waiting import reach
 from tests.workers.processes.crew import is_gone
+from tests.workers.processes.wire import wire  # noqa: F401
 
 ONCE = Retry(attempts=1)
 
 
-def test_a_handlers_decimal_settings_and_exits_are_its_own(app, box):
+def test_a_handlers_decimal_settings_and_exits_are_its_own(runlane_sandbox):
+    app = App(lifespan=decimal.localcontext)  # as any use of `decimal` does, this gives the worker settings to share
+    box = runlane_sandbox(app, replay=False)
+
     def add():
         return str(decimal.Decimal("1234.56") + decimal.Decimal("0.01"))
 
@@ -94,13 +98,15 @@ def test_at_a_timeout_finally_blocks_finish_and_programs_end_before_the_session_
     assert box.finish(task.id).result == [[-15, 3, 0, 0.5], 7, True]
 
 
-async def test_a_worker_connects_although_the_default_executor_is_full(url, client):
-    app, over = App(url.replace("127.0.0.1", "localhost")), threading.Event()
+async def test_a_worker_reconnects_although_the_default_executor_is_full(wire, client):  # noqa: F811
+    app, over = App(wire.url.replace("127.0.0.1", "localhost")), threading.Event()
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
 
     @app.task
     async def fills(ctx):
         asyncio.get_running_loop().run_in_executor(None, over.wait)
+        wire.sever()
+        wire.mend()
         return await ctx.step("needs a new connection", str, 1)
 
     working = asyncio.create_task(app.work())

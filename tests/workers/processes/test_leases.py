@@ -37,9 +37,9 @@ def test_a_worker_thawed_as_its_leases_end_gives_each_task_one_result(crew, diar
 
 def test_a_claim_whose_reply_is_lost_costs_no_retry(crew, diary, client, wire):
     crew.worker(lease=8, RUNLANE_DATABASE_URL=wire.url)
-    wire.lose_reply("gated_once")
+    wire.lose_reply("only in the claim")
     diary.open_gate("go")
-    task = client.enqueue("gated_once", session="s")
+    task = client.enqueue("gated_once", {"label": "only in the claim"}, session="s")
 
     reach(client, task, "succeeded")
     assert outcomes(client, task) == ["released", "succeeded"]
@@ -48,8 +48,8 @@ def test_a_claim_whose_reply_is_lost_costs_no_retry(crew, diary, client, wire):
 
 def test_a_claim_whose_reply_is_lost_is_handed_back_at_shutdown(crew, client, wire):
     worker = crew.worker(RUNLANE_DATABASE_URL=wire.url)
-    wire.lose_reply("gated_once")
-    task = client.enqueue("gated_once")
+    wire.lose_reply("only in the claim")
+    task = client.enqueue("gated_once", {"label": "only in the claim"})
     until(wire.tripped.is_set, "the reply to be lost")
     worker.terminate()
 

@@ -1,8 +1,11 @@
 """The clients' operations on the questions that tasks have for people."""
 
 import json
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple, get_args
 
 from runlane.ledger.access import Forbidden, Scope, allow
@@ -238,4 +241,6 @@ def _warn(self: Scope, reply: _Reply, callers: Iterable[str | None]) -> None:
     if self.account:
         self.warning = warning
     else:
-        warnings.warn(warning, RuntimeWarning, stacklevel=6)  # the line that called the client
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+        own = sum(1 for _ in takewhile(lambda name: name.startswith("runlane."), modules))
+        warnings.warn(warning, RuntimeWarning, stacklevel=own + 1)  # the line that called the client

@@ -362,4 +362,4 @@ def test_a_relay_s_poll_reads_neither_the_backlog_nor_idle_lanes_nor_dead_rows(c
         client.enqueue_many([NewTask("job", tenant=f"t{n}") for n in range(100) for _ in range(3)])
         some = buffers()
         client.enqueue_many([NewTask("job", tenant=f"u{n}") for n in range(2000)])
-        assert buffers() < some + 150
+        assert buffers() < 2 * some  # the indexes gain a level. To list the lanes would take over 4,000

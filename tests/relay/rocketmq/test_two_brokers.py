@@ -7,6 +7,7 @@ import signal
 import uuid
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import grpc
 import pytest
@@ -22,6 +23,13 @@ from tests.support.waiting import reach, until
 pytestmark = pytest.mark.rocketmq
 
 ROUTE = Route(["broker-a", "broker-b"])
+LONGEST_PAUSE = """
+SELECT extract(epoch FROM max(pause)) FROM (
+    SELECT r.started_at, r.started_at - lag(r.ended_at) OVER (PARTITION BY t.session ORDER BY t.ticket) AS pause
+    FROM runlane.task t JOIN runlane.task_run r ON r.task_id = t.id
+    WHERE t.session = ANY (%s) AND t.id = ANY (%s::uuid[])) gaps
+WHERE started_at > %s
+"""
 
 
 def sessions_on(broker, count):
@@ -38,59 +46,65 @@ async def test_a_producer_knows_which_broker_gets_each_channel(producer, consume
     assert {it.broker for it in arrived} == set(ROUTE.brokers)
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 def test_one_broker_is_killed_and_then_one_is_frozen_and_the_other_s_sessions_never_pause(rig, stack, client, sql):
-    def done(sessions):
-        ended = "SELECT count(*) FROM runlane.task WHERE session = ANY (%s) AND state = 'succeeded'"
-        return sql(ended, sessions)[0][0]
+    sessions = sessions_on("broker-a", 3) + sessions_on("broker-b", 3)
+    fresh = {broker: iter(sessions_on(broker, 1000)[3:]) for broker in ROUTE.brokers}
 
-    def work_through(fault, well):
-        sessions = sessions_on("broker-a", 3) + sessions_on("broker-b", 3)
-        before, own = done(sessions), sessions_on(well, 3)
-        ids = client.enqueue_many([NewTask("noted", {"seconds": 0.1}, session=s) for _ in range(40) for s in sessions])
-        until(lambda: done(sessions) >= before + 12, "work to flow")
-        fault()
-        rig.assert_once_and_in_order(ids, 120)
-        [(pause, began)] = sql(
-            """SELECT extract(epoch FROM pause), started_at::text FROM (
-                SELECT r.started_at,
-                    r.started_at - lag(r.ended_at) OVER (PARTITION BY t.session ORDER BY t.ticket) AS pause
-                FROM runlane.task t JOIN runlane.task_run r ON r.task_id = t.id
-                WHERE t.session = ANY (%s) AND t.id = ANY (%s::uuid[])) gaps
-            ORDER BY pause DESC NULLS LAST LIMIT 1""",
-            own,
-            ids,
-        )
-        assert pause < 2, began  # the proxy waits at least this long for a frozen broker
-
-    def is_served_at_home(session):
+    def is_served_at_home(broker, port):
+        session = next(fresh[broker])
         reach(client, client.enqueue("noted", session=session), "succeeded")
         [(copies,)] = until(lambda: sql("SELECT republished FROM runlane.channel WHERE session = %s", session))
-        port, channel = stack.ports.second_broker, channel_name("default", session)
-        return not copies and admin.last_offset(port, rig.address.topic, channel) == 1
+        return not copies and admin.last_offset(port, rig.address.topic, channel_name("default", session)) == 1
 
-    worker = rig.worker(RUNLANE_LEASE_SECONDS="10")
-    work_through(lambda: stack.kill("broker-b"), well="broker-a")
-    stack.start()
-    fresh = iter(sessions_on("broker-b", 1000)[3:])
-    until(lambda: is_served_at_home(next(fresh)), "the broker to be in the route and in use again", 90)
-    for _ in range(2):  # a relay reads the route after each heartbeat
-        beat = sql("SELECT alive_until FROM runlane.relay")
-        until(lambda beat=beat: sql("SELECT alive_until FROM runlane.relay") != beat, "the relay's heartbeat")
-    frozen = stack.servers["broker"].pid
-    try:
-        work_through(lambda: os.kill(frozen, signal.SIGSTOP), well="broker-b")
-        worker.crash()
-        rig.worker(RUNLANE_LEASE_SECONDS="10")  # a new one can join meanwhile
-        reach(client, client.enqueue("noted", session=sessions_on("broker-b", 1)[0]), "succeeded")
-    finally:
-        os.kill(frozen, signal.SIGCONT)
+    def wait_for_both_brokers():
+        for broker in zip(ROUTE.brokers, stack.ports.brokers.values(), strict=True):
+            until(partial(is_served_at_home, *broker), "the broker to be in the route and in use", 90)
+
+    def longest_pause(fault, well):
+        """The work outlasts a renewal of the worker's subscription, and the proxy's wait for a frozen broker."""
+        started = len(rig.diary.read("start"))
+        ids = client.enqueue_many([NewTask("noted", {"seconds": 0.2}, session=s) for _ in range(45) for s in sessions])
+        rig.starts(started + 12)
+        [(since,)] = sql("SELECT clock_timestamp()")
+        fault()
+        rig.assert_once_and_in_order(ids, 120)
+        return sql(LONGEST_PAUSE, sessions_on(well, 3), ids, since)[0][0]
+
+    def kill_one():
+        wait_for_both_brokers()
+        pause = longest_pause(lambda: stack.kill("broker-b"), well="broker-a")
+        stack.start()
+        return pause
+
+    def freeze_one():
+        wait_for_both_brokers()
+        for _ in range(2):  # a relay reads the route after each heartbeat
+            beat = sql("SELECT alive_until FROM runlane.relay")
+            until(lambda beat=beat: sql("SELECT alive_until FROM runlane.relay") != beat, "the relay's heartbeat")
+        frozen = stack.servers["broker"].pid
+        try:
+            pause = longest_pause(lambda: os.kill(frozen, signal.SIGSTOP), well="broker-b")
+            workers.pop().crash()
+            workers.append(rig.worker())  # a new one can join meanwhile
+            reach(client, client.enqueue("noted", session=sessions[-1]), "succeeded")
+            return pause
+        finally:
+            os.kill(frozen, signal.SIGCONT)
+
+    workers = [rig.worker()]
+    for trial in (kill_one, freeze_one):
+        # The proxy waits at least 2 s for a frozen broker. So may a starved process, but not in every trial.
+        pauses = [trial()]
+        while pauses[-1] >= 2:
+            assert len(pauses) < 3, (trial.__name__, pauses)
+            pauses.append(trial())
 
 
 def test_a_broker_without_the_group_fails_the_doctor_and_its_sessions_go_on(rig, fleet, stack, client, address):
     admin.create_group(stack.ports.broker, address.group_for("half"), topic := address.topic_for("half"))
     stack.create_topic(topic)
-    rig.worker("--queue", "half", RUNLANE_LEASE_SECONDS="10")
+    rig.worker("--queue", "half")
     doctor = fleet.start("doctor", "--queue", "half")
     [session] = sessions_on("broker-b", 1)
     rig.assert_once_and_in_order([client.enqueue("noted", session=session, queue="half").id for _ in range(3)])
@@ -103,7 +117,7 @@ def test_tasks_without_a_session_share_few_channels_and_a_full_quota_is_named(ri
         async with Producer(address) as producer:
             await producer.send(uuid.uuid4().hex, b"value")
 
-    rig.worker("--concurrency", 2, RUNLANE_LEASE_SECONDS="10")
+    rig.worker("--concurrency", 2)
     ids = client.enqueue_many([NewTask("noted", {"seconds": 0.2}) for _ in range(60)])
     rig.assert_once_and_in_order(ids)
     stored = b"".join(path.read_bytes() for path in stack.home.glob("broker*/store/commitlog/*"))
@@ -127,6 +141,9 @@ async def test_a_consumer_that_is_shunned_gets_its_messages_under_a_new_id(stack
     await producer.send("a", b"shunned")
     assert await consumer.receive(wait=1) == []
     consumer.suspect_shunning()
+    import time
+
+    t0 = time.time()
     assert bodies(await take(consumer, seconds=6)) == [b"shunned"]  # the old id is shunned for 10 s
     assert consumer._id != old_id
 

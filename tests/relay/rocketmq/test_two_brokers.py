@@ -141,9 +141,6 @@ async def test_a_consumer_that_is_shunned_gets_its_messages_under_a_new_id(stack
     await producer.send("a", b"shunned")
     assert await consumer.receive(wait=1) == []
     consumer.suspect_shunning()
-    import time
-
-    t0 = time.time()
     assert bodies(await take(consumer, seconds=6)) == [b"shunned"]  # the old id is shunned for 10 s
     assert consumer._id != old_id
 

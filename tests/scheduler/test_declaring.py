@@ -120,8 +120,9 @@ def test_each_tenant_has_its_own_ids(client, lane):
 
 
 def test_one_pause_covers_many_schedules_from_its_start_to_its_end(client, lane, sql):
-    for id in ("etl-a", "etl-b", "report"):
-        slots = hourly(client, 4, id, misfire="run_all")
+    slots = hourly(client, 4, "report", misfire="run_all")
+    for id in ("etl-a", "etl-b"):
+        client.set_schedule(id, "job", every="1h", start=slots[0], catch_up=True, misfire="run_all")
     start, until = slots[-1] + 2 * HOUR, slots[-1] + 4 * HOUR
     paused = client.pause_schedules(["etl-*"], start=start, until=until, reason="A move")
     assert [(it.id, it.status != "paused", it.paused_until) for it in paused] == [

@@ -36,6 +36,7 @@ SELECT statement FROM pg_prepared_statements
 UNION ALL SELECT pg_listening_channels()
 UNION ALL SELECT name FROM pg_settings WHERE source = 'session'
     AND name NOT IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')  -- the pooler's own
+    AND name <> 'transaction_isolation'  -- each transaction sets it afresh
 UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()
 """
 _IDLE = """

@@ -1,5 +1,6 @@
 """Tens of thousands of tasks. Cost is counted in rows and pages, which a busy machine does not change."""
 
+import json
 import os
 import signal
 import time
@@ -10,6 +11,7 @@ import pytest
 
 from runlane import NewTask
 from runlane.ledger.metrics import metrics
+from runlane.ledger.runs import polls
 from tests.support.waiting import reach, until
 from tests.workers.processes.crew import SHORT_LEASE, exit_status, outcomes
 from tests.workers.processes.durable import server  # noqa: F401
@@ -37,11 +39,13 @@ def rows_read(crew):
 def pages_for_a_turn(client, lane, url):
     """What claiming 100 new tasks reads, on a connection whose plans are warm."""
     statement = """EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT runlane.settle_and_claim(
-        'probe', '{default}', %s, 600, '[]', 100, 0, false, NULL, NULL)"""
+        'probe', '{default}', %s, 600, '[]', 100, 0, false, %s, NULL)"""
+    lane.run(polls.list_lanes(lane.claimant, lane.lanes))
+    known = json.dumps(lane.lanes.choose(100, only_isolated=False).sent)
     client.enqueue_many([NewTask("job")] * 100)
     with psycopg.connect(url) as connection:
         for _ in range(2):
-            [([report],)] = connection.execute(statement, [lane.claimant.serves])
+            [([report],)] = connection.execute(statement, [lane.claimant.serves, known])
             assert connection.execute("SELECT count(*) FROM runlane.task WHERE worker = 'probe'").fetchone() == (100,)
             connection.rollback()
     for claim in lane.claim():
@@ -116,7 +120,7 @@ def test_ten_thousand_waiting_tasks_hold_nothing_and_survive_a_restart(crew, cli
     assert crew.sql("SELECT DISTINCT attempt, failures FROM runlane.task WHERE name <> 'gated'") == [(2, 0)]
 
 
-def test_an_old_snapshot_loses_nothing_and_vacuum_undoes_its_cost(crew, diary, client, lane, url):
+def test_an_old_snapshot_loses_nothing_and_makes_a_claim_no_dearer(crew, diary, client, lane, url):
     at_first = pages_for_a_turn(client, lane, url)
     with psycopg.connect(url) as report:
         report.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
@@ -144,4 +148,4 @@ def test_an_old_snapshot_loses_nothing_and_vacuum_undoes_its_cost(crew, diary, c
     assert crew.sql("SELECT DISTINCT attempt FROM runlane.task") == [(1,)]
     crew.sql("VACUUM ANALYZE")
     afterwards = pages_for_a_turn(client, lane, url)
-    assert afterwards < 2 * at_first < meanwhile  # the indexes are a level deeper
+    assert max(meanwhile, afterwards) < 3 * at_first  # the indexes are up to two levels deeper

@@ -74,6 +74,7 @@ def test_a_childs_end_reads_neither_its_siblings_nor_their_joins(client, lane, s
     assert [client.get(it).state for it in (parent.task_id, children[199])] == ["queued", "cancelled"]
 
 
+@pytest.mark.feature
 def test_a_childs_end_wakes_a_migrated_join_and_a_wait_for_a_signal_that_came_with_it(client, lane, sql):
     for wait in (join, lambda _: signal()):
         parent, children = family(client, lane, 1)

@@ -39,7 +39,7 @@ class Mortal(Attempt):
 
     def store(self, entries):
         if not self._lets_through():
-            return SimpleNamespace(is_stored=False, stored=lambda: asyncio.sleep(0, {self.claim.fence: "lost"}))
+            return SimpleNamespace(is_stored=False, stored=lambda loop: asyncio.sleep(0, {self.claim.fence: "lost"}))
         for entry in entries:
             if entry.get("status") == "unknown" and entry["kind"] == "step":  # so that a review can be told the truth
                 self._fate.world.intents[entry["name"], entry["occurrence"]] = making.get()

@@ -1,4 +1,4 @@
-"""Sends statements with psycopg's adapters and no cursor, which takes a third of the time."""
+"""Sends statements with psycopg's adapters but no cursor, which would cost the client more for each."""
 
 import re
 from collections.abc import Sequence

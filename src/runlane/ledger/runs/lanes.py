@@ -73,9 +73,10 @@ class Lanes:
         while self._due and self._due[0][0] <= time.monotonic():
             self._timed.remove(key := heapq.heappop(self._due)[1])
             self._release([key])
-        parties = list(islice(self._ready.values(), min(room * self._reach, _MOST_PARTIES)))
         if only_isolated:
             parties = [{key} for key in self._extents if key[3]]
+        else:
+            parties = list(islice(self._ready.values(), min(room * self._reach, _MOST_PARTIES)))
         lanes, most = [], max(room, _LEAST_NAMES)
         is_shared = sum(map(len, parties)) == len(parties)
         for turn, keys in enumerate(parties):
@@ -108,6 +109,10 @@ class Lanes:
         for tenant, name in set(runs) if self._held else ():
             self._release([*self._behind.get((tenant, name), ()), *self._behind.get((tenant, None), ())])
 
+    def freed_process(self, names: Container[str]) -> None:
+        """Every lane whose tasks need a process may have that one. `names` are those that ask for it."""
+        self._release([key for key in self._held if key[3] or key[2] in names])
+
     def retry_some(self) -> None:
         """A limit may also have been raised, or freed by a worker that then took nothing."""
         self._release(list(islice(self._held, _RETRIES)))
@@ -122,10 +127,6 @@ class Lanes:
                 self._extents[key] = -highest, floor, lowest
             else:
                 self._widen(key, (-highest, floor, lowest))
-
-    def freed_process(self, names: Container[str]) -> None:
-        """Every lane whose tasks need a process may have that one. `names` are those that ask for it."""
-        self._release([key for key in self._held if key[3] or key[2] in names])
 
     def _widen(self, key: Key, extent: Extent) -> None:
         if key not in self._extents:

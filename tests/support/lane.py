@@ -117,7 +117,7 @@ class Lane:
         self.run(polls.register(self.claimant, 100))
 
     def renew(self):
-        return self.run(polls.renew(self.claimant))
+        return self.run(polls.renew(self.claimant, []))
 
     def sweep(self):
         return self.run(polls.sweep(self.claimant))

@@ -78,6 +78,10 @@ class Supervised:
     def is_in(self, task: asyncio.Task[Any] | None) -> bool:
         return False
 
+    def is_off_the_loop(self) -> bool:
+        """Whether some of its code goes on while the loop is blocked."""
+        return True
+
     def _grace(self, why: Ending) -> float | None:
         """The time that it has to stop. None is until its timeout."""
         return {"suspended": None, "cancelled": CANCEL_SECONDS}.get(why, GRACE_SECONDS + _UNWIND_SECONDS)
@@ -130,8 +134,14 @@ class Attempt(Supervised):
     def is_in(self, task: asyncio.Task[Any] | None) -> bool:
         return task is self._task or bool((journal := self._journal) and task in journal.branches.forks)
 
+    def is_off_the_loop(self) -> bool:
+        return self._has_threads() or bool(self.leftovers.groups)
+
     def is_at_work(self) -> bool:
-        return not self._task.done() or bool(self.leftovers.threads or (self._journal and self._journal.threads))
+        return not self._task.done() or self._has_threads()
+
+    def _has_threads(self) -> bool:
+        return bool(self.leftovers.threads or ((journal := self._journal) and journal.threads))
 
     def _stop(self) -> None:
         if self._journal:

@@ -26,14 +26,14 @@ class LeaseRenewer:
         claimant: Claimant,
         known: Callable[[], set[int]],
         renewed: Callable[[set[int], set[int]], None],
-        is_attentive: Callable[[], bool],
+        overtime: Callable[[], list[int] | None],
     ) -> None:
         """`renewed` is called, from the thread, with the fences known before a renewal and those that it kept."""
         self._database = Database(locate, size=1)
         self._claimant = claimant
         self._known = known
         self._renewed = renewed
-        self._is_attentive = is_attentive
+        self._overtime = overtime
         self._stopping = threading.Event()
         self._due = threading.Event()
         self.renewed_at = time.monotonic()
@@ -69,7 +69,7 @@ class LeaseRenewer:
                 break
             began, known = time.monotonic(), self._known()
             try:
-                held = self._database.run(polls.renew(self._claimant, attentive=self._is_attentive()))
+                held = self._database.run(polls.renew(self._claimant, self._overtime()))
             except Exception as error:
                 if not isinstance(error, Unavailable):  # the sweep reports an outage
                     log.exception("Leases could not be renewed.")

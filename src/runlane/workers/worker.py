@@ -88,9 +88,7 @@ class Worker:
         self._prepare = prepare
         self._database = AsyncDatabase(locate, size=3)
         self._runtime = Runtime(locate, setup)
-        self._leases = LeaseRenewer(
-            locate, self.claimant, lambda: set(self._runs), self._on_renewal, self._is_attentive
-        )
+        self._leases = LeaseRenewer(locate, self.claimant, lambda: set(self._runs), self._on_renewal, self._overtime)
         self._reaper = self._runtime.reaper = Reaper(self._process_groups)
         self._collector = Collector()
         self._ticked_at = time.monotonic()
@@ -178,14 +176,28 @@ class Worker:
     def unblock(self) -> list[Outcome]:
         """For another thread, while the loop is blocked. Gives outcomes to hand over, if a run is to blame and late."""
         runs = list(self._runs.values())
-        suspects = [run for run in runs if run.is_in(asyncio.current_task(self._loop))] or runs
-        if not (late := [outcome for run in suspects if (outcome := run.overrun())]):
+        if not (late := [outcome for run in self._suspects(runs) if (outcome := run.overrun())]):
             return []
         log.error("Task %s blocks the event loop past its timeout. The worker replaces its process.", late[0]["id"])
         with closing(Database(self._runtime.locate)) as database, suppress(RunlaneError):
             database.run(polls.hand_over(self.claimant))
         ended = [*late, *self._stuck.values(), *(run.outcome for run in runs if run.outcome)]
         return list({outcome["fence"]: outcome for outcome in ended}.values())
+
+    def _suspects(self, runs: list[Supervised]) -> list[Supervised]:
+        """The run that blocks the loop, or all of them if it cannot be told which."""
+        return [run for run in runs if run.is_in(asyncio.current_task(self._loop))] or runs
+
+    def _overtime(self) -> list[int] | None:
+        """The fences that keep their leases past their timeouts: all, so long as the worker can see that they stop.
+
+        Beside a blocked loop that nothing will end, only a session whose handler is still running has to wait.
+        """
+        if self._replaceable or time.monotonic() < self._ticked_at + self.claimant.lease:
+            return None
+        runs = list(self._runs.values())
+        running = {*self._suspects(runs), *(run for run in runs if run.is_off_the_loop())}
+        return [run.claim.fence for run in running if run.claim.session and not run.outcome]
 
     def _hold(self, outcome: Outcome) -> bool:
         run = self._runs[outcome["fence"]]
@@ -220,9 +232,6 @@ class Worker:
             if isinstance(run, Attempt) and not run.outcome:
                 run.leftovers.signal(0)
                 yield from list(run.leftovers.groups)
-
-    def _is_attentive(self) -> bool:
-        return self._replaceable or time.monotonic() < self._ticked_at + self.claimant.lease
 
     async def _serve(self, until_idle: bool, exiting: bool) -> None:
         async with self._time_limit, asyncio.TaskGroup() as group:

@@ -18,6 +18,14 @@ def unruly(monkeypatch):
     monkeypatch.setattr("tests.workers.processes.crew.APP", "tests.workers.processes.unruly:app")
 
 
+def start_program(crew, folder, **env):
+    """One that runs its worker with `app.work()`, and so cannot replace its process."""
+    (folder / "program.py").write_text(
+        "import asyncio, tests.workers.processes.unruly as it\nasyncio.run(it.app.work())\n"
+    )
+    return crew.fleet.program("program", **env)
+
+
 def follows(diary, client, stuck, successor):
     """Whether the successor, which would see a beat if there were one, began after the last."""
     reach(client, successor, "succeeded")
@@ -58,6 +66,26 @@ def test_a_handler_that_blocks_the_loop_past_its_timeout_is_ended_and_its_neighb
     diary.open_gate("go")
     reach(client, neighbour, "succeeded")
     assert (outcomes(client, stuck), outcomes(client, neighbour)) == (["timed_out"], ["released", "succeeded"])
+
+
+def test_a_blocked_loop_that_cannot_be_ended_keeps_only_the_sessions_whose_code_goes_on(crew, diary, client, tmp_path):
+    program = start_program(crew, tmp_path, RUNLANE_LEASE_SECONDS=str(2 * SHORT_LEASE))
+    paused = client.enqueue("gated", session="paused")
+    diary.expect("start")
+    pairs = []
+    for name in ("never_stops_or_times_out", "blocks_the_loop"):
+        pairs.append([client.enqueue(it, session=name) for it in (name, "mark")])
+        diary.expect("beat", task=pairs[-1][0].id)
+    crew.sql("UPDATE runlane.task_row SET timeout_at = clock_timestamp() WHERE fence IS NOT NULL")
+    crew.worker()
+
+    until(lambda: outcomes(client, paused) == ["lost"], "the paused run's lease to end")
+    heartbeat = "SELECT alive_until FROM runlane.worker WHERE id LIKE %s", f"%:{program.pid}:%"
+    before = crew.sql(*heartbeat)
+    until(lambda: crew.sql(*heartbeat) != before, "another renewal")
+    assert [[client.get(task.id).state for task in pair] for pair in pairs] == [["running", "queued"]] * 2
+    crew.kill(program)
+    assert all(follows(diary, client, *pair) for pair in pairs)
 
 
 def test_a_worker_that_is_stopped_beside_a_stuck_thread_settles_it_and_exits(crew, diary, client):
@@ -119,10 +147,7 @@ def test_a_process_of_its_own_is_forked_limited_and_ended_with_all_that_it_start
 
 
 def test_a_worker_in_a_program_of_its_own_gives_a_task_its_process_too(crew, client, tmp_path):
-    (tmp_path / "program.py").write_text(
-        "import asyncio, tests.workers.processes.unruly as it\nasyncio.run(it.app.work())\n"
-    )
-    program = crew.fleet.program("program")
+    program = start_program(crew, tmp_path)
     assert reach(client, client.enqueue("leaves_a_daemon"), "succeeded").result[0] != program.pid
 
 

@@ -32,8 +32,8 @@ END $$;
 
 -- Extends every lease that the worker holds, and gives their fences. Going by the worker, not by a list, also covers
 -- claims whose reply a blocked event loop has not read yet.
--- Past its timeout, a run keeps its lease only with a worker that is `attentive`, and so will see that it stops.
-CREATE FUNCTION runlane.renew_leases(claimant text, lease float8, attentive boolean DEFAULT false)
+-- Past its timeout, a run keeps its lease only if its fence is among `overtime`. Null is all of them.
+CREATE FUNCTION runlane.renew_leases(claimant text, lease float8, overtime bigint[] DEFAULT '{}')
 RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     held uuid[] := ARRAY(
@@ -43,7 +43,7 @@ DECLARE
 BEGIN
     WITH renewed AS (
         UPDATE runlane.task_row t
-        SET lease_until = CASE WHEN attentive OR t.timeout_at > clock_timestamp()
+        SET lease_until = CASE WHEN t.timeout_at > clock_timestamp() OR (t.fence = ANY (overtime)) IS NOT FALSE
             THEN runlane.from_now(lease) ELSE t.lease_until END
         WHERE t.id = ANY (held)
           AND (t.worker = claimant AND t.lease_until > clock_timestamp()) IS TRUE  -- a lapsed lease is never revived
@@ -69,7 +69,7 @@ END $$;
 CREATE FUNCTION runlane.hand_over(claimant text, lease float8) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM runlane.presence p WHERE p.worker = claimant;
-    PERFORM runlane.renew_leases(claimant, greatest(lease, 30), true);
+    PERFORM runlane.renew_leases(claimant, greatest(lease, 30), NULL);
 END $$;
 
 CREATE FUNCTION runlane.retire_worker(claimant text, exiting boolean) RETURNS void LANGUAGE sql AS $$

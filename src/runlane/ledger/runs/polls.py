@@ -104,8 +104,9 @@ def is_registered(claimant: Claimant) -> Op[bool]:
     return bool((yield from select("SELECT FROM runlane.worker WHERE id = %(id)s", id=claimant.id)))
 
 
-def renew(claimant: Claimant, *, attentive: bool = False) -> Op[set[int]]:
-    return set((yield from call("renew_leases", claimant=claimant.id, lease=claimant.lease, attentive=attentive)))
+def renew(claimant: Claimant, overtime: list[int] | None) -> Op[set[int]]:
+    """`overtime` are the fences that keep their leases past their timeouts. None is all of them."""
+    return set((yield from call("renew_leases", claimant=claimant.id, lease=claimant.lease, overtime=overtime)))
 
 
 def release_strays(claimant: Claimant, known: Sequence[int]) -> Op[None]:

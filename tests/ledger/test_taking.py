@@ -86,3 +86,9 @@ def test_a_task_enqueued_by_name_follows_a_handler_that_moves_to_another_queue(c
     deployed.register()
     deployed.sweep()
     assert deployed.started() == [task.id]
+
+
+def test_a_claim_leaves_out_large_args_however_well_they_compress(client, lane, sql):
+    small, large = (client.enqueue("job", {"text": "a" * length}).id for length in (4000, 200_000))
+    assert sql("SELECT max(pg_column_size(args)) < 4000 FROM runlane.task") == [(True,)]
+    assert {claim.task_id: claim.args is not None for claim in lane.claim()} == {small: True, large: False}

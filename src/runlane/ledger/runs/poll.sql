@@ -41,7 +41,8 @@ BEGIN
         WHERE t.id = ANY (ids) AND t.state = 'queued' AND (t.deadline > moment) IS NOT FALSE
         RETURNING t.id, t.fence, t.attempt, t.failures, t.name, t.tenant, t.session, t.isolated, t.deadline, t.priority,
             t.ticket, t.slot_facts, t.created_by, t.traceparent, t.goal_id, t.arg_types, t.restarts, t.ending,
-            t.key_space, CASE WHEN pg_column_size(t.args) < 8192 THEN t.args::text END
+            -- The first size is as stored, and may be that of a hundred times as much text.
+            t.key_space, CASE WHEN pg_column_size(t.args) < 8192 AND octet_length(t.args::text) < 8192 THEN t.args::text END
     )
     -- A column for each field of `Claim`, which is cheaper to write than rows. A run fetches large arguments itself.
     SELECT json_build_object(

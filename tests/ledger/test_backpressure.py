@@ -81,6 +81,56 @@ def test_a_limit_holds_inside_the_callers_transaction_and_leaves_it_usable(url, 
     assert lane.drain() == [task.id]
 
 
+@pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ"])
+def test_open_transactions_share_a_backlog_limit_and_each_place_counts_once(url, client, lane, isolation):
+    def assert_full():
+        for connection in (first, second, None):
+            with pytest.raises(RateLimited, match="may have 4 unfinished tasks"):
+                client.enqueue("job", connection=connection)
+
+    lane.limit(max_backlog=4)
+    with psycopg.connect(url) as first, psycopg.connect(url) as second:
+        for theirs in (first, second):
+            theirs.execute(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
+            client.enqueue("job", connection=theirs)
+        client.enqueue_many([NewTask("job")] * 2, connection=first)
+        assert_full()
+        first.rollback()
+        client.enqueue_many([NewTask("job")] * 2, connection=first)
+        first.commit()
+        client.enqueue("job", connection=second)
+        assert_full()
+    assert len(lane.drain()) == 4
+
+
+def test_what_a_transaction_did_not_write_after_all_keeps_it_from_no_place(url, client, lane):
+    lane.limit(max_backlog=2)
+    with psycopg.connect(url) as theirs:
+        client.enqueue("job", connection=theirs)
+        with theirs.transaction(force_rollback=True):
+            client.enqueue("job", connection=theirs)
+        client.enqueue("job", connection=theirs)
+    assert len(client.tasks()) == 2
+
+
+def test_a_key_that_a_transaction_repeats_costs_nothing(url, client, lane):
+    lane.limit(enqueues_per_second=SLOW, max_backlog=1)
+    with psycopg.connect(url) as theirs:
+        assert client.enqueue("job", key="k", connection=theirs) == client.enqueue("job", key="k", connection=theirs)
+
+
+def test_retention_leaves_an_open_transaction_its_places(url, client, lane, sql):
+    prune = """SELECT runlane.prune_buckets('{"","",""}', 'infinity', 100)"""
+    lane.limit(max_backlog=1)
+    with psycopg.connect(url) as theirs:
+        client.enqueue("job", connection=theirs)
+        sql(prune)
+        with pytest.raises(RateLimited):
+            client.enqueue("job")
+    sql(prune)
+    assert sql("SELECT * FROM runlane.bucket") == []
+
+
 def test_the_callers_transaction_holds_no_lock_of_a_limit(url, client, lane, sql):
     lane.limit(enqueues_per_second=1000, session_enqueues_per_second=1000, max_backlog=10)
     with psycopg.connect(url) as theirs:

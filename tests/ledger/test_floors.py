@@ -1,9 +1,9 @@
-"""A busy session or rate does not read its own dead rows again, and a session's floor never hides a task."""
+"""A busy session or limit does not read its own dead rows again, and a floor never hides a task."""
 
 import psycopg
 import pytest
 
-from runlane import NewTask
+from runlane import NewTask, RateLimited
 from tests.ledger.test_lanes import assert_flat, cost, fill, poll
 from tests.ledger.test_plans import keep_autovacuum_away
 from tests.support.fixtures import assert_clean_audit
@@ -86,6 +86,43 @@ def test_an_old_snapshot_makes_a_busy_rate_no_dearer(lane, sql, old_snapshot):
     sql("""SELECT runlane.draw('default', 'starts', 'job', 1, 0), runlane.draw('default', 'enqueues', '', 1, 0)
         FROM generate_series(1, 1000); SELECT pg_stat_force_next_flush()""")
     assert cost(worker, work)["buffers"] < at_first["buffers"] + 25
+
+
+def pass_transactions(sql):
+    sql("""DO $$ BEGIN FOR n IN 1..32 LOOP
+        PERFORM pg_current_xact_id();
+        COMMIT;
+    END LOOP; END $$""")
+
+
+def test_an_old_snapshot_makes_an_enqueue_under_a_backlog_limit_no_dearer(lane, sql, old_snapshot):
+    def work():
+        pass_transactions(sql)
+        fill(lane, [NewTask("job")])
+
+    lane.limit(max_backlog=1005)
+    fill(lane, [NewTask("job", run_at=3600)])  # which stays at the head of the backlog
+    work()
+    at_first = cost(lane, work)
+    pass_transactions(sql)
+    fill(lane, [NewTask("gone")] * 1000)
+    sql("DELETE FROM runlane.task_row WHERE name = 'gone'; SELECT pg_stat_force_next_flush()")
+    work()
+    assert_flat(at_first, cost(lane, work))
+
+
+def test_a_backlog_counts_a_task_that_commits_late_and_one_that_is_retried(url, client, lane, sql):
+    lane.limit(max_backlog=4)
+    retried = client.cancel(client.enqueue("job").id)
+    pass_transactions(sql)
+    with psycopg.connect(url) as slow:
+        client.enqueue("job", connection=slow)
+        for _ in range(2):
+            pass_transactions(sql)
+            client.enqueue("job")
+    client.retry(retried.id)
+    with pytest.raises(RateLimited):
+        client.enqueue("job")
 
 
 @pytest.mark.parametrize("attempts", [1, 2])

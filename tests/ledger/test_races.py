@@ -1,14 +1,18 @@
 """Pairs of writers on real connections. `overlap` forces an interleaving, and `race` leaves it to chance."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import permutations
 
+import psycopg
 import pytest
 
 from runlane import Budget, Client, Conflict, NewTask, RateLimited
 from runlane.ledger.connections.errors import Fenced
+from runlane.schemas.ids import new_id
 from tests.support.lane import approval, approval_id, join, outcome, signal
 from tests.support.racing import overlap, race
+from tests.support.waiting import until
 
 either_order = pytest.mark.parametrize("order", [tuple, reversed], ids=["as listed", "reversed"])
 
@@ -241,10 +245,32 @@ def test_a_limit_on_running_tasks_holds_against_several_claimants(url, client, l
     assert len(client.tasks(state="succeeded")) == 40
 
 
-def test_a_backlog_limit_holds_against_concurrent_enqueues(url, client, lane):
+@pytest.mark.parametrize("way", ["plain", "with a key", "in autocommit", "in a transaction"])
+def test_a_backlog_limit_holds_against_concurrent_enqueues(url, client, lane, way):
+    def enqueue():
+        if not way.startswith("in"):
+            return client.enqueue("job", key=new_id() if way == "with a key" else None)
+        with psycopg.connect(url, autocommit=way == "in autocommit") as theirs:
+            return client.enqueue("job", connection=theirs)
+
     lane.limit(max_backlog=1)
-    _, second = overlap(url, partial(client.enqueue, "job"), partial(client.enqueue, "job"))
+    first, second = overlap(url, enqueue, enqueue)
     assert isinstance(second, RateLimited)
+    assert client.tasks() == [first]
+
+
+def test_an_enqueue_that_waits_for_an_open_transactions_key_holds_up_no_other(url, client, lane, sql):
+    lane.limit(max_backlog=3)
+    with ThreadPoolExecutor(2) as threads, psycopg.connect(url) as theirs:
+        first = client.enqueue("job", key="k", connection=theirs)
+        repeat = threads.submit(client.enqueue, "job", key="k")
+        blocked = "SELECT 1 FROM pg_locks WHERE NOT granted AND transactionid = %s::xid8::xid"
+        [writer] = theirs.execute("SELECT pg_current_xact_id()::text").fetchone()
+        until(lambda: sql(blocked, writer), "the repeat to wait for the key")
+        assert sql("SELECT 1 FROM runlane.bucket WHERE kind = 'admissions' FOR UPDATE NOWAIT")
+        client.enqueue("job", connection=theirs)
+        client.enqueue("job")
+    assert repeat.result() == first
 
 
 def test_a_key_that_is_being_written_is_not_charged_to_a_limit_again(url, client, lane):

@@ -138,8 +138,8 @@ BEGIN
     IF EXISTS (SELECT FROM runlane.goal g WHERE g.id = wanted) THEN
         RETURN wanted;
     END IF;
-    PERFORM runlane.admit(json_build_array(first_turn));
     IF runlane.insert_tasks(json_build_array(first_turn)) = 1 THEN
+        PERFORM runlane.admit(json_build_array(first_turn));
         PERFORM runlane.open_goal(wanted, terms);
         PERFORM runlane.wake_workers();
     ELSIF first_turn ->> 'key' IS NOT NULL THEN

@@ -10,9 +10,10 @@ from uuid import UUID
 
 from runlane.ledger.access import Scope, allow
 from runlane.ledger.audit_log.writing import OPERATORS, Subject
+from runlane.ledger.limits import admission
 from runlane.ledger.ops import BEHIND_MIGRATIONS, OnCallersConnection, Op, Query, Row, call, select, select_as
 from runlane.schemas import checks, outlines, value_schemas, values
-from runlane.schemas.errors import Conflict, InvalidInput, NotFound, RateLimited, Unavailable
+from runlane.schemas.errors import Conflict, InvalidInput, NotFound, Unavailable
 from runlane.schemas.events import MAX_BYTES, PublishedEvent, Subscription, event_data
 from runlane.schemas.ids import new_id
 from runlane.schemas.roles import Role
@@ -26,7 +27,6 @@ log = logging.getLogger("runlane")
 _JSON = "CAST(CAST(%(given)s AS text) AS json)"
 _PUBLISH = f"SELECT CAST(runlane.publish({_JSON}, CAST(%(limits)s AS text), true) AS text) {BEHIND_MIGRATIONS}"
 _POST_SIGNAL = f"SELECT CAST(runlane.post_signal({_JSON}) AS text) {BEHIND_MIGRATIONS}"
-_BACKLOG_REFUSAL = f"SELECT runlane.backlog_refusal({_JSON})"
 _SUBSCRIPTIONS = """
 SELECT s.event, s.task, EXISTS (
     SELECT FROM runlane.worker w WHERE w.alive_until > now() AND s.task = ANY (w.names)) AS served
@@ -90,10 +90,8 @@ def _in_transaction(connection: object, given: str) -> Op[Any]:
     reply = json.loads((yield OnCallersConnection(connection, Query(_PUBLISH, {"given": given, "limits": "ask"}))))
     if "limited" not in reply:
         return reply
-    # Only the caller's transaction sees its own earlier tasks, and only ours lets go of the limits' locks.
-    if full := (yield OnCallersConnection(connection, Query(_BACKLOG_REFUSAL, {"given": reply["limited"]}))):
-        raise RateLimited(f"{full} Try again in 1.00 s.", 1.0)
-    yield from call("admit_once", tasks=reply["limited"])
+    if not (yield from admission.admit(connection, reply["limited"])):
+        return (yield from call("publish", given=given, limits="charge", in_transaction=True))
     return json.loads((yield OnCallersConnection(connection, Query(_PUBLISH, {"given": given, "limits": "skip"}))))
 
 

@@ -34,7 +34,7 @@ BEGIN
             json_build_object('event', g.id, 'optional', ARRAY(SELECT json_object_keys(g.data::json)))::text AS arg_types
         FROM runlane.subscription s WHERE s.event = g.name) t;
     IF tasks IS NOT NULL AND limits = 'ask' AND EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.tenant = g.tenant) THEN
-        RETURN json_build_object('limited', tasks::text);
+        RETURN json_build_object('limited', tasks::text, 'writer', pg_current_xact_id());
     END IF;
     INSERT INTO runlane.event (id, tenant, name, key, data, terms, started, published_by, task_id, published_at, committed_by)
     VALUES (g.id, g.tenant, g.name, g.key, g.data::json, runlane.terms_of(runlane.topic_of(g.tenant, g.name), g.data::jsonb),

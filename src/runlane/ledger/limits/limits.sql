@@ -1,98 +1,48 @@
--- Backpressure: limits on enqueuing, and on how many tasks start. A rate is a bucket of debt, which time pays off.
+-- Backpressure: limits on enqueuing, and on how many tasks start.
 -- A tenant with no limit writes and locks no bucket.
 
-CREATE FUNCTION runlane.debt_now(b runlane.bucket, rate float8) RETURNS float8 LANGUAGE sql AS $$
-    SELECT greatest(b.debt - rate * extract(epoch FROM clock_timestamp() - b.drawn_at)::float8, 0)
-$$;
-
--- Each draw changes a bucket's key, so that the index has its live version before those that an old snapshot keeps.
-CREATE FUNCTION runlane.bucket_of(of_tenant text, of_kind text, of_name text) RETURNS SETOF runlane.bucket
+-- The tasks that a batch adds, whether or not this transaction has written it yet. A repeated key adds none, and nor
+-- does a batch that is sent again after a lost reply.
+CREATE FUNCTION runlane.additions(tasks json) RETURNS TABLE (id uuid, tenant text, session text, key text)
 LANGUAGE sql STABLE AS $$
-    SELECT * FROM runlane.bucket b WHERE (b.tenant, b.kind, b.name) = (of_tenant, of_kind, of_name) ORDER BY b.draws DESC LIMIT 1
+    SELECT * FROM json_to_recordset(tasks) AS n (id uuid, tenant text, session text, key text)
+    WHERE NOT EXISTS (SELECT FROM runlane.task_row t WHERE t.tenant = n.tenant AND t.key = n.key AND t.id <> n.id OFFSET 0)
+      AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = n.id AND t.joined_at <> now() OFFSET 0)
 $$;
 
--- So a tenant's `admissions` and its `claims` each take turns at a bucket that nothing is drawn from.
-CREATE FUNCTION runlane.lock_bucket(of_tenant text, of_kind text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO runlane.bucket (tenant, kind, name, drawn_at) VALUES (of_tenant, of_kind, '', clock_timestamp())
-    ON CONFLICT (tenant, kind, name, draws) DO UPDATE SET debt = 0 WHERE false;
-END $$;
-
--- Under one of those locks. Gives the debt that the bucket had before.
-CREATE FUNCTION runlane.draw(of_tenant text, of_kind text, of_name text, rate float8, units float8) RETURNS float8
-LANGUAGE plpgsql AS $$
-DECLARE
-    owed float8;
-BEGIN
-    UPDATE runlane.bucket b SET debt = runlane.debt_now(b, rate) + units, drawn_at = clock_timestamp(), draws = b.draws + 1
-    WHERE (b.tenant, b.kind, b.name) = (of_tenant, of_kind, of_name)
-      AND b.draws = (SELECT x.draws FROM runlane.bucket_of(of_tenant, of_kind, of_name) x)
-    RETURNING b.debt - units INTO owed;
-    IF NOT FOUND THEN
-        INSERT INTO runlane.bucket (tenant, kind, name, debt, drawn_at)
-        VALUES (of_tenant, of_kind, of_name, units, clock_timestamp()) ON CONFLICT DO NOTHING;
-    END IF;
-    RETURN coalesce(owed, 0);
-END $$;
-
--- A bucket holds one second's worth. A larger batch passes once it is full, and later calls wait off the rest.
-CREATE FUNCTION runlane.meter(of_tenant text, of_kind text, of_name text, rate float8, units float8, whose text)
+-- Charges a batch to its tenants' limits, or refuses all of it. A key may wait for an application's transaction, which
+-- may need the locks that this takes. So a batch with keys is written first.
+-- If another transaction is the `writer`, `own` is how many tasks it has in each tenant's backlog so far.
+CREATE FUNCTION runlane.admit(tasks json, writer bigint DEFAULT pg_current_xact_id()::text::bigint, own json DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    room float8 := greatest(rate, 1);
-    excess float8 := runlane.draw(of_tenant, of_kind, of_name, rate, units) + least(units, room) - room;
-BEGIN
-    IF excess > 1e-9 THEN
-        PERFORM runlane.refuse(
-            'rate limited', format('%s may enqueue %s tasks a second.', whose, rate), (excess / rate)::text);
-    END IF;
-END $$;
-
--- How many tasks a batch would add to each tenant as a `whole`, and to each session. A repeated key adds none, and
--- nor does a batch that is sent again after a lost reply.
-CREATE FUNCTION runlane.additions(tasks json) RETURNS TABLE (tenant text, session text, whole boolean, size bigint)
-LANGUAGE sql STABLE AS $$
-    SELECT n.tenant, n.session, grouping(n.session) = 1, count(DISTINCT n.key) + count(*) FILTER (WHERE n.key IS NULL)
-    FROM json_to_recordset(tasks) AS n (id uuid, tenant text, session text, key text)
-    WHERE NOT EXISTS (SELECT FROM runlane.task_row t WHERE t.tenant = n.tenant AND t.key = n.key OFFSET 0)
-      AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = n.id OFFSET 0)
-    GROUP BY n.tenant, ROLLUP (n.session)
-$$;
-
--- Why a batch does not fit its tenants' backlogs, or null. It takes no lock, so it may run in the caller's
--- transaction, which alone can see that transaction's earlier tasks.
-CREATE FUNCTION runlane.backlog_refusal(tasks json) RETURNS text LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT format('Tenant %L may have %s unfinished tasks.', p.tenant, p.max_backlog)
-            || CASE WHEN part.size > p.max_backlog THEN format(' Split this batch of %s.', part.size) ELSE '' END
-        FROM runlane.additions(tasks) part JOIN runlane.tenant_policy p ON p.tenant = ANY (ARRAY[part.tenant])
-        WHERE part.whole AND CASE WHEN p.max_backlog IS NOT NULL THEN p.max_backlog < part.size + (
-            SELECT count(*) FROM (
-                SELECT FROM runlane.task_row t WHERE t.tenant = p.tenant AND t.in_backlog AND t.ended_at IS NULL
-                LIMIT p.max_backlog) unfinished) END
-        LIMIT 1);
-END $$;
-
--- Charges a batch to its tenants' limits, or refuses all of it.
-CREATE FUNCTION runlane.admit(tasks json) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    part record;
-    rules runlane.tenant_policy;
-    refusal text;
-BEGIN
-    -- What follows must count the tasks, and find the keys, of the batch before.
-    PERFORM runlane.lock_bucket(limited.tenant, 'admissions') FROM (
+    limited text[] := ARRAY(
         SELECT p.tenant FROM runlane.tenant_policy p
         WHERE p.tenant = ANY (ARRAY(SELECT n.tenant FROM json_to_recordset(tasks) AS n (tenant text)))
           AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0
-        ORDER BY p.tenant) limited;
-    refusal := runlane.backlog_refusal(tasks);
-    IF refusal IS NOT NULL THEN
-        PERFORM runlane.refuse('rate limited', refusal, '1');
-    END IF;
-    FOR part IN SELECT * FROM runlane.additions(tasks) a ORDER BY a.tenant, a.whole DESC, a.session LOOP
+        ORDER BY p.tenant);
+    part record;
+    rules runlane.tenant_policy;
+    places bigint;
+BEGIN
+    -- What follows must count the tasks, and find the keys, of the batch before.
+    PERFORM runlane.lock_bucket(tenant, 'admissions') FROM unnest(limited) tenant;
+    FOR part IN
+        SELECT a.tenant, a.session, grouping(a.session) = 1 AS whole,
+            count(DISTINCT a.key) + count(*) FILTER (WHERE a.key IS NULL) AS size
+        FROM runlane.additions(tasks) a WHERE a.tenant = ANY (limited) GROUP BY a.tenant, ROLLUP (a.session) ORDER BY 1, 3 DESC, 2
+    LOOP
         SELECT * INTO rules FROM runlane.tenant_policy p WHERE p.tenant = part.tenant;
+        IF part.whole AND rules.max_backlog IS NOT NULL THEN
+            places := part.size + coalesce((own ->> part.tenant)::bigint, 0);
+            IF places + runlane.count_backlog(part.tenant, writer, rules.max_backlog) > rules.max_backlog THEN
+                PERFORM runlane.refuse('rate limited', format('Tenant %L may have %s unfinished tasks.', part.tenant, rules.max_backlog)
+                    || CASE WHEN part.size > rules.max_backlog THEN format(' Split this batch of %s.', part.size) ELSE '' END, '1');
+            ELSIF own IS NOT NULL THEN  -- in place of those that it had, since a savepoint or a conflict may have left some unused
+                PERFORM runlane.draw(part.tenant, 'places', writer::text, 0,
+                    places - coalesce((SELECT b.debt FROM runlane.bucket_of(part.tenant, 'places', writer::text) b), 0));
+            END IF;
+        END IF;
         IF part.whole AND rules.enqueues_per_second IS NOT NULL THEN
             PERFORM runlane.meter(
                 part.tenant, 'enqueues', '', rules.enqueues_per_second, part.size, format('Tenant %L', part.tenant));
@@ -103,16 +53,28 @@ BEGIN
     END LOOP;
 END $$;
 
+-- The arguments of `admit_once`, as the caller's transaction sees them. Its last statement has given it an id, so there
+-- is no `writer` only if that committed by itself.
+CREATE FUNCTION runlane.admission_request(tasks json) RETURNS json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    writer bigint := pg_current_xact_id_if_assigned()::text;
+BEGIN
+    tasks := (SELECT json_agg(a) FROM runlane.additions(tasks) a);
+    RETURN json_build_object('tasks', tasks::text, 'writer', writer, 'own', (
+        SELECT json_object_agg(n.tenant, (SELECT count(*) FROM runlane.task_row t WHERE runlane.is_counted(t, n.tenant, writer, writer)))
+        FROM (SELECT DISTINCT * FROM json_to_recordset(tasks) AS x (tenant text)) n)::text);
+END $$;
+
 -- `admit` for a batch that the caller's transaction has yet to write, so that no task shows it to have been charged.
 -- An empty bucket named after its first task does, in case the reply is lost. Retention deletes it with other idle ones.
-CREATE FUNCTION runlane.admit_once(tasks json) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.admit_once(tasks json, writer bigint, own json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     first json := tasks -> 0;
 BEGIN
     INSERT INTO runlane.bucket (tenant, kind, name, drawn_at)
     VALUES (first ->> 'tenant', 'admitted', first ->> 'id', clock_timestamp()) ON CONFLICT DO NOTHING;
     IF FOUND THEN
-        PERFORM runlane.admit(tasks);
+        PERFORM runlane.admit(tasks, writer, own);
     END IF;
 END $$;
 
@@ -157,8 +119,8 @@ BEGIN
     IF counted <> '{}' THEN
         PERFORM runlane.unpack(ARRAY(
             SELECT o.task_id FROM runlane.outbox o WHERE o.tenant = ANY (counted) AND o.ticket IS NOT NULL));
-        UPDATE runlane.task_row t SET in_backlog = true
-        WHERE t.tenant = ANY (counted) AND t.ended_at IS NULL AND NOT t.in_backlog;
+        UPDATE runlane.task_row t SET counted_by = pg_current_xact_id()::text::bigint
+        WHERE t.tenant = ANY (counted) AND t.ended_at IS NULL AND t.counted_by IS NULL;
     END IF;
     PERFORM runlane.wake_workers();
 END $$;

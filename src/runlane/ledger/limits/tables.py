@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Identity, Integer, Numeric, Text, Uuid
 from sqlalchemy import text as sql
-from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, INT8MULTIRANGE, JSONB
 
 from runlane.ledger.metadata import Moment, Name, index, required, table
 
@@ -40,6 +40,7 @@ bucket = table(
     required("draws", BigInteger, default="0", primary_key=True, autoincrement=False),  # see `bucket_of`
     required("debt", Double, default="0"),  # units drawn that the rate has not yet paid back
     required("drawn_at", Moment),
+    Column("writers", INT8MULTIRANGE),  # see `count_backlog`
 )
 
 named_limit = table(

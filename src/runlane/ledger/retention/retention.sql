@@ -138,7 +138,7 @@ BEGIN
     RETURN reached;
 END $$;
 
--- Only once its debt is paid, so that no rate is reset, however slow it is.
+-- Only once its debt is paid, so that no rate is reset, however slow it is. An open transaction keeps its places.
 CREATE FUNCTION runlane.prune_buckets(after text[], idle_since timestamptz, batch integer) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -155,6 +155,7 @@ BEGIN
             WHEN 'starts' THEN (SELECT (h.policy ->> 'rate')::float8 FROM runlane.handler h WHERE h.name = b.name)
             ELSE (SELECT CASE b.kind WHEN 'session' THEN p.session_enqueues_per_second ELSE p.enqueues_per_second END
                   FROM runlane.tenant_policy p WHERE p.tenant = b.tenant) END) = 0
+          AND (b.kind = 'places' AND b.name = ANY (runlane.unseen()::text[])) IS NOT TRUE
         FOR UPDATE SKIP LOCKED));
     RETURN reached;
 END $$;

@@ -45,6 +45,7 @@ BEGIN
             'state', end_state, 'error', message, 'deadline', runlane.iso(t.deadline),
             'announced', nullif(t.ended_at IS NOT NULL, false))),
         state = 'queued', error = message, failures = 0, deadline = NULL, due_at = NULL, ended_at = NULL,
+        counted_by = runlane.counted_by(t.tenant),
         ticket = CASE WHEN t.session IS NOT NULL AND t.place IS NULL THEN new_ticket ELSE t.ticket END,
         joined_at = CASE WHEN t.session IS NOT NULL AND t.place IS NULL THEN now() ELSE t.joined_at END,
         place = CASE WHEN t.session IS NOT NULL THEN coalesce(t.place, new_ticket) END

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from runlane.ledger.limits import admission
 from runlane.ledger.ops import BEHIND_MIGRATIONS, OnCallersConnection, Op, Query, Row, call, call_procedure
 from runlane.ledger.tasks.bursts import WINDOW_SECONDS, Burst
-from runlane.schemas.errors import Conflict, InvalidInput, RateLimited
+from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.values import to_json
 
 _MAX_BATCH_CHARACTERS = 200 * 2**20  # at four bytes each, still under PostgreSQL's 1 GiB for one value
@@ -42,7 +43,6 @@ SELECT CAST(runlane.enqueue(
 _PLAIN_IN_TRANSACTION = "SELECT runlane.insert_plain({}, false) {}".format(
     ", ".join(f"CAST(CAST(%({column})s AS text) AS {kind}[])" for column, kind in _PLAIN.items()), BEHIND_MIGRATIONS
 )
-_BACKLOG_REFUSAL = "SELECT runlane.backlog_refusal(CAST(CAST(%(tasks)s AS text) AS json))"
 
 
 class Enqueued(NamedTuple):
@@ -76,10 +76,8 @@ def insert(rows: Sequence[Row], connection: object = None, burst: Burst | None =
     else:
         reply = yield from _in_transaction(connection, batch, tenants)
         if "limited" in reply:
-            # Only the caller's transaction sees its own earlier tasks, and only ours lets go of the limits' locks.
-            if full := (yield OnCallersConnection(connection, Query(_BACKLOG_REFUSAL, {"tasks": batch["tasks"]}))):
-                raise RateLimited(f"{full} Try again in 1.00 s.", 1.0)
-            yield from call("admit_once", tasks=batch["tasks"])
+            if not (yield from admission.admit(connection, batch["tasks"])):
+                return (yield from insert(rows))
             reply = yield from _in_transaction(connection, batch, [])
     if "conflict" in reply:
         raise Conflict(reply["conflict"])

@@ -20,13 +20,13 @@ BEGIN
             arg_types text, key_space uuid)
     ), written AS (
         INSERT INTO runlane.task_row (
-            id, tenant, session, name, queue, key, state, priority, ticket, place, hold_on_failure, in_backlog,
+            id, tenant, session, name, queue, key, state, priority, ticket, place, hold_on_failure, counted_by,
             due_at, deadline, created_at, joined_at, created_by, parent_id, budgets, charged_session,
             schedule_id, scheduled_fire_time, slot_facts, traceparent, goal_id, args, arg_types, key_space, skewed)
         SELECT n.id, n.tenant, n.session, n.name, n.queue, n.key,
             CASE WHEN n.due_at IS NULL THEN 'queued' ELSE 'scheduled' END, coalesce(n.priority, 0), n.ticket,
             CASE WHEN n.session IS NOT NULL AND n.due_at IS NULL THEN n.ticket END,
-            coalesce(n.hold_on_failure, false), n.tenant = ANY (counted),
+            coalesce(n.hold_on_failure, false), CASE WHEN n.tenant = ANY (counted) THEN pg_current_xact_id()::text::bigint END,
             n.due_at, least(n.deadline, moment + n.deadline_seconds * interval '1 s'), moment, now(), n.created_by, n.parent_id,
             CASE WHEN n.budget IS NULL THEN n.budgets ELSE n.budgets || n.id END, n.charged_session,
             n.schedule_id, n.scheduled_fire_time, n.slot_facts, n.traceparent, n.goal_id, n.args::json, n.arg_types,
@@ -98,7 +98,7 @@ BEGIN
         SELECT FROM runlane.tenant_policy p WHERE p.tenant = ANY (tenants)
         AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0
     ) THEN
-        RETURN json_build_object('limited', true);
+        RETURN json_build_object('limited', pg_current_xact_id());
     ELSIF NOT keyed THEN
         PERFORM runlane.insert_tasks(tasks);  -- with no savepoint: many of those slow a long transaction's neighbours
     ELSE
@@ -110,7 +110,7 @@ BEGIN
             RETURN json_build_object('conflict', SQLERRM);
         END;
     END IF;
-    IF pg_current_xact_id_if_assigned() IS NULL THEN
+    IF winners IS NOT NULL OR pg_current_xact_id_if_assigned() IS NULL THEN
         PERFORM runlane.await_commits();
     END IF;
     IF only_id IS NOT NULL THEN
@@ -132,8 +132,9 @@ CREATE PROCEDURE runlane.enqueue_and_wake(
 BEGIN
     reply := runlane.enqueue(tasks, keyed, tenants, only_id);
     IF reply ->> 'limited' IS NOT NULL THEN
-        PERFORM runlane.admit(tasks);
+        PERFORM runlane.admit(tasks) WHERE NOT keyed;
         reply := runlane.enqueue(tasks, keyed, NULL, only_id);
+        PERFORM runlane.admit(tasks) WHERE keyed AND reply -> 'conflict' IS NULL;
     END IF;
     COMMIT;
     PERFORM runlane.wake_workers();

@@ -126,7 +126,7 @@ BEGIN
         retry_request = request, ending = NULL, deferrals = NULL, overspent = NULL, has_cleanup = NULL,
         place = CASE WHEN session IS NOT NULL THEN new_ticket END,
         deadline = CASE WHEN deadline > clock_timestamp() THEN deadline END,
-        in_backlog = EXISTS (SELECT FROM runlane.tenant_policy p WHERE p.tenant = t.tenant AND p.max_backlog IS NOT NULL)
+        counted_by = runlane.counted_by(t.tenant)
     WHERE id = t.id;
     PERFORM runlane.offer(ARRAY[t.id]);
     PERFORM runlane.wake_workers();

@@ -36,7 +36,7 @@ task_row = table(
     Column("max_attempts", Integer),  # copied at the claim, since whoever recovers it may lack the handler
     required("isolated", Boolean, default="false"),  # suspected of killing workers, so it runs alone
     required("hold_on_failure", Boolean, default="false"),
-    required("in_backlog", Boolean, default="false"),  # counts towards its tenant's backlog limit
+    required("in_backlog", Boolean, default="false"),  # unused, but a user's view of every column depends on it
     Column("fence", BigInteger),
     Column("worker", Name),
     Column("lease_until", Moment),  # in no index, so that a renewal writes to none
@@ -75,6 +75,7 @@ task_row = table(
     Column("key_space", Uuid),  # for a child, what its idempotency keys are made from in place of its id
     Column("limited", Boolean),  # it has asked for a permit under a named limit
     Column("skewed", Boolean),  # the time in its id is not when it was made. See reading/sift.sql
+    Column("counted_by", BigInteger),  # under a limit on its tenant's backlog, the transaction that added it
     # Unique, so the database itself refuses a second holder (promise 4).
     index("task_line", "tenant", "session", "place", unique=True, where="place IS NOT NULL"),
     index("task_key", "tenant", "key", unique=True, where="key IS NOT NULL"),
@@ -85,7 +86,7 @@ task_row = table(
     index("task_due", "due_at", "ticket", where="due_at IS NOT NULL"),
     index("task_deadline", "deadline", where="deadline IS NOT NULL AND ended_at IS NULL"),
     index("task_children", "parent_id", where="parent_id IS NOT NULL"),
-    index("task_backlog", "tenant", where="in_backlog AND ended_at IS NULL"),
+    index("task_backlog", _HASHES[0], "counted_by", where="counted_by IS NOT NULL AND ended_at IS NULL"),
     index("task_skewed", "tenant", "created_at", "id", where="skewed"),
     index("task_unusual", "state", "id", where="state NOT IN ('queued', 'running', 'succeeded')"),
     index("task_listed", "tenant", "state", "name", "id", where=_NOT_RUNNING),

@@ -1,4 +1,4 @@
-"""Sessions' floors, buckets that are read from their newest version, tasks from wrong clocks, and finer epochs."""
+"""Floors for sessions and backlogs, buckets that are read from their newest version, wrong clocks, and finer epochs."""
 
 from alembic import op
 
@@ -15,13 +15,20 @@ CREATE INDEX outbox_lane ON runlane.outbox (
     hashtextextended(queue, hashtextextended(tenant, hashtextextended(name, isolated::integer))),
     priority DESC, (position + 0));
 
-ALTER TABLE runlane.bucket ADD draws bigint NOT NULL DEFAULT 0,
+ALTER TABLE runlane.bucket ADD draws bigint NOT NULL DEFAULT 0, ADD writers int8multirange,
     DROP CONSTRAINT bucket_pkey, ADD PRIMARY KEY (tenant, kind, name, draws);
 
 DELETE FROM runlane.epoch;
 ALTER TABLE runlane.epoch ADD fence bigint;
 
 DROP INDEX runlane.slot_late;
+"""
+_BACKLOG = """
+ALTER TABLE runlane.task_row ADD counted_by bigint;
+UPDATE runlane.task_row SET counted_by = 0 WHERE in_backlog AND ended_at IS NULL;
+DROP INDEX runlane.task_backlog;
+CREATE INDEX task_backlog ON runlane.task_row (hashtextextended(tenant, 0), counted_by)
+    WHERE counted_by IS NOT NULL AND ended_at IS NULL;
 """
 _SKEWED = """
 ALTER TABLE runlane.{table} ADD skewed boolean;
@@ -35,3 +42,4 @@ def upgrade() -> None:
     op.execute(_CHANGES)
     op.execute(_SKEWED.format(table="task_row", id="id", made="created_at", index="task_skewed"))
     op.execute(_SKEWED.format(table="outbox", id="task_id", made="offered_at", index="outbox_skewed"))
+    op.execute(_BACKLOG)

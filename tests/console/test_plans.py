@@ -35,7 +35,7 @@ INSERT INTO runlane.failure SELECT id, 'default', 'job', lpad((n % 3)::text, 12,
 INSERT INTO runlane.outbox (task_id, attempt, priority, isolated, queue, tenant, name)
 SELECT runlane.new_id(), 1, n % 2, false, 'default', 'default', 'job' FROM seed;
 INSERT INTO runlane.named_limit (name, per, across_tenants) VALUES ('exports', 1, false) ON CONFLICT DO NOTHING;
-INSERT INTO runlane.permit (task_id, call, line, name, tenant, state, cost, rank, ticket, whole)
+INSERT INTO runlane.permit (task_id, call, line, name, tenant, state, cost, place, ticket, whole)
 SELECT other, '', id, 'exports', 'default', 'waiting', 1, 0, n, false FROM seed;
 INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, started_at)
 SELECT other, 'limit', '', 1, 'default', 1, 'waiting', now() FROM seed;

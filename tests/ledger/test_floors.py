@@ -3,9 +3,12 @@
 import psycopg
 import pytest
 
-from runlane import NewTask, RateLimited
+from runlane import Limit, NewTask, RateLimited
+from runlane.ledger.ops import select_one
+from runlane.schemas.values import to_json
 from tests.ledger.test_lanes import assert_flat, cost, fill, poll
-from tests.ledger.test_plans import keep_autovacuum_away
+from tests.ledger.test_named_limits import ONE, admitted
+from tests.ledger.test_plans import Meter, keep_autovacuum_away
 from tests.support.fixtures import assert_clean_audit
 
 pytestmark = pytest.mark.breaks_the_ledger
@@ -123,6 +126,61 @@ def test_a_backlog_counts_a_task_that_commits_late_and_one_that_is_retried(url, 
     client.retry(retried.id)
     with pytest.raises(RateLimited):
         client.enqueue("job")
+
+
+# Each of a run's steps waits behind the last, is called up, and holds the key until the next has asked.
+_TAKE_TURNS = """
+SELECT count(*) FILTER (WHERE (w.reply ->> 'granted')::boolean AND x.wanted::text <> '[]') AS grants
+FROM generate_series(%(first)s::integer, %(last)s::integer) n,
+    LATERAL (VALUES (n, %(wanted)s::json), (n - 1, '[]'), (n, %(wanted)s::json)) x (step, wanted),
+    runlane.want_permits(json_build_array(json_build_object(
+        'id', %(id)s::text, 'fence', %(fence)s::bigint, 'call', x.step::text, 'wanted', x.wanted))) w
+"""
+# Without the looks of the last second, which are read by their time, and so depend on the machine's speed.
+_READ_OF_LIMITS = """
+SELECT (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE indexrelname <> 'limit_look_due') AS rows,
+    (SELECT sum(heap_blks_hit + heap_blks_read) FROM pg_statio_user_tables WHERE relname ~ 'permit|line') AS buffers
+"""
+
+
+def test_an_old_snapshot_makes_a_busy_key_of_a_limit_no_dearer(lane, sql, old_snapshot):
+    def take_turns(first, last):
+        wanted = to_json([busy.permit("default", {})])
+        found = lane.run(
+            select_one(_TAKE_TURNS, first=first, last=last, wanted=wanted, id=run.task_id, fence=run.fence)
+        )
+        assert found["grants"] == last - first + 1 + (first == 1)
+
+    def cost_of_turn(turn):
+        with (measuring := Meter(lane, _READ_OF_LIMITS))("it"):
+            take_turns(turn, turn)
+        return measuring.costs["it"]
+
+    busy = Limit("busy", concurrency=2, rate=1e9)
+    fill(lane, [NewTask("job")])
+    assert admitted(lane, busy)  # which keeps its place all along
+    fill(lane, [NewTask("job")])
+    [run] = lane.claim()
+    take_turns(1, 20)
+    at_first = cost_of_turn(21)
+    take_turns(22, 150)
+    assert_flat(at_first, cost_of_turn(151))
+
+
+def test_a_long_line_loses_nobody_who_joins_it_ahead_of_its_head(client, lane):
+    client.enqueue("job")
+    [run] = admitted(lane, ONE)
+    usual = client.enqueue_many([NewTask("job")] * 36)
+    assert not admitted(lane, ONE)
+    order, urgent = [], []
+    for turn in range(38):
+        if turn in (1, 34):
+            urgent.append(client.enqueue("job", priority=1).id)
+            assert not admitted(lane, ONE)
+        lane.settle(run)
+        [run] = admitted(lane, ONE)
+        order.append(run.task_id)
+    assert order == [usual[0], urgent[0], *usual[1:33], urgent[1], *usual[33:]]
 
 
 @pytest.mark.parametrize("attempts", [1, 2])

@@ -166,7 +166,7 @@ def test_nothing_of_a_key_is_left_once_its_tasks_have_ended_and_its_debt_is_paid
     client.enqueue("job")
     [run] = admitted(lane, hourly)
     lane.settle(run)
-    left = "SELECT (SELECT count(*) FROM runlane.permit), count(*) FROM runlane.limit_line"
+    left = "SELECT (SELECT count(*) FROM runlane.permit), count(DISTINCT id) FROM runlane.limit_line"
     assert sql(left) == [(0, 1)]
     lane.advance(3601)
     assert sql(left) == [(0, 0)]
@@ -343,10 +343,10 @@ def test_what_a_limit_reads_does_not_grow_with_its_lines(client, url, sql):
     holders = admitted(lane, EACH)
     few = [costs() for _ in range(7)][-1]  # by now the plans are kept
     sql("""
-        INSERT INTO runlane.permit (task_id, call, line, name, tenant, state, cost, rank, ticket, whole)
+        INSERT INTO runlane.permit (task_id, call, line, name, tenant, state, cost, place, ticket, whole)
         SELECT gen_random_uuid(), '', CASE WHEN n > 10000 THEN l.id ELSE md5(n::text)::uuid END, 'each', 'default',
-            CASE WHEN n > 10000 THEN 'waiting' ELSE 'held' END, 1, 0, n, false
-        FROM runlane.limit_line l, generate_series(1, 20000) n;
+            CASE WHEN n > 10000 THEN 'waiting' ELSE 'held' END, 1, n, n, false
+        FROM runlane.limit_line l, generate_series(1, 20000) n WHERE l.version = 0;
         INSERT INTO runlane.limit_line
         SELECT md5(n::text)::uuid, 'each', 'default', 0, now() FROM generate_series(1, 10000) n;
         INSERT INTO runlane.limit_look (line, due_at) SELECT id, now() + '1 hour' FROM runlane.limit_line;

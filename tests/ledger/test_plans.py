@@ -87,8 +87,8 @@ _OF_ANOTHER_TENANT = "; ".join([_APPROVALS.format("'large', 'pending'"), _SCHEDU
 class Meter:
     """A lane that is used from one thread has one connection, so its plans last and its counts can be flushed."""
 
-    def __init__(self, lane):
-        self.lane = lane
+    def __init__(self, lane, counts=_READ_SO_FAR):
+        self.lane, self.counts = lane, counts
         self.costs = {}
 
     @contextmanager
@@ -100,7 +100,7 @@ class Meter:
     def _read_so_far(self):
         def read():
             yield Query("SELECT pg_stat_force_next_flush()")
-            return (yield Query(_READ_SO_FAR))[0]
+            return (yield Query(self.counts))[0]
 
         return self.lane.run(read())
 

@@ -28,8 +28,8 @@ WITH RECURSIVE asking AS (
 SELECT extract(epoch FROM min(due_at) - clock_timestamp())::float8 AS seconds FROM (
     SELECT due_at FROM runlane.task_row WHERE id NOT IN (SELECT id FROM held)
     UNION ALL SELECT coalesce(runlane.turn_of(head.p, rule, room.places, room.units), now())
-    FROM runlane.limit_line l, runlane.in_force(l.name, l.tenant) rule, runlane.room_in(l, rule, NULL) room, LATERAL (
-        SELECT p FROM runlane.permit p WHERE line = l.id AND state = 'waiting' ORDER BY rank, ticket LIMIT 1) head
+    FROM runlane.limit_line x, runlane.line_of(x.id) l, runlane.in_force(l.name, l.tenant) rule,
+        runlane.room_in(l, rule, NULL) room, LATERAL (SELECT p FROM runlane.permits_in(l, '{waiting}') p LIMIT 1) head
 ) timers
 WHERE %(id)s NOT IN (SELECT id FROM asking)
   AND due_at < (SELECT coalesce(min(due_at), 'infinity') FROM held WHERE id = %(id)s)

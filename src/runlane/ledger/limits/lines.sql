@@ -6,6 +6,22 @@
 --
 -- A permit is added to the count only under its line's lock. Whatever frees room takes no such lock, and leaves a
 -- `limit_look` for `move_lines`, which never waits for a lock. So a settle cannot deadlock over a limit.
+--
+-- While an old snapshot holds vacuum back, a busy line has the dead rows of all that has been through it. So it notes
+-- which `place`s its permits of each state can have, and from which id on its looks can be, and only those are read.
+-- The place of a permit that waits is made of its priority, its ticket and the line's version. Any other's is that version.
+
+-- Version 0 is what is locked, and never changes. Each change takes a new key, as a bucket's does.
+CREATE FUNCTION runlane.line_of(wanted uuid) RETURNS SETOF runlane.limit_line LANGUAGE sql STABLE AS $$
+    SELECT * FROM runlane.limit_line l WHERE l.id = wanted ORDER BY l.version DESC LIMIT 1
+$$;
+
+CREATE FUNCTION runlane.save_line(l runlane.limit_line) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM runlane.limit_line x WHERE x.id = l.id AND x.version = nullif(l.version, 0);
+    l.version := CASE l.version WHEN 0 THEN nextval('runlane.ticket') ELSE l.version + 1 END;  -- above its earlier lives
+    INSERT INTO runlane.limit_line SELECT l.*;
+END $$;
 
 -- A limit's declaration, with an operator's numbers for the tenant, or else for all.
 CREATE FUNCTION runlane.in_force(of_name text, of_tenant text) RETURNS runlane.named_limit LANGUAGE plpgsql STABLE AS $$
@@ -27,10 +43,24 @@ CREATE FUNCTION runlane.line_debt(l runlane.limit_line, rule runlane.named_limit
     SELECT greatest(l.debt - rule.rate / rule.per * extract(epoch FROM clock_timestamp() - l.drawn_at)::float8, 0)
 $$;
 
--- One probe for each state, so that it never passes those that wait.
-CREATE FUNCTION runlane.permits_in(of_line uuid, states text[]) RETURNS SETOF runlane.permit LANGUAGE sql STABLE AS $$
-    SELECT p.* FROM unnest(states) s, LATERAL (SELECT * FROM runlane.permit x WHERE x.line = of_line AND x.state = s OFFSET 0) p
+-- In the order of their places, and in the words of the index `permit_line`.
+CREATE FUNCTION runlane.permits_in(l runlane.limit_line, states text[]) RETURNS SETOF runlane.permit LANGUAGE sql STABLE AS $$
+    SELECT p.* FROM unnest(states) s,
+        unnest(CASE s WHEN 'waiting' THEN l.waiting WHEN 'called' THEN l.called WHEN 'held' THEN l.held ELSE '{(,)}' END) r,
+        LATERAL (
+            SELECT * FROM runlane.permit x
+            WHERE uuid_hash_extended(x.line, 0) = uuid_hash_extended(l.id, 0) AND (x.line = l.id) IS TRUE AND x.state = s
+              AND x.place >= coalesce(lower(r), '-Infinity') AND x.place < coalesce(upper(r), 'Infinity')
+            ORDER BY x.place OFFSET 0) p
 $$;
+
+-- The places of a locked line's `held` or `called` permits, and of those to come. Neighbours are read together.
+CREATE FUNCTION runlane.places_in_use(l runlane.limit_line, state text) RETURNS nummultirange LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT range_agg(r) FROM (
+        SELECT numrange(p.place, p.place + 16) FROM runlane.permits_in(l, ARRAY[state]) p
+        UNION ALL SELECT numrange(l.version, NULL)) AS found (r));
+END $$;
 
 -- False for a task that has not started, once a newer one has replaced it.
 CREATE FUNCTION runlane.still_counts(p runlane.permit, l runlane.limit_line) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
@@ -46,7 +76,7 @@ DECLARE
 BEGIN
     SELECT rule.concurrency - count(*),
         rule.rate - runlane.line_debt(l, rule) - coalesce(sum(p.cost) FILTER (WHERE p.state = 'called'), 0)
-    INTO places, units FROM runlane.permits_in(l.id, counted) p
+    INTO places, units FROM runlane.permits_in(l, counted) p
     WHERE runlane.still_counts(p, l) AND ((p.task_id, p.call) = (asker.task_id, asker.call)) IS NOT TRUE;
 END $$;
 
@@ -63,7 +93,8 @@ $$;
 
 -- Wakes a waiting task, whose lock the caller holds. Says whether room is kept for it: one that is paused would only
 -- keep others out. It takes its old place again when it comes.
-CREATE FUNCTION runlane.call_up(p runlane.permit, t runlane.task_row) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.call_up(l runlane.limit_line, p runlane.permit, t runlane.task_row) RETURNS boolean
+LANGUAGE plpgsql AS $$
 DECLARE
     lapse timestamptz := runlane.from_now(10);
     can_come boolean := t.state IN ('waiting', 'waiting_approval', 'queued', 'running')
@@ -71,8 +102,10 @@ DECLARE
         AND (SELECT s.paused_at FROM runlane.session s WHERE s.tenant = t.tenant AND s.name = t.session) IS NULL;
 BEGIN
     WITH called AS (
-        UPDATE runlane.permit x SET state = CASE WHEN can_come THEN 'called' ELSE 'away' END, called_until = lapse
-        WHERE x.task_id = p.task_id AND x.call = p.call AND (x.state IN ('waiting', 'called')) IS TRUE RETURNING x.line
+        UPDATE runlane.permit x SET state = CASE WHEN can_come THEN 'called' ELSE 'away' END, called_until = lapse,
+            place = CASE WHEN x.line = l.id THEN l.version ELSE x.place END
+        WHERE x.task_id = p.task_id AND x.call = p.call AND (x.state = 'called' OR x.state = 'waiting' AND x.line = l.id) IS TRUE
+        RETURNING x.line
     )
     INSERT INTO runlane.limit_look (line, due_at)
     SELECT c.line, CASE WHEN can_come THEN lapse ELSE clock_timestamp() END FROM called c WHERE c.line <> p.line;
@@ -83,8 +116,8 @@ BEGIN
 END $$;
 
 -- Calls up those at the head of a locked line that there is room for, and gives how many. It notes when to look again,
--- or deletes a line that has nothing left to remember.
-CREATE FUNCTION runlane.move_line(l runlane.limit_line) RETURNS integer LANGUAGE plpgsql AS $$
+-- or deletes a line that has nothing left to remember. A look that committed late may lie below the others, as `first_due` can.
+CREATE FUNCTION runlane.move_line(l runlane.limit_line, first_due bigint) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     batch constant integer := 500;
     rule runlane.named_limit := runlane.in_force(l.name, l.tenant);
@@ -94,33 +127,43 @@ DECLARE
     called integer := 0;
     next_look timestamptz;
     taken_until bigint;
+    own_look bigint := nextval('runlane.ticket');
+    is_busy boolean;  -- it has been used in the last minute
 BEGIN
-    WITH seen AS (DELETE FROM runlane.limit_look k WHERE k.line = l.id RETURNING k.ticket)
-    SELECT max(seen.ticket) INTO taken_until FROM seen;
+    WITH seen AS (DELETE FROM runlane.limit_look k WHERE k.line = l.id AND k.id >= least(l.first_look, first_due) RETURNING k.*)
+    SELECT max(k.ticket), bool_or(k.id <> l.first_look OR k.due_at > clock_timestamp()) INTO taken_until, is_busy FROM seen k;
+    l.first_look := own_look;
     IF rule.overlap = 'drop' AND taken_until IS NOT NULL THEN
-        UPDATE runlane.limit_line x SET newest = greatest(x.newest, taken_until), newest_at = clock_timestamp()
-        WHERE x.id = l.id RETURNING * INTO l;
+        l.newest := greatest(l.newest, taken_until);
+        l.newest_at := clock_timestamp();
     END IF;
     UPDATE runlane.permit SET state = 'away' WHERE ctid = ANY (ARRAY(
-        SELECT x.ctid FROM runlane.permit x
-        WHERE x.line = l.id AND x.state = 'called' AND x.called_until <= clock_timestamp() FOR UPDATE SKIP LOCKED));
+        SELECT x.ctid FROM runlane.permits_in(l, '{called}') c, LATERAL (
+            SELECT x.ctid FROM runlane.permit x WHERE (x.task_id, x.call, x.line) = (c.task_id, c.call, c.line)
+              AND (x.state = 'called' AND x.called_until <= clock_timestamp()) IS TRUE FOR UPDATE SKIP LOCKED) x
+        WHERE c.called_until <= clock_timestamp()));
+    l.called := runlane.places_in_use(l, 'called');
+    l.held := CASE WHEN rule.concurrency IS NULL THEN l.held ELSE runlane.places_in_use(l, 'held') END;
     room := runlane.room_in(l, rule, NULL);
-    FOR p IN SELECT * FROM runlane.permit x WHERE x.line = l.id AND x.state = 'waiting' ORDER BY x.rank, x.ticket LOOP
+    FOR p IN SELECT * FROM runlane.permits_in(l, '{waiting}') LOOP
         next_look := runlane.turn_of(p, rule, room.places, room.units);
         EXIT WHEN next_look IS NOT NULL;
         SELECT * INTO t FROM runlane.task_row x WHERE x.id = p.task_id FOR NO KEY UPDATE SKIP LOCKED;
         next_look := CASE WHEN NOT FOUND OR called = batch THEN clock_timestamp() END;
         EXIT WHEN next_look IS NOT NULL;
         called := called + 1;
-        IF runlane.call_up(p, t) THEN
+        IF runlane.call_up(l, p, t) THEN
             room.places := room.places - 1;
             room.units := room.units - p.cost;
         END IF;
     END LOOP;
+    l.waiting := CASE WHEN next_look IS NULL THEN '{}' ELSE l.waiting * nummultirange(numrange(p.place, NULL)) END;
 
     IF next_look IS NOT NULL THEN  -- at the latest then, since a change of the limit cannot see a line that is being made
         next_look := least(next_look, runlane.from_now(300));
-    ELSIF NOT EXISTS (SELECT FROM runlane.permit x WHERE x.line = l.id) THEN
+    ELSIF is_busy THEN  -- made anew for each task, it would know of no dead row
+        next_look := runlane.from_now(60);
+    ELSIF NOT EXISTS (SELECT FROM runlane.permits_in(l, '{called,held,away}')) THEN
         -- A task that was dropped or replaced may come late, as after a crash, and must still find that out.
         next_look := greatest(l.newest_at + interval '1 day',
             runlane.from_now(least(coalesce(runlane.line_debt(l, rule) * rule.per / rule.rate, 0), 1e9)));
@@ -129,8 +172,9 @@ BEGIN
             RETURN called;
         END IF;
     END IF;
-    INSERT INTO runlane.limit_look (line, due_at)
-    SELECT l.id, least(next_look, min(x.called_until)) FROM runlane.permit x WHERE x.line = l.id AND x.state = 'called'
+    PERFORM runlane.save_line(l);
+    INSERT INTO runlane.limit_look (line, id, due_at)
+    SELECT l.id, own_look, least(next_look, min(x.called_until)) FROM runlane.permits_in(l, '{called}') x
     HAVING least(next_look, min(x.called_until)) < 'infinity';
     RETURN called;
 END $$;
@@ -142,21 +186,25 @@ LANGUAGE plpgsql AS $$
 DECLARE
     batch constant integer := 500;
     moment timestamptz := clock_timestamp();
-    lines uuid[];
-    due uuid;
-    l runlane.limit_line;
+    due record;
 BEGIN
-    SELECT 0, coalesce(array_agg(DISTINCT k.line), '{}'), count(*) = batch INTO called, lines, more FROM (
-        SELECT x.line FROM runlane.limit_look x WHERE x.due_at BETWEEN since AND moment ORDER BY x.due_at LIMIT batch) k;
-    FOREACH due IN ARRAY lines LOOP
-        SELECT * INTO l FROM runlane.limit_line x WHERE x.id = due FOR UPDATE SKIP LOCKED;
+    called := 0;
+    more := false;
+    FOR due IN
+        SELECT k.line, min(k.id) AS first, sum(count(*)) OVER () = batch AS is_full FROM (
+            SELECT x.line, x.id FROM runlane.limit_look x WHERE x.due_at BETWEEN since AND moment ORDER BY x.due_at LIMIT batch) k
+        GROUP BY k.line
+    LOOP
+        more := due.is_full;
+        PERFORM FROM runlane.limit_line x WHERE x.id = due.line AND x.version = 0 FOR UPDATE SKIP LOCKED;
         IF FOUND THEN
-            called := called + runlane.move_line(l);
+            called := called + (SELECT runlane.move_line(l, due.first) FROM runlane.line_of(due.line) l);
             EXIT WHEN called >= batch;
         ELSE
             DELETE FROM runlane.limit_look WHERE ctid = ANY (ARRAY(
                 SELECT k.ctid FROM runlane.limit_look k
-                WHERE k.line = due AND NOT EXISTS (SELECT FROM runlane.limit_line x WHERE x.id = due) FOR UPDATE SKIP LOCKED));
+                WHERE k.line = due.line AND k.id >= due.first AND NOT EXISTS (SELECT FROM runlane.line_of(due.line))
+                FOR UPDATE SKIP LOCKED));
         END IF;
     END LOOP;
     more := more OR called >= batch;

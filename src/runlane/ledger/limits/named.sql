@@ -1,7 +1,8 @@
 -- Declaring, changing and reading named limits.
 
 CREATE FUNCTION runlane.look_again(of_name text) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO runlane.limit_look (line, due_at) SELECT l.id, clock_timestamp() FROM runlane.limit_line l WHERE l.name = of_name
+    INSERT INTO runlane.limit_look (line, due_at) SELECT l.id, clock_timestamp() FROM runlane.limit_line l
+    WHERE l.name = of_name AND l.version = 0
 $$;
 
 CREATE FUNCTION runlane.declare_limit(declared json) RETURNS void LANGUAGE plpgsql AS $$
@@ -46,13 +47,10 @@ CREATE FUNCTION runlane.more_task_facts__limits(t runlane.task_row) RETURNS json
         SELECT to_jsonb(rule) || jsonb_build_object(
             'call', p.call, 'args', jsonb_build_object('key', p.key), 'cost', p.cost, 'places', room.places, 'units', room.units,
             'quiet_until', CASE WHEN p.not_before > now() THEN runlane.iso(p.not_before) END,
-            'ahead', (SELECT count(*) FROM (
-                SELECT FROM runlane.permit x
-                WHERE x.line = p.line AND x.state = 'waiting' AND (x.rank, x.ticket) < (p.rank, p.ticket) LIMIT 1000) counted),
+            'ahead', (SELECT count(*) FROM (SELECT * FROM runlane.permits_in(l, '{waiting}') LIMIT 1000) x WHERE x.place < p.place),
             'holders', ARRAY(
                 SELECT jsonb_build_object('id', x.task_id, 'tenant', x.tenant)
-                FROM runlane.permits_in(p.line, '{held,called}') x LIMIT 1000))
-        FROM (SELECT * FROM runlane.permit x WHERE x.task_id = t.id AND (x.state = 'waiting') IS TRUE LIMIT 20) p
-        JOIN runlane.limit_line l ON l.id = ANY (ARRAY[p.line]),
-            runlane.in_force(l.name, l.tenant) rule, runlane.room_in(l, rule, NULL) room))
+                FROM runlane.permits_in(l, '{held,called}') x LIMIT 1000))
+        FROM (SELECT * FROM runlane.permit x WHERE x.task_id = t.id AND (x.state = 'waiting') IS TRUE LIMIT 20) p,
+            runlane.line_of(p.line) l, runlane.in_force(l.name, l.tenant) rule, runlane.room_in(l, rule, NULL) room))
 $$;

@@ -19,13 +19,16 @@ $$;
 -- Applies `overlap` and `debounce` to a task that has not started. Gives the tasks that have to go, and why.
 CREATE FUNCTION runlane.displaced_by(p runlane.permit, l runlane.limit_line, rule runlane.named_limit, is_new boolean)
 RETURNS TABLE (id uuid, reason text) LANGUAGE plpgsql AS $$
+DECLARE
+    all_states constant text[] := '{held,called,waiting,away}';
 BEGIN
     IF rule.overlap = 'drop' AND is_new THEN
         RETURN QUERY SELECT p.task_id, format('It was dropped, since task %s had the limit %L.', x.task_id, l.name)
-        FROM runlane.permits_in(l.id, '{held,called,waiting}') x WHERE rule.debounce IS NULL OR x.paid_in IS NOT NULL LIMIT 1;
+        FROM runlane.permits_in(l, '{held,called,waiting}') x WHERE rule.debounce IS NULL OR x.paid_in IS NOT NULL LIMIT 1;
         IF NOT FOUND THEN  -- so that it does not matter how long it waited for a worker
             RETURN QUERY SELECT p.task_id, format('It was dropped, since another task had the limit %L while it was queued.', l.name)
-            WHERE p.ticket < greatest(l.newest, (SELECT max(k.ticket) FROM runlane.limit_look k WHERE k.line = l.id));
+            WHERE p.ticket < l.newest OR EXISTS (  -- a look's id is drawn after its ticket
+                SELECT FROM runlane.limit_look k WHERE k.line = l.id AND k.id > p.ticket AND k.ticket > p.ticket);
         END IF;
         IF FOUND THEN
             RETURN;
@@ -34,13 +37,14 @@ BEGIN
     IF p.ticket < l.newest THEN
         RETURN QUERY SELECT p.task_id, format('A newer task replaced it under the limit %L.', l.name);
     ELSIF rule.overlap = 'replace' OR rule.debounce IS NOT NULL THEN
-        UPDATE runlane.limit_line x SET newest = p.ticket, newest_at = clock_timestamp(),
-            burst_began = CASE WHEN EXISTS (
-                SELECT FROM runlane.permit o WHERE o.line = l.id AND o.paid_in IS NULL AND o.ticket >= l.newest
-            ) THEN x.burst_began ELSE clock_timestamp() END
-        WHERE x.id = l.id;
+        IF NOT EXISTS (SELECT FROM runlane.permits_in(l, all_states) x WHERE x.paid_in IS NULL AND x.ticket >= l.newest) THEN
+            l.burst_began := clock_timestamp();
+        END IF;
+        l.newest := p.ticket;
+        l.newest_at := clock_timestamp();
+        PERFORM runlane.save_line(l);
         RETURN QUERY SELECT x.task_id, format('Task %s replaced it under the limit %L.', p.task_id, l.name)
-        FROM runlane.permit x WHERE x.line = l.id AND x.ticket < p.ticket AND (rule.overlap = 'replace' OR x.paid_in IS NULL);
+        FROM runlane.permits_in(l, all_states) x WHERE x.ticket < p.ticket AND (rule.overlap = 'replace' OR x.paid_in IS NULL);
     END IF;
 END $$;
 
@@ -62,7 +66,7 @@ DECLARE
     turn timestamptz;  -- null while nothing is in its way
 BEGIN
     FOR w IN SELECT * FROM json_to_recordset(wanted) AS x (line uuid, key text, cost float8) LOOP
-        SELECT * INTO l FROM runlane.limit_line x WHERE x.id = w.line;
+        SELECT * INTO l FROM runlane.line_of(w.line);
         rule := runlane.in_force(l.name, l.tenant);
         IF rule.name IS NULL THEN
             RETURN json_build_object('undeclared', l.name);
@@ -70,7 +74,8 @@ BEGIN
         SELECT * INTO p FROM runlane.permit x WHERE (x.task_id, x.call, x.line) = (t.id, of_call, l.id);
         was := p.state;
         p := (t.id, of_call, l.id, l.name, t.tenant, w.key, was,
-            CASE WHEN was = 'held' OR p.paid_in = runlane.try_of(t) THEN 0 ELSE w.cost END, -t.priority::bigint, t.ticket,
+            CASE WHEN was = 'held' OR p.paid_in = runlane.try_of(t) THEN 0 ELSE w.cost END,
+            CASE was WHEN 'waiting' THEN p.place ELSE t.ticket - t.priority * 1e19 + l.version * 1e-19 END, t.ticket,
             rule.overlap IS NOT NULL, p.not_before, 'infinity'::timestamptz, p.paid_in)::runlane.permit;
         IF p.whole AND was IS NULL THEN
             refusal := runlane.ancestor_in(l, t);
@@ -86,7 +91,7 @@ BEGIN
                 IF displaced @> jsonb_build_array(jsonb_build_object('id', t.id)) THEN
                     RETURN json_build_object('displaced', displaced);
                 END IF;
-                SELECT * INTO l FROM runlane.limit_line x WHERE x.id = w.line;
+                SELECT * INTO l FROM runlane.line_of(w.line);
                 p.not_before := coalesce(
                     p.not_before, least(runlane.from_now(rule.debounce), l.burst_began + rule.max_debounce * interval '1 s'));
             END IF;
@@ -95,8 +100,7 @@ BEGIN
             p.state := 'away';
         ELSIF was IS DISTINCT FROM 'held' THEN
             IF was IS DISTINCT FROM 'called' AND (
-                SELECT (x.rank, x.ticket) < (p.rank, p.ticket) FROM runlane.permit x
-                WHERE x.line = l.id AND x.state = 'waiting' AND runlane.still_counts(x, l) ORDER BY x.rank, x.ticket LIMIT 1)
+                SELECT x.place < floor(p.place) FROM runlane.permits_in(l, '{waiting}') x WHERE runlane.still_counts(x, l) LIMIT 1)
             THEN
                 turn := 'infinity';
             ELSE
@@ -109,10 +113,21 @@ BEGIN
     END LOOP;
 
     FOREACH p IN ARRAY asked LOOP
+        SELECT * INTO l FROM runlane.line_of(p.line);
+        IF p.state <> 'waiting' THEN
+            p.place := l.version;
+        ELSIF NOT l.waiting @> p.place THEN  -- a long line notes only where it begins
+            l.waiting := l.waiting + nummultirange(numrange(
+                p.place, CASE WHEN (SELECT count(*) FROM unnest(l.waiting)) < 32 THEN p.place + 1e-19 END));
+            PERFORM runlane.save_line(l);
+        END IF;
         IF turn IS NULL THEN
-            rule := runlane.in_force(p.name, (SELECT x.tenant FROM runlane.limit_line x WHERE x.id = p.line));
-            UPDATE runlane.limit_line x SET debt = runlane.line_debt(x, rule) + p.cost, drawn_at = clock_timestamp()
-            WHERE x.id = p.line AND rule.rate IS NOT NULL;
+            rule := runlane.in_force(l.name, l.tenant);
+            IF rule.rate IS NOT NULL THEN
+                l.debt := runlane.line_debt(l, rule) + p.cost;
+                l.drawn_at := clock_timestamp();
+                PERFORM runlane.save_line(l);
+            END IF;
             is_counted := is_counted OR rule.concurrency IS NOT NULL;
             p.state := 'held';
             p.paid_in := runlane.try_of(t);
@@ -120,7 +135,7 @@ BEGIN
             INSERT INTO runlane.limit_look (line, due_at) VALUES (p.line, clock_timestamp());
         END IF;
         INSERT INTO runlane.permit SELECT p.* ON CONFLICT (task_id, call, line) DO UPDATE
-        SET state = p.state, cost = p.cost, called_until = p.called_until, paid_in = p.paid_in, whole = p.whole;
+        SET state = p.state, place = p.place, cost = p.cost, called_until = p.called_until, paid_in = p.paid_in, whole = p.whole;
     END LOOP;
     IF turn IS NOT NULL THEN  -- opened here, so that it can be called up before its run has suspended
         INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, started_at)
@@ -144,7 +159,7 @@ BEGIN
         INSERT INTO runlane.limit_line (id, name, tenant, debt, drawn_at)
         SELECT DISTINCT w.line, w.name, w.tenant, 0, now()
         FROM json_to_recordset(calls) AS y (wanted json), json_to_recordset(y.wanted) AS w (line uuid, name text, tenant text)
-        ORDER BY 1 ON CONFLICT (id) DO UPDATE SET debt = 0 WHERE false RETURNING id
+        ORDER BY 1 ON CONFLICT (id, version) DO UPDATE SET debt = 0 WHERE false RETURNING id
     )
     INSERT INTO runlane.limit_look (line, due_at) SELECT made.id, runlane.from_now(300) FROM made;  -- in case it stays empty
     FOR c IN
@@ -195,6 +210,7 @@ BEGIN
         RETURNING p.line, CASE WHEN p.whole AND p.state = 'held' THEN nextval('runlane.ticket') END
     ), left_for_now AS (
         UPDATE runlane.permit p SET state = CASE WHEN must_return THEN 'called' ELSE 'away' END, cost = 0,
+            place = 1e30,  -- above every version, since it lacks the line's lock
             called_until = runlane.from_now(10), paid_in = CASE WHEN must_return THEN runlane.try_of(NEW) ELSE p.paid_in END
         WHERE p.task_id = NEW.id AND (NEW.ended_at IS NULL AND p.state = 'held' AND p.call = '' AND NOT p.whole) IS TRUE
         RETURNING p.line, NULL::bigint

@@ -1,8 +1,8 @@
 """Budgets, tenants' policies, the buckets that meter rates, named limits and pauses."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Identity, Integer, Numeric, Text, Uuid
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Numeric, Text, Uuid
 from sqlalchemy import text as sql
-from sqlalchemy.dialects.postgresql import ARRAY, INT8MULTIRANGE, JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, INT8MULTIRANGE, JSONB, NUMMULTIRANGE
 
 from runlane.ledger.metadata import Moment, Name, index, required, table
 
@@ -73,12 +73,18 @@ limit_line = table(
     Column("newest", BigInteger),  # tasks with a lower ticket have been dropped or replaced
     Column("newest_at", Moment),
     Column("burst_began", Moment),  # when the first came of the tasks that a debounce is gathering
+    # See lines.sql.
+    required("version", BigInteger, default="0", primary_key=True, autoincrement=False),
+    required("first_look", BigInteger, default="0"),
+    required("waiting", NUMMULTIRANGE, default="{}"),
+    required("called", NUMMULTIRANGE, default="{(,)}"),
+    required("held", NUMMULTIRANGE, default="{(,)}"),
 )
 
 limit_look = table(
     "limit_look",  # a time at which a line may be able to move
     required("line", Uuid, primary_key=True),
-    required("id", BigInteger, Identity(), primary_key=True),
+    Column("id", BigInteger, primary_key=True, autoincrement=False, server_default=sql("nextval('runlane.ticket')")),
     required("due_at", Moment),
     Column("ticket", BigInteger),  # drawn as a task that had the key ended, so tasks with a lower one overlapped it
     index("limit_look_due", "due_at"),
@@ -96,13 +102,13 @@ permit = table(
     Column("key", Text),
     required("state", Name),  # see lines.sql
     required("cost", Double),
-    required("rank", BigInteger),  # minus the task's priority
+    required("place", Numeric),
     required("ticket", BigInteger),
     required("whole", Boolean),  # it is held until the task ends
     Column("not_before", Moment),
     Column("called_until", Moment),
     Column("paid_in", Text),  # the try that its cost was drawn for. Null until it has first been held
-    index("permit_line", "line", "state", "rank", "ticket"),
+    index("permit_line", sql("uuid_hash_extended(line, 0)"), "state", "place"),
     index("permit_listed", "name", sql(_PRESENT), "tenant", where=f"{_PRESENT} IS NOT NULL"),
 )
 

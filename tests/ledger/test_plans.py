@@ -9,7 +9,8 @@ from runlane import Budget, NewTask
 from runlane.ledger.access import Scope
 from runlane.ledger.approvals import operations as approvals
 from runlane.ledger.audit import audit
-from runlane.ledger.ops import Query
+from runlane.ledger.events import operations as events
+from runlane.ledger.ops import Query, call, select
 from runlane.ledger.steps import journal
 from runlane.ledger.tasks import enqueue
 from runlane.platform.client import schedules as schedule_ops
@@ -212,6 +213,69 @@ def test_hot_statements_read_no_more_with_a_deep_backlog_and_a_long_history(clie
         or cost["buffers"] > 3 * when_empty[statement]["buffers"] + 10
     ]
     assert not grown, "\n".join(grown)
+
+
+_TALL = ("step", "signal", "event", "listener", "tag", "failure")
+# The long past of one task, and of the tables that it reads by another's side.
+_LONG_PAST = f"""
+WITH past AS (SELECT gen_random_uuid() AS id, n, '{{}}'::uuid AS task FROM generate_series(1, {DEPTH}) n
+), steps AS (
+    INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, started_at)
+    SELECT task, 'step', 'round', n, 'default', 1, 'done', now() FROM past
+    UNION ALL SELECT id, 'step', 'round', n, 'default', 1, status, now()
+    FROM past, LATERAL (SELECT (ARRAY['waiting', 'unknown'])[n % 2 + 1]) chosen (status)
+), signals AS (
+    INSERT INTO runlane.signal (task_id, id, tenant, name, value, sent_at, consumed_at)
+    SELECT CASE WHEN n % 2 = 0 THEN task ELSE id END, id, 'default', 'go', '1', now(),
+        CASE WHEN n % 2 = 0 THEN now() END FROM past
+), events AS (
+    INSERT INTO runlane.event (id, tenant, name, key, started, published_at, committed_by)
+    SELECT id, 'default', 'paid', id, jsonb_build_object(), now(), now() FROM past
+), listeners AS (
+    INSERT INTO runlane.listener (task_id, topic, match, shape, fields) SELECT id, n, n, n, ARRAY['id'] FROM past
+), tags AS (
+    INSERT INTO runlane.tag (task_id, name, tenant) SELECT id, 'urgent', 'default' FROM past
+)
+INSERT INTO runlane.failure SELECT id, 'default', 'job', 'cause', now() FROM past;
+SELECT pg_stat_force_next_flush()
+"""
+
+
+@pytest.mark.parametrize("shortest", ["key", "other indexes"])
+def test_a_lookup_keeps_to_its_own_index_after_a_vacuum_has_found_its_table_empty(client, lane, sql, shortest):
+    def costs():
+        measuring, name = Meter(lane), new_id()
+        for what, operation in {
+            "look at a wait": journal.look_at_waits(run, [signal(name=name)]),
+            "look for doubts": call("has_unknown_effect", of_task=run.task_id),
+            "publish with a key": events.publish(Scope(), "paid", key=name),
+            "read tags": call("tags_of", wanted=run.task_id),
+            "note a failure": select(noting, id=run.task_id),
+        }.items():
+            with measuring(what):
+                lane.run(operation)
+        return measuring.costs
+
+    keep_autovacuum_away(sql)
+    lane.run(task_ops.enqueue_many(Scope(), [NewTask("job")]))
+    [run] = lane.claim()
+    noting = "SELECT runlane.note_failure(t) FROM runlane.task_row t WHERE id = %(id)s"
+    tables = [f"runlane.{name}" for name in _TALL]
+    sql(_LONG_PAST.format(run.task_id))
+    sql("; ".join(f"DELETE FROM {table}" for table in tables))
+    sql(f"ANALYZE {', '.join(tables)}")
+    chosen = (
+        "SELECT indexrelid::regclass::text FROM pg_index WHERE indrelid = ANY (%s::regclass[]) AND indisprimary = %s"
+    )
+    for (index,) in sql(chosen, tables, shortest == "key"):  # the index with the fewest levels seems the cheapest
+        sql(f"REINDEX INDEX {index}")
+    sql("SELECT pg_stat_force_next_flush()")
+    costs()
+    when_empty = costs()
+    sql(_LONG_PAST.format(run.task_id))
+    for what, cost in costs().items():
+        assert cost["rows"] <= when_empty[what]["rows"] + 20, what
+        assert cost["buffers"] <= 1.5 * when_empty[what]["buffers"] + 5, what
 
 
 def test_a_list_across_tenants_reads_no_more_with_a_long_history(client, lane, sql):

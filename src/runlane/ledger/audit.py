@@ -107,17 +107,16 @@ CHECKS: Checks = {
                         UNION ALL SELECT s.id, s.tenant FROM runlane.schedule s WHERE s.after IS NOT NULL)) IS TRUE)
            OR t.state IN ('waiting', 'waiting_approval') AND (
                 NOT EXISTS (
-                    SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'waiting'
+                    SELECT FROM runlane.step s WHERE runlane.task_of(s) = t.id AND s.status = 'waiting'
                     AND (s.due_at IS NULL OR t.due_at IS NOT NULL))
                 OR EXISTS (
-                    SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'waiting' AND CASE s.kind
+                    SELECT FROM runlane.step s WHERE runlane.task_of(s) = t.id AND s.status = 'waiting' AND CASE s.kind
                     WHEN 'approval' THEN NOT EXISTS (
                         SELECT FROM runlane.approval a
                         WHERE a.id = (s.awaits ->> 'approval')::uuid AND a.status = 'pending')
                     WHEN 'signal' THEN EXISTS (
-                        SELECT FROM runlane.signal g
-                        WHERE g.task_id = t.id AND g.name = s.awaits ->> 'signal' AND g.consumed_at IS NULL
-                          AND t.id NOT IN (SELECT id FROM runlane.nudge))
+                        SELECT FROM runlane.unread_signals(t.id, s.awaits ->> 'signal')
+                        WHERE t.id NOT IN (SELECT id FROM runlane.nudge))
                         OR s.awaits -> 'event' IS NOT NULL
                         AND NOT EXISTS (SELECT FROM runlane.listener l WHERE l.task_id = t.id)
                     WHEN 'join' THEN (

@@ -3,6 +3,8 @@
 -- Locks have one order: a tenant's buckets, outbox rows, sessions, tasks (parents included), budgets; each sorted by key.
 -- Lock in one statement and read in the next: only a new statement sees what the last holder of the lock wrote.
 -- `id = ANY (ARRAY[x])` in a join leaves the planner one plan, a lookup for each row, however stale its statistics.
+-- Once a vacuum has found a table empty, all indexes cost the same, and the planner may take any that has a column of the
+-- statement. So an index has an expression such as `x + 0`, or a condition that only its own statements imply.
 
 -- The driver turns these codes into runlane's own errors.
 CREATE FUNCTION runlane.refuse(kind text, message text, detail text DEFAULT '') RETURNS void LANGUAGE plpgsql AS $$

@@ -24,6 +24,9 @@ $$;
 -- As the indexes on `task_row` and `outbox` spell them.
 CREATE FUNCTION runlane.hashed(name text) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$ SELECT hashtextextended(name, 0) $$;
 
+-- For a task's `waiting` or `unknown` entries, in the words of their indexes. The key would read its whole journal.
+CREATE FUNCTION runlane.task_of(s runlane.step) RETURNS uuid LANGUAGE sql IMMUTABLE AS $$ SELECT coalesce(s.task_id, s.task_id) $$;
+
 CREATE FUNCTION runlane.lane_key(queue text, tenant text, name text, isolated boolean) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT hashtextextended(queue, hashtextextended(tenant, hashtextextended(name, isolated::integer)))

@@ -17,13 +17,14 @@ WITH RECURSIVE asking AS (
     SELECT t.id, t.parent_id, t.due_at FROM runlane.task_row t
     WHERE t.state IN ('waiting_approval', 'needs_review') OR t.state = 'waiting' AND EXISTS (
         SELECT FROM runlane.step s
-        WHERE s.task_id = t.id AND s.status = 'waiting' AND runlane.can_time_out(s.kind)
+        WHERE runlane.task_of(s) = t.id AND s.status = 'waiting' AND runlane.can_time_out(s.kind)
           AND s.kind NOT IN ('join', 'limit'))
 ), held AS (
     SELECT id, parent_id, due_at FROM asking
     UNION SELECT t.id, t.parent_id, least(t.due_at, held.due_at)
     FROM held JOIN runlane.task_row t ON t.id = held.parent_id
-    WHERE EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'waiting' AND s.kind = 'join')
+    WHERE EXISTS (
+        SELECT FROM runlane.step s WHERE runlane.task_of(s) = t.id AND s.status = 'waiting' AND s.kind = 'join')
 )
 SELECT extract(epoch FROM min(due_at) - clock_timestamp())::float8 AS seconds FROM (
     SELECT due_at FROM runlane.task_row WHERE id NOT IN (SELECT id FROM held)

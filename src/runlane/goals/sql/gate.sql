@@ -37,7 +37,7 @@ BEGIN
         SELECT CASE WHEN s.kind = 'stop' THEN format('Task %s has stopped, and awaits review.', s.task_id)
             ELSE format('The effect %L of task %s may or may not have happened, and awaits review.', s.name, s.task_id) END
         FROM runlane.task_row t, LATERAL (
-            SELECT x.task_id, x.kind, x.name FROM runlane.step x WHERE x.task_id = t.id AND x.status = 'unknown' OFFSET 0) s
+            SELECT x.task_id, x.kind, x.name FROM runlane.step x WHERE runlane.task_of(x) = t.id AND x.status = 'unknown' OFFSET 0) s
         WHERE t.goal_id = g.id AND (t.ended_at IS NULL OR t.state = 'cancelled') LIMIT 10);
 END $$;
 

@@ -8,7 +8,7 @@ BEGIN
     INSERT INTO runlane.signal (task_id, id, tenant, name, value, sent_at)
     SELECT t.id, gen_random_uuid(), t.tenant, 'a step to end', 'null', clock_timestamp() FROM runlane.task_row t
     WHERE t.id = plan_task AND t.ended_at IS NULL AND NOT EXISTS (
-        SELECT FROM runlane.signal g WHERE g.task_id = plan_task AND g.name = 'a step to end' AND g.consumed_at IS NULL);
+        SELECT FROM runlane.unread_signals(plan_task, 'a step to end'));
 END $$;
 
 -- Steps that a failed turn left running become children of this one, so that their ends reach it.

@@ -4,7 +4,7 @@
 CREATE FUNCTION runlane.has_lost_its_asker(a runlane.approval) RETURNS boolean LANGUAGE sql AS $$
     SELECT EXISTS (SELECT FROM runlane.task_row t WHERE t.id = a.task_id AND t.lease_until <= clock_timestamp())
         AND EXISTS (
-            SELECT FROM runlane.step s WHERE s.task_id = a.task_id AND s.status = 'waiting'
+            SELECT FROM runlane.step s WHERE runlane.task_of(s) = a.task_id AND s.status = 'waiting'
             AND s.awaits ->> 'approval' = a.id::text AND s.awaits -> 'live' IS NOT NULL)
 $$;
 

@@ -74,7 +74,7 @@ BEGIN
         SELECT s.task_id, runlane.topic_of(s.tenant, s.awaits ->> 'event') AS topic,
             jsonb_hash_extended((s.awaits -> 'match')::jsonb, 0) AS match,
             ARRAY(SELECT jsonb_object_keys((s.awaits -> 'match')::jsonb)) AS fields
-        FROM runlane.step s WHERE s.task_id = ANY (ids) AND s.status = 'waiting' AND s.awaits -> 'event' IS NOT NULL
+        FROM runlane.step s WHERE runlane.task_of(s) = ANY (ids) AND s.status = 'waiting' AND s.awaits -> 'event' IS NOT NULL
           AND (SELECT t.ended_at IS NULL FROM runlane.task_row t WHERE t.id = s.task_id)
     ), closed AS (
         DELETE FROM runlane.listener l
@@ -95,10 +95,10 @@ DECLARE
     one runlane.listener;
     offered bigint;
 BEGIN
-    SELECT * INTO one FROM runlane.listener l WHERE l.topic = heard ORDER BY l.shape LIMIT 1;
+    SELECT * INTO one FROM runlane.listener l WHERE l.topic + 0 = heard ORDER BY l.shape LIMIT 1;
     WHILE one.shape IS NOT NULL LOOP
         SELECT jsonb_hash_extended(coalesce(jsonb_object_agg(f, data -> f), '{}'), 0) INTO offered FROM unnest(one.fields) f;
-        RETURN QUERY SELECT l.task_id FROM runlane.listener l WHERE (l.topic, l.shape, l.match) = (heard, one.shape, offered);
-        SELECT * INTO one FROM runlane.listener l WHERE l.topic = heard AND l.shape > one.shape ORDER BY l.shape LIMIT 1;
+        RETURN QUERY SELECT l.task_id FROM runlane.listener l WHERE (l.topic + 0, l.shape, l.match + 0) = (heard, one.shape, offered);
+        SELECT * INTO one FROM runlane.listener l WHERE l.topic + 0 = heard AND l.shape > one.shape ORDER BY l.shape LIMIT 1;
     END LOOP;
 END $$;

@@ -1,6 +1,7 @@
 """Published events, who wants them, and callbacks."""
 
 from sqlalchemy import JSON, BigInteger, Column, Identity, Index, LargeBinary, Text, Uuid
+from sqlalchemy import text as sql
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from runlane.ledger.metadata import Moment, Name, index, required, table
@@ -20,7 +21,7 @@ event = table(
     required("published_at", Moment),
     required("committed_by", Moment),  # infinity from an application's transaction, until `deliver` has seen it
     index("event_key", "tenant", "name", "key", unique=True, where="key IS NOT NULL"),
-    index("event_recent", "tenant", "name", "committed_by"),
+    index("event_recent", "tenant", "name", "committed_by", where="committed_by IS NOT NULL"),  # see common.sql
     index("event_publisher", "task_id", where="task_id IS NOT NULL"),
     Index("event_terms", "terms", postgresql_using="gin", postgresql_with={"fastupdate": "off"}),
 )
@@ -40,7 +41,7 @@ listener = table(
     required("match", BigInteger, primary_key=True, autoincrement=False),
     required("shape", BigInteger),  # of `fields`
     required("fields", ARRAY(Text)),
-    index("listener_match", "topic", "shape", "match"),
+    index("listener_match", sql("(topic + 0)"), "shape", sql("(match + 0)")),
 )
 
 nudge = table(

@@ -8,7 +8,7 @@ RETURNS TABLE (stage text, reached text[]) LANGUAGE sql AS $$
         ORDER BY e.id LIMIT batch
     ), gone AS (
         DELETE FROM runlane.event e
-        WHERE e.id = ANY (ARRAY(SELECT id FROM old)) AND e.committed_by < runlane.cutoff_of(e.tenant))
+        WHERE e.id = ANY (ARRAY(SELECT id FROM old)) AND (e.committed_by < runlane.cutoff_of(e.tenant)) IS TRUE)
     SELECT 'events', CASE WHEN count(*) = batch THEN ARRAY[max(id::text COLLATE "C")] END FROM old
 $$;
 

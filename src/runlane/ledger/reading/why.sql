@@ -103,7 +103,7 @@ BEGIN
             WHERE other IS NOT NULL),
         'waits', ARRAY(
             SELECT runlane.wait_facts(s) FROM runlane.step s
-            WHERE s.task_id = t.id AND s.status = 'waiting' AND (
+            WHERE runlane.task_of(s) = t.id AND s.status = 'waiting' AND (
                 t.state IN ('waiting', 'waiting_approval', 'retrying') OR t.lease_until > now() AND s.awaits -> 'live' IS NOT NULL
                 AND (SELECT a.status FROM runlane.approval a WHERE a.id = (s.awaits ->> 'approval')::uuid) = 'pending')
             ORDER BY s.position LIMIT 20),

@@ -31,7 +31,7 @@ $$;
 CREATE FUNCTION runlane.is_needed(t runlane.task_row, cutoff timestamptz) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM runlane.references_to(t))
-        OR EXISTS (SELECT FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown')
+        OR EXISTS (SELECT FROM runlane.step s WHERE runlane.task_of(s) = t.id AND s.status = 'unknown')
         OR EXISTS (SELECT FROM runlane.review v WHERE v.task_id = t.id AND v.reviewed_at >= cutoff);
 END $$;
 
@@ -96,7 +96,7 @@ BEGIN
     -- The rest is judged only now, under the locks: a task may have been reviewed meanwhile.
     family := ARRAY(
         SELECT c.parent_id FROM runlane.task_row c WHERE c.parent_id BETWEEN low AND high
-        UNION SELECT s.task_id FROM runlane.step s WHERE s.task_id BETWEEN low AND high AND s.status = 'unknown'
+        UNION SELECT s.task_id FROM runlane.step s WHERE runlane.task_of(s) BETWEEN low AND high AND s.status = 'unknown'
         UNION SELECT v.task_id FROM runlane.review v WHERE v.task_id BETWEEN low AND high);
     FOR parent IN SELECT unnest(family) INTERSECT SELECT unnest(members) ORDER BY 1 LOOP
         members := array_remove(members, parent);

@@ -35,7 +35,7 @@ BEGIN
             FILTER (WHERE s.kind <> 'stop') AS effects, count(*) > 0 AS found,
         bool_and(s.reconcilable) AS reconcilable, min(s.failure ->> 'summary') FILTER (WHERE s.kind <> 'stop') AS cause,
         min(s.failure ->> 'summary') FILTER (WHERE s.kind = 'stop') AS stop
-    INTO unknown FROM runlane.step s WHERE s.task_id = t.id AND s.status = 'unknown';
+    INTO unknown FROM runlane.step s WHERE runlane.task_of(s) = t.id AND s.status = 'unknown';
 
     IF t.state = 'cancelled' THEN
         next_state := 'cancelled';
@@ -43,7 +43,7 @@ BEGIN
     ELSIF unknown.found THEN
         -- Promise 9. One further attempt may run the effects' reconcile checks; it never repeats the effects.
         next_state := CASE WHEN unknown.reconcilable AND how <> 'expired' THEN 'queued' ELSE 'needs_review' END;
-        UPDATE runlane.step s SET reconcilable = false WHERE s.task_id = t.id AND s.status = 'unknown';
+        UPDATE runlane.step s SET reconcilable = false WHERE runlane.task_of(s) = t.id AND s.status = 'unknown';
         message := CASE WHEN unknown.effects IS NULL THEN unknown.stop ELSE format(
             'The effect %s may or may not have happened. %s',
             unknown.effects, coalesce(unknown.cause, message, 'It was interrupted.')) END;
@@ -193,7 +193,7 @@ BEGIN
         FROM unnest(ids, fences, results, types) AS o (id, fence, result, types)
         WHERE t.id = ANY (ARRAY[o.id]) AND o.result IS NOT NULL AND t.state = 'running'
           AND runlane.owns(t.fence, t.lease_until, o.fence)
-          AND NOT EXISTS (SELECT FROM runlane.step s WHERE s.task_id = o.id AND s.status = 'unknown' OFFSET 0)
+          AND NOT EXISTS (SELECT FROM runlane.step s WHERE runlane.task_of(s) = o.id AND s.status = 'unknown' OFFSET 0)
         RETURNING t.id, t.parent_id, t.goal_id, o.fence
     )
     SELECT array_agg(plain.id), array_agg(plain.fence), bool_or(coalesce(plain.parent_id, plain.goal_id) IS NOT NULL)

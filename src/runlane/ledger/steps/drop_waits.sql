@@ -5,7 +5,7 @@ CREATE FUNCTION runlane.end_backoffs(due_by timestamptz, VARIADIC ids uuid[]) RE
 BEGIN
     WITH ended AS (
         UPDATE runlane.step s SET status = CASE WHEN s.effect THEN 'not_performed' ELSE 'unfinished' END
-        WHERE s.task_id = ANY (ids) AND s.status = 'waiting' AND s.failure IS NOT NULL AND s.due_at <= due_by
+        WHERE runlane.task_of(s) = ANY (ids) AND s.status = 'waiting' AND s.failure IS NOT NULL AND s.due_at <= due_by
         RETURNING s.task_id
     )
     SELECT array_agg(ended.task_id) INTO ids FROM ended;
@@ -31,12 +31,12 @@ CREATE FUNCTION runlane.drop_open_waits(of_task uuid) RETURNS void LANGUAGE plpg
 BEGIN
     PERFORM runlane.end_backoffs('infinity', of_task);
     PERFORM runlane.drop_wait(of_task, s.kind, s.name, s.occurrence) FROM runlane.step s
-    WHERE s.task_id = of_task AND s.status = 'waiting';
+    WHERE runlane.task_of(s) = of_task AND s.status = 'waiting';
 END $$;
 
 -- Promise 7's one exception is a wait marked `live`: its run goes on, and only that run can use the answer.
 CREATE FUNCTION runlane.drop_live_waits(VARIADIC ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM runlane.drop_wait(s.task_id, s.kind, s.name, s.occurrence) FROM runlane.step s
-    WHERE s.task_id = ANY (ids) AND s.status = 'waiting' AND s.awaits -> 'live' IS NOT NULL;
+    WHERE runlane.task_of(s) = ANY (ids) AND s.status = 'waiting' AND s.awaits -> 'live' IS NOT NULL;
 END $$;

@@ -26,18 +26,18 @@ END $$;
 
 CREATE FUNCTION runlane.has_unknown_effect(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = of_task AND s.status = 'unknown');
+    RETURN EXISTS (SELECT FROM runlane.step s WHERE runlane.task_of(s) = of_task AND s.status = 'unknown');
 END $$;
 
 CREATE FUNCTION runlane.has_doubt(of_task uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM runlane.step s WHERE s.task_id = of_task AND s.status = 'unknown' AND s.kind <> 'stop');
+    RETURN EXISTS (SELECT FROM runlane.step s WHERE runlane.task_of(s) = of_task AND s.status = 'unknown' AND s.kind <> 'stop');
 END $$;
 
 CREATE FUNCTION runlane.drop_stops(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE runlane.step s SET status = 'abandoned', voided = s.position, ended_at = clock_timestamp()
-    WHERE s.task_id = ANY (ids) AND s.status = 'unknown' AND (s.kind = 'stop') IS TRUE;
+    WHERE runlane.task_of(s) = ANY (ids) AND s.status = 'unknown' AND (s.kind = 'stop') IS TRUE;
 END $$;
 
 -- The list is `ACTS` of schemas/runs.py, and is filled in on install.

@@ -54,6 +54,6 @@ BEGIN
         to_end = s.to_end - runlane.count_between(ended, s.first_child, s.last_child)
             + CASE WHEN s.to_fail IS NULL THEN 0 ELSE runlane.count_between(failed, s.first_child, s.last_child) END,
         to_fail = s.to_fail - runlane.count_between(failed, s.first_child, s.last_child)
-    WHERE s.task_id = parent AND s.status = 'waiting'
+    WHERE runlane.task_of(s) = parent AND s.status = 'waiting'
       AND (runlane.count_between(ended, s.first_child, s.last_child) > 0 AND s.to_end IS NOT NULL) IS TRUE;
 END $$;

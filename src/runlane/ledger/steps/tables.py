@@ -1,9 +1,12 @@
 """What a task's runs have recorded, and what people and other tasks have told it."""
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Identity, Integer, LargeBinary, Text, Uuid
+from sqlalchemy import text as sql
 from sqlalchemy.dialects.postgresql import JSONB
 
 from runlane.ledger.metadata import Moment, Name, index, required, table
+
+_TASK = sql("coalesce(task_id, task_id)")  # see `task_of`
 
 step = table(
     "step",
@@ -36,8 +39,8 @@ step = table(
     Column("to_fail", Integer),
     Column("first_child", Uuid),
     Column("last_child", Uuid),
-    index("step_unknown", "task_id", where="status = 'unknown'"),
-    index("step_waiting", "task_id", "position", where="status = 'waiting'"),
+    index("step_unknown", _TASK, where="status = 'unknown'"),
+    index("step_waiting", _TASK, "position", where="status = 'waiting'"),
 )
 
 
@@ -69,7 +72,7 @@ signal = table(
     Column("consumed_at", Moment),
     Column("types", Text),
     Column("refusal", Text),  # why a wait set it aside
-    index("signal_unread", "task_id", "name", "position", where="consumed_at IS NULL"),
+    index("signal_unread", _TASK, "name", "position", where="consumed_at IS NULL"),
 )
 
 artifact = table(

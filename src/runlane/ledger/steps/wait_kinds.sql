@@ -28,18 +28,22 @@ BEGIN
     END IF;
 END $$;
 
+-- In the words of their index, as in `task_of`.
+CREATE FUNCTION runlane.unread_signals(of_task uuid, of_name text) RETURNS SETOF runlane.signal LANGUAGE sql STABLE AS $$
+    SELECT * FROM runlane.signal g WHERE coalesce(g.task_id, g.task_id) = of_task AND g.name = of_name AND g.consumed_at IS NULL
+$$;
+
 -- The open waits of these tasks that are worth a call of `wait_value`.
 CREATE FUNCTION runlane.may_end(ids uuid[], moment timestamptz) RETURNS SETOF runlane.step LANGUAGE sql STABLE AS $$
     SELECT s.* FROM unnest(ids) AS t (id), LATERAL (
-        SELECT * FROM runlane.step x WHERE x.task_id = t.id AND x.status = 'waiting' OFFSET 0) s
+        SELECT * FROM runlane.step x WHERE runlane.task_of(x) = t.id AND x.status = 'waiting' OFFSET 0) s
     WHERE s.failure IS NULL AND (s.due_at <= moment OR CASE s.kind
         WHEN 'approval' THEN (
             SELECT a.status <> 'pending' OR a.expires_at <= moment FROM runlane.approval a
             WHERE a.id = (s.awaits ->> 'approval')::uuid)
         WHEN 'join' THEN coalesce(least(s.to_end, s.to_fail), 0) <= 0
         WHEN 'signal' THEN s.awaits -> 'event' IS NOT NULL OR EXISTS (
-            SELECT FROM runlane.signal g
-            WHERE g.task_id = s.task_id AND g.name = s.awaits ->> 'signal' AND g.consumed_at IS NULL OFFSET 0)
+            SELECT FROM runlane.unread_signals(s.task_id, s.awaits ->> 'signal') OFFSET 0)
         END)
 $$;
 
@@ -68,9 +72,7 @@ DECLARE
 BEGIN
     UPDATE runlane.signal g SET consumed_at = clock_timestamp()
     WHERE g.task_id = s.task_id AND g.id = coalesce(chosen, (
-        SELECT x.id FROM runlane.signal x
-        WHERE x.task_id = s.task_id AND x.name = s.awaits ->> 'signal' AND x.consumed_at IS NULL
-          AND (x.sent_at <= s.due_at) IS NOT FALSE
+        SELECT x.id FROM runlane.unread_signals(s.task_id, s.awaits ->> 'signal') x WHERE (x.sent_at <= s.due_at) IS NOT FALSE
         ORDER BY x.position LIMIT 1))
     RETURNING * INTO taken;
     IF NOT FOUND THEN

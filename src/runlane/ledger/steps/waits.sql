@@ -134,7 +134,7 @@ BEGIN
     -- A run has cancelled the asyncio timers that it no longer names. One that was halted names none.
     PERFORM runlane.drop_wait(r.id, s.kind, s.name, s.occurrence) FROM json_to_recordset(runs) AS r (id uuid, waits json),
     LATERAL (
-        SELECT * FROM runlane.step x WHERE x.task_id = r.id AND x.status = 'waiting' AND (x.kind = 'timer') IS TRUE
+        SELECT * FROM runlane.step x WHERE runlane.task_of(x) = r.id AND x.status = 'waiting' AND (x.kind = 'timer') IS TRUE
           AND json_array_length(r.waits) > 0 AND (x.name, x.occurrence) NOT IN (
             SELECT w.name, w.occurrence FROM json_to_recordset(r.waits) AS w (name text, occurrence integer))
         OFFSET 0) s;

@@ -13,7 +13,7 @@ CREATE TABLE runlane.event (
     name text COLLATE "C" NOT NULL, key text COLLATE "C", data json, terms bigint[], started jsonb NOT NULL,
     published_by text, task_id uuid, published_at timestamptz NOT NULL, committed_by timestamptz NOT NULL);
 CREATE UNIQUE INDEX event_key ON runlane.event (tenant, name, key) WHERE key IS NOT NULL;
-CREATE INDEX event_recent ON runlane.event (tenant, name, committed_by);
+CREATE INDEX event_recent ON runlane.event (tenant, name, committed_by) WHERE committed_by IS NOT NULL;
 CREATE INDEX event_publisher ON runlane.event (task_id) WHERE task_id IS NOT NULL;
 CREATE INDEX event_terms ON runlane.event USING gin (terms) WITH (fastupdate = off);
 
@@ -23,7 +23,7 @@ CREATE TABLE runlane.subscription (
 CREATE TABLE runlane.listener (
     task_id uuid, topic bigint, match bigint, shape bigint NOT NULL, fields text[] NOT NULL,
     PRIMARY KEY (task_id, topic, match));
-CREATE INDEX listener_match ON runlane.listener (topic, shape, match);
+CREATE INDEX listener_match ON runlane.listener ((topic + 0), shape, (match + 0));
 
 CREATE TABLE runlane.nudge (kind text COLLATE "C", at timestamptz, id uuid, PRIMARY KEY (kind, at, id));
 

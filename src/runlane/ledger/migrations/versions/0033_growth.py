@@ -14,6 +14,10 @@ DROP INDEX runlane.outbox_lane;
 CREATE INDEX outbox_lane ON runlane.outbox (
     hashtextextended(queue, hashtextextended(tenant, hashtextextended(name, isolated::integer))),
     priority DESC, (position + 0));
+DROP INDEX runlane.step_unknown, runlane.step_waiting, runlane.signal_unread;
+CREATE INDEX step_unknown ON runlane.step (coalesce(task_id, task_id)) WHERE status = 'unknown';
+CREATE INDEX step_waiting ON runlane.step (coalesce(task_id, task_id), position) WHERE status = 'waiting';
+CREATE INDEX signal_unread ON runlane.signal (coalesce(task_id, task_id), name, position) WHERE consumed_at IS NULL;
 
 ALTER TABLE runlane.bucket ADD draws bigint NOT NULL DEFAULT 0, ADD writers int8multirange,
     DROP CONSTRAINT bucket_pkey, ADD PRIMARY KEY (tenant, kind, name, draws);

@@ -13,9 +13,7 @@ DECLARE
     creators text[];
     sampled uuid[];  -- a session's row has dead versions too, so few of its claims may write it
 BEGIN
-    IF NOT EXISTS (SELECT FROM runlane.epoch e WHERE e.server_started_at = pg_postmaster_start_time()) THEN
-        PERFORM runlane.begin_epoch();
-    END IF;
+    PERFORM runlane.enter_epoch();
     WITH made AS (
         INSERT INTO runlane.task_row AS t (
             id, tenant, name, queue, priority, ticket, created_at, joined_at, created_by, traceparent, args, arg_types,

@@ -12,9 +12,8 @@ CREATE FUNCTION runlane.stream_floor() RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT runlane.has_moved() THEN
         RETURN 0;
-    ELSIF NOT EXISTS (SELECT FROM runlane.epoch e WHERE e.server_started_at = pg_postmaster_start_time()) THEN
-        PERFORM runlane.begin_epoch();
     END IF;
+    PERFORM runlane.enter_epoch();
     RETURN (SELECT coalesce(max(e.fence), 0) >> 8 FROM runlane.epoch e);
 END $$;
 

@@ -58,7 +58,7 @@ commands.offer(
     _print_declared,
     "Declare a copy a ledger of its own. Its unfinished tasks, schedules and notices then run, as the original's do.",
     "force",
-    force=Annotated[bool, typer.Option("--force", help="Even if it seems to be the original.")],
+    force=Annotated[bool, typer.Option("--force", help="Even if it seems to be the original, or payloads are lost.")],
 )
 
 

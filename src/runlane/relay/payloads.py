@@ -2,20 +2,23 @@
 
 An object is written before the row that points to it, under a key that no other write shares. So a row never points at
 nothing, and a former owner can only add an orphan, which `collect_orphans` removes.
+
+A ledger that was separated from its original has that one's keys in its older rows, and a copy of each such object
+under the same name in its own folder.
 """
 
 import hashlib
 import json
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from functools import cache, partial
 from itertools import islice
 
 from runlane.ledger.ops import Blocking, Op
 from runlane.ledger.tasks import pointers
-from runlane.relay.objects import MAX_OBJECT_BYTES, ObjectStore
+from runlane.relay.objects import MAX_OBJECT_BYTES, ObjectLost, ObjectStore
 from runlane.schemas.errors import RunlaneError
 from runlane.schemas.ids import new_id
 from runlane.schemas.values import MAX_BYTES
@@ -47,8 +50,29 @@ class Payloads:
         return str((yield Blocking(partial(self._required().put, folder, content))))
 
     def get(self, key: str) -> Op[bytes]:
-        content: bytes = yield Blocking(partial(self._required().get, key))
+        try:
+            content: bytes = yield Blocking(partial(self._required().get, key))
+        except ObjectLost:
+            if (own := _within((yield from pointers.identity()), key)) == key:
+                raise
+            content = yield Blocking(partial(self._required().get, own))
         return content
+
+    def copy_to(self, folder: str, keys: Iterable[str]) -> Op[list[str]]:
+        """Copies these objects for the ledger of that id. Gives the keys of those that are lost."""
+        lost = []
+        for key in keys:
+            try:
+                content = yield from self.get(key)
+            except ObjectLost:
+                lost.append(key)
+            else:
+                yield Blocking(partial(self._required().put, _within(folder, key).rpartition("/")[0], content))
+        return lost
+
+    def delete_folder(self, folder: str) -> Op[None]:
+        store = self._required()
+        yield Blocking(partial(store.delete, (it.key for it in store.list(folder))))
 
     def stow(self, task_id: str, text: str, *, comparable: bool = False) -> Op[str]:
         """What the ledger should store for this JSON text: itself, or a pointer."""
@@ -80,7 +104,8 @@ class Payloads:
         old = (stored.key for stored in found if stored.age >= older_than and _OURS.match(stored.key))
         deleted = 0
         while keys := (yield Blocking(lambda: list(islice(old, _PAGE)))):
-            orphans = set(keys) - (yield from pointers.referenced(list({key.split("/")[1] for key in keys})))
+            needed = yield from pointers.referenced(list({key.split("/")[1] for key in keys}))
+            orphans = set(keys) - {_within(folder, key) for key in needed}
             yield Blocking(partial(self._store.delete, orphans))
             deleted += len(orphans)
         return deleted
@@ -96,6 +121,10 @@ def configured() -> Payloads:
 
 
 _for_setting = cache(Payloads)
+
+
+def _within(folder: str, key: str) -> str:
+    return f"{folder}/{key.partition('/')[2]}"
 
 
 def _digest_in_key_order(text: str) -> str:

@@ -1,7 +1,5 @@
 """Recognising the original, and declaring what a copy is. No operation has a rule, so the server offers none."""
 
-import secrets
-
 from runlane.ledger.access import Scope
 from runlane.ledger.audit_log.writing import OPERATORS, Subject
 from runlane.ledger.ops import Op, call, select_one
@@ -20,15 +18,10 @@ def ledger(self: Scope, /) -> Op[Ledger]:
 
 def adopt_ledger(self: Scope, /) -> Op[Ledger]:
     """Declares a restored ledger the original, whose tokens then need confirming. Stop the former one first."""
-    return _declare(self, "ledger.adopt", None, force=False)
+    return declare(self, "ledger.adopt", None, force=False)
 
 
-def separate_ledger(self: Scope, /, *, force: bool = False) -> Op[Ledger]:
-    """Declares a copy a ledger of its own. `Conflict` if it seems to be the original, unless `force` is given."""
-    return _declare(self, "ledger.separate", secrets.token_hex(6), force=bool(force))
-
-
-def _declare(scope: Scope, action: str, new_id: str | None, *, force: bool) -> Op[Ledger]:
+def declare(scope: Scope, action: str, new_id: str | None, *, force: bool) -> Op[Ledger]:
     subject = Subject((yield from ledger(scope)).id, OPERATORS, new_id or "")
     yield from scope.audited(action, [subject], call("declare_ledger", new_id=new_id, force=force))
     return (yield from ledger(scope))

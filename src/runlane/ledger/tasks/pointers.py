@@ -12,10 +12,10 @@ _FOLDER = Query("SELECT id, place = runlane.place() AS is_own FROM runlane.origi
 _TEXT = "SELECT {}::text AS text FROM runlane.task WHERE id = %(id)s"
 _REFERENCED = """
 SELECT value -> '$payload' ->> 'key' AS key FROM (
-    SELECT unnest(ARRAY[args, result]) AS value FROM runlane.task WHERE id = ANY (%(ids)s::uuid[])
-    UNION ALL SELECT value FROM runlane.step WHERE task_id = ANY (%(ids)s::uuid[])
+    SELECT unnest(ARRAY[args, result]) AS value FROM runlane.task WHERE id {tasks}
+    UNION ALL SELECT value FROM runlane.step WHERE task_id {tasks}
 ) stored WHERE starts_with(value::text, %(start)s)
-UNION ALL SELECT payload_ref FROM runlane.artifact WHERE task_id = ANY (%(ids)s::uuid[])
+UNION ALL SELECT payload_ref FROM runlane.artifact WHERE task_id {tasks} AND payload_ref IS NOT NULL
 """
 
 
@@ -49,5 +49,7 @@ def own_folder() -> Op[str | None]:
     return str(found["id"]) if found["is_own"] else None
 
 
-def referenced(task_ids: Sequence[str]) -> Op[set[str]]:
-    return {row["key"] for row in (yield Query(_REFERENCED, {"ids": list(task_ids), "start": _START}))}
+def referenced(task_ids: Sequence[str] | None = None) -> Op[set[str]]:
+    """By those tasks, or else by any."""
+    sql = _REFERENCED.format(tasks="IS NOT NULL" if task_ids is None else "= ANY (%(ids)s::uuid[])")
+    return {row["key"] for row in (yield Query(sql, {"ids": list(task_ids or ()), "start": _START}))}

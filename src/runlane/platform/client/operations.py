@@ -11,7 +11,7 @@ from runlane.ledger.reading import causes as cause_ops
 from runlane.ledger.sessions import operations as session_ops
 from runlane.ledger.streams import logs as log_ops
 from runlane.ledger.tasks import bulk
-from runlane.platform.client import again, chats, deleting, finding, outputs
+from runlane.platform.client import again, chats, deleting, finding, outputs, separating
 from runlane.platform.client import reviews as review_ops
 from runlane.platform.client import tasks as task_ops
 from runlane.platform.client.methods import Method, OnUse
@@ -73,7 +73,7 @@ class Operations:
     audit_log = Method(audit_log_ops.audit_log)
     ledger = Method(copy_ops.ledger)
     adopt_ledger = Method(copy_ops.adopt_ledger)
-    separate_ledger = Method(copy_ops.separate_ledger)
+    separate_ledger = Method(separating.separate_ledger)
     approvals = Method(approval_ops.approvals)
     approval = Method(approval_ops.approval)
     approve = Method(approval_ops.approve)

@@ -181,7 +181,7 @@ async def _undo(journal: Journal, done: Undoable) -> None:
         return own if type(value) is str and value == theirs else value
 
     args, keywords = (work.args[0], *map(rekeyed, work.args[1:])), {k: rekeyed(v) for k, v in work.keywords.items()}
-    operation.given = journal.arguments.of(work.func, args, keywords)
+    operation.given = journal.arguments.of(work.func, args, keywords, is_undo=True)
     details = partial(work.func, *args, **keywords), done.options._replace(undo=None, identity=None)
     try:
         await journal.perform(operation, steps.effect if operation.is_act else steps.step, details)

@@ -1,4 +1,5 @@
 import asyncio
+import csv
 import functools
 import hashlib
 import io
@@ -23,6 +24,7 @@ from email.message import EmailMessage
 from enum import Enum
 from fractions import Fraction
 from functools import partial
+from itertools import chain, cycle, islice
 from pathlib import Path
 from unittest.mock import MagicMock
 from uuid import UUID
@@ -41,6 +43,7 @@ from pydantic import BaseModel, SecretStr, create_model
 from sqlalchemy import orm
 from starlette.datastructures import Secret
 
+from runlane import InvalidInput
 from runlane.workers.replay import failures
 from runlane.workers.replay.arguments import Arguments
 from runlane.workers.replay.callables import function_name
@@ -208,8 +211,35 @@ def holders(text):
     ]
 
 
+def each_of(items):
+    for each in items:  # noqa: UP028
+        yield each
+
+
+async def each_in_time(items):
+    for each in items:
+        yield each
+
+
+def begun(iterator):
+    next(iterator)
+    return iterator
+
+
+def one_shots(text):
+    """Iterators that differ only in what they have yet to give."""
+    items = ["a", text]
+    return [
+        *(each_of(items), begun(each_of(items)), begun(each_of(iter(items))), each_in_time(items)),
+        *((it for it in items), (it for it in items if it), (it for it in items if not it), (text for _ in "a")),
+        *((it for it in {*items, "b", "c"}), map(len, each_of(items)), zip(items, strict=True), csv.DictReader(items)),
+        *(csv.reader(items), islice(chain(filter(None, enumerate(reversed(items)))), 1), iter({text: 1}.items())),
+    ]
+
+
 def different_values():
     return [
+        *(*one_shots("first"), *one_shots("second")),
         *(*holders("first"), *holders("second"), ZoneInfo("Asia/Tokyo"), ZoneInfo("Asia/Seoul")),
         *(None, True, False, 0, 1, 1.0, "1", b"1", "", "\ud800", "\0", 10**5000, float("nan"), 1j, range(10**12)),
         *([], {}, set(), [1, 2], [2, 1], [[1], 2], [1, [2]], {1, 2}, {1: 2}, {"1": 2}, {2: 1}, ["ab", ""], ["a", "b"]),
@@ -404,7 +434,7 @@ async def test_live_things_count_by_type_and_address(tmp_path):
             sa.create_engine("postgresql+psycopg:///db", pool_size=n),
             random.Random(n),
             *(threading.Lock(), asyncio.Semaphore(n), threading.Thread(), asyncio.Queue(n), asyncio.Future()),
-            *(waiting, mock, (each for each in range(n))),
+            *(waiting, mock),
         ]
 
     assert digest(pay, things(1)) == digest(pay, things(2))
@@ -454,6 +484,66 @@ def test_what_an_effect_changes_beside_a_plain_handlers_connection_does_not_coun
         ctx.sleep(5)
 
     assert box.run(job).state == "succeeded"
+
+
+async def test_a_coroutine_and_a_querys_unread_rows_count_by_what_they_will_give(url):
+    def digests(number):
+        rows = connection.execute("SELECT %s", [number])
+        results = session.execute(sa.select(sa.literal(number))), session.scalars(sa.select(Order).filter_by(id=number))
+        with closing(asyncio.sleep(0, number)) as coroutine:
+            return {digest(pay, it) for it in (rows, *results, coroutine)}
+
+    Base.metadata.create_all(engine := sa.create_engine("sqlite://"))
+    with psycopg.connect(url, prepare_threshold=None) as connection, orm.Session(engine) as session:
+        assert (digests(1) == digests(1), len(digests(1) | digests(2))) == (True, 8)
+        (used := connection.execute("SELECT 1")).fetchall()
+        assert digest(pay, used) == digest(pay, connection.cursor())
+    engine.dispose()
+
+
+def test_an_iterator_that_does_not_tell_what_it_holds_is_refused(tmp_path):
+    with os.scandir(tmp_path) as files:
+        for iterator in files, re.finditer("a", "a"), (it for it in re.finditer("a", "a")):
+            with pytest.raises(InvalidInput, match="Pass a list"):
+                given(pay, iterator)
+
+
+def test_a_replay_with_another_generator_gets_no_other_calls_result(app, box):
+    paid = []
+
+    @app.task
+    async def job(ctx, kind):
+        unpaid = (invoice for invoice in ([1, 2] if ctx.attempt == 1 else [3, 4]))
+        total = await getattr(ctx, kind)("pay", lambda each: paid.append(kind) or sum(each), unpaid)
+        await ctx.sleep(5)
+        return total
+
+    assert box.run(job, {"kind": "step"}).result == 7
+    assert (box.run(job, {"kind": "effect"}).state, paid) == ("needs_review", ["step", "step", "effect"])
+
+
+def test_an_iterator_that_a_replay_would_not_advance_is_refused_a_second_call(app, box):
+    @app.task
+    async def job(ctx, way):
+        numbers, hosts, found = (n for n in range(6)), cycle("ab"), []
+        for turn in range(2):
+            if way == "own":
+                found += await ctx.options(undo=lambda _, it: None).effect("pay", list, islice(range(6), turn, 2))
+            elif way == "nested":
+                inner = iter([turn])
+                found += await ctx.step("outer", lambda it=inner: ctx.step("inner", list, it))
+            elif way == "handler's":
+                found += [await ctx.step("look", lambda n: numbers and next(hosts) and n, next(numbers))]
+            else:
+                found += await ctx.effect("pay", list, islice(numbers, 2))
+            if way != "at once":
+                await ctx.sleep(5)
+        return found
+
+    assert [box.run(job, {"way": it}).result for it in ("own", "nested")] == [[0, 1, 1], [0, 1]]
+    assert box.run(job, {"way": "handler's"}).result == [0, 1]
+    for way in "at once", "after a replay":
+        assert "would get the same items again" in box.run(job, {"way": way}).error
 
 
 async def called(arguments, function, *args, is_effect=True):

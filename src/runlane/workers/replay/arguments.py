@@ -15,6 +15,7 @@ from marshal import dumps
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from runlane.schemas.errors import InvalidInput
 from runlane.schemas.values.classes import attributes
 from runlane.workers.replay import callables
 from runlane.workers.replay.callables import METHODS, assigned, closure
@@ -98,12 +99,14 @@ class Arguments:
         self._ignored = ignored
         self._fixed = {} if fixed is None else fixed
 
-    def of(self, function: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Given:
+    def of(
+        self, function: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any], is_undo: bool = False
+    ) -> Given:
         inner = function.__func__ if type(function) is MethodType else function
         is_function = type(inner) is FunctionType
         fixed = self._fixed.get(function) if is_function else None
         if fixed is None or not self._are_simple((*args, *kwargs, *kwargs.values()) if kwargs else args):
-            return self._read(function, args, kwargs, fixed, is_function)
+            return self._read(function, args, kwargs, fixed, is_function, is_undo)
         names: Callable[[int], list[str]] = fixed.names
         if kwargs:
             names = partial(fixed.names, keywords=(keywords := sorted(kwargs)))
@@ -117,7 +120,13 @@ class Arguments:
         return not (self.keys or self.drawn) or all(type(it) is not str or len(it) < 32 for it in values)
 
     def _read(
-        self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], fixed: _Carrier | None, may_fix: bool
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        fixed: _Carrier | None,
+        may_fix: bool,
+        is_undo: bool,
     ) -> Given:
         call = _Call(self, fixed.layers if fixed else callables.layers(function))
         if (carrier := fixed) is None:
@@ -135,7 +144,26 @@ class Arguments:
                 self._fixed[function] = carrier
             return (*heads, *(call.snapshot(args[place]) for place in places), *call.keywords(keywords, kwargs))
 
-        return call.given(read, partial(carrier.names, places=places, keywords=keywords))
+        given = call.given(read, partial(carrier.names, places=places, keywords=keywords))
+        if call.is_blind:
+            raise InvalidInput(
+                "A replay cannot tell one iterator of `os.scandir` or `re.finditer` from another. Pass a list."
+            )
+        if given.loan and call.iterators and not is_undo:  # which is given what its call was
+            self.loans.lend(given.loan)
+        return given
+
+    def masked(self, work: partial[Any], mask: Callable[[str], str]) -> str:
+        """The digest of a call, with each text, number, time and id as `mask` rewrites it."""
+        call = _Masked(self, callables.layers(work.func), mask)
+        carried, args, kwargs = call.opened(call.layers, work.args, work.keywords)
+        keywords = sorted(name for name, value in kwargs.items() if call.counts(value))
+
+        def read() -> Sequence[Any]:
+            heads = [call.snapshot(value, captured=True) for _, value in carried]
+            return (*heads, *map(call.snapshot, filter(call.counts, args)), *call.keywords(keywords, kwargs))
+
+        return call.given(read, lambda _: []).digest
 
     def of_value(self, value: object) -> Given:
         """A stated identity, or a mapping whose members are separate arguments."""
@@ -179,7 +207,7 @@ class _Call(Reader):
                 self.instead, self.met, self.roots = earlier, {}, []
                 snapshots = read()
             values = [each.view if type(each) is Node and each.kind == "keyword" else each for each in snapshots]
-            loan = Loan(were, self.met, values, self._look)
+            loan = Loan(were, self.met, values, self._look, self.iterators)
         return Given(_digest(snapshots), self.keys or _NONE, self.drawn or _NONE, snapshots, names, loan)
 
     def _look(self) -> Met:
@@ -286,6 +314,20 @@ class _Call(Reader):
                 held.pop(name, None)
             index.append((prefix, dict(zip(map(id, reversed(held.values())), reversed(held), strict=True))))
         return index
+
+
+class _Masked(_Call):
+    def __init__(self, arguments: Arguments, layers: list[Any], mask: Callable[[str], str]) -> None:
+        super().__init__(arguments, layers)
+        self._mask, self._verbatim = mask, set()
+
+    def read(self, value: Any, room: int) -> Any:
+        if type(value) is float or (type(value) is int and value.bit_length() <= 128):
+            return value if (masked := self._mask(text := str(value))) == text else node("masked", masked, masked)
+        return self._text(value) if type(value) is str else super().read(value, room)
+
+    def _text(self, text: str) -> Any:
+        return super()._text(self._mask(text))
 
 
 def _find(index: _Index, value: object) -> str | None:

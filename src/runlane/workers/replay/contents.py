@@ -40,7 +40,7 @@ _OBJECT_COST = 8
 _STACK = 40  # data below this depth is read afterwards, which keeps the stack short
 _UUID_MIDDLE = re.compile(r"-(?=(?:[0-9a-f]{4}-){3})")
 _UUID_HEX = re.compile(r"[0-9a-f]{32}")
-_CHANGEABLE = frozenset({"list", "set", "mapping", "record", "object", "container", "row", "resource"})
+_CHANGEABLE = frozenset({"list", "set", "mapping", "record", "object", "container", "row", "resource", "iterator"})
 _WRITTEN = (UUID, Decimal, date, time, timedelta, PurePath, complex, range)  # their text says it all
 
 
@@ -65,6 +65,8 @@ class Reader(ABC):
         self.drawn: set[str] = set()
         self.roots: list[tuple[object, bool]] = []  # what `snapshot` was asked for
         self.met: dict[int, tuple[object, Node]] = {}  # all within them that can change, by id
+        self.iterators: dict[int, bool] = {}  # the one-shot ones, and whether each is in no other kind of value
+        self.is_blind = False  # one of them does not tell what it holds
         self.instead: Mapping[int, Node] = {}  # what some of those are to count as
         self._keys, self._drawn = keys, drawn
         self._verbatim = {int, float, bool, NoneType} if keys or drawn else set(SCALARS)
@@ -318,6 +320,15 @@ class Reader(ABC):
         ]
         return node("resource", (type_name(type(value)), parts), f"<{type(value).__name__}>")
 
+    def _iterator(self, value: Any, room: int) -> Node:
+        if found := self.named(value):
+            return found
+        if room > _ROOM - _OBJECT_COST:  # one that an object keeps is that object's affair
+            self.iterators[id(value)] = fields.is_one_shot(type(self.roots[-1][0]))
+            self.is_blind |= fields.is_secretive(type(value))
+        parts = [self.captured(each, room - 1) for each in fields.sources(value)]
+        return node("iterator", (type_name(type(value)), parts), f"<{type(value).__name__}>")
+
     def _object(self, value: Any, room: int) -> Node:
         if found := self.named(value):
             return found
@@ -352,7 +363,9 @@ def _reader(cls: type) -> Callable[[Reader, Any, int], Any]:
         (issubclass(cls, Mapping), Reader._mapping),
         (issubclass(cls, Sequence | ValuesView | array), Reader._sequence),
         (issubclass(cls, Set), Reader._set),
+        (fields.is_secretive(cls), Reader._iterator),
         (bool(has & {"__enter__", "__aenter__"}), Reader._resource),
+        (fields.is_one_shot(cls), Reader._iterator),
     )
     return next((reader for fits, reader in kinds if fits), Reader._object)
 

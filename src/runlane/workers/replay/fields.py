@@ -1,11 +1,13 @@
 """Which of an object's fields say what it is. No `__getattr__` is asked, since that may load something."""
 
+import gc
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from types import BuiltinFunctionType
+from itertools import count, cycle, repeat
+from types import AsyncGeneratorType, BuiltinFunctionType, CoroutineType, GeneratorType
 from typing import Any
 
 from runlane.schemas.values.classes import descriptors, essential_state, got, per_class
@@ -15,7 +17,7 @@ from runlane.workers.replay.operations import caller
 _LIVE = re.compile(
     r"_?asyncio\.(AbstractEventLoop|Future|Event|Queue|Stream(Reader|Writer))|_?queue\.(Simple)?Queue|concurrent\.Future"
     r"|(threading|multiprocessing|anyio)\.(Thread|BaseProcess|Event|Barrier|(Simple)?Queue)|logging\.LoggerAdapter"
-    r"|builtins\.(generator|async_generator|coroutine)|unittest\.NonCallableMock|_random\.Random|psycopg_pool\.BasePool"
+    r"|unittest\.NonCallableMock|_random\.Random|psycopg_pool\.BasePool"
     r"|sqlalchemy\.(Engine|AsyncEngine|Pool|sessionmaker|async_sessionmaker|scoped_session)|botocore\.BaseClient"
     r"|asyncpg\.(Connection|PoolConnectionProxy)|django\.BaseDatabaseWrapper|sqlite3\.Cursor"
 )
@@ -29,6 +31,8 @@ _ADDRESS = re.compile(
 )
 _PASSING = re.compile(r"_(state|status|last|local|version|platform|(request|session|thread|process|next)_id)(_|$)")
 _USUAL_HEADER = re.compile(r"user-agent|accept-encoding", re.IGNORECASE)  # they change with what is installed
+_FRAMED: dict[type, str] = {GeneratorType: "gi", AsyncGeneratorType: "ag", CoroutineType: "cr"}
+_SECRETIVE = {"posix.ScandirIterator", "_sre.SRE_Scanner"}  # as `os.scandir` and `re.finditer` give
 _ANSWER_SECONDS = 10  # it answers at once, unless its call is over
 
 
@@ -39,6 +43,19 @@ def type_name(cls: type) -> str:
 @per_class
 def is_live(cls: type) -> bool:
     return any(_LIVE.fullmatch(type_name(base)) for base in cls.__mro__)
+
+
+@per_class
+def is_one_shot(cls: type) -> bool:
+    """A coroutine, or an iterator of Python's own that has an end."""
+    is_standard = type_name(cls).partition(".")[0] in sys.stdlib_module_names and cls not in (count, cycle, repeat)
+    return is_standard and issubclass(cls, Iterator | AsyncIterator | CoroutineType)
+
+
+@per_class
+def is_secretive(cls: type) -> bool:
+    """Nothing tells what it will give, short of using it up."""
+    return type_name(cls) in _SECRETIVE
 
 
 @per_class
@@ -74,18 +91,39 @@ def public(value: object) -> dict[str, Any]:
     return split(type(value), essential_state(value))[0]
 
 
+def _reduced(value: Any) -> list[Any]:
+    with suppress(Exception):
+        return list(value.__reduce_ex__(4)[1:])
+    return []
+
+
 def inner(value: Any) -> object:
     """What an object that is written in C holds: what it would give to pickle, or else all that it tells."""
     if not _is_opaque(type(value)):
         return None
-    with suppress(Exception):
-        _, *parts = value.__reduce_ex__(4)
+    if parts := _reduced(value):
         # Its `__dict__` is read apart, and members come as iterators of their own.
         return [parts[0], [part for part in parts[1:2] if part is not getattr(value, "__dict__", None)], *parts[2:]]
     text = repr(value)
     members = list(value) if hasattr(value, "__len__") and iter(value) is not value else None
     digest = value.hexdigest() if hasattr(value, "hexdigest") else None
     return [dict(got(value, _getters(type(value)))), members, digest, None if "0x" in text else text]
+
+
+def sources(value: Any) -> list[object]:
+    """All that decides what a one-shot iterator has yet to give. Nothing is taken from it."""
+    if prefix := _FRAMED.get(type(value)):
+        code, frame = getattr(value, f"{prefix}_code"), getattr(value, f"{prefix}_frame")
+        if frame is None:
+            return []
+        variables = [item for _, item in sorted(frame.f_locals.items())]
+        loops = [it for it in gc.get_referents(value) if is_one_shot(type(it)) and id(it) not in map(id, variables)]
+        constants = [it for it in code.co_consts if type(it) is not type(code)]
+        name = (code.co_code, code.co_names, constants) if code.co_name == "<genexpr>" else code.co_name
+        return [name, frame.f_lineno - code.co_firstlineno, *variables, *loops]
+    if type(value).__name__ == "set_iterator":  # whose order differs between processes
+        return [set(value.__reduce__()[1][0])]
+    return [inner(value), essential_state(value), *([] if _reduced(value) else gc.get_referents(value))]
 
 
 def address(value: Any) -> dict[str, Any]:
@@ -98,6 +136,14 @@ def address(value: Any) -> dict[str, Any]:
         return {"address": value._addr, "dbname": value._params.database, "user": value._params.user}
     if "django.BaseDatabaseWrapper" in bases:
         return {"alias": value.alias}
+    if bases & {"psycopg.BaseCursor", "psycopg2.cursor"}:
+        has_rows = value.description and (getattr(value, "name", None) or value.rownumber < value.rowcount)
+        query = has_rows and (value.query if "psycopg2.cursor" in bases else (value._query.query, value._query.params))
+        return {"connection": value.connection, "rows": query or None}
+    if "sqlalchemy.ResultInternal" in bases:
+        result = getattr(value, "_real_result", None) or value
+        context = (getattr(result, "raw", None) or result).context
+        return {"engine": context.engine, "rows": (context.statement, context.parameters)}
     if bases & {"sqlite3.Connection", "sqlite3.Cursor"}:
         return {"file": _sqlite_file(getattr(value, "connection", value))}
     if bases & {"asyncio.StreamReader", "asyncio.StreamWriter"}:

@@ -1,13 +1,15 @@
 """What calls have changed in the objects that they were given, such as a client's token or a new row's key.
 
 A replay skips those calls and so lacks the changes. Such an object therefore counts as it did before, until the handler
-itself changes it.
+itself changes it. An iterator cannot be excused so: in a replay, the next call would get the items of the one before.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runlane.schemas.errors import InvalidInput
+from runlane.workers.replay.operations import enclosing
 from runlane.workers.replay.snapshots import Node
 
 Met = dict[int, tuple[object, Node]]
@@ -23,6 +25,8 @@ class Loan:
     counted: Met
     arguments: Sequence[Any]
     look: Callable[[], Met]
+    iterators: Mapping[int, bool]
+    """As `Reader.iterators`."""
     is_effect: bool = False
 
     def may_excuse(self, place: int) -> bool:
@@ -46,6 +50,20 @@ class Loans:
     def __init__(self) -> None:
         self._changed: dict[int, tuple[object, Node, Node]] = {}  # as a call left it, and as it counts
         self._running: dict[int, list[Loan]] = {}
+        self._lent: dict[tuple[int, object], tuple[object, Node]] = {}  # iterators, each within a step or in none
+        self._advanced: dict[int, object] = {}
+
+    def lend(self, loan: Loan) -> None:
+        """Refuses an iterator that an earlier call has advanced, or that a replayed one may have."""
+        for place, is_bare in loan.iterators.items():
+            value, now = loan.were[place]
+            _, before = self._lent.get(key := (place, enclosing()), (None, None))
+            if place in self._advanced or (is_bare and before == now):
+                raise InvalidInput(
+                    f"An earlier call was given this {type(value).__name__}. A replay skips that call, so this one "
+                    "would get the same items again. Give each call a list of its items."
+                )
+            self._lent[key] = value, now
 
     async def during(self, loan: Loan, is_effect: bool, call: Callable[[], Awaitable[Any]]) -> Any:
         loan.is_effect = is_effect
@@ -55,7 +73,10 @@ class Loans:
         try:
             return await call()
         finally:
-            now = loan.look() if places else {}
+            now = loan.look() if places or loan.iterators else {}
+            for place in loan.iterators:
+                if place not in now or now[place][1] != loan.were[place][1]:
+                    self._advanced[place] = loan.were[place]
             for place in places:
                 if place in now and loan.excuses(place, now[place][1]):
                     self._changed[place] = (*now[place], loan.counted[place][1])

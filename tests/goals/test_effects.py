@@ -3,6 +3,9 @@
 import asyncio
 import importlib
 import json
+import time
+import uuid
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import psycopg
@@ -10,6 +13,7 @@ import pytest
 
 from runlane import Conflict, Plan, Step
 from runlane.goals import Drifted, current_goal
+from runlane.goals.fresh import FreshIds, Mask
 from tests.support.hosted import admin_url
 
 
@@ -68,11 +72,85 @@ def test_a_fresh_id_hides_no_repeat_and_only_a_person_can_call_it_the_same(app, 
     for same, expected in (True, [7]), (False, [7, 7]):
         box.drain()
         [question] = box.client.questions()
-        assert (question.kind, "but for an id from ctx.uuid()" in question.message, paid) == ("repeat", True, [7])
+        assert (question.kind, "but for a new id or the time" in question.message, paid) == ("repeat", True, [7])
         box.client.review(question.task_id, same=same, by="auditor")
         box.drain()
         assert paid == expected
     assert box.client.goal(goal.id).status == "exhausted"
+
+
+STAMPS = {
+    "hex": lambda ctx, _: ctx.uuid().hex,
+    "short": lambda ctx, _: f"REF{ctx.uuid().hex[:10].upper()}",
+    "number": lambda ctx, _: ctx.uuid().int,
+    "key": lambda ctx, _: ctx.idempotency_key("pay").replace("-", ""),
+    "task": lambda ctx, _: [ctx.task_id, current_goal(ctx).id],
+    "now": lambda ctx, _: {"at": ctx.now()},
+    "text": lambda ctx, _: f"Paid at {ctx.now().isoformat()}.",
+    "compact": lambda ctx, _: f"pay-{ctx.now():%Y%m%d%H%M%S%f}",
+    "seconds": lambda *_: time.time(),
+    "nanoseconds": lambda *_: time.time_ns(),
+    "expiry": lambda ctx, _: ctx.now() + timedelta(days=30),
+    "beside a fixed time": lambda ctx, begun: (begun, ctx.now()),
+}
+CHOICES = {
+    "invoice": lambda turn, _: uuid.UUID(int=turn + 2**120, version=4),
+    "account": lambda turn, _: 4_000_000_000 + turn,
+    "day": lambda turn, begun: begun.date() - timedelta(days=4 - turn),
+    "slot": lambda turn, begun: begun.replace(second=0, microsecond=0) + timedelta(days=1, minutes=turn),
+    "record": lambda turn, begun: begun - timedelta(days=turn),
+}
+
+
+def test_only_what_is_new_with_each_turn_makes_no_other_call(app, box, paid):
+    begun = datetime.now(UTC)
+
+    @app.task
+    async def work(ctx, way):
+        value = STAMPS[way](ctx, begun) if way in STAMPS else CHOICES[way](current_goal(ctx).turn, begun)
+        if way in ("seconds", "nanoseconds"):  # which would be another in a replay
+            value = await ctx.step("time", STAMPS[way])
+        await ctx.effect("pay", lambda way, _: paid.append(way), way, value)
+
+    @app.task
+    async def own_id(ctx):
+        await ctx.effect("pay", lambda _: paid.append("own"), await ctx.step("id", lambda: uuid.uuid4().hex))
+
+    @app.task
+    async def child(ctx, reference):
+        await ctx.effect("pay", lambda _: paid.append("child"), reference)
+
+    @app.task
+    async def parent(ctx):
+        await ctx.join([await ctx.spawn(child, {"reference": ctx.uuid().hex})])
+
+    for task, args in [*((work, {"way": way}) for way in STAMPS | CHOICES), (own_id, None), (parent, None)]:
+        box.client.create_goal("Pay", task, args, max_turns=2)
+    box.drain()
+    assert sorted(paid) == sorted([*STAMPS, "own", "child", *CHOICES, *CHOICES])
+    assert [it.kind for it in box.client.questions()] == ["repeat"] * (len(STAMPS) + 2)
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%Y/%m/%d %H:%M", "%Y%m%d_%H%M%S", "%Y-%m-%dT%H:%M:%SZ", "%H:%M:%S"])
+def test_a_time_is_read_in_the_usual_forms(form):
+    mask, before = Mask(FreshIds(print), set()), time.time()
+    assert mask(f"At {time.strftime(form, time.gmtime())}, 12 of 99:99.") == "At \0time, 12 of 99:99."
+    [found] = mask.times
+    assert before - time.time() - found["unit"] - 1 <= found["ahead"] <= 0
+
+
+def test_a_call_that_has_the_same_times_is_the_same_call_however_it_is_written(app, box, paid):
+    def book(day):
+        paid.append(day)
+
+    @app.task
+    async def work(ctx):
+        day = "2031-05-04"
+        await (ctx.effect("book", book, day) if current_goal(ctx).turn == 1 else ctx.effect("book", book, day=day))
+
+    goal = box.client.create_goal("Book", work, max_turns=2, once=["book"])
+    box.drain()
+    assert (box.client.goal(goal.id).status, len(paid)) == ("exhausted", 1)
 
 
 @pytest.mark.parametrize("by", ["repair", "replan"])

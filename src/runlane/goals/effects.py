@@ -1,7 +1,6 @@
 """Keeps a later turn, or a step that takes another's place, from silently making an effect again."""
 
 import asyncio
-import copy
 import inspect
 import json
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from runlane.goals import queries as ledger
+from runlane.goals.fresh import FreshIds, Mask
 from runlane.ledger.ops import Row
 from runlane.schemas.options import CallOptions
 from runlane.schemas.runs import Details, Stored
@@ -20,6 +20,7 @@ from runlane.workers.replay.operations import Operation
 from runlane.workers.waits import digest_of
 
 _TOOL = "__runlane_tool__"
+_IDS = "fresh ids"
 _LONGEST_PAUSE = 2.0
 _ALREADY_MADE = (
     "Turn {} of this goal made this very call, so it was not made again. Its result then is below. "
@@ -38,11 +39,10 @@ async def recall(journal: Journal, operation: Operation, work: partial[Any], opt
     tool, (_, step, occurrence) = getattr(work.func, _TOOL, None), operation.key
     name, digest = tool or step.removeprefix(operation.parent.path if operation.parent else ""), operation.given.digest
     effect = {"task_id": journal.claim.task_id, "key": operation.call["key"], "step": step, "occurrence": occurrence}
-    is_own = not tool and options.identity is None
-    named = _named_digest(journal, work, digest) if is_own else digest
+    named, mask = await _likeness(journal, work, bool(tool)) if options.identity is None else (digest, None)
     digest, named = (digest_of([journal.claim.goal_id, name, it])[:32] for it in (digest, named))
-    named = f"~{named}" if is_own and operation.given.drawn else named
-    effect |= {"name": name, "digest": digest, "named_digest": named, "is_tool": bool(tool)}
+    named, times = f"~{named}" if mask and mask.has_ids else named, mask.times if mask else []
+    effect |= {"name": name, "digest": digest, "named_digest": named, "times": times, "is_tool": bool(tool)}
     run = ledger.run_access(journal.claim)
     claim = partial(run.call, "claim_goal_effect", effect=to_json(effect), journal_digest=operation.digest or "")
 
@@ -66,23 +66,30 @@ async def recall(journal: Journal, operation: Operation, work: partial[Any], opt
     return Stored(0, "done", value, None, types, True, operation.digest, None, None, call, False, None, None)
 
 
-def _named_digest(journal: Journal, work: partial[Any], otherwise: str) -> str:
-    """The same whether an argument is given by position or by keyword, as other code, or a model, may give it.
+async def _likeness(journal: Journal, work: partial[Any], is_tool: bool) -> tuple[str, Mask]:
+    """A digest that leaves out what is fresh, with the mask that has noted that.
 
-    An id from `ctx.uuid()` is new in each turn, so it counts for nothing, like an idempotency key.
+    It is the same whether an argument is given by position or by keyword, as other code, or a model, may give it.
     """
-    arguments = copy.copy(journal.arguments)
-    arguments.keys = arguments.keys | arguments.drawn
-    with suppress(TypeError, ValueError):
-        by_name = inspect.signature(work.func).bind(*work.args, **work.keywords).arguments
-        return arguments.of(work.func, (), by_name).digest
-    return otherwise
+    claim, arguments = journal.claim, journal.arguments
+    if (ids := journal.extras.get(_IDS)) is None:
+        stored = await journal.ask(partial(ledger.fresh_ids, claim.task_id))
+        ids = journal.extras[_IDS] = FreshIds(journal.handler.function)
+        ids.add({*stored, claim.goal_id})  # which is its first turn's, and has to count alike in all
+    ids.add(arguments.drawn | arguments.keys)
+    mask = Mask(ids, arguments.keys)
+    if is_tool:
+        work = partial(dict, **work.keywords)
+    else:
+        with suppress(TypeError, ValueError):
+            work = partial(work.func, **inspect.signature(work.func).bind(*work.args, **work.keywords).arguments)
+    return arguments.masked(work, mask), mask
 
 
 def _question(name: str, earlier: Row) -> str:
     how, lists = "with these arguments", "`once` or `repeatable`"
-    if earlier["but_for_ids"]:
-        how, lists = "with these arguments, but for an id from ctx.uuid()", "`repeatable`"
+    if earlier["but_for_fresh"]:
+        how, lists = "with these arguments, but for a new id or the time", "`repeatable`"
     elif earlier["by_name"]:
         how, lists = "under a release that kept no arguments", "`repeatable`"
     made = f"In turn {earlier['turn']}, task {earlier['task_id']} made the effect {name!r} {how}"

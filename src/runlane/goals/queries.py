@@ -26,6 +26,14 @@ _OF_KIND = """(SELECT id, title, status, deadline, ended_at, coalesce(reason, ar
 FROM runlane.goal WHERE tenant = %(tenant)s AND {} LIMIT %(most)s)"""
 _TROUBLED = " UNION ".join(map(_OF_KIND.format, _KINDS_OF_TROUBLE)) + " ORDER BY ended_at DESC, id"
 _FOLLOWS = "SELECT role, follows FROM runlane.goal_work(%(task)s)"
+_FRESH_IDS = """
+WITH RECURSIVE line AS (
+    SELECT id, parent_id FROM runlane.task_row WHERE id = %(task)s
+    UNION ALL
+    SELECT t.* FROM line l, LATERAL (SELECT id, parent_id FROM runlane.task_row WHERE id = l.parent_id LIMIT 1) t)
+SELECT id::text FROM line
+UNION ALL SELECT value #>> '{}' FROM runlane.step WHERE task_id = ANY (ARRAY(SELECT id FROM line)) AND kind = 'uuid'
+"""
 _RECEIPTS = """
 SELECT receipt FROM runlane.goal_task w, jsonb_each(w.receipts) agent, jsonb_array_elements(agent.value) receipt
 WHERE w.task_id = %(turn)s OR w.goal_id = %(id)s AND w.role = 'step' ORDER BY w.position
@@ -62,6 +70,11 @@ class Access(NamedTuple):
 
     def mark(self, criterion: str, passed: bool, evidence: str) -> Op[None]:
         yield from self.call("mark_criterion", of_criterion=criterion, met=passed, proof=evidence)
+
+
+def fresh_ids(task_id: str) -> Op[list[str]]:
+    """The ids of a task and its ancestors, and those that they have drawn."""
+    return [row["id"] for row in (yield from select(_FRESH_IDS, task=task_id))]
 
 
 def run_access(claim: Claim) -> Access:

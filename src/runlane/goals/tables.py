@@ -103,7 +103,8 @@ goal_effect = table(
     required("occurrence", Integer),
     required("name", Name),  # its own, or its tool's
     required("digest", Name),  # of its goal, its name and its arguments. Empty if revision 0010 made it
-    required("named_digest", Name),  # the same, by parameter. After a ~, it leaves out ids from ctx.uuid()
+    required("named_digest", Name),  # the same, by parameter and without times. After a ~, also without new ids
+    Column("times", JSONB),  # those times, each as `runlane.follow_the_clock` reads it
     required("is_tool", Boolean),
     Column("fence", BigInteger),  # of the run that was let make it
     index("goal_effect_goal", "goal_id", "position"),

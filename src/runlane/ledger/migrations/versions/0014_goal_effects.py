@@ -51,6 +51,7 @@ def upgrade() -> None:
         sa.Column("name", _NAME, nullable=False),
         sa.Column("digest", _NAME, nullable=False),
         sa.Column("named_digest", _NAME, nullable=False),
+        sa.Column("times", postgresql.JSONB()),
         sa.Column("is_tool", sa.Boolean(), nullable=False),
         sa.Column("fence", sa.BigInteger()),
         schema="runlane",

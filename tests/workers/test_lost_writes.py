@@ -260,6 +260,47 @@ def test_nor_is_one_whose_write_is_rolled_back_because_the_step_beside_it_fails(
     assert (endings(box, [box.client.enqueue(job)]), paid()) == ({("failed", True)}, [])
 
 
+@pytest.mark.parametrize("other", ["write", "read", "fail"])
+def test_no_step_that_writes_beside_another_tasks_is_stored_as_done(app, box, paid, other):  # noqa: F811
+    connection, both = connect_to(box), asyncio.Barrier(2)
+
+    async def work(way):
+        await both.wait()
+        connection.execute(INSERT if way == "write" else "SELECT 1")
+        await both.wait()
+        if way == "fail":
+            raise Permanent("No.")
+
+    @app.task
+    async def job(ctx, way):
+        try:
+            await ctx.step("pay", work, way)
+        finally:
+            connection.rollback()
+
+    with connection:
+        writer, _ = (box.client.enqueue(job, {"way": way}) for way in ("write", other))
+        assert (endings(box, [writer]), paid()) == ({("failed", True)}, [])
+
+
+def test_a_task_that_fails_in_its_own_transaction_harms_no_other_on_its_connection(app, box, paid):  # noqa: F811
+    connection, lock = connect_to(box), threading.Lock()
+
+    def in_turn(n):
+        with lock, connection.transaction():
+            pay(connection, n)
+            if n % 2:
+                raise Permanent("No.")
+
+    @app.task
+    async def job(ctx, n):
+        await ctx.step("pay", in_turn, n)
+
+    with connection:
+        tasks = [box.client.enqueue(job, {"n": n}) for n in range(10)]
+        assert (endings(box, tasks[::2]), paid()) == ({("succeeded", False)}, list("02468"))
+
+
 def test_a_reader_waits_for_the_transaction_of_the_step_beside_it(app, box, paid):  # noqa: F811
     @app.task
     async def job(ctx):
@@ -286,6 +327,13 @@ def test_a_connection_that_the_step_opens_or_that_its_thread_keeps_is_checked(ap
     connect = partial(psycopg.connect, box.url, prepare_threshold=None)
     cached = cache(connect)
 
+    deep = Namespace(backends=[Namespace(_state=Namespace(_conn=None))])
+
+    def in_deep():
+        state = deep.backends[0]._state
+        state._conn = state._conn or connect()
+        return state._conn
+
     def in_local(holder):
         if not hasattr(holder, "connection"):
             holder.connection = connect()
@@ -293,13 +341,14 @@ def test_a_connection_that_the_step_opens_or_that_its_thread_keeps_is_checked(ap
 
     @app.task
     def job(ctx, way):
-        opened = {"local": lambda: in_local(local), "library": lambda: in_local(library._state), "cache": cached}[way]
+        ways = {"local": lambda: in_local(local), "library": lambda: in_local(library._state)}
+        opened = (ways | {"cache": cached, "deep": in_deep})[way]
         try:
             ctx.step("pay", lambda: pay(opened()))
         finally:
             opened().close()
 
-    tasks = [box.client.enqueue(job, {"way": way}) for way in ("local", "library", "cache")]
+    tasks = [box.client.enqueue(job, {"way": way}) for way in ("local", "library", "cache", "deep")]
     assert endings(box, tasks) == {("failed", True)}
 
 
@@ -338,6 +387,7 @@ CONNECTION = sqlite3.connect(":memory:")
 CURRENT = ContextVar("current", default=CONNECTION)
 EXTENSION = SimpleNamespace(session=CONNECTION)
 LIBRARY = Namespace(_handle=CONNECTION, pool=[sqlite3.connect(":memory:")])
+DEEP = Namespace(_client=Namespace(stores={"main": [Namespace(_cursor=CONNECTION.cursor())]}, _pool=LIBRARY.pool))
 LOG = logging.getLogger(__name__)
 LATE = UNSET = KEPT = REPOSITORY = HOLDER = None
 
@@ -379,6 +429,8 @@ HANDLER = Handler(lambda ctx: None, "job")
         partial(lambda: CURRENT.get()),
         partial(lambda: EXTENSION.session),
         partial(lambda: LIBRARY.save()),
+        partial(lambda: DEEP.save()),
+        partial(print, DEEP),
     ],
 )
 def test_a_connection_is_found_however_the_function_gets_to_it(work):

@@ -1,18 +1,20 @@
 """Refuses a step that leaves a write uncommitted. It would be stored as done, and a rollback would then lose it.
 
-Steps of one run that share a connection are judged together, once all have returned or their transaction has ended.
-When several tasks use a connection at once, nothing tells whose its writes are, and the check gives way.
+Nothing tells whose a connection's writes are. So the steps that share one, of one task or of several, are judged
+together, once all have returned or their transaction has ended.
 """
 
 import asyncio
 import threading
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from runlane.ledger.connections.connecting import blocking
 from runlane.ledger.connections.drivers import Driver, Write, checked_kind
@@ -29,35 +31,39 @@ _SETTLING_SECONDS = 0.25
 _WATCH_SECONDS = 0.01
 _COMPANY_SECONDS = 30  # the other step may be waiting for this one
 
-_users: dict[int, dict[Operation, Journal | None]] = {}
-"""The steps at work that can reach a connection, by its id, each with its run if it is checked here."""
+
+@dataclass
+class _Shared:
+    """What the steps of this process know of one connection."""
+
+    users: dict[Operation, Journal | None] = field(default_factory=dict)
+    """The steps at work that can reach it, each with its run, unless runlane has a transaction in it for that step."""
+    begun: int = 0
+    doomed: Counter[int | None] = field(default_factory=Counter)
+    """How many have failed with writes open. A handler may roll those back, with any of the steps beside them.
+
+    A run's fence counts those that doom only its own steps.
+    """
+    earlier: set[Write] | None = None
+    """Its writes when the first of the steps that overlap began."""
+
+
+_connections: WeakValueDictionary[int, _Shared] = WeakValueDictionary()
 _lock = threading.Lock()
+
+
+def _shared(driver: Driver) -> _Shared:
+    with _lock:
+        return _connections.setdefault(id(driver.connection), _Shared())
 
 
 @block
 def sharing(operation: Operation, driver: Driver, journal: Journal | None = None) -> Iterator[None]:
-    place = id(driver.connection)
-    with _lock:
-        _users.setdefault(place, {})[operation] = journal
+    (shared := _shared(driver)).users[operation] = journal
     try:
         yield
     finally:
-        with _lock:
-            del _users[place][operation]
-            if not _users[place]:
-                del _users[place]
-
-
-@dataclass
-class _Shared:
-    """What a run's steps know of one connection."""
-
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    begun: int = 0
-    doomed: int = 0
-    """How many have failed with writes open. The handler may roll those back, with any of the steps beside them."""
-    earlier: set[Write] | None = None
-    """Its writes when the first of the steps that overlap began."""
+        del shared.users[operation]
 
 
 class _Check:
@@ -65,8 +71,9 @@ class _Check:
 
     def __init__(self, journal: Journal, operation: Operation, driver: Driver) -> None:
         self._journal, self._operation, self._driver = journal, operation, driver
-        self._shared: _Shared = journal.extras.setdefault(f"connection {id(driver.connection)}", _Shared())
-        self._doomed = self._shared.doomed
+        self._shared = _shared(driver)
+        self._turn: asyncio.Lock = journal.extras.setdefault(f"connection {id(driver.connection)}", asyncio.Lock())
+        self._doomed = self._dooms()
         self.before: set[Write] | None = set()
 
     async def begin(self) -> None:
@@ -78,51 +85,62 @@ class _Check:
             self._shared.earlier = self.before
 
     async def note_failure(self) -> None:
-        if (earlier := self._shared.earlier) is not None and (await self._look() or set()) - earlier:
-            self._shared.doomed += 1
+        """Its own run's steps may be waiting for this error, but other tasks' can be waited for."""
+        if self._has_strangers():
+            await self.is_lost()
+        elif self._journal.branches.forks and (earlier := self._shared.earlier) is not None:
+            self._shared.doomed[self._journal.claim.fence] += bool((await self._look() or set()) - earlier)
 
     async def is_lost(self) -> bool:
         before = self._shared.earlier if self.before is None else self.before
-        is_lost = (before is not None and await self._stays_open(before)) or self._shared.doomed > self._doomed
-        self._shared.doomed += is_lost
-        return is_lost
+        if before is not None and await self._stays_open(before):
+            self._shared.doomed[None] += 1
+        return self._dooms() > self._doomed
+
+    def _dooms(self) -> int:
+        return self._shared.doomed[None] + self._shared.doomed[self._journal.claim.fence]
 
     async def _stays_open(self, before: set[Write]) -> bool:
         give_up = time.monotonic() + _COMPANY_SECONDS
         last: tuple[int, set[Write]] | None = None  # seen with no other step at work
         transactions: set[str | None] = set()
-        while time.monotonic() < give_up and not self._has_strangers():
+        while True:
             begun, company = self._shared.begun, self._company()
             if (now := await self._look()) is not None:
                 still_open = {it.transaction for it in now - before}
                 if not (transactions := still_open & (transactions or still_open)):
                     return False
+            elif None in company or self._driver.commits_each():  # whatever it wrote ends with that
+                return False
             if company or self._shared.begun > begun:
                 last = None
             elif now is None or (last and last[0] == begun):
                 return last == (begun, now)
             else:
                 last = begun, now
+            if transactions and self._has_strangers():
+                give_up = time.monotonic() + _COMPANY_SECONDS
+            if time.monotonic() > give_up:
+                return False
             await asyncio.sleep(_SETTLING_SECONDS if last else _WATCH_SECONDS)
-        return False
 
     def _company(self) -> list[Journal | None]:
-        users, own = _users.get(id(self._driver.connection), {}).copy(), self._operation.outwards()
-        return [run for step, run in users.items() if step not in own]
+        own = self._operation.outwards()
+        return [run for step, run in self._shared.users.copy().items() if step not in own]
 
     def _has_strangers(self) -> bool:
-        return any(run is not self._journal for run in self._company())
+        return any(run not in (self._journal, None) for run in self._company())
 
     async def _look(self) -> set[Write] | None:
         """None if it cannot tell. If the step needs that connection, it will say what is wrong."""
 
         async def look() -> set[Write] | None:
-            async with self._shared.turn:
+            async with self._turn:
                 with suppress(Exception):
-                    if not self._has_strangers():
+                    if None not in self._company():
                         asking = self._driver.uncommitted()
                         found = await (asking if self._driver.is_async else _in_place(self._journal, asking))
-                        return None if self._has_strangers() else found
+                        return None if None in self._company() else found
             return None
 
         # A statement that was cancelled would abort the transaction.
@@ -148,7 +166,7 @@ async def refusing(
         try:
             result = await call()
         except Exception:
-            for check in checks.values() if journal.branches.forks else ():
+            for check in checks.values():
                 await _apart(check.note_failure())
             raise
     for place, driver in (await _drivers(journal, work, reach.connections(work, journal.handler) or ())).items():
@@ -158,7 +176,7 @@ async def refusing(
             raise InvalidInput(
                 f"{operation.key[1]!r} wrote in a transaction that is still open, so a rollback would lose the "
                 "write and no replay would make it again. Begin and commit the transaction inside the step, or "
-                "use `ctx.options(connection=...).step(...)`."
+                "use `ctx.options(connection=...).step(...)`. If steps share the connection, it may be another's write."
             )
     return result
 

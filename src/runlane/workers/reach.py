@@ -1,7 +1,7 @@
 """Finds the database connections that a step's function can reach, without running any of the user's code.
 
 It follows arguments, closures, the globals that the code names, and the attributes of the application's own objects.
-In a library's object it follows only what that holds directly, since a pool's connections are other people's.
+In a library's object it follows attributes and their members, but enters no pool, whose connections are other people's.
 
 What a call holds is searched each time. What its code leads to is far more, so if that has no connection, later calls
 only look whether it has changed.
@@ -12,12 +12,14 @@ import gc
 import sys
 import threading
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
 from itertools import islice
+from logging import Logger
 from operator import call, is_
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -27,7 +29,7 @@ from runlane.schemas.values.classes import attributes, descriptors, got, per_cla
 from runlane.workers.handler import Handler
 from runlane.workers.replay.callables import assigned, closure, instructions
 from runlane.workers.replay.contents import SCALARS
-from runlane.workers.replay.fields import type_name
+from runlane.workers.replay.fields import is_live, type_name
 
 _MOST_VALUES, _MOST_MEMBERS, _MOST_REMEMBERED = 200, 20, 4096
 _CURSORS = {"psycopg.BaseCursor", "psycopg2.cursor", "sqlite3.Cursor"}
@@ -57,6 +59,8 @@ class _Bare(NamedTuple):
 
 _bare: dict[tuple[object, ...], _Bare] = {}
 """By the leads of a call."""
+_empty: dict[int, tuple[Read, float]] = {}
+"""Libraries' objects that held none, by id, each with a weak reference and the time until which that stands."""
 
 
 def is_bare(function: object) -> bool:
@@ -169,8 +173,31 @@ class _Walk:
             return [*state(value).values(), *members, cls, vars(cls).get("__call__")]
         if str(cls.__module__).startswith("runlane."):  # whose connections are the ledger's
             return map(held.get, _HANDLES)
-        self.is_fickle |= any(held[it] is None for it in _UNOPENED & held.keys())
-        return [it for name, it in held.items() if name in _HANDLES or type(it) is ContextVar or _is_wanted(type(it))]
+        near = [it for name, it in held.items() if name in _HANDLES or type(it) is ContextVar or _is_wanted(type(it))]
+        return [*near, *self._deep_in(value)]
+
+    def _deep_in(self, root: object) -> list[object]:
+        """A client's insides are many, so one that has no connection is let be for a while."""
+        if (known := _empty.get(id(root))) and known[0]() is root and time.monotonic() < known[1]:
+            return []
+        queue, seen, found, is_fickle = [root], {id(root)}, [], False
+        for value in islice(queue, _MOST_VALUES):  # the list grows meanwhile
+            with suppress(Exception):  # such as a class that cannot be hashed
+                if _is_wanted(type(value)) or _is_cursor(type(value)):
+                    found.append(value)
+                    continue
+                held = _members(value)
+                is_fickle |= any(held[it] is None for it in _UNOPENED & held.keys())
+                fresh = {id(it): it for it in held.values() if type(it) not in SCALARS and id(it) not in seen}
+                seen.update(fresh)
+                queue += fresh.values()
+        self.is_fickle |= is_fickle
+        if len(queue) > _MOST_MEMBERS and not (found or is_fickle):
+            if len(_empty) >= _MOST_REMEMBERED:
+                _empty.clear()
+            with suppress(TypeError):  # it has only slots
+                _empty[id(root)] = weakref.ref(root), time.monotonic() + 1
+        return found
 
     def _named(self, owner: object) -> list[Any]:
         self._watch(owner, vars(owner), names := vars(owner).keys() & self._names)
@@ -197,6 +224,13 @@ class _Walk:
         return package != "runlane" and (package == self._package or not _is_library(package))
 
 
+def _members(value: Any) -> Mapping[object, object]:
+    """Of a container, or of an object within a library's."""
+    if issubclass(cls := type(value), dict) or cls in (list, tuple):
+        return dict(enumerate(islice(dict.values(value) if issubclass(cls, dict) else value, _MOST_MEMBERS)))
+    return {name: it for name, it in state(value).items() if "pool" not in name} if _may_hold(cls) else {}
+
+
 @cache
 def _is_library(package: str) -> bool:
     spec = getattr(sys.modules.get(package), "__spec__", None)
@@ -207,6 +241,12 @@ def _is_library(package: str) -> bool:
 @per_class
 def _is_wanted(cls: type) -> bool:
     return bool(kind_of(cls)) or issubclass(cls, threading.local)
+
+
+@per_class
+def _may_hold(cls: type) -> bool:
+    is_shared = is_live(cls) or "Pool" in cls.__name__ or issubclass(cls, Logger | ModuleType | type | FunctionType)
+    return not (is_shared or str(cls.__module__).startswith("runlane."))
 
 
 @per_class

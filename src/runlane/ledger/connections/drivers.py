@@ -79,6 +79,10 @@ class Driver:
         """Whether some code further out has asked for a transaction, and so is to end it."""
         return False
 
+    def commits_each(self) -> bool:
+        """Whether a statement that it is running now will commit by itself."""
+        return getattr(self.connection, "autocommit", None) is True and not self.is_in_block()
+
     async def uncommitted(self) -> set[Write]:
         """What a rollback would lose now."""
         raise NotImplementedError

@@ -28,8 +28,10 @@ DECLARATION = "__runlane_task__"
 """The attribute in which `@app.task` leaves a function's task name and queue."""
 PLAIN_FUNCTION = "__runlane_function__"
 """The attribute in which a declared step keeps the function that takes no context."""
-UNNAMED_TENANT = "DEFAULT".lower()
-"""`default`, as an object of its own, so that a task which names no tenant can be told from one that names that."""
+
+
+class UnnamedTenant(str):
+    """The `default` of a task that names no tenant, and so takes that of the handler which enqueues it."""
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,7 @@ class NewTask:
     name: TaskRef | BoundTask[Any]
     args: Arguments | None = None
     _: KW_ONLY
-    tenant: str = UNNAMED_TENANT
+    tenant: str = UnnamedTenant("default")
     session: str | UUID | None = None
     key: str | UUID | None = None
     queue: str | None = None
@@ -205,7 +207,7 @@ def task_row(task: NewTask, task_id: str, limit: int = values.MAX_BYTES) -> dict
     row: dict[str, Any] = {
         "id": task_id,
         "name": checks.name(name, "name"),
-        "tenant": checks.name(task.tenant, "tenant"),
+        "tenant": "default" if type(task.tenant) is UnnamedTenant else checks.name(task.tenant, "tenant"),
         "args": "{}",
     }
     if task.args is not None:

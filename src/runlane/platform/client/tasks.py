@@ -28,7 +28,7 @@ from runlane.schemas.checks import Duration
 from runlane.schemas.errors import InvalidInput, NotFound, Unavailable
 from runlane.schemas.finding import Filters, task_filter
 from runlane.schemas.ids import keyed_id, new_id, new_ids
-from runlane.schemas.options import UNNAMED_TENANT, Arguments, BoundTask, Budget, NewTask, OnFailure, TaskRef, task_row
+from runlane.schemas.options import Arguments, BoundTask, Budget, NewTask, OnFailure, TaskRef, UnnamedTenant, task_row
 from runlane.schemas.records import Finding, Run, Task, TypedTask, task_id
 from runlane.schemas.roles import Grant, Role
 from runlane.schemas.states import State
@@ -106,7 +106,7 @@ def enqueue_many(self: Scope, /, tasks: Iterable[NewTask], *, connection: Any = 
     if not isinstance(tasks, Iterable):
         raise InvalidInput(f"tasks must be a list of NewTask, not {type(tasks).__name__}.")
     if own := self.tenant:
-        tasks = _each(tasks, lambda new: replace(new, tenant=own) if new.tenant is UNNAMED_TENANT else new)
+        tasks = _each(tasks, lambda new: replace(new, tenant=own) if type(new.tenant) is UnnamedTenant else new)
     if not self.enqueue_hooks:
         return (yield from _enqueue_all(self, tasks, connection))
     given = _each(tasks, NewTask.spelt_out)

@@ -76,6 +76,7 @@ def print_stream(client: Client, task_id: str, user: str | None = None) -> Task:
         line = (item.kind, item.part) if text else None
         if (item.kind == "drop" and item.part in shown) or (item.kind == "reset" and shown):
             _note("The text above is withdrawn.")
+            shown -= {item.part} if item.kind == "drop" else shown
         elif item.kind == "event" and not item.is_repeat:
             _note(json.dumps(item.value, ensure_ascii=False))
         elif item.kind == "approval" and item.value["status"] == "pending":

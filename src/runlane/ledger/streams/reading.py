@@ -83,6 +83,10 @@ class Reader:
         self._reset_at = 0
         """What it is given again after a reset lies before this, and all that is new lies after."""
 
+    @property
+    def is_repeating(self) -> bool:
+        return self.cursor < self._reset_at
+
     def start(self) -> Op[None]:
         """Refuses a task that does not exist."""
         yield from standing(self.task_id)

@@ -82,15 +82,17 @@ async def follow(
     reader, watch = Reader(task_id, after, logs), caller.request.app.state.watch
     give_up = time.monotonic() + seconds
     watch.hurry()
-    yield await caller.read(reader.page())
+    yield (items := await caller.read(reader.page()))
     while True:
+        while items and reader.is_repeating:  # to the reader's next request, these would not be repeats
+            yield (items := await caller.read(reader.page()))
         if reader.ended and (task := await caller.do(task_ops.get, task_id)).is_over:
             yield [StreamItem(kind="result", value=task, cursor=reader.cursor)]
             return
         if watch.closed or (left := give_up - time.monotonic()) <= 0:
             return
         page = await watch.until(reader.task_id, reader.cursor, min(left, KEEP_ALIVE_SECONDS), caller.token_id, logs)
-        yield reader.take(page) if page else []
+        yield (items := reader.take(page) if page else [])
 
 
 async def sent(

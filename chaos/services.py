@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
+from subprocess import PIPE
 from typing import NamedTuple
 
 import runlane
@@ -129,11 +130,9 @@ class Service:
 @cache
 def wrong_clock(hours: int) -> dict[str, str]:
     """The environment that `faketime` gives its child. Run through it, a service would not get the signals."""
-    try:
-        library = subprocess.check_output(["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"], text=True)
-    except FileNotFoundError:
-        raise TrialError("A wrong clock needs faketime. On Debian, run `apt-get install faketime`.") from None
-    environment = {"LD_PRELOAD": library.strip(), "FAKETIME": f"{hours:+d}h", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    library, semaphore = _faketime(hours)[1]
+    environment = {"LD_PRELOAD": library, "FAKETIME_SHARED": semaphore}
+    environment |= {"FAKETIME": f"{hours:+d}h", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
     true, told = (
         float(subprocess.check_output([sys.executable, "-c", "import time; print(time.time())"], env=os.environ | more))
         for more in ({}, environment)
@@ -141,3 +140,15 @@ def wrong_clock(hours: int) -> dict[str, str]:
     if round((told - true) / 3600) != hours:
         raise TrialError(f"faketime moved Python's clock by {told - true:.0f} s, not by {hours} h.")
     return environment
+
+
+@cache
+def _faketime(hours: int) -> tuple[subprocess.Popen[str], list[str]]:
+    """It owns the semaphore in /dev/shm, and removes that when this process ends. A killed service could not."""
+    command = ["faketime", "-m", "-f", f"{hours:+d}h", "sh", "-c", "printenv LD_PRELOAD FAKETIME_SHARED; read line"]
+    try:
+        owner = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, start_new_session=True)
+    except FileNotFoundError:
+        raise TrialError("A wrong clock needs faketime. On Debian, run `apt-get install faketime`.") from None
+    assert owner.stdout
+    return owner, [owner.stdout.readline().strip() for _ in range(2)]

@@ -11,6 +11,7 @@ import pytest
 from chaos import checker, drills, faults, totals
 from chaos.rig import Rig
 from tests.docs.blocks import block, commands
+from tests.support.waiting import until
 
 pytestmark = [pytest.mark.chaos, pytest.mark.timeout(900)]
 
@@ -67,6 +68,18 @@ def test_nothing_is_violated_under_every_kind_of_fault(chaos, transport, kinds):
         "slots fired",
     ):
         assert verdict.exercised[load], f"The trial had no {load}."
+
+
+def test_a_service_that_is_killed_under_a_wrong_clock_leaves_nothing_in_shared_memory():
+    script = """
+import os, subprocess
+from chaos.services import wrong_clock
+service = ["sh", "-c", "printenv FAKETIME_SHARED; kill -9 $$"]
+subprocess.run(service, env=os.environ | wrong_clock(1))
+"""
+    told = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2], text=True)
+    semaphore, memory = (name.lstrip("/") for name in told.split())
+    until(lambda: not any(Path("/dev/shm", it).exists() for it in (f"sem.{semaphore}", memory)))
 
 
 def violations(folder, work):

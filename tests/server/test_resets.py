@@ -2,12 +2,14 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 
 import pytest
 
 from runlane.cli import tasks
 from runlane.ledger.steps import journal
-from tests.server.support import events, ok
+from tests.server.support import events
 from tests.support.lane import item
 from tests.support.waiting import until
 
@@ -61,38 +63,33 @@ def test_a_reader_that_polls_gets_no_event_twice_as_a_message(as_, client, lane,
 
 
 def test_a_chat_turn_that_is_resumed_begins_its_text_again(as_, client, lane, fail_over):
-    lane.turn()  # so that a worker has served the name
-    service, turn = as_("service"), {"name": "job", "prompt": "Well?"}
-    task = ok(service.post("/sessions/s/messages?wait=0", json=turn), 202)
+    service, turn = as_("service", name="web"), {"name": "job", "prompt": "Well?"}
+    task = client.chat("job", "Well?", session="s", created_by="web")
     say(lane, claim := lane.claim()[0], "Kept.")
     say(lane, claim, "Lost.", part="1.2")
     fail_over(5)
-    headers = {"Accept": "text/event-stream", "Last-Event-ID": f"{task['id']}:10"}
+    headers = {"Accept": "text/event-stream", "Last-Event-ID": f"{task.id}:10"}
     told = events(service.post("/sessions/s/messages?wait=0", json=turn, headers=headers))
     assert [(it.kind, it.id[37:], it.data["value"]) for it in told] == [("reset", "0", None), ("text", "5", "Kept.")]
 
 
 @pytest.mark.parametrize("as_json", [False, True])
-def test_the_command_withdraws_what_it_has_shown(client, lane, fail_over, capsys, as_json):
-    def has_shown(text):
-        printed.append(capsys.readouterr())
-        return text in "".join(it.out for it in printed)
-
-    task, printed = client.enqueue("job"), []
+def test_the_command_withdraws_what_it_has_shown(url, client, lane, fail_over, monkeypatch, as_json):
+    monkeypatch.setenv("RUNLANE_DATABASE_URL", url)
+    task, out, err = client.enqueue("job"), StringIO(), StringIO()
     lane.emit(claim := lane.claim()[0], "begun")
     say(lane, claim, "Hmm", kind="draft")
     say(lane, claim, "Lost.", part="1.2")
-    with ThreadPoolExecutor() as pool:
-        following = pool.submit(tasks.stream, client, task.id, as_json)
+    with redirect_stdout(out), redirect_stderr(err), ThreadPoolExecutor() as pool:
+        following = pool.submit(tasks.commands, ["stream", task.id, *["--json"] * as_json], standalone_mode=False)
         try:
-            until(lambda: has_shown("Lost."))
+            until(lambda: following.done() or "Lost." in out.getvalue())
             fail_over(4)
             say(lane, claim, "New.", part="1.3")
         finally:
             lane.settle(claim)
         following.result()
-    assert has_shown("New.")
-    out, err = ("".join(it) for it in zip(*printed, strict=True))
+    out, err = out.getvalue(), err.getvalue()
     if as_json:
         kinds = "event draft text reset event draft text result"
         assert [json.loads(it)["kind"] for it in out.splitlines()] == kinds.split()

@@ -1,11 +1,14 @@
 import json
 
+import psycopg
 import pytest
 
 from runlane import Conflict, RunlaneError, Unavailable
 from runlane.relay import payloads
 from tests.workers.payload_promises import *  # noqa: F403
 from tests.workers.payload_promises import LARGE, collect, keys
+
+AS_IF_RESTORED = "UPDATE runlane.original SET place = jsonb_set(place, '{oids}', '[1, 2]')"
 
 
 @pytest.fixture
@@ -40,10 +43,11 @@ def test_an_altered_object_fails_its_task(box, store, job, tmp_path):
     assert "was altered" in box.finish(task.id).error
 
 
-def test_a_separated_copy_keeps_its_values_when_the_originals_are_deleted(box, store, job, sql):
+def test_a_separated_copy_keeps_its_values_when_the_originals_are_deleted(box, store, job):
     def separate_and_lose_the_originals():
         former = keys(store)
-        sql("UPDATE runlane.original SET place = jsonb_set(place, '{oids}', '[1, 2]')")  # as after a restore
+        with psycopg.connect(box.url) as connection:
+            connection.execute(AS_IF_RESTORED)
         box.client.separate_ledger()
         assert former < keys(store)
         store.delete(former)
@@ -65,7 +69,7 @@ def test_a_separated_copy_keeps_its_values_when_the_originals_are_deleted(box, s
 
 def test_a_copy_stays_held_while_its_values_cannot_be_copied(client, store, sql, monkeypatch, caplog):
     lost, kept = (client.enqueue("job", {"text": LARGE}) for _ in range(2))
-    sql("UPDATE runlane.original SET place = jsonb_set(place, '{oids}', '[1, 2]')")
+    sql(AS_IF_RESTORED)
     store.delete([key for key in keys(store) if lost.id in key])
     left = keys(store)
     with monkeypatch.context() as patch, pytest.raises(RunlaneError, match="Set RUNLANE_PAYLOAD_STORE"):

@@ -202,6 +202,7 @@ def holders(text):
     return [
         *(mail, attached, account, Payee(text), Batch(text), ElementTree.fromstring("<a>" * 15 + text + "</a>" * 15)),
         *(re.compile(text), re.match(".*", text), hashlib.sha256(text.encode()), iter([text]), Gateway(text), session),
+        re.compile(text).match,
         httpx2.Client(base_url=f"http://127.0.0.1/{text}", verify=False),
         httpx2.AsyncClient(auth=("user", text), verify=False),
         openai.OpenAI(base_url="http://127.0.0.1", api_key=text, http_client=httpx2.Client(verify=False)),

@@ -1,6 +1,7 @@
 """What a user's callable is made of: its partials, methods and decorators, and the variables that it holds."""
 
 import dis
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -9,7 +10,7 @@ from typing import Any
 
 from runlane.schemas.values.classes import attributes, look_up
 
-METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
+METHODS = (MethodType, BuiltinMethodType, MethodWrapperType, type(re.compile("").match))  # `types` lacks the last
 
 
 def layers(function: Any) -> list[Any]:

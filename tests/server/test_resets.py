@@ -9,7 +9,7 @@ import pytest
 
 from runlane.cli import tasks
 from runlane.ledger.steps import journal
-from tests.server.support import events
+from tests.server.support import events, ok
 from tests.support.lane import item
 from tests.support.waiting import until
 
@@ -63,12 +63,13 @@ def test_a_reader_that_polls_gets_no_event_twice_as_a_message(as_, client, lane,
 
 
 def test_a_chat_turn_that_is_resumed_begins_its_text_again(as_, client, lane, fail_over):
-    service, turn = as_("service", name="web"), {"name": "job", "prompt": "Well?"}
-    task = client.chat("job", "Well?", session="s", created_by="web")
+    service, turn = as_("service"), {"name": "job", "prompt": "Well?"}
+    lane.register()
+    task = ok(service.post("/sessions/s/messages?wait=0", json=turn), 202)
     say(lane, claim := lane.claim()[0], "Kept.")
     say(lane, claim, "Lost.", part="1.2")
     fail_over(5)
-    headers = {"Accept": "text/event-stream", "Last-Event-ID": f"{task.id}:10"}
+    headers = {"Accept": "text/event-stream", "Last-Event-ID": f"{task['id']}:10"}
     told = events(service.post("/sessions/s/messages?wait=0", json=turn, headers=headers))
     assert [(it.kind, it.id[37:], it.data["value"]) for it in told] == [("reset", "0", None), ("text", "5", "Kept.")]
 

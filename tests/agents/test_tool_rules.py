@@ -79,34 +79,31 @@ async def escalate(order: int) -> str:
     return f"{found}, {(await ctx.approval('close', order)).approved}"
 
 
-def test_a_tool_may_wait_unless_it_is_listed_as_an_effect(bench, app, models):
+async def pay_and_ask(order: int) -> bool:
+    tools.calls.append(("paid", order))
+    return (await current_call().context.approval("close", order)).approved
+
+
+def test_a_tool_that_is_an_effect_cannot_wait_and_so_does_not_act_twice(bench):
+    bench.declare(f"{__name__}:pay_and_ask")
+    task = bench.ask(call("pay_and_ask", order=3))
+    assert (task.state, "list it as idempotent" in task.error) == ("needs_review", True)
+    assert (tools.calls, bench.client.approvals()) == ([("paid", 3)], [])
+
+
+def test_an_idempotent_tool_may_wait_and_goes_on_if_it_is_unlisted_meanwhile(bench, app, models):
     @app.task
     async def audit(ctx, order: int):
         tools.calls.append(("audit", order))
         return f"audited {order}"
 
-    bench.declare(f"{__name__}:escalate", "wire")
-    task = bench.ask([call("escalate", "a", order=1), call("escalate", "b", order=2)], call("wire", how="lost"))
+    bench.declare(f"{__name__}:escalate", idempotent=["escalate"])
+    task = bench.ask([call("escalate", "a", order=1), call("escalate", "b", order=2)], "Done.")
     assert task.state == "waiting_approval"
-    assert bench.answer(task).state == "needs_review"  # for the tool that did not wait
-    assert results_in(models.requests[-1]) == ["audited 1, True", "audited 2, True"]
-    bench.client.review(task.id, happened=True, result="sent", by="operator-1")
-    models.script.append("Done.")
-    assert bench.finish(task).result == complete("Done.")
-    assert sorted(it[:2] for it in tools.calls if it[0] != "wire") == [
-        (it, n) for it in ("audit", "refund") for n in (1, 2)
-    ]
-
-    bench.declare(
-        f"{__name__}:escalate", idempotent=["escalate"]
-    )  # a step, as every unlisted tool was at revision 0010
-    task = bench.ask(call("escalate", order=4), "Done.")
     bench.declare(f"{__name__}:escalate")
     assert bench.answer(task).result == complete("Done.")
-
-    bench.declare(f"{__name__}:escalate", effects=["escalate"])
-    task = bench.ask(call("escalate", order=3))
-    assert (task.state, "An effect cannot wait" in task.error) == ("needs_review", True)
+    assert results_in(models.requests[-1]) == ["audited 1, True", "audited 2, True"]
+    assert sorted(it[:2] for it in tools.calls) == [(it, n) for it in ("audit", "refund") for n in (1, 2)]
 
 
 def test_an_idempotent_tool_passes_the_action_guard_and_a_read_only_one_need_not(bench):

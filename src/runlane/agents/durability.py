@@ -149,7 +149,6 @@ async def _call_tool(scope: Scope, points: Points, kind: str, body: Body, cache_
     async def perform(**_: object) -> Any:
         operation = enclosing()
         assert operation
-        operation.may_wait = call.may_wait
         payload = await _screened(points, operation, name, body) if points.screens else storable(await body())
         if call.is_effect and _leaves_doubt(kind, payload):
             raise Unavailable(f"The tool {name!r} gave no result: {payload.get('message') or payload['kind']}")
@@ -162,7 +161,7 @@ async def _call_tool(scope: Scope, points: Points, kind: str, body: Body, cache_
             points.screened.add(((asked := _asked.get()).tool_call_id, identity_of(asked)))
         return payload
 
-    if not call.is_effect or (call.may_wait and scope.has_waited(call.step)):
+    if not call.is_effect or scope.has_waited(call.step):
         return restored(await call.context.options(retry=ONCE, identity=()).step(call.step, perform))
     toolset = getattr(tool, "toolset", None)
     declared = toolset.tools.get(name) if isinstance(toolset, FunctionToolset) else None

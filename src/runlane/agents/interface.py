@@ -39,8 +39,6 @@ class ToolCall:
     user: str | None
     step: str
     is_effect: bool
-    may_wait: bool = False
-    """It is an effect only since nothing is known of its tool."""
 
     @property
     def idempotency_key(self) -> str:

@@ -62,8 +62,8 @@ class Scope:
 
     def has_waited(self, step: str) -> bool:
         """Whether an earlier attempt left that step at a wait. Revision 0010 stored only the wait."""
-        if entry := self.journal.entries.get(key := _key("step", step)):
-            return entry.status == "unfinished"
+        if (entry := self.journal.entries.get(key := _key("step", step))) and entry.status != "unfinished":
+            return False
         return any(name.startswith(path_of(key)) for name in self._waits)
 
     async def emit(self, label: str, event: dict[str, Any]) -> None:

@@ -90,7 +90,7 @@ class ToolGuard:
         if self.note_action and kind != "read_only":
             await self.note_action(name, call, is_effect)
         got_to.append("failed")
-        return ToolCall(self._context, self._user, name, is_effect, self.rules.may_wait(tool))
+        return ToolCall(self._context, self._user, name, is_effect)
 
     async def _refusal(self, tool: str, arguments: dict[str, Any], insist: bool) -> str | None:
         whom = self.rules.whom_to_ask(tool, self._user, self._scope.ctx.created_by)

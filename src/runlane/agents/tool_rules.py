@@ -50,9 +50,6 @@ class ToolRules:
         hints = tool.annotations or ToolAnnotations()
         return "read_only" if hints.read_only else "idempotent" if hints.idempotent else "effects"
 
-    def may_wait(self, tool: ToolDefinition) -> bool:
-        return tool.name not in self._lists["effects"] and not self.asks(tool)
-
     def asks(self, tool: ToolDefinition) -> bool:
         """Any server is believed when it says that a tool is destructive, since that only adds care."""
         is_destructive = bool(tool.annotations and tool.annotations.destructive)

@@ -214,8 +214,11 @@ def _value(ended: Stored) -> Any:
 
 
 def _wait(operation: Operation, seconds: float | None, awaits: dict[str, object]) -> Wait:
-    if any(it.effect and not it.may_wait for it in operation.outwards()[1:]):
-        raise InvalidInput("An effect cannot wait: suspending would leave its outcome unknown. Wait before it.")
+    if any(it.effect for it in operation.outwards()[1:]):
+        raise InvalidInput(
+            "An effect cannot wait, since it would then run again from its start. Wait before it, or if that is safe, "
+            "make it a step. For an agent's tool, list it as idempotent."
+        )
     kind, name, occurrence = operation.key
     wait: Wait = {"kind": WaitKind(kind), "name": name, "occurrence": occurrence, "seconds": seconds, "awaits": awaits}
     return cast(Wait, operation.identify(dict(wait)))

@@ -28,7 +28,7 @@ def bench(app, url, client, tmp_path):
 
 def test_an_agents_tool_delegates_once(app, bench, repo):
     app.task(coding_task([scripted()], within=repo.parent))
-    bench.declare(f"{__name__}:hand_over")
+    bench.declare(f"{__name__}:hand_over", idempotent=["hand_over"])
     task = bench.ask(call("hand_over", words="Patched."), lambda request: json.loads(results_in(request)[0])["answer"])
     assert task.result == {"answer": "Patched.", "complete": True}
     assert len(heard(repo, "session/prompt")) == 1

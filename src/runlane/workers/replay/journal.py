@@ -348,10 +348,6 @@ class Journal(Writer):
         raise asyncio.CancelledError
 
     def suspend(self) -> None:
-        for outer in (it for wait in self.watcher.waits for it in wait.outwards()):
-            if outer.effect and outer.may_wait:
-                outer.effect = False
-                self.defer(self.entry(outer, "unfinished"))
         self.send_now()
         self._interrupt("suspended")
 

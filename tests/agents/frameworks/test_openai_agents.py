@@ -133,6 +133,32 @@ def test_what_tools_keep_in_the_context_is_there_after_a_replay(agent, app, box,
     assert results_in(models.requests[-1]) == ["Added.", "Closed.", "Added."]
 
 
+class Shelf:
+    def __init__(self):
+        self.items = []
+
+
+SHARED = Shelf()
+
+
+@pytest.mark.parametrize("shelf, state", [(Shelf, "failed"), (lambda: SHARED, "succeeded")], ids=["own", "shared"])
+def test_a_replay_stops_if_it_lacks_a_change_to_the_context(shelf, state, agent, app, runlane_sandbox, models):
+    @function_tool
+    def add(run: RunContextWrapper[dict], item: str) -> str:
+        run.context["shelf"].items.append(item)
+        return "Added."
+
+    @app.task
+    async def job(ctx):
+        await run_openai_agent(ctx, agent(tools=[add, close]), "Do it.", context={"shelf": shelf()})
+
+    box = runlane_sandbox(app, replay=False)
+    models.script = [call("add", item="tea"), call("close", "b", account="A"), "Done."]
+    task = approve(box, box.run(job))
+    assert (task.state, "A tool changed 'shelf'" in (task.error or "")) == (state, state == "failed")
+    assert done == ["A"] * (state == "succeeded")
+
+
 @pytest.mark.parametrize("wrap", [lambda agent: agent, handoff])
 def test_an_agent_that_is_handed_off_to_is_durable_too(wrap, agent, run, box, models):
     models.script = [call("transfer_to_teller"), call("pay", "b", amount=5), call("close", "c", account="A"), "Done."]

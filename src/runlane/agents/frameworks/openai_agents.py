@@ -27,8 +27,9 @@ from pydantic import TypeAdapter
 from runlane.agents import unrouted
 from runlane.agents.frameworks.common import Ask, Call, as_tool, new_id, refusal_of, safe_tools, serving, shown
 from runlane.agents.interface import ToolCall
-from runlane.schemas.errors import InvalidInput, NotPerformed
+from runlane.schemas.errors import InvalidInput, NotPerformed, Permanent
 from runlane.schemas.values import MAX_BYTES, packing, printable, storable
+from runlane.workers import extension
 from runlane.workers.context import Context
 
 T = TypeVar("T")
@@ -348,17 +349,23 @@ async def _with_context(context: object, store: Callable[[Call], Awaitable[Any]]
 
     async def work() -> Any:
         nonlocal has_run
-        has_run, before = True, _snapshot(context)
-        output, fields = await call(), _fields(context)
-        changed = {name: fields[name] for name, packed in _snapshot(context).items() if packed != before.get(name)}
-        removed = [name for name in before if name not in fields]
+        has_run, (values, others) = True, _snapshot(context)
+        output, fields, (new_values, new_others) = await call(), _fields(context), _snapshot(context)
+        changed = {name: fields[name] for name, packed in new_values.items() if packed != values.get(name)}
+        removed = [name for name in values | others if name not in fields]
+        lost = [name for name, digest in new_others.items() if digest and digest != others.get(name)]
         # A plain result is stored as it is, so that a reviewer's can stand in for it.
-        return {_WHOLE: (output, changed, removed)} if changed or removed or _is_whole(output) else output
+        return {_WHOLE: (output, changed, removed, lost)} if changed or removed or lost or _is_whole(output) else output
 
     if not _is_whole(stored := await store(work)):
         return stored
-    output, changed, removed = stored[_WHOLE]
+    output, changed, removed, lost = stored[_WHOLE]
     if not has_run:
+        for name in (it for it in lost if _snapshot(context)[1].get(it, True)):
+            raise Permanent(
+                f"A tool changed {name!r} in the run's context, and a replay cannot restore that. Keep data in "
+                "dataclasses or models, and make a service at the top of its module."
+            )
         put: Any = operator.setitem if isinstance(context, dict) else object.__setattr__
         for name, value in changed.items():
             put(context, name, value)
@@ -396,9 +403,19 @@ def _fields(context: object) -> dict[str, Any]:
     return context if isinstance(context, dict) else getattr(context, "__dict__", slots)
 
 
-def _snapshot(context: object) -> dict[str, object]:
-    """Clients and the like are left out."""
-    return {name: packed for name, value in _fields(context).items() if (packed := _packed(value))}
+def _snapshot(context: object) -> tuple[dict[str, object], dict[str, str | None]]:
+    """The fields that are values, packed, and the digests of the others."""
+    fields = _fields(context)
+    values = {name: packed for name, value in fields.items() if (packed := _packed(value))}
+    return values, {name: _digest(value) for name, value in fields.items() if name not in values}
+
+
+def _digest(value: object) -> str | None:
+    """None for what a replay need not restore: a client, or an object that outlives the attempt."""
+    if hasattr(value, "__enter__") or hasattr(value, "__aenter__"):
+        return None
+    given = extension.journal_of(_current().ctx).arguments.of_value(value)
+    return given.digest if given.loan else None
 
 
 def _packed(value: object) -> object:

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from runlane import InvalidInput, NotFound, Permanent, Retry
+from runlane import Conflict, InvalidInput, NotFound, Permanent, Retry
 from runlane.ledger.connections.database import Database
 from runlane.scheduler.edits import Edit
 from tests.scheduler.support import HOUR, catch_up, fates, hourly, hours_back
@@ -58,6 +58,8 @@ def test_a_handler_and_its_children_get_the_slot_in_its_zone_and_a_rerun_gets_th
     assert [policy for _, policy, _ in fates(client)] == ["backfill", "rerun", "rerun"]
     with pytest.raises(NotFound, match="A backfill runs one that did not"):
         client.rerun_slot("report", slot + HOUR / 2)
+    with pytest.raises(Conflict, match="not this slot's"):
+        client.rerun_slot("report", slot + DAY, key="a")
 
 
 def test_a_schedule_has_its_own_timeout_and_retries_and_its_children_do_not(app, box, settle):

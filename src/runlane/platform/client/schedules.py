@@ -203,7 +203,10 @@ def _run(self: Scope, id: str, tenant: str | None, key: str | None, slot: dateti
             if (yield from self.audited("schedule.rerun" if slot else "schedule.trigger", [subject], firing)):
                 return str(entry["task_id"])
 
-    return (yield from task_reads.task((yield from edits.afresh(attempt))))
+    task = yield from task_reads.task((yield from edits.afresh(attempt)))
+    if slot and task.scheduled_fire_time and task.scheduled_fire_time.replace(microsecond=0) != slot:
+        raise Conflict(f"The key {key!r} already names task {task.id}, which is not this slot's.")
+    return task
 
 
 @allow(Role.ADMIN, "schedule")

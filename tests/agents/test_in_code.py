@@ -214,6 +214,23 @@ def test_streaming_and_an_agents_own_trimming_leave_the_stored_history_whole(ben
     assert sql("SELECT json_array_length(value) FROM runlane.step WHERE kind = 'history' AND name !~ ' '") == [(6,)]
 
 
+def test_a_named_agent_never_gets_the_answer_to_another_prompt(bench, app):
+    unpaid, asked = ["Invoice 1"], []
+    agent = Agent(scripted(asked, TextPart("Chased 1.")))
+
+    @app.task
+    async def support(ctx: Context, prompt: str, user: str | None) -> Answer:
+        answer = await run_agent(ctx, agent, unpaid[0], name="chase", stream=False)
+        await ctx.approval("send", {})
+        return answer
+
+    task = bench.ask()
+    unpaid[0] = "Invoice 2"
+    assert (bench.answer(task).state, len(asked)) == ("needs_review", 1)
+    unpaid[0] = "Invoice 1"
+    assert bench.retry(task).result == complete("Chased 1.")
+
+
 def test_agents_run_one_after_another_and_inside_each_others_tools(bench, app, models):
     async def ask_the_cashier(question: str) -> Answer:
         cashier = Agent(tools=[tools.refund])

@@ -12,7 +12,7 @@ from pydantic_ai.exceptions import UserError
 
 from runlane.agents import queries as ledger
 from runlane.agents.interface import Answer
-from runlane.agents.running import run_agent
+from runlane.agents.running import DeclaredAgent, run_agent
 from runlane.agents.specs import TOOL_LISTS, AgentSpec
 from runlane.goals.turn import role_of
 from runlane.ledger.ops import Row
@@ -53,7 +53,6 @@ async def run(
             prompt,
             user=user,
             deps=context,
-            name=name,
             trusted=trusted,
             **spec.model_dump(include=_OPTIONS, exclude_none=True),
         )
@@ -63,7 +62,7 @@ def build(name: str, spec: AgentSpec, directory: str, servers: "Sequence[Toolset
     if spec.tools and directory not in sys.path:
         sys.path.insert(0, directory)
     try:
-        return Agent[Any, Any](
+        return DeclaredAgent(
             name=name,
             instructions=[text for text in (spec.instructions, *(server.guidance for server in servers)) if text],
             tools=[_tool(path, directory, spec) for path in spec.tools],

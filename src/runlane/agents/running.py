@@ -51,6 +51,10 @@ _EVIDENCE_IN_BRIEF = 24_000  # characters
 _NO_LIMITS = UsageLimits(request_limit=None)  # `Endings` counts the calls
 
 
+class DeclaredAgent(Agent[Any, Any]):
+    """Its prompt is its task's argument, so a replay need not compare it."""
+
+
 async def run_agent(
     ctx: Context,
     agent: Agent[Any, Any],
@@ -86,7 +90,8 @@ async def run_agent(
     if not isinstance(ctx, Context) or not isinstance(agent, Agent):
         raise InvalidInput("run_agent takes the context of an async handler, and then a pydantic_ai.Agent.")
     user = user_of(ctx.created_by, None if user is None else checks.name(user, "user"))
-    scope = await open_scope(ctx, checks.name(name or agent.name or "agent", "name"), None if name else prompt)
+    name = checks.name(name or agent.name or "agent", "name")
+    scope = await open_scope(ctx, name, None if isinstance(agent, DeclaredAgent) else prompt)
     serving = GoalRole(scope) if role_of(ctx) and not scope.is_nested else None
     objective = checks.text(prompt, "prompt", limit=_LONGEST_TEXT) if prompt else serving and serving.objective()
     if not objective:

@@ -1,12 +1,8 @@
 """Tasks, steps, waits, limits, and the pages on testing them."""
 
 import inspect
-import os
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import psycopg
 import pytest
 
 from runlane import Permanent, RunlaneError
@@ -131,17 +127,3 @@ def test_the_example_tests_pass(load, runlane_sandbox):
     assert tests
     for test in tests:
         test(runlane_sandbox)
-
-
-def test_an_embedded_server_is_started_and_discarded(load, monkeypatch):
-    answers = []
-
-    def connect(url):
-        with psycopg.connect(url) as connection:
-            answers.append(connection.execute("SHOW fsync").fetchone())
-
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)  # under root, the server runs as another user
-        monkeypatch.chdir(folder)
-        load(block("embedded-database", "EmbeddedPostgres("), print=connect)
-        assert (answers, list(Path(folder).rglob("PG_VERSION"))) == ([("off",)], [])

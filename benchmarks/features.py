@@ -51,17 +51,25 @@ HANDLERS = {
 # Each round leaves the ledger fit for the next. `{new}` is the task that the round's first command made.
 COMMANDS = """
 enqueue sync --tenant acme --run-at 1h; tasks expedite {new}; tasks signal {new} go; tasks cancel {new} --no-cleanup
-tasks stream {new}; tasks retry {new}; tasks show {task}; why {task}; why {queued}; why {plain}; tasks reviews
+tasks stream {new}; tasks tag {new} timed; tasks rerun {new}; tasks retry {new}; tasks logs {task}
+tasks count --tenant acme; tasks causes; tasks list --tag timed; tasks list --search nowhere
+tasks delete --name audit --tenant acme --dry-run; tasks review --happened --tenant acme --dry-run
+tasks show {task}; why {task}; why {queued}; why {plain}; tasks reviews
 tasks list; tasks list --tenant acme; tasks list --state failed; tasks list --state expired; tasks list --state running
 tasks list --state queued; tasks list --name audit; tasks list --session customer-120
 tasks cancel --name audit --tenant acme --dry-run; tasks retry --name audit --tenant acme --dry-run
 approvals list; approvals approve {approval} --by benchmark; sessions list
 sessions pause customer-121 --tenant acme; sessions resume customer-121 --tenant acme; channels
+sessions transcript customer-120 --tenant acme; publish timed; subscriptions list; ledger show
+limits list; limits pause --name audit; limits pauses; limits resume --name audit
+audit-log list; audit-log list --actor nobody; audit-log export --subject {new}
 schedules list; schedules history {schedule}; schedules pause {schedule}; schedules resume {schedule}
 schedules trigger {schedule}; schedules agenda; schedules preview @daily
 goals list; goals show {goal}; goals pause {goal}; goals resume {goal}
 decisions list; decisions points; decisions report guard; decisions unlabelled guard; routes list; routes show {receipt}
-tokens create --name benchmark --role viewer; tokens list; accounts list; apply {file}; migrate
+decisions list guard --blocked; decisions export guard; decisions off; decisions on; routes list --receipts
+tokens create --name benchmark --role viewer; tokens list; accounts list; accounts disable benchmark
+accounts enable benchmark; accounts set-grants benchmark read_any; apply {file}; migrate
 check benchmarks.worker_app:app --name audit; doctor; audit
 """
 FINDS_FAULT = ("check", "doctor", "audit")  # with the seeded rows, rightly

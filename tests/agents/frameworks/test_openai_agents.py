@@ -111,6 +111,12 @@ def test_and_of_the_error_of_a_tool_that_is_safe_to_repeat(agent, run, models):
     assert run(agent(), idempotent=["pay"]).result == "Done."
 
 
+def test_a_call_past_the_budget_fails_the_task_at_once(agent, run, models):
+    models.script = [call("pay", amount=5)]
+    task = run(agent(), Budget(tool_calls=0))
+    assert (task.state, task.attempt, task.error.startswith("BudgetExceeded"), done) == ("failed", 1, True, [])
+
+
 @dataclass(slots=True)
 class Cart:
     items: list[str] = field(default_factory=list)

@@ -27,7 +27,7 @@ from pydantic import TypeAdapter
 from runlane.agents import unrouted
 from runlane.agents.frameworks.common import Ask, Call, as_tool, new_id, refusal_of, safe_tools, serving, shown
 from runlane.agents.interface import ToolCall
-from runlane.schemas.errors import InvalidInput, NotPerformed, Permanent
+from runlane.schemas.errors import InvalidInput, NotPerformed, Permanent, RunlaneError
 from runlane.schemas.values import MAX_BYTES, packing, printable, storable
 from runlane.workers import extension
 from runlane.workers.context import Context
@@ -121,10 +121,14 @@ class _Runner(AgentRunner):
         try:
             await _current().named()
             return await self._inner.run(_agent(starting_agent), input, **_options(options, config))
+        except agents.UserError as error:
+            if not isinstance(ours := error.__cause__, RunlaneError):
+                raise
         finally:
             _run.reset(token)
             if options.get("run_config") is None:
                 await config.model_provider.aclose()
+        raise ours  # the SDK wraps whatever a tool's call raises, which would hide that no retry can help
 
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **options: Any) -> agents.RunResultStreaming:
         if (outer := _run.get()) is None or outer.loop is not asyncio.get_running_loop():

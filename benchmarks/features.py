@@ -67,7 +67,7 @@ schedules list; schedules history {schedule}; schedules pause {schedule}; schedu
 schedules trigger {schedule}; schedules agenda; schedules preview @daily
 goals list; goals show {goal}; goals pause {goal}; goals resume {goal}
 decisions list; decisions points; decisions report guard; decisions unlabelled guard; routes list; routes show {receipt}
-decisions list guard --blocked; decisions export guard; decisions off; decisions on; routes list --receipts
+decisions list guard --blocked; decisions off; decisions on; routes list --receipts
 tokens create --name benchmark --role viewer; tokens list; accounts list; accounts disable benchmark
 accounts enable benchmark; accounts set-grants benchmark read_any; apply {file}; migrate
 check benchmarks.worker_app:app --name audit; doctor; audit

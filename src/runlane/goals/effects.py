@@ -75,7 +75,7 @@ async def _likeness(journal: Journal, work: partial[Any], is_tool: bool) -> tupl
     if (ids := journal.extras.get(_IDS)) is None:
         stored = await journal.ask(partial(ledger.fresh_ids, claim.task_id))
         ids = journal.extras[_IDS] = FreshIds(journal.handler.function)
-        ids.add({*stored, claim.goal_id})  # which is its first turn's, and has to count alike in all
+        ids.add({*stored, str(claim.goal_id)})  # which is its first turn's, and has to count alike in all
     ids.add(arguments.drawn | arguments.keys)
     mask = Mask(ids, arguments.keys)
     if is_tool:

@@ -66,7 +66,7 @@ def insert(rows: Sequence[Row], connection: object = None, burst: Burst | None =
         if created_at:
             return Enqueued({**rows[0], "state": "queued", "created_at": created_at}, {})
     tenants = list({row["tenant"] for row in rows})
-    batch = {
+    batch: Row = {
         "tasks": to_json(rows),
         "keyed": any("key" in row for row in rows),
         "only_id": rows[0]["id"] if len(rows) == 1 else None,

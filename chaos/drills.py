@@ -302,6 +302,6 @@ GUARDS = {
         "BEGIN",
         "BEGIN SET LOCAL synchronous_commit = off;",
     ),
-    "key-budget": Guard("key budgets", call_on_a_spent_key, "key_shortfall", "k.used_tokens >= ", "0 >= "),
+    "key-budget": Guard("key budgets", call_on_a_spent_key, "key_admission", "k.budget IS NULL", "true"),
     "first-byte": Guard("failover", break_a_stream_off, "routing/router.py", "if self._host.has_begun:", "if False:"),
 }

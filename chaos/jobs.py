@@ -265,17 +265,15 @@ async def asking(ctx: Context, ref: str, pause: float, budget: str, limit: int) 
     with running(ctx, ref) as run:
 
         async def call(model: Model) -> None:
-            run.note("called", call=number)
+            run.note("called", budget=budget, limit=limit, amount=TOKENS)
             await asyncio.sleep(pause)
             model.used(TOKENS, 0)
 
-        for number in range(3):
-            run.note("asking", call=number, budget=budget, limit=limit)
+        for _ in range(3):
             try:
-                await ctx.route("chat", [{"role": "user", "content": ref}], call)
+                await ctx.route("chat", [{"role": "user", "content": ref}], call, tokens=TOKENS, max_tokens=1)
             except BudgetExceeded:
                 break
-            run.note("answered", call=number, budget=budget, amount=TOKENS)
         return run.result()
 
 

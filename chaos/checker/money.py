@@ -33,12 +33,7 @@ def _charges(history: History) -> Iterator[str]:
 
 
 def _model_calls(history: History) -> Iterator[str]:
-    """A call counts as in flight from the moment that its handler asked for it."""
-    called = {(call["task"], call["attempt"], call["call"]) for call in history["called"]}
-    answers = grouped(history["answered"], "budget")
-    for ask in history["asking"]:
-        if (ask["task"], ask["attempt"], ask["call"]) in called:
-            before = [answer for answer in answers.get(ask["budget"], []) if answer["line"] < ask["line"]]
-            spent = sum({(answer["task"], answer["call"]): answer["amount"] for answer in before}.values())
-            if spent >= ask["limit"]:
-                yield f"Task {ask['task']} called a model after all of the budget of {ask['budget']!r} was spent."
+    """Each call is charged its amount, also one that loses its worker."""
+    for budget, calls in grouped(history["called"], "budget").items():
+        if (spent := sum(call["amount"] for call in calls)) > calls[0]["limit"]:
+            yield f"The budget of {budget!r} let model calls start for {spent}, of {calls[0]['limit']}."

@@ -12,6 +12,8 @@ from tests.agents.tools import READ_ONLY
 from tests.support.loopback import Loopback
 
 TOKENS_PER_CALL = 30
+DEAR = 10_000
+"""For `tokens_per_call` under a budget, which must first have room for the whole of a prompt."""
 TOO_LONG = "context_length_exceeded"
 
 
@@ -35,6 +37,19 @@ def finding(supported=True, **changes):
 
 def cut_off(text=None, *calls, why="length"):
     return {"choices": [{"message": {"content": text, "tool_calls": calls or None}, "finish_reason": why}]}
+
+
+def endless(request):
+    """A reply that goes on for as long as it may."""
+    limit = request.get("max_tokens") or request.get("max_completion_tokens") or 100_000
+    [choice] = cut_off("And so")["choices"]
+    choices = [choice | {"index": 0, "message": choice["message"] | {"role": "assistant"}}]
+    head = {"id": "scripted", "object": "chat.completion", "created": 1, "model": request["model"]}
+    return head | {"choices": choices, "usage": _usage(len(text_of(request)) // 4, limit)}
+
+
+def _usage(given, made):
+    return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
 
 
 def results_in(request):
@@ -64,8 +79,7 @@ class Streamed:
         for index, it in enumerate(self._calls):
             yield self._chunk({"tool_calls": [it | {"index": index}]})
         if self._ends:
-            usage = {"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": TOKENS_PER_CALL}
-            yield self._chunk({}, "stop", usage=usage) + b"data: [DONE]\n\n"
+            yield self._chunk({}, "stop", usage=_usage(20, 10)) + b"data: [DONE]\n\n"
 
     def _chunk(self, delta, finish=None, **more):
         choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
@@ -87,6 +101,7 @@ class ScriptedModels(Loopback):
 
     def reset(self):
         self.script, self.findings, self.requests, self.checks, self.summaries = [], [], [], [], []
+        self.tokens_per_call = TOKENS_PER_CALL
 
     def respond(self, request, body):
         status, reply = self._reply(body | {"key": request.headers["authorization"]})
@@ -119,7 +134,7 @@ class ScriptedModels(Loopback):
             "created": 1,
             "model": request["model"],
             "choices": [{"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}],
-            "usage": {"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": TOKENS_PER_CALL},
+            "usage": _usage(self.tokens_per_call - 10, 10),
         }
 
 

@@ -10,7 +10,7 @@ from runlane import Budget
 from runlane.agents import checking, progress
 from runlane.routing.conversation import tokens_in
 from tests.agents import tools
-from tests.agents.support import TOKENS_PER_CALL, TOO_LONG, call, complete, finding, results_in, text_of, tools_in
+from tests.agents.support import DEAR, TOKENS_PER_CALL, TOO_LONG, call, complete, finding, results_in, text_of, tools_in
 
 pytestmark = pytest.mark.agents
 
@@ -123,8 +123,8 @@ def test_a_check_that_meets_an_outage_waits_and_checks(bench, models, lane, stat
 @pytest.mark.parametrize("calls", [2, 3], ids=["check", "correction"])
 def test_checks_and_corrections_are_paid_from_the_same_budget(bench, models, calls):
     bench.declare("lookup")
-    models.findings = [finding(False)]
-    task = bench.ask(LOOKUP, "I refunded it.", "No.", budget=Budget(tokens=calls * TOKENS_PER_CALL))
+    models.findings, models.tokens_per_call = [finding(False)], DEAR
+    task = bench.ask(LOOKUP, "I refunded it.", "No.", budget=Budget(tokens=calls * DEAR))
     assert (task.state, task.error.split(":")[0]) == ("failed", "BudgetExceeded")
     assert json.loads(bench.client.artifact(task.id, "support.partial.json"))["draft"] == "I refunded it."
     assert len(models.requests) + len(models.checks) == calls

@@ -12,7 +12,7 @@ from runlane.agents import doctor, extra
 from runlane.agents.specs import McpServer
 from runlane.ledger.connections.database import Database
 from tests.agents import tools
-from tests.agents.support import TOKENS_PER_CALL, call, complete, results_in, text_of
+from tests.agents.support import DEAR, call, complete, results_in, text_of
 from tests.scheduler.support import catch_up
 
 pytestmark = pytest.mark.agents
@@ -121,9 +121,10 @@ def test_a_file_gives_the_temperature_the_form_of_the_answer_and_a_tools_timeout
 
 
 def test_each_task_gets_its_agents_budget_and_no_enqueue_can_raise_that(bench, models):
-    bench.declare("lookup", budget={"tokens": 2 * TOKENS_PER_CALL, "cost": 0.5})
-    for own, calls in (None, 2), (Budget(tokens=10**6, tool_calls=9), 2), (Budget(tokens=TOKENS_PER_CALL), 1):
+    bench.declare("lookup", budget={"tokens": 2 * DEAR, "cost": 0.5})
+    for own, calls in (None, 2), (Budget(tokens=10**6, tool_calls=9), 2), (Budget(tokens=DEAR), 1):
         models.reset()
+        models.tokens_per_call = DEAR
         task = bench.ask(*(call("lookup", order=order) for order in range(3)), budget=own)
         assert (task.state, "BudgetExceeded" in task.error, len(models.requests)) == ("failed", True, calls)
 

@@ -1,9 +1,12 @@
 """Agents built in code, with scripted models."""
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, RunContext, Tool
 from pydantic_ai.capabilities import ProcessEventStream, ProcessHistory, SelectModel
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -13,9 +16,10 @@ from pydantic_ai.usage import RequestUsage
 
 from runlane import Budget, Context, Permanent
 from runlane.agents import Answer, current_call, run_agent
+from runlane.agents.compatible import CompatibleModel
 from runlane.agents.unrouted import Unrouted
 from tests.agents import tools
-from tests.agents.support import call, complete, results_in, text_of
+from tests.agents.support import call, complete, endless, results_in, text_of
 
 pytestmark = pytest.mark.agents
 
@@ -34,10 +38,10 @@ def serve(bench, app):
     return serve
 
 
-def scripted(asked, *replies, **options):
+def scripted(asked, *replies, given=7, **options):
     def reply(messages, info):
         asked.append(messages)
-        return ModelResponse([replies[len(asked) - 1]], usage=RequestUsage(input_tokens=7, output_tokens=3))
+        return ModelResponse([replies[len(asked) - 1]], usage=RequestUsage(input_tokens=given, output_tokens=3))
 
     return FunctionModel(reply, **options)
 
@@ -82,7 +86,9 @@ def test_an_own_models_call_is_charged_an_estimate_if_it_may_have_run(bench, ser
     assert (task.state, bench.client.timeline(task.id).usage.tokens > 0) == ("failed", is_charged)
 
 
-@pytest.mark.parametrize(("budget", "words"), [(Budget(tokens=0), "spent"), (Budget(cost=5), "price")])
+@pytest.mark.parametrize(
+    ("budget", "words"), [(Budget(tokens=0), "spent"), (Budget(tokens=9), "spent"), (Budget(cost=5), "price")]
+)
 def test_a_budget_stops_an_agents_own_model_before_it_is_called(bench, serve, budget, words):
     asked = []
     serve(Agent(scripted(asked, TextPart("Hello."))), route=None)
@@ -125,26 +131,43 @@ def test_an_agent_that_is_renamed_in_mid_task_repeats_no_effect(bench, serve):
     assert (bench.answer(task).state, tools.calls) == ("needs_review", [("refund", 7, 1)])
 
 
-def test_a_call_of_its_own_model_that_overdraws_is_charged_once_all_the_same(bench, serve):
-    asked = []
-    serve(Agent(scripted(asked, TextPart("Hello."))), route=None)
-    task = bench.ask(budget=Budget(tokens=4))
-    bench.client.retry(task.id)
-    bench.drain()
-    task = bench.client.get(task.id)
-    assert (task.state, task.attempt, len(asked)) == ("failed", 2, 1)
-    assert bench.client.timeline(task.id).usage.tokens == 10
-    assert "recorded and charged" in task.error
+@pytest.mark.parametrize(("route", "stream"), [("chat", False), (None, False), (None, True)])
+def test_agents_that_share_a_budget_stay_within_it_however_long_they_would_go_on(bench, app, models, route, stream):
+    model = CompatibleModel("own", provider=OpenAIProvider(base_url=models.url, api_key="dummy"))
+
+    @app.task
+    async def support(ctx: Context, prompt: str, user: str | None) -> None:
+        runs = [run_agent(ctx, Agent(model), prompt, name=name, route=route, stream=stream) for name in "abc"]
+        raise (await asyncio.gather(*runs, return_exceptions=True))[0]
+
+    bench.declare(name="unused")
+    task = bench.ask(*[endless] * 9, budget=Budget(tokens=5000))
+    assert (task.error.partition(":")[0], len(models.requests)) == ("BudgetExceeded", 1)
+    assert 4800 < bench.client.timeline(task.id).usage.tokens <= 5000
+
+
+def test_a_limit_that_is_above_the_models_own_is_left_out(bench, serve):
+    limits = []
+
+    def reply(messages, info):
+        limits.append(info.model_settings.get("max_tokens"))
+        if limits[-1]:
+            raise ModelHTTPError(400, "own", "max_tokens is too large. This model supports at most 4096.")
+        return ModelResponse([TextPart("Hello.")])
+
+    serve(Agent(FunctionModel(reply)), route=None)
+    assert bench.ask(budget=Budget(tokens=50_000)).result == complete("Hello.")
+    assert limits == [pytest.approx(50_000, abs=200), None]
 
 
 def test_a_budget_that_asks_does_so_before_the_next_call_of_its_own_model(bench, serve):
     asked = []
-    model = scripted(asked, ToolCallPart("lookup", {"order": 7}), TextPart("Found."))
+    model = scripted(asked, ToolCallPart("lookup", {"order": 7}), TextPart("Found."), given=987)
     serve(Agent(model, tools=[tools.lookup]), route=None, check_answer=False)
-    task = bench.ask(budget=Budget(tokens=4, on_exhausted="ask"))
-    assert (task.state, len(asked), bench.client.timeline(task.id).usage.tokens) == ("waiting_approval", 1, 10)
+    task = bench.ask(budget=Budget(tokens=1000, on_exhausted="ask"))
+    assert (task.state, len(asked), bench.client.timeline(task.id).usage.tokens) == ("waiting_approval", 1, 990)
     assert bench.answer(task).result == complete("Found.")
-    assert (len(asked), bench.client.timeline(task.id).usage.tokens) == (2, 20)
+    assert (len(asked), bench.client.timeline(task.id).usage.tokens) == (2, 1980)
 
 
 def test_an_agents_own_model_summarises_for_it(bench, serve):

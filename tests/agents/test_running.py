@@ -7,7 +7,7 @@ import pytest
 
 from runlane import Budget
 from tests.agents import tools
-from tests.agents.support import TOKENS_PER_CALL, call, complete, results_in, text_of, tools_in
+from tests.agents.support import DEAR, TOKENS_PER_CALL, call, complete, results_in, text_of, tools_in
 
 pytestmark = pytest.mark.agents
 
@@ -156,9 +156,10 @@ def test_a_permanent_error_from_a_tool_fails_the_task(bench):
     assert (task.state, task.error) == ("failed", "Permanent: the bank said so")
 
 
-@pytest.mark.parametrize(("budget", "made"), [(Budget(tool_calls=1), 2), (Budget(tokens=TOKENS_PER_CALL), 1)])
+@pytest.mark.parametrize(("budget", "made"), [(Budget(tool_calls=1), 2), (Budget(tokens=DEAR), 1)])
 def test_a_budget_stops_the_run(bench, models, budget, made):
     bench.declare("lookup")
+    models.tokens_per_call = DEAR
     task = bench.ask(*[call("lookup", order=n) for n in range(5)], budget=budget)
     assert (task.state, len(models.requests), tools.calls) == ("failed", made, [("lookup", 0)])
     assert task.error.startswith("BudgetExceeded")

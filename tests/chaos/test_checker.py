@@ -84,12 +84,8 @@ def charge(task, kind="charged"):
     return by(task, 1, kind, budget="b", limit=20, amount=10)
 
 
-def asking(task):
-    return by(task, 1, "asking", call=0, budget="b", limit=10)
-
-
-def answered(task):
-    return by(task, 1, "called", call=0) + by(task, 1, "answered", call=0, budget="b", amount=10)
+def called(task):
+    return by(task, 1, "called", budget="b", limit=20, amount=10)
 
 
 def answering(approval="p", approved=True):
@@ -260,7 +256,7 @@ VIOLATIONS = [
     ("effects", "did not happen", RECEIPT(1)),
     ("budgets", "allowed 30, of 20", charge("a") + charge("b") + charge("c")),
     ("budgets", "only 10 of 20", charge("a") + charge("b", "refused")),
-    ("budgets", "called a model after", asking("a") + answered("a") + asking("b") + answered("b")),
+    ("budgets", "start for 30, of 20", called("a") + called("b") + called("c")),
     ("limits", "and had 2", runs("a", entered("a", "run"), runs("b", entered("b", "run")))),
     ("limits", "and had 2", runs("a", entered("a", "step"), runs("b", entered("b", "run")), step(1))),
     (
@@ -375,7 +371,7 @@ ALLOWED = {
     "an effect that a review ran again": inquiry() + PAID(2) + RECEIPT(2),
     "a frozen call that goes out after its review": inquiry() + PAID(2) + PAID(1) + RECEIPT(2),
     "a replayed charge": charge("a") + charge("a") + charge("b") + charge("c", "refused"),
-    "model calls in flight": asking("a") + asking("b") + answered("a") + answered("b") + asking("c"),
+    "model calls that use a budget up": called("a") + called("b"),
     "other keys of a limit at once": runs("a", entered("a", "run"), runs("b", entered("b", "run", key=1))),
     "a former owner beside the next holder of its permit": (
         start("a") + entered("a", "run") + runs("b", entered("b", "run")) + start("a", 2) + entered("a", "run", 2)

@@ -175,15 +175,17 @@ def test_a_route_that_failed_and_was_caught_fails_again_on_replay_with_no_call(a
     assert servers.calls == ["small"] * Retry().attempts
 
 
-def test_a_call_that_overdraws_is_charged_and_fails_the_task_and_is_not_made_again(app, box, boxed, servers):
+def test_a_call_that_uses_more_than_it_reserved_is_charged_and_fails_the_task_and_is_not_made_again(
+    app, box, boxed, servers
+):
     @app.task
     async def answer(ctx):
         return [await ctx.route("chat", chat(f"Item {item}"), ask) for item in range(5)]
 
     boxed.declare(fixed("small"))
-    task = box.run(answer, budget=Budget(tokens=100))
+    task = box.run(answer, budget=Budget(tokens=115))
     assert (task.state, task.attempt, len(servers.calls)) == ("failed", 1, 4)
-    assert task.error.startswith("BudgetExceeded") and "120 used, of 100" in task.error
+    assert task.error.startswith("BudgetExceeded") and "120 used, of 115" in task.error
     box.client.retry(task.id)
     assert box.finish(task.id).state == "failed"
     assert (len(servers.calls), len(box.client.receipts(task.id)), spent(box.client, task)[0]) == (4, 4, 120)
@@ -219,7 +221,7 @@ def test_use_reported_by_a_call_that_then_fails_is_charged_and_can_end_the_route
         return await ctx.route("chat", chat(), unparsable)
 
     boxed.declare()
-    task = box.run(answer, budget=Budget(tokens=50))
+    task = box.run(answer, budget=Budget(tokens=55))
     [receipt] = box.client.receipts(task.id)
     assert task.error.startswith("BudgetExceeded")
     assert (receipt.status, outcomes(receipt)) == (
@@ -271,7 +273,7 @@ def test_a_budget_that_asks_is_topped_up_before_the_next_call(app, box, boxed, s
     boxed.declare(fixed("small"))
     for verdict, state, calls in [(box.client.approve, "succeeded", 3), (box.client.reject, "failed", 2)]:
         servers.calls.clear()
-        task = box.run(answer, budget=Budget(tokens=50, on_exhausted="ask"))
+        task = box.run(answer, budget=Budget(tokens=70, on_exhausted="ask"))
         assert (task.state, len(servers.calls)) == ("waiting_approval", 2)
         verdict(box.client.approvals()[0].id, by="finance-lead")
         assert (box.finish(task.id).state, len(servers.calls)) == (state, calls)
@@ -281,7 +283,7 @@ def test_a_budget_that_asks_is_topped_up_before_the_next_call(app, box, boxed, s
 def test_each_top_up_lets_a_call_start_however_far_the_last_overdrew(app, box, boxed, servers, limit):
     @app.task
     async def answer(ctx):
-        return [await ctx.route("chat", chat(f"Item {item}"), ask) for item in range(3)]
+        return [await ctx.route("chat", chat(f"Item {item}"), ask, max_tokens=10) for item in range(3)]
 
     boxed.declare(fixed("small"))
     task = box.run(answer, budget=Budget(**limit, on_exhausted="ask"))
@@ -330,7 +332,7 @@ def test_an_answer_that_overdrew_its_session_is_kept_for_a_retry(app, box, boxed
         return await ctx.route("chat", chat(), ask)
 
     boxed.declare(fixed("small"))
-    boxed.apply(tenants={"default": {"session_budget": {"tokens": 20}}})
+    boxed.apply(tenants={"default": {"session_budget": {"tokens": 25}}})
     task = box.run(answer, session="s")
     assert task.error.startswith("BudgetExceeded: The budget of session 's'")
     assert "budget" in box.client.sessions()[0].pause_reason
@@ -349,7 +351,7 @@ def test_an_overdraft_that_was_caught_is_raised_again_on_replay(app, box, boxed)
             return "went without"
 
     boxed.declare(fixed("small"))
-    boxed.apply(tenants={"default": {"session_budget": {"tokens": 20}}})
+    boxed.apply(tenants={"default": {"session_budget": {"tokens": 25}}})
     task = box.client.enqueue(answer, session="s")
     box.drain()
     box.client.resume("s")
@@ -402,7 +404,7 @@ def test_a_former_owner_writes_no_receipt_and_its_call_is_charged_an_estimate(ap
         return await ctx.route("chat", chat(), outlives_its_lease)
 
     boxed.declare()
-    task = box.run(answer)
+    task = box.run(answer, budget=Budget(tokens=100))  # all of which the lost call had reserved
     lost, kept = box.client.receipts(task.id)
     assert (lost.status, lost.cost, kept.status, kept.attempt) == ("unfinished", None, "answered", 2)
     tokens, cost, unknown = spent(box.client, task)  # the ledger itself charged an estimate as the lease ran out

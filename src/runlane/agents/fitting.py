@@ -58,11 +58,14 @@ class Fitter:
         """Of the whole run, and so only for use inside a step, which a replay skips."""
         return View(self.folds.unfold(messages), parameters, self.summary)
 
-    async def send(self, send: Send[T], view: View, window: int | None, settings: ModelSettings | None) -> T:
-        # Tokens are estimated, so a tenth of the window is left free if the essentials allow.
+    def room(self, window: int | None, settings: ModelSettings | None) -> int | None:
+        """Tokens are estimated, so a tenth of the window is left free if the essentials allow."""
         usable = window and max(window - window // 10 - reserve(settings), 1)
+        return min(filter(None, (usable, self.ceiling)), default=None)
+
+    async def send(self, send: Send[T], view: View, window: int | None, settings: ModelSettings | None) -> T:
         while True:
-            room = min(filter(None, (usable, self.ceiling)), default=None)
+            room = self.room(window, settings)
             shown = view.within(room)
             if (shown.older and room and shown.tokens > room) or sum(it.is_a_turn for it in shown.older) >= MOST_TURNS:
                 raise SummaryNeeded(room, self.ceiling)

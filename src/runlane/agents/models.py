@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import partial
 from typing import Any, cast
 
@@ -18,7 +17,6 @@ from pydantic_ai.models import (
     ModelRequestParameters,
     StreamedResponse,
 )
-from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
@@ -28,12 +26,14 @@ from runlane.agents.fitting import Fitter, Send, T, TooLarge, reserve
 from runlane.agents.providers import Providers, settings_for
 from runlane.agents.scope import Scope, dumped
 from runlane.agents.streaming import live
-from runlane.agents.usage import ChargedIfBroken, ChargedIfUnanswered, cost_of, estimated, report
+from runlane.agents.usage import Budgeted, ChargedIfBroken, callees, cost_of, report, size_of, within
 from runlane.agents.view import View
 from runlane.routing import charges
 from runlane.routing import durable as routes
+from runlane.routing.demand import Size
 from runlane.routing.fitness import NO_ROOM
 from runlane.routing.request import Options, note_size
+from runlane.routing.specs import ModelSpec
 from runlane.schemas.errors import InvalidInput
 
 ROUTED = "runlane-route"
@@ -88,20 +88,25 @@ class RoutedModel(Model):
                 note_size(candidate, fitter.sent)
                 shown = model.prepare_messages(shown, offered)
                 called = live(ChargedIfBroken(model, partial(report, candidate)), self._scope)
-                return await model_request(called, shown, model_settings=settings, model_request_parameters=offered)
+                ask = partial(model_request, called, shown, model_request_parameters=offered)
+                return await within(candidate.max_tokens, settings, lambda it: ask(model_settings=it))
 
             view = fitter.view(messages, parameters)
             response = await fitter.send(send, view, candidate.context, settings)
             await report(candidate, response)
             return {"response": dumped([response]), "ceiling": fitter.ceiling}
 
-        name = self._scope.name(self._label)
+        def size(spec: ModelSpec) -> Size:
+            shown = fitter.view(messages, parameters).within(fitter.room(spec.context, model_settings))
+            return size_of(shown.tokens, model_settings, spec.reasoning)
+
+        name, ctx = self._scope.name(self._label), self._scope.retried
         try:
             options = Options(
                 needs=["tools"] if parameters.function_tools or parameters.output_tools else [],
                 tokens=View(messages, parameters, fitter.summary).least + reserve(model_settings),
             )
-            stored: Any = await routes.route(self._scope.retried, self._route, self._outline, call, name, options)
+            stored: Any = await routes.route(ctx, self._route, self._outline, call, name, options, size)
         except InvalidInput as error:
             if NO_ROOM in str(error):
                 raise TooLarge(str(error)) from None
@@ -122,13 +127,13 @@ class RoutedModel(Model):
 
 
 class OwnModel(WrapperModel):
-    """An agent's own model, as it is called inside its step. `Metering` charges for it after that step."""
+    """An agent's own model, as it is called inside its step."""
 
     def __init__(self, wrapped: Model, scope: Scope, fitter: Fitter) -> None:
         super().__init__(wrapped)
         self._scope = scope
         self._fitter = fitter
-        self._called = ChargedIfUnanswered(wrapped, scope.journal, self._charge_unused)
+        self._called = Budgeted(wrapped, scope.ctx)
 
     def prepare_messages(
         self, messages: list[ModelMessage], model_request_parameters: ModelRequestParameters | None = None
@@ -144,11 +149,7 @@ class OwnModel(WrapperModel):
         view = self._fitter.view(messages, model_request_parameters)
         settings = settings_for(self.wrapped, model_settings, messages, model_request_parameters)
         called = live(self._called, self._scope)
-        response = await self._send(lambda shown, offered: called.request(shown, settings, offered), view, settings)
-        for attempt in response.failed_attempts or ():  # of a `FallbackModel`, which may turn down a whole reply
-            if attempt.usage:
-                await self._charge_unused(ModelResponse([], usage=attempt.usage))
-        return response
+        return await self._send(lambda shown, offered: called.request(shown, settings, offered), view, settings)
 
     @asynccontextmanager
     async def request_stream(
@@ -168,19 +169,13 @@ class OwnModel(WrapperModel):
             yield await self._send(send, self._fitter.view(messages, model_request_parameters), settings)
 
     async def _send(self, send: Send[T], view: View, settings: ModelSettings | None) -> T:
-        await unrouted.admit(self._scope.ctx, *_callees(self.wrapped))
+        await unrouted.admit(self._scope.ctx, *callees(self.wrapped))
         await charges.count_call(self._scope.journal)
 
         def prepared(shown: list[ModelMessage], offered: ModelRequestParameters) -> Awaitable[T]:
             return send(self.wrapped.prepare_messages(shown, offered), offered)
 
         return await self._fitter.send(prepared, view, self.wrapped.context_window, settings)
-
-    async def _charge_unused(self, response: ModelResponse) -> None:
-        """No step stores this reply, so it is charged at once, under a name that no other attempt has."""
-        journal = self._scope.journal
-        operation = journal.begin("spend", self._scope.name(f"unused@{journal.claim.attempt}"), recorded=False)
-        await charges.charge(journal, operation, response.usage.total_tokens, cost_of(response) or Decimal(0))
 
 
 @dataclass
@@ -204,20 +199,7 @@ class Metering(AbstractCapability[Any]):
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        if request_context.model.model_name == ROUTED:
-            return response
-        used, scope = response, self.scope
-        if not response.usage.total_tokens:  # a server that reports nothing has not said that it was free
-            view = self.fitter.view(request_context.messages, request_context.model_request_parameters)
-            used = estimated(response, view, request_context.model.context_window)
-        name = response.model_name or request_context.model.model_name
-        await unrouted.charge(scope.ctx, scope.name("model"), name, used.usage.total_tokens, cost_of(used))
+        """Only its answer names a model that is behind an alias."""
+        if request_context.model.model_name != ROUTED and cost_of(response) is None:
+            await unrouted.refuse_if_metered(self.scope.ctx, response.model_name or request_context.model.model_name)
         return response
-
-
-def _callees(model: Model) -> list[unrouted.Unrouted]:
-    if isinstance(model, WrapperModel):
-        return _callees(model.wrapped)
-    if isinstance(model, FallbackModel):
-        return [callee for each in model.models for callee in _callees(each)]
-    return [unrouted.Unrouted(model.model_name, model.system, model.base_url)]

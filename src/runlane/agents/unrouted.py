@@ -1,5 +1,6 @@
 """Holds a model that no route chose to its task's budgets: an agent's own, in any framework."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -8,17 +9,17 @@ from urllib.parse import urlsplit
 
 from runlane.routing import charges, prices
 from runlane.routing.conversation import size
+from runlane.routing.demand import Demand, Size, limited
 from runlane.routing.providers import PROVIDERS
 from runlane.routing.specs import ModelSpec
 from runlane.schemas.errors import BudgetExceeded
 from runlane.workers import extension
 from runlane.workers.context import Context
-from runlane.workers.journal import Journal
-from runlane.workers.replay.operations import Operation
 
 T = TypeVar("T")
 
 _WITH_ALIASES = ("azure", "litellm", "openrouter")
+_CUT_OFF = re.compile("LengthFinishReason|finish_reason=.length|reason=.max_output_tokens")
 
 
 class Unrouted(NamedTuple):
@@ -40,42 +41,60 @@ class Unrouted(NamedTuple):
         return is_proxied or self.provider in _WITH_ALIASES or self.cost({"input": 0, "output": 0}) is not None
 
 
+class Reply(NamedTuple):
+    model: Unrouted
+    counts: Mapping[str, int]
+    said: object
+
+
+def demand_of(request: Size, window: int | None, *models: Unrouted) -> Demand:
+    """At the price of the dearest of those that may answer."""
+
+    def cost(counts: Mapping[str, int]) -> Decimal | None:
+        known = [cost for model in models if (cost := model.cost(counts)) is not None]
+        return max(known) if len(known) == len(models) else None
+
+    return Demand(request, window, cost)
+
+
 async def admit(ctx: Context, *models: Unrouted) -> None:
-    """Returns once no budget bars a call to any of them, or raises `BudgetExceeded`."""
-    await extension.perform(ctx, "budget", "", charges.afford, recorded=False)
+    """Raises `BudgetExceeded` if a cost budget could not count a call to one of them."""
     if unpriced := next((model for model in models if not model.may_be_priced), None):
-        await _refuse_if_metered(ctx, unpriced.name)
+        await refuse_if_metered(ctx, unpriced.name)
 
 
-async def answer(ctx: Context, model: Unrouted, asked: object, call: Callable[[], Awaitable[T]]) -> T:
-    """A call that is given up on, or loses its worker, is charged an estimate."""
-    counts = {"input": size(asked), "output": 0}
-    async with charges.open_call(extension.journal_of(ctx), charges.estimate(counts["input"], model.cost(counts))):
-        return await call()
+async def answer(
+    ctx: Context,
+    model: Unrouted,
+    request: Size,
+    call: Callable[[int | None], Awaitable[T]],
+    read: Callable[[T], Reply],
+    *,
+    may_limit: bool = True,
+) -> T:
+    """`call` gets the limit that a budget sets on the answer, if any. No framework is given one that ended there."""
+    await admit(ctx, model)
+    demand = demand_of(request, None, model)
+    while True:
+        async with charges.open_call(ctx, demand) as opened:
+            max_tokens = demand.max_tokens if may_limit else None
+            try:
+                reply = read(result := await limited(max_tokens, request.limit, call))
+            except Exception as error:  # which some SDKs raise for an answer that is cut off
+                if not (max_tokens and _CUT_OFF.search(repr(error))):
+                    raise
+                reply = Reply(model, {"input": request.input, "output": max_tokens}, None)
+            counts = reply.counts
+            if not any(counts.values()):  # a server that reports nothing has not said that it was free
+                counts = {"input": request.input, "output": size(reply.said)}
+            opened.report(counts["input"] + counts["output"], cost := reply.model.cost(counts))
+        if cost is None:
+            await refuse_if_metered(ctx, reply.model.name)
+        if not (max_tokens and demand.cut_off(counts["output"])):
+            return result
 
 
-async def charge_counts(
-    ctx: Context, step: str, model: Unrouted, told: Mapping[str, int], asked: object, said: object
-) -> None:
-    """A server that reports nothing has not said that it was free."""
-    counts = told if any(told.values()) else {"input": size(asked), "output": size(said)}
-    await charge(ctx, step, model.name, counts["input"] + counts["output"], model.cost(counts))
-
-
-async def charge(ctx: Context, step: str, model: str, tokens: int, cost: Decimal | None) -> None:
-    """Once, after the step that stores the answer, and also past the budget."""
-    await extension.perform(ctx, "spend", step, _charge, tokens, cost or Decimal(0))
-    if cost is None:
-        await _refuse_if_metered(ctx, model)
-
-
-async def _charge(journal: Journal, operation: Operation, tokens: int, cost: Decimal) -> None:
-    stored = await journal.replay(operation)
-    if charges.overdrew(stored) if stored else await charges.charge(journal, operation, tokens, cost):
-        await charges.refuse_overdraft(journal, operation)
-
-
-async def _refuse_if_metered(ctx: Context, model: str) -> None:
+async def refuse_if_metered(ctx: Context, model: str) -> None:
     if await charges.has_cost_budget(extension.journal_of(ctx)):
         raise BudgetExceeded(
             f"A cost budget applies, and {model!r} has no known price. Use a route, or a budget of tokens."

@@ -2,25 +2,29 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from pydantic_ai import RunContext
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
 from runlane import routing
+from runlane.agents.unrouted import Unrouted, demand_of
 from runlane.agents.view import Exchange, Summary, View
-from runlane.ledger.ops import Row
+from runlane.ledger.ops import T
 from runlane.routing import charges, prices
+from runlane.routing.demand import Demand, Size, limited
 from runlane.routing.failures import is_overload
-from runlane.routing.request import spec_of
-from runlane.workers.journal import Journal
+from runlane.routing.request import spec_of, total
+from runlane.workers.context import Context
 
 
 class ChargedIfBroken(WrapperModel):
@@ -51,12 +55,12 @@ class ChargedIfBroken(WrapperModel):
                 raise
 
 
-class ChargedIfUnanswered(ChargedIfBroken):
-    """For an agent's own model. A route does the same for its models."""
+class Budgeted(WrapperModel):
+    """Holds an agent's own model to its task's budgets. A route does the same for its models."""
 
-    def __init__(self, wrapped: Model, journal: Journal, charge: Callable[[ModelResponse], Awaitable[None]]) -> None:
-        super().__init__(wrapped, charge)
-        self._journal = journal
+    def __init__(self, wrapped: Model, ctx: Context) -> None:
+        super().__init__(wrapped)
+        self._ctx = ctx
 
     async def request(
         self,
@@ -64,8 +68,14 @@ class ChargedIfUnanswered(ChargedIfBroken):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        async with self._open(messages, model_request_parameters):
-            return await self.wrapped.request(messages, model_settings, model_request_parameters)
+        def send(settings: ModelSettings | None) -> Awaitable[ModelResponse]:
+            return self.wrapped.request(messages, settings, model_request_parameters)
+
+        view = View(messages, model_request_parameters, Summary())
+        async with charges.open_call(self._ctx, demand := self._demand(view, model_settings)) as opened:
+            response = await within(demand.max_tokens, model_settings, send)
+            await _note(opened, view, response)
+            return response
 
     @asynccontextmanager
     async def request_stream(
@@ -75,25 +85,54 @@ class ChargedIfUnanswered(ChargedIfBroken):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
-        async with (
-            self._open(messages, model_request_parameters) as estimate,
-            super().request_stream(messages, model_settings, model_request_parameters, run_context) as stream,
-        ):
-            estimate.clear()
+        def send(settings: ModelSettings | None) -> Awaitable[StreamedResponse]:
+            model = ChargedIfBroken(self.wrapped, partial(_note, opened, view))
+            return stack.enter_async_context(model.request_stream(messages, settings, parameters, run_context))
+
+        view = View(messages, parameters := model_request_parameters, Summary())
+        demand = self._demand(view, model_settings)
+        async with charges.open_call(self._ctx, demand) as opened, AsyncExitStack() as stack:
+            stream = await within(demand.max_tokens, model_settings, send)
             yield stream
+            await _note(opened, view, stream.get())
 
-    def _open(
-        self, messages: list[ModelMessage], parameters: ModelRequestParameters
-    ) -> AbstractAsyncContextManager[Row]:
-        nothing = ModelResponse([], model_name=self.model_name, provider_name=self.system, provider_url=self.base_url)
-        asked = estimated(nothing, View(messages, parameters, Summary()))
-        return charges.open_call(self._journal, charges.estimate(asked.usage.input_tokens, cost_of(asked)))
+    def _demand(self, view: View, settings: ModelSettings | None) -> Demand:
+        size = size_of(view.within(None).tokens, settings, None)
+        return demand_of(size, self.wrapped.context_window, *callees(self.wrapped))
 
 
-def estimated(part: ModelResponse, request: View, room: int | None = None) -> ModelResponse:
+async def _note(opened: charges.OpenCall, request: View, response: ModelResponse) -> None:
+    """A server that reports nothing has not said that it was free. A `FallbackModel` may turn whole replies down."""
+    replies = [ModelResponse([], usage=it.usage) for it in response.failed_attempts or () if it.usage]
+    replies.append(response if response.usage.total_tokens else estimated(response, request))
+    opened.report(sum(it.usage.total_tokens for it in replies), total(map(cost_of, replies)))
+
+
+def callees(model: Model) -> list[Unrouted]:
+    if isinstance(model, WrapperModel):
+        return callees(model.wrapped)
+    if isinstance(model, FallbackModel):
+        return [callee for each in model.models for callee in callees(each)]
+    return [Unrouted(model.model_name, model.system, model.base_url)]
+
+
+def size_of(tokens: int, settings: ModelSettings | None, reasoning: str | None) -> Size:
+    size, given = Size(tokens, (settings or {}).get("max_tokens")), (settings or {}).get("thinking")
+    return size.for_reasoning() if given or reasoning not in (None, "none") else size
+
+
+def within(
+    max_tokens: int | None, settings: ModelSettings | None, send: Callable[[ModelSettings | None], Awaitable[T]]
+) -> Awaitable[T]:
+    """Sends a request with the limit that a budget has set on its answer, if any."""
+    own = settings or ModelSettings()
+    return limited(max_tokens, own.get("max_tokens"), lambda it: send(own | {"max_tokens": it} if it else settings))
+
+
+def estimated(part: ModelResponse, request: View) -> ModelResponse:
     """Most providers give their counts only at a stream's end."""
     usage = copy(part.usage)
-    usage.input_tokens = usage.input_tokens or request.within(room).tokens
+    usage.input_tokens = usage.input_tokens or request.within(None).tokens
     usage.output_tokens = max(usage.output_tokens, Exchange(False, 0, [part]).tokens)
     return replace(part, usage=usage)
 

@@ -21,6 +21,10 @@ LANGUAGE sql AS $$ SELECT NULL::void $$;
 CREATE FUNCTION runlane.on_session_resuming(of_tenant text, session_name text) RETURNS void
 LANGUAGE sql AS $$ SELECT NULL::void $$;
 
+-- Has a row if work under way has reserved a part of a budget that this charge needs. The task's budgets are locked.
+CREATE FUNCTION runlane.reserved_from(t runlane.task_row, charge jsonb) RETURNS SETOF text
+LANGUAGE sql AS $$ SELECT '' LIMIT 0 $$;
+
 -- Slots have fired these tasks, given as `insert_tasks` took them.
 CREATE FUNCTION runlane.on_slots_fired(tasks json) RETURNS void LANGUAGE sql AS $$ SELECT NULL::void $$;
 

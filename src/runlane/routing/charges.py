@@ -1,13 +1,13 @@
 """A run's model calls against its budgets, whether they go by a route, to an agent's own model or to a coding agent.
 
-What a call uses is known only afterwards. So none starts on a budget that is spent, and one that was made is charged
-even if it does not fit.
+What a call uses is known only afterwards, so it first reserves the most that it may use: see `fit` in charges.sql.
 """
 
 import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Coroutine, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -17,16 +17,18 @@ import anyio
 from runlane.decisions import durable as deciding
 from runlane.ledger.ops import Row, T, call
 from runlane.routing import failures, prices
+from runlane.routing.demand import Demand
 from runlane.routing.specs import ModelSpec
 from runlane.schemas import checks
 from runlane.schemas.errors import BudgetExceeded
 from runlane.schemas.ids import new_id
 from runlane.schemas.runs import Stored
 from runlane.schemas.values import to_json
-from runlane.workers import records
+from runlane.workers import extension, records
+from runlane.workers.context import Context
 from runlane.workers.journal import Journal
 from runlane.workers.replay import retries
-from runlane.workers.replay.operations import Operation
+from runlane.workers.replay.operations import Operation, enclosing
 
 _LAST_WRITE_SECONDS = 5
 _NO_CALL = "No model was called."
@@ -42,31 +44,34 @@ async def count_call(journal: Journal) -> None:
         await count()
 
 
-async def afford(journal: Journal, operation: Operation, place: str = "", consequence: str = _NO_CALL) -> None:
-    """Returns once no budget bars a call, or raises `BudgetExceeded`."""
+async def afford(journal: Journal, operation: Operation, place: str, consequence: str) -> None:
+    """Returns once no budget is spent, or raises `BudgetExceeded`."""
     while shortfall := await _ask(journal, "budget_shortfall", past=False):
-        await top_up(journal, operation, place or operation.key[1], shortfall, consequence)
+        await top_up(journal, operation, place, shortfall | {"consequence": consequence})
 
 
-async def top_up(
-    journal: Journal, operation: Operation, place: str, shortfall: Row, consequence: str = _NO_CALL
-) -> None:
+async def top_up(journal: Journal, operation: Operation, place: str, shortfall: Row) -> None:
     """Has a person raise the budget, if it is one that asks. Otherwise raises `BudgetExceeded`."""
-    may_ask = shortfall["asks"] and not operation.inside_effect()
+    budget, may_ask = shortfall["budget"], shortfall["asks"] and not operation.inside_effect()
     verdict = may_ask and await records.ask_for_top_up(journal, operation, place, shortfall, _NOTHING)
     if not verdict:
-        raise BudgetExceeded(f"{shortfall['message']} {consequence}", budget=shortfall["budget"])
-    await _ask(journal, "top_up_for_calls", run=journal.claim.fence, top_up=verdict.id, topped=shortfall["budget"])
+        raise BudgetExceeded(f"{shortfall['message']} {shortfall.get('consequence', _NO_CALL)}", budget=budget)
+    wanted = to_json(shortfall.get("wanted", {}))
+    await _ask(journal, "top_up_for_calls", run=journal.claim.fence, top_up=verdict.id, topped=budget, wanted=wanted)
 
 
 async def charge(journal: Journal, operation: Operation, tokens: int, cost: Decimal) -> str | None:
     """For use that has no receipt. Says which budget is now overdrawn, if any."""
     _, name, number = operation.key
-    used = to_json({"tokens": f"{checks.amount(tokens, 'tokens'):f}", "cost": f"{checks.amount(cost, 'cost'):f}"})
+    used = _amounts(tokens, cost)
     overdrawn: str | None = await even_if_stopped(
         _ask(journal, "charge_reported", run=journal.claim.fence, of_name=name, number=number, charge=used)
     )
     return overdrawn
+
+
+def _amounts(tokens: int, cost: Decimal) -> str:
+    return to_json({"tokens": f"{checks.amount(tokens, 'tokens'):f}", "cost": f"{checks.amount(cost, 'cost'):f}"})
 
 
 def estimate(tokens: int, cost: Decimal | None) -> Row:
@@ -79,19 +84,49 @@ def estimate_at(spec: ModelSpec, model: str, counts: Mapping[str, int]) -> Row:
     return estimate(counts["input"] + counts["output"], cost) | {"model": model}
 
 
+@dataclass
+class OpenCall:
+    used: str | None = None
+
+    def report(self, tokens: int, cost: Decimal | None) -> None:
+        self.used = _amounts(tokens, cost or Decimal(0))
+
+
 @asynccontextmanager
-async def open_call(journal: Journal, estimated: Row) -> AsyncIterator[Row]:
-    """Charges that if the call inside is given up on or loses its worker. Clear what it gives once the use is known."""
-    named = {"run": journal.claim.fence, "call_id": new_id()}
-    await _ask(journal, "begin_call", estimate=to_json(estimated), **named)
-    is_charged = False
+async def open_call(ctx: Context, demand: Demand) -> AsyncIterator[OpenCall]:
+    """For a call with no route, inside its step. It starts once its budgets have room, and is charged as it ends.
+
+    One that reports no use pays for its input if it is given up on or loses its worker.
+    """
+    journal, step, opened = extension.journal_of(ctx), enclosing(), OpenCall()
+    named = {"of_task": journal.claim.task_id, "run": journal.claim.fence, "call_id": new_id()}
+    is_sent = may_have_run = False
     try:
-        yield estimated
+        await extension.perform(ctx, "budget", "", _reserve, demand, named, recorded=False)
+        is_sent = True
+        if step:
+            step.reserves = True
+        yield opened
     except BaseException as error:
-        is_charged = bool(estimated) and failures.may_have_run(error)
+        may_have_run = is_sent and failures.may_have_run(error)
         raise
     finally:
-        await even_if_stopped(_ask(journal, "end_call", is_charged=is_charged, **named))
+        if step:
+            step.reserves = False
+        ending = partial(call, "end_call", is_charged=may_have_run or bool(opened.used), used=opened.used, **named)
+        await even_if_stopped(journal.ask(ending))
+
+
+async def _reserve(journal: Journal, operation: Operation, demand: Demand, named: Row) -> None:
+    wanted = to_json(demand.row() | {"may_wait": operation.may_wait_for_budget()})
+    begin = partial(call, "begin_call", estimate=to_json(estimate(*demand.input)), demand=wanted, **named)
+
+    def ask() -> Awaitable[Row]:
+        return even_if_stopped(journal.ask(begin))  # or it might land after the call's end, and never be let go
+
+    while shortfall := (reply := await records.until_there_is_room(journal, ask)).get("shortfall"):
+        await top_up(journal, operation, operation.key[1], demand.refused(shortfall))
+    demand.grant(reply["excess"])
 
 
 async def even_if_stopped(write: Coroutine[Any, Any, T]) -> T:
@@ -108,8 +143,8 @@ async def even_if_stopped(write: Coroutine[Any, Any, T]) -> T:
         raise
 
 
-def has_cost_budget(journal: Journal) -> Awaitable[bool]:
-    return _ask(journal, "has_cost_budget")
+async def has_cost_budget(journal: Journal) -> bool:
+    return "cost" in await _ask(journal, "limited_measures")
 
 
 def overdrew(stored_charge: Stored | None) -> bool:

@@ -17,6 +17,7 @@ class Draft:
     def __init__(self, situation: Situation, placement: Placement, keys: Keys, replies: int, **about: Any) -> None:
         self.id = new_id()
         self.candidates: list[Candidate] = []
+        self.is_stored = False
         self._situation = situation
         self._placement = placement
         self._keys = keys
@@ -51,9 +52,9 @@ class Draft:
             "unknown_cost": unknown_cost,
             "record": self._receipt(status, standing, unknown_cost).model_dump(mode="json", exclude_none=True),
         }
-        if self._revision == 1 and self._placement.decided:
+        if not self.is_stored and self._placement.decided:
             entry["decided"] = self._placement.decided
-        if self._revision == 1 and self._placement.turn is None and self._placement.why.previous:
+        if not self.is_stored and self._placement.turn is None and self._placement.why.previous:
             entry["rates"] = self._keys.message_before
         return entry
 

@@ -11,11 +11,11 @@ from runlane.ledger.connections.errors import Fenced
 from runlane.ledger.ops import Row, T
 from runlane.ledger.steps.journal import counting_refusal
 from runlane.routing import charges, router
-from runlane.routing.request import Call, Options, Request
+from runlane.routing.request import Call, Options, Request, Sizer
 from runlane.schemas import checks
 from runlane.schemas.blocks import block
 from runlane.schemas.options import CallOptions
-from runlane.workers import extension, hints, leftovers, permits, steps
+from runlane.workers import extension, hints, leftovers, permits, records, steps
 from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
 from runlane.workers.replay import retries
@@ -23,9 +23,15 @@ from runlane.workers.replay.operations import Operation, current_branch
 
 
 def route(
-    ctx: Context, route: str, messages: Sequence[object], call: Call[T], name: str | None, options: Options
+    ctx: Context,
+    route: str,
+    messages: Sequence[object],
+    call: Call[T],
+    name: str | None,
+    options: Options,
+    size: Sizer | None = None,
 ) -> Pending[T]:
-    details = Request(route, messages, call, options), extension.options_of(ctx)
+    details = Request(route, messages, call, options, size), extension.options_of(ctx)
     step = route if name is None else checks.name(name, "name")
     return extension.perform(ctx, "route", step, _route, *details, identity={"messages": messages})
 
@@ -68,7 +74,7 @@ class _Run(router.Host):
         self._types: str | None = None
         self._call = request.call
         self._journal = journal
-        self._operation = operation
+        self._operation, operation.reserves = operation, True
         self.attempt, self.step = journal.claim.attempt, f"{operation.key[1]}#{operation.key[2]}"
 
     async def invoke(self, work: Callable[[], Any]) -> Any:
@@ -108,11 +114,14 @@ class _Run(router.Host):
 
     async def store(self, entry: Row, amounts: Row | None, result: str | None) -> Row:
         journal = self._journal
+        if "demand" in entry:
+            entry["demand"] |= {"may_wait": self._operation.may_wait_for_budget()}
         if amounts is None:
-            reply = await journal.ask(partial(router.store_receipt, journal.claim, entry))
+            store = partial(router.store_receipt, journal.claim, entry)
+            reply: Row = await records.until_there_is_room(journal, partial(journal.ask, store))
         else:
             reply = await charges.even_if_stopped(self._charge(entry, amounts, result))
-        if why := reply.get("fenced") or (reply["cancelled"] and "cancelled"):
+        if why := reply.get("fenced") or (reply.get("cancelled") and "cancelled"):
             await journal.refused(why)
         return reply
 

@@ -18,6 +18,7 @@ _OVERLOAD_STATUSES = (429, 502, 503, 504, 529)
 # Providers give a spent quota the status of a rate limit or of a bad request, so only its class or its words tell.
 _SPENT = re.compile("QuotaExceeded|insufficient_quota|credit balance is too low")
 _OVERLOADED = re.compile("RateLimitError|OverloadedError|ModelUnavailableError")
+_OF_THE_LIMIT = re.compile("max.*tokens", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r"""retryDelay['"]: ['"](\d+(?:\.\d+)?)s""")  # Gemini says it in the body
 
 
@@ -75,6 +76,11 @@ def is_overload(error: BaseException) -> bool:
     chain = list(causes(error))
     is_busy = any(http_status(it) in _OVERLOAD_STATUSES or _OVERLOADED.search(_classes(it)) for it in chain)
     return is_busy and not _is_spent(chain)
+
+
+def refuses_limit(error: BaseException) -> bool:
+    """Whether a request was refused for its limit on output."""
+    return any(http_status(it) in (400, 422) and _OF_THE_LIMIT.search(_words(it)) for it in causes(error))
 
 
 def tells_of_limits(text: str) -> bool:

@@ -56,6 +56,12 @@ def cost(spec: ModelSpec, name: str, tokens: Mapping[str, int]) -> Decimal | Non
     return listed.calc_price(Usage(**counts))["total_price"]
 
 
+def dearest(spec: ModelSpec, name: str, tokens: Mapping[str, int]) -> Decimal | None:
+    """As `cost`, before it is known how much of the output is reasoning."""
+    is_dearer = spec.price and (spec.price.reasoning or 0) > spec.price.output
+    return cost(spec, name, {**tokens, "reasoning": tokens["output"]} if is_dearer else tokens)
+
+
 def _as_declared(spec: ModelSpec, price: Price, name: str, tokens: Mapping[str, int]) -> Decimal:
     """A part with no price of its own is as much cheaper or dearer than its whole as the list makes it."""
     rates = price.model_dump(exclude_none=True)

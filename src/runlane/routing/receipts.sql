@@ -20,7 +20,7 @@ BEGIN
         'models', (SELECT json_object_agg(m.id, m.spec) FROM runlane.model m WHERE m.id = ANY (declared.models || original)),
         'cooldowns', runlane.cooldowns(),
         'shortfall', runlane.budget_shortfall(of_task, false),
-        'metered', runlane.has_cost_budget(of_task),
+        'limited', runlane.limited_measures(of_task),
         -- The same turn: an earlier call of it, or this very call in an earlier attempt.
         'same', (
             SELECT json_build_array(r.record, r.standing) FROM runlane.receipt r
@@ -34,6 +34,7 @@ END $$;
 
 -- Writes a receipt, and with it whichever of these `entry` has: the outcomes of its decisions and its rating of the
 -- stage before, a call's charge, the step's result, and a model's cooldown. Outside a task there is no fence.
+-- One that `starts` a call is written only once its budgets have room: see `begin_call`.
 -- A cancelled run may still record a call that it has made, but may start none (promise 5).
 CREATE FUNCTION runlane.store_receipt(of_task uuid, run bigint, entry jsonb, step json) RETURNS json
 LANGUAGE plpgsql AS $$
@@ -42,10 +43,11 @@ DECLARE
     facts jsonb := entry -> 'record';
     starts boolean := (entry ->> 'starts')::boolean IS TRUE;
     is_new boolean;
+    admission jsonb;
 BEGIN
     IF of_task IS NOT NULL THEN
         SELECT * INTO t FROM runlane.task_row WHERE id = of_task;
-        IF entry ? 'charge' THEN
+        IF entry ?| '{charge,demand}' THEN
             PERFORM runlane.lock_charged_sessions(t);
         END IF;
         SELECT * INTO t FROM runlane.task_row WHERE id = of_task FOR NO KEY UPDATE;
@@ -53,6 +55,14 @@ BEGIN
             PERFORM runlane.refuse('fenced', 'lost');
         ELSIF starts AND t.state = 'cancelled' THEN
             PERFORM runlane.refuse('fenced', 'cancelled');
+        END IF;
+        IF starts AND NOT EXISTS (
+            SELECT FROM runlane.receipt r WHERE r.id = (facts ->> 'id')::uuid AND r.revision > (entry ->> 'revision')::integer
+        ) THEN
+            admission := runlane.begin_call(of_task, run, (facts ->> 'id')::uuid, entry -> 'estimate', entry -> 'demand');
+            IF NOT admission ? 'excess' THEN
+                RETURN admission;
+            END IF;
         END IF;
     END IF;
 
@@ -81,9 +91,7 @@ BEGIN
         IF step IS NOT NULL AND runlane.store_steps(json_build_array(step)) ->> run::text = 'lost' THEN
             PERFORM runlane.refuse('fenced', 'lost');
         END IF;
-        IF starts AND of_task IS NOT NULL THEN
-            PERFORM runlane.begin_call(of_task, run, (facts ->> 'id')::uuid, entry -> 'estimate');
-        ELSE
+        IF NOT starts THEN
             DELETE FROM runlane.open_call c WHERE c.task_id = of_task AND c.id = (facts ->> 'id')::uuid;
         END IF;
         IF entry ? 'charge' THEN
@@ -105,5 +113,5 @@ BEGIN
     END IF;
     RETURN json_build_object(
         'shortfall', runlane.budget_shortfall(of_task, NOT starts), 'cooldowns', runlane.cooldowns(),
-        'cancelled', t.state = 'cancelled');
+        'excess', admission -> 'excess', 'cancelled', t.state = 'cancelled');
 END $$;

@@ -10,6 +10,7 @@ from runlane.schemas import checks
 from runlane.schemas.errors import InvalidInput, Permanent, Unavailable
 
 if TYPE_CHECKING:
+    from runlane.routing.demand import Size
     from runlane.routing.specs import ModelSpec
 
 T = TypeVar("T")
@@ -41,8 +42,10 @@ class Use(NamedTuple):
 class Model:
     """One candidate, for one call."""
 
-    def __init__(self, id: str, spec: "ModelSpec", receipt: str) -> None:
+    def __init__(self, id: str, spec: "ModelSpec", receipt: str, max_tokens: int | None = None) -> None:
         self.id = id
+        self.max_tokens = max_tokens
+        """The limit to send on the answer: the route's `max_tokens`, or less if a budget has no room for that."""
         self.receipt = receipt
         self.url: str | None = spec.url
         self.name: str = spec.name or id
@@ -121,6 +124,7 @@ def total(amounts: Iterable[N | None]) -> N | None:
 
 
 Call = Callable[[Model], Awaitable[T]] | Callable[[Model], T]
+Sizer = Callable[["ModelSpec"], "Size"]
 
 
 class Options(TypedDict, total=False):
@@ -128,6 +132,8 @@ class Options(TypedDict, total=False):
     """Capabilities, besides those that the messages show a need for."""
     tokens: int | None
     """The room that the request needs, answer included, in place of an estimate from the messages."""
+    max_tokens: int | None
+    """The limit on the answer, which is what a budget must have room for. Send it as `model.max_tokens`."""
     catalogue: Catalogue | Callable[[], Catalogue | Awaitable[Catalogue]] | None
     """For a phase route: each model's `capabilities`, `quota` and `tokens`, or a function that gives them."""
     original: str | None
@@ -135,7 +141,10 @@ class Options(TypedDict, total=False):
 
 
 class Request:
-    def __init__(self, route: str, messages: Sequence[object], call: Call[Any], options: Options) -> None:
+    def __init__(
+        self, route: str, messages: Sequence[object], call: Call[Any], options: Options, size: Sizer | None = None
+    ) -> None:
+        """runlane's own callers know a request's `size` for each model, and deal with an answer that is cut off."""
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
             raise InvalidInput(f"route has no option {unknown[0]!r}.")
         if not isinstance(messages, (list, tuple)):
@@ -144,11 +153,13 @@ class Request:
         if not callable(call):
             given = type(call).__name__
             raise InvalidInput(f"call is a {given}. Pass a function that takes the model, without calling it.")
-        tokens, original = options.get("tokens"), options.get("original")
+        tokens, longest, original = options.get("tokens"), options.get("max_tokens"), options.get("original")
         self.route = checks.name(route, "route")
         self.messages = list(messages)
         self.call: Callable[[Model], Any] = call
         self.needs = frozenset(checks.names(options.get("needs", ()), "needs"))
         self.tokens = None if tokens is None else checks.integer(tokens, "tokens", least=0)
+        self.max_tokens = None if longest is None else checks.integer(longest, "max_tokens", least=1)
+        self.size = size
         self.catalogue = options.get("catalogue")
         self.original = None if original is None else checks.name(original, "original")

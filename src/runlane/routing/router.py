@@ -13,6 +13,7 @@ from runlane.decisions.service import Decisions
 from runlane.ledger.ops import Op, Row, call
 from runlane.routing import charges, failures, fitness, prices, situation
 from runlane.routing.conversation import Conversation, tokens_in
+from runlane.routing.demand import Demand, Size
 from runlane.routing.draft import Draft, may_be_billed
 from runlane.routing.receipts import SPENT, Candidate, Status
 from runlane.routing.request import BadReport, MissingKey, Model, Request, Withdrawn, reported, size_of
@@ -91,7 +92,10 @@ class Host:
 
 
 def store_receipt(claim: Claim | None, entry: Row, step: Entry | None = None) -> Op[Row]:
-    """Gives any `shortfall`, the models' `cooldowns`, and whether the task is `cancelled`. May raise `Fenced`."""
+    """Gives any `shortfall` or `excess`, the `cooldowns`, and whether the task is `cancelled`. May raise `Fenced`.
+
+    A start that must wait or has a shortfall is not stored, and its reply says only that.
+    """
     task, fence = (claim.task_id, claim.fence) if claim else (None, None)
     return call("store_receipt", of_task=task, run=fence, entry=to_json(entry), step=step and to_json(step))
 
@@ -104,9 +108,8 @@ class Routed(NamedTuple):
 async def route(host: Host, request: Request) -> Routed:
     conversation, scope = Conversation(request.messages), host.scope
     keys, found = await host.look(request, conversation)
-    while found.shortfall:
+    if found.shortfall and not found.shortfall.get("asks"):  # a top-up waits until it is known what the call needs
         await host.afford(found.shortfall)
-        keys, found = await host.look(request, conversation)
     failover = _Failover(host, request, found, conversation)
     chooser = Chooser(found, conversation, await host.decisions(found.policies), scope)
     if original := _original(request, found):
@@ -146,6 +149,9 @@ class _Failover:
         self._found = found
         self._needs = request.needs | conversation.needs
         self._tokens = conversation.tokens if request.tokens is None else request.tokens
+        self._input = self._tokens if request.tokens is None else max(self._tokens - (request.max_tokens or 0), 0)
+        self._may_hold = False
+        """A reservation may be in the ledger, with no write on its way that ends it."""
         self._offers: dict[str, fitness.Offer] = {}
         self._messages: dict[str, str] = {}
         self._last_error: Exception | None = None
@@ -161,6 +167,17 @@ class _Failover:
 
     async def run(self, draft: Draft, seats: list[Seat]) -> Routed:
         self._draft = draft
+        try:
+            return await self._run(seats)
+        except asyncio.CancelledError:
+            if self._may_hold:  # the run may go on, and its next call would wait for this one
+                if (last := draft.candidates[-1]).outcome == "unfinished":
+                    draft.note(Seat(last.model, last.group, last.position), "skipped", "it was given up on")
+                await charges.even_if_stopped(self._store("failed" if draft.calls else "refused"))
+            raise
+
+    async def _run(self, seats: list[Seat]) -> Routed:
+        draft = self._draft
         # If cooldowns alone would leave a request with no call at all, it is better tried than blocked. So a second
         # pass, the last resort, heeds only the pauses that servers have asked for.
         for last_resort in (False, True):
@@ -170,7 +187,7 @@ class _Failover:
                 if why := self._obstacle(seat, last_resort=last_resort):
                     if not last_resort:
                         draft.note(seat, "skipped", why)
-                elif await self._admit(seat, last_resort=last_resort) and (routed := await self._call(seat)):
+                elif routed := await self._try(seat, last_resort=last_resort):
                     return routed
             if draft.calls:
                 break
@@ -183,7 +200,7 @@ class _Failover:
         model, offer = self._found.models[seat.model], self._offers.get(seat.model)
         if misfit := self._host.misfit(seat.model, model):
             return misfit
-        if self._found.metered and not prices.is_priced(model, model.name or seat.model):
+        if "cost" in self._found.limited and not prices.is_priced(model, model.name or seat.model):
             return _UNPRICED
         if seat.group == CATALOGUE and offer is None:
             return "it is not in the catalogue"
@@ -199,16 +216,32 @@ class _Failover:
             return f"cooling down for another {cooldown.seconds:.1f} s after a failure"
         return None
 
-    async def _admit(self, seat: Seat, *, last_resort: bool) -> bool:
-        """Records the intent to call, and then checks budget, cooldown and catalogue as they now are."""
+    async def _try(self, seat: Seat, *, last_resort: bool) -> Routed | None:
+        """A model is called again only if a budget has cut its answer off, and is then topped up."""
+        demand = self._demand(seat.model) if self._found.limited else None
+        while seat.model not in self._messages and await self._admit(seat, demand, last_resort=last_resort):
+            if routed := await self._call(seat, demand):
+                return routed
+        return None
+
+    def _demand(self, model: str) -> Demand:
+        spec, request = self._found.models[model], self._request
+        size = request.size(spec) if request.size else Size(self._input, request.max_tokens)
+        return Demand(size, spec.context, partial(prices.dearest, spec, spec.name or model))
+
+    async def _admit(self, seat: Seat, demand: Demand | None, *, last_resort: bool) -> bool:
+        """Records the intent to call once its budgets have room, and checks cooldown and catalogue as they now are."""
         self._draft.note(seat, "unfinished")
         estimate = self._estimate(seat.model) if self._host.attempt or self._host.always_charges else None
+        start: Row = {"starts": True, "estimate": estimate} | ({"demand": demand.row()} if demand else {})
         try:
-            while shortfall := (await self._store("unfinished", starts=True, estimate=estimate))["shortfall"]:
+            while shortfall := (reply := await self._store("unfinished", **start))["shortfall"]:
                 self._draft.note(seat, "skipped", SPENT)
                 await self._store("refused")
-                await self._host.afford(shortfall)
+                await self._host.afford(demand.refused(shortfall) if demand else shortfall)
                 self._draft.note(seat, "unfinished")
+            if demand:
+                demand.grant(reply["excess"])
             if seat.group == CATALOGUE:
                 await self.read_catalogue()
             if why := self._obstacle(seat, last_resort=last_resort):
@@ -222,8 +255,9 @@ class _Failover:
             raise
         return True
 
-    async def _call(self, seat: Seat) -> Routed | None:
-        model, started = Model(seat.model, self._found.models[seat.model], self._draft.id), time.monotonic()
+    async def _call(self, seat: Seat, demand: Demand | None) -> Routed | None:
+        max_tokens = (demand.max_tokens if demand else None) or self._request.max_tokens
+        model, started = Model(seat.model, self._found.models[seat.model], self._draft.id, max_tokens), time.monotonic()
 
         def note(outcome: str, why: str | None = None) -> Candidate:
             self._sent = size_of(model)
@@ -262,6 +296,9 @@ class _Failover:
             sent = timer.expired() or failures.may_have_run(error)
             await self._store("unfinished", failed, may_have_run=sent, rest=None if failure.cooldown is None else rest)
             return None
+        if demand and not self._request.size and (use := reported(model)) and demand.cut_off(use.output_tokens):
+            await self._store("unfinished", note("failed", "a budget had no room for the rest of its answer"))
+            return None
         answered = note("answered")
         try:
             text = self._host.encode(value)
@@ -291,8 +328,12 @@ class _Failover:
             amounts = {"tokens": tokens, "cost": cost, "model": call.model, "receipt": self._draft.id}
             if tokens is None and may_have_run:
                 amounts = self._estimate(call.model, result)
+        self._may_hold = "demand" in entry or (self._may_hold and amounts is None)  # a charge is stored in any case
         reply = await self._host.store(entry, amounts, result)
-        self._found.cooldowns = {model: Cooldown(*state) for model, state in reply["cooldowns"].items()}
+        self._may_hold = "demand" in entry
+        if "cooldowns" in reply:
+            self._draft.is_stored = True
+            self._found.cooldowns = {model: Cooldown(*state) for model, state in reply["cooldowns"].items()}
         return reply
 
     def _exhausted(self, seats: list[Seat]) -> Exception:

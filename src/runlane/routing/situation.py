@@ -62,8 +62,8 @@ class Situation:
     """The revision of the decision policies."""
     shortfall: Row | None
     """Why the budget lets no call start."""
-    metered: bool
-    """A cost budget covers the call."""
+    limited: set[str]
+    """Which of `tokens` and `cost` a budget limits."""
     same: Earlier | None
     """The latest call of this turn."""
     before: Earlier | None

@@ -47,7 +47,7 @@ receipt = table(
     required("started_at", Moment),
     Column("ended_at", Moment),
     Column("stored", ARRAY(Text)),  # digests of the tenant and the ids of what a provider keeps of the answer
-    Column("answer", Name),  # a digest of what the next request of a gateway's conversation will repeat
+    Column("answer", Name),  # with no session or task, a digest of what the next request will repeat
     index("receipt_answer", "answer", "position", where="answer IS NOT NULL"),
     index("receipt_task", "task_id", "position"),
     index("receipt_message", "message", "position"),
@@ -70,4 +70,6 @@ open_call = table(
     required("task_id", Uuid, primary_key=True),
     required("id", Uuid, primary_key=True),
     required("charge", JSONB),
+    required("budgets", ARRAY(Text)),  # the keys of those that cover it
+    Column("reserved", JSONB),  # the most that it may use. The gateway's has a lease, `until`
 )

@@ -1,7 +1,8 @@
 """What a run adds to the ledger besides steps: children, published and emitted events, charges and artifacts."""
 
+import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Generic
 
@@ -18,11 +19,12 @@ from runlane.telemetry import conventions
 from runlane.workers import waits
 from runlane.workers.journal import Journal
 from runlane.workers.replay import retries
-from runlane.workers.replay.operations import Operation
+from runlane.workers.replay.operations import Operation, current_branch
 
 R = TypeVar("R", covariant=True, default=Any)
 
 _TOP_UP = "top up budget"
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
 
 
 class Child(str, Generic[R]):
@@ -88,17 +90,33 @@ async def spend(journal: Journal, operation: Operation, charge: dict[str, str]) 
     if operation.parent:  # a step that runs again has spent again; one that is replayed never gets here
         operation.key, operation.ordered = (kind, f"{name}@{journal.claim.attempt}", occurrence), False
     await journal.write()
-    charging = partial(ledger.spend, journal.claim, operation.key, charge)
-    refusal = await journal.ask(charging)
+    charging = partial(ledger.spend, journal.claim, operation.key, charge, may_wait=operation.may_wait_for_budget())
+    refusal = await until_there_is_room(journal, partial(journal.ask, charging))
     while refusal and refusal["asks"] and not operation.inside_effect():
         verdict = await ask_for_top_up(journal, operation, f"{name}#{occurrence}", refusal, charge)
         if not verdict:
             break
-        refusal = await journal.ask(partial(charging, verdict.id, refusal["budget"]))
+        topped_up = partial(charging, verdict.id, refusal["budget"])
+        refusal = await until_there_is_room(journal, partial(journal.ask, topped_up))
     if refusal:
         error = BudgetExceeded(refusal["message"], budget=refusal.get("budget"))
         await retries.failed(journal, operation, error)
         raise error
+
+
+async def until_there_is_room(journal: Journal, ask: Callable[[], Awaitable[Any]]) -> Any:
+    """While model calls have reserved what a request needs, its reply is `must_wait`. A run asks for one at a time."""
+    if not ((reply := await ask()) and reply.get("must_wait")):
+        return reply
+    pause, token = _SHORTEST_PAUSE, current_branch.set(None)  # these timers are not the handler's
+    try:
+        async with journal.extras.setdefault("budget line", asyncio.Lock()):
+            while (reply := await ask()) and reply.get("must_wait"):
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.5, _LONGEST_PAUSE)
+        return reply
+    finally:
+        current_branch.reset(token)
 
 
 async def emit(journal: Journal, operation: Operation, event: str) -> None:

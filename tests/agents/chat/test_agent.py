@@ -61,12 +61,8 @@ def test_a_conversation_is_routed_charged_and_never_paid_for_twice(llama, client
     assert (second.attempt, second.result) == (2, held.details["result"])
     assert (llama.generated(), client.receipts(second.id)) == (generated, [later])
 
-    # A call that overdraws its budget is charged, and a retry makes no other.
+    # A budget that has no room for the prompt stops the call before it is made.
     poor = reach(client, client.enqueue("guide", QUESTION, budget=Budget(tokens=5)), "failed")
-    generated = llama.generated()
-    client.retry(poor.id)
-    poor = reach(client, poor, "failed")
-    assert (poor.attempt, poor.error.partition(":")[0], llama.generated()) == (2, "BudgetExceeded", generated)
-    [paid] = client.receipts(poor.id)
+    assert (poor.error.partition(":")[0], llama.generated()) == ("BudgetExceeded", generated)
     spent = sql("SELECT tokens FROM runlane.budget WHERE task_id = %s", poor.id)
-    assert spent == [(paid.input_tokens + paid.output_tokens,)]
+    assert spent == [(0,)]

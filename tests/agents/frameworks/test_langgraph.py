@@ -33,7 +33,7 @@ from runlane.ledger.connections.errors import Fenced
 from runlane.ledger.ops import call as routine
 from runlane.schemas.errors import RunlaneError
 from runlane.workers.attempt import CANCEL_SECONDS
-from tests.agents.support import TOKENS_PER_CALL, Streamed, call, results_in
+from tests.agents.support import DEAR, TOKENS_PER_CALL, Streamed, call, endless, results_in
 
 pytestmark = [pytest.mark.agents, pytest.mark.filterwarnings("error:After a crash")]
 
@@ -187,7 +187,8 @@ def test_a_failed_model_call_is_tried_again_from_the_last_checkpoint(agent, mode
 
 def test_a_budget_stops_it(agent, models):
     models.script = [call("pay", amount=5), call("pay", "b", amount=6), "Done."]
-    assert (agent(budget=Budget(tokens=TOKENS_PER_CALL + 1)).state, done) == ("failed", [5])
+    models.tokens_per_call = DEAR
+    assert (agent(budget=Budget(tokens=DEAR + 1)).state, done) == ("failed", [5])
 
 
 def test_the_draft_that_is_approved_is_the_one_that_is_sent_from_a_plain_node_of_a_subgraph(model, run, box, models):
@@ -231,15 +232,25 @@ def test_a_models_events_are_refused(model, run, models):
     assert ("has no events" in task.error, models.requests) == (True, [])
 
 
-@pytest.mark.parametrize(("name", "calls", "words"), [("gpt-5.2", 2, "recorded and charged"), ("unlisted", 1, "price")])
+@pytest.mark.parametrize(("name", "calls", "words"), [("gpt-5.2", 2, "is spent (cost"), ("unlisted", 1, "price")])
 def test_a_cost_budget_stops_it(model, agent, models, name, calls, words):
     model.model_name, models.script = name, [call("pay", amount=5), call("pay", "b", amount=6), "Done."]
-    assert (words in agent(budget=Budget(cost=0.0002)).error, len(models.requests)) == (True, calls)
+    models.tokens_per_call = DEAR
+    assert (words in agent(budget=Budget(cost=0.0353)).error, len(models.requests)) == (True, calls)
+
+
+def test_an_answer_that_a_budget_cuts_off_is_charged_and_asked_for_again_after_a_top_up(agent, box, models):
+    models.script = [endless, "Done."]
+    task = agent(budget=Budget(tokens=2000, on_exhausted="ask"))
+    assert (task.state, len(models.requests)) == ("waiting_approval", 1)
+    assert 1500 < box.client.timeline(task.id).usage.tokens <= 2000
+    assert answer(box, task).result[-1] == "Done."
 
 
 def test_a_budget_that_asks_does_so_before_the_next_call(agent, box, models):
     models.script = [call("pay", amount=5), "Done."]
-    task = agent(budget=Budget(tokens=TOKENS_PER_CALL, on_exhausted="ask"))
+    models.tokens_per_call = DEAR
+    task = agent(budget=Budget(tokens=DEAR, on_exhausted="ask"))
     assert (task.state, len(models.requests)) == ("waiting_approval", 1)
     assert (answer(box, task).result[-1], done) == ("Done.", [5])
 

@@ -18,7 +18,7 @@ from runlane import Budget, NotPerformed
 from runlane.agents import current_call, run_openai_agent
 from tests.agents.providers.openai_apis import Responses
 from tests.agents.providers.stand_ins import KEY, StandIns, Structured
-from tests.agents.support import TOKENS_PER_CALL, Streamed, call, results_in, text_of
+from tests.agents.support import DEAR, Streamed, call, endless, results_in, text_of
 
 pytestmark = pytest.mark.agents
 
@@ -219,21 +219,31 @@ def test_approvals_can_be_given_to_certain_people(agent, app, box, models):
 
 def test_a_budget_stops_it(agent, run, models):
     models.script = [call("pay", amount=5), call("pay", "b", amount=6), "Done."]
-    task = run(agent(), budget=Budget(tokens=TOKENS_PER_CALL + 1))
+    models.tokens_per_call = DEAR
+    task = run(agent(), budget=Budget(tokens=DEAR + 1))
     assert (task.state, done) == ("failed", [5])
     assert "budget" in task.error.lower()
 
 
-@pytest.mark.parametrize(("name", "calls", "words"), [("gpt-5.2", 2, "recorded and charged"), ("unlisted", 0, "price")])
+@pytest.mark.parametrize(("name", "calls", "words"), [("gpt-5.2", 2, "is spent (cost"), ("unlisted", 0, "price")])
 def test_so_does_a_cost_budget(agent, run, models, name, calls, words):
     clerk, models.script = agent(), [call("pay", amount=5), call("pay", "b", amount=6), "Done."]
-    clerk.model.model = name
-    assert (words in run(clerk, budget=Budget(cost=0.0002)).error, len(models.requests)) == (True, calls)
+    clerk.model.model, models.tokens_per_call = name, DEAR
+    assert (words in run(clerk, budget=Budget(cost=0.0353)).error, len(models.requests)) == (True, calls)
+
+
+def test_an_answer_that_a_budget_cuts_off_is_charged_and_asked_for_again_after_a_top_up(agent, run, box, models):
+    models.script = [endless, "Done."]
+    task = run(agent(), budget=Budget(tokens=2000, on_exhausted="ask"))
+    assert (task.state, len(models.requests)) == ("waiting_approval", 1)
+    assert 1500 < box.client.timeline(task.id).usage.tokens <= 2000
+    assert approve(box, task).result == "Done."
 
 
 def test_a_budget_that_asks_does_so_before_the_next_call(agent, run, box, models):
     models.script = [call("pay", amount=5), "Done."]
-    task = run(agent(), budget=Budget(tokens=TOKENS_PER_CALL, on_exhausted="ask"))
+    models.tokens_per_call = DEAR
+    task = run(agent(), budget=Budget(tokens=DEAR, on_exhausted="ask"))
     assert (task.state, len(models.requests)) == ("waiting_approval", 1)
     assert (approve(box, task).result, done) == ("Done.", [5])
 

@@ -63,7 +63,7 @@ def test_each_stream_that_breaks_is_charged_once_as_far_as_it_got(bench, apis, l
 @pytest.mark.parametrize(("ending", "routed"), [("cancelled", True), ("cancelled", False), ("timed out", True)])
 def test_a_stream_that_is_given_up_on_is_charged_as_far_as_it_got(bench, apis, sql, use, monkeypatch, ending, routed):
     use("chat", routed=routed, **({"timeout": "3s"} if ending == "timed out" else {}))
-    task = bench.client.enqueue("support", {"prompt": "Hi.", "user": None}, budget=Budget(tokens=1000))
+    task = bench.client.enqueue("support", {"prompt": "Hi.", "user": None}, budget=Budget(tokens=10**6))
     over, run = threading.Event(), Runtime.run
 
     async def on_a_slow_network(*arguments):

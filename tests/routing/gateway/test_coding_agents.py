@@ -51,7 +51,7 @@ def test_its_calls_are_the_tasks_and_its_own_word_is_not_charged(delegate, clien
 
 
 def test_no_call_starts_once_the_tasks_budget_is_spent(delegate, client, apis):
-    task = ended(client, delegate(["call_gateway", 5], budget=Budget(tokens=30)))
+    task = ended(client, delegate(["call_gateway", 5], budget=Budget(tokens=45)))
     assert (task.state, len(apis.requests)) == ("failed", 2) and "is spent" in str(task.error)
 
 

@@ -143,10 +143,10 @@ def test_the_model_list_has_the_keys_routes_and_any_other_name_is_not_found(gate
 @each_protocol
 def test_a_spent_budget_is_refused_in_a_way_that_is_not_retried(gate, apis, kind):
     gate.declare(kind)
-    talk = gate.talk(kind, key := gate.key(budget=Budget(cost=0.01)), retries=2)
+    talk = gate.talk(kind, key := gate.key(budget=Budget(cost=0.08)), retries=2)
     apis.script.append("Shipped.")
     assert talk.say() == "Shipped."
-    with pytest.raises(talk.errors.APIStatusError, match=r"budget of this key is spent \(cost: .* of 0.01") as refused:
+    with pytest.raises(talk.errors.APIStatusError, match=r"budget of this key is spent \(cost: .* of 0.08") as refused:
         talk.say()
     answer = refused.value.response
     expected = (402, "billing_error") if kind == "anthropic" else (429, "insufficient_quota")

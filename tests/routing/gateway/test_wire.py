@@ -282,16 +282,42 @@ def test_no_call_waits_for_anothers_connection(gate, served, key, raw, monkeypat
     assert gate.interrupted() and len(raw.ports) == 2
 
 
-def test_a_call_that_is_under_way_counts_against_the_budget(gate, served, key, raw):
-    key = gate.key(budget=Budget(tokens=ESTIMATE))
-    raw.script.append([b" ", raw.HANG])
-    with sent_by_hand(served, key, PLAIN):
-        until(lambda: raw.sent, "the provider to begin")
-        assert "tokens: 101 used, of 101" in gate.http(key.token).post(PATH, json=PLAIN).text
-    gate.interrupted()
+def test_a_request_whose_input_does_not_fit_is_refused_and_leaves_the_room_to_others(gate, key, raw):
+    caller = gate.http((key := gate.key(budget=Budget(tokens=ESTIMATE))).token)
+    raw.script.append([ANSWER])
+    assert "tokens: 0 used and 117 more wanted, of 101" in caller.post(PATH, json=PLAIN).text
+    assert caller.post(PATH, json=PLAIN | {"messages": [{"role": "user", "content": "Hi."}]}).content == ANSWER
+    assert [(it.status, it.charged_tokens) for it in gate.receipts()] == [("refused", 0), ("answered", 30)]
 
 
-@pytest.mark.parametrize("budget", [Budget(tokens=1000), Budget(cost=2)])
+def test_a_limit_that_is_above_the_models_own_is_left_out(gate, key, raw):
+    raw.script += [(400, [b'{"error": {"message": "max_completion_tokens is too large: 49899."}}']), [ANSWER]]
+    assert gate.http(gate.key(budget=Budget(tokens=50_000)).token).post(PATH, json=PLAIN).content == ANSWER
+    assert [body.get("max_completion_tokens") for _, body in raw.requests] == [50_000 - ESTIMATE, None]
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "given", "sent"),
+    [
+        ("vllm", PATH, {}, {"max_tokens": 2899}),
+        ("chat", PATH, {"max_completion_tokens": 2899}, {"max_completion_tokens": 2899}),
+        ("responses", "/v1/responses", {}, {"max_output_tokens": 2899}),
+        (
+            "anthropic",
+            "/v1/messages",
+            {"max_tokens": 9000, "thinking": {"type": "enabled", "budget_tokens": 8000}},
+            {"max_tokens": 2899, "thinking": {"type": "enabled", "budget_tokens": 1449}},
+        ),
+    ],
+)
+def test_an_answer_is_limited_to_what_is_left_in_its_own_protocol(gate, raw, kind, path, given, sent):
+    gate.declare(kind, url=raw.url)
+    raw.script.append([b'{"choices": [], "output": [], "content": []}'])
+    assert gate.http(gate.key(budget=Budget(tokens=3000)).token).post(path, json=PLAIN | given).status_code == 200
+    assert {name: it for name, it in raw.requests[0][1].items() if name not in PLAIN} == sent
+
+
+@pytest.mark.parametrize("budget", [Budget(tokens=1001), Budget(cost=1.901)])
 @pytest.mark.parametrize("limit", [{}, {"max_completion_tokens": 475, "n": 2}])
 def test_no_call_starts_on_what_an_open_call_may_yet_use(gate, key, raw, monkeypatch, budget, limit):
     caller, may_end, replies = (
@@ -302,7 +328,9 @@ def test_no_call_starts_on_what_an_open_call_may_yet_use(gate, key, raw, monkeyp
 
     def long_answer():
         may_end.wait(PATIENCE)
-        yield json.dumps({"choices": [], "usage": {"prompt_tokens": 101, "completion_tokens": 950}}).encode()
+        [(_, body)] = raw.requests
+        usage = {"prompt_tokens": ESTIMATE, "completion_tokens": body["max_completion_tokens"] * body.get("n", 1)}
+        yield json.dumps({"choices": [], "usage": usage}).encode()
 
     raw.script += [long_answer() for _ in range(3)]
     with ThreadPoolExecutor(3) as threads:
@@ -310,13 +338,13 @@ def test_no_call_starts_on_what_an_open_call_may_yet_use(gate, key, raw, monkeyp
         until(lambda: len(replies) == 3, "each to start or wait")
         may_end.set()
     assert sorted(it.result().status_code for it in answers) == [200, 429, 429]
-    assert (len(raw.requests), gate.used(key)[0]) == (1, 1051)
+    assert (len(raw.requests), gate.used(key)[0]) == (1, 1001)
 
 
 def test_calls_that_fit_run_together_and_one_that_waits_starts_when_another_ends(gate, served, key, raw, monkeypatch):
     caller, replies = gate.http((key := gate.key(budget=Budget(tokens=1000))).token), watched(monkeypatch)
     raw.script += [[b" ", raw.HANG], [b" ", raw.HANG], [ANSWER]]
-    body = PLAIN | {"max_tokens": 400}
+    body = PLAIN | {"max_tokens": 399}
     with ThreadPoolExecutor(1) as threads, sent_by_hand(served, key, body):
         with sent_by_hand(served, key, body):
             until(lambda: len(raw.requests) == 2, "both to begin")
@@ -357,7 +385,7 @@ def test_a_server_that_cannot_be_asked_for_a_count_gets_the_request_as_it_came(g
     assert "stream_options" not in raw.requests[1][1] and outcomes(gate.receipts()[0]) == [("one", "answered")]
 
 
-@pytest.mark.parametrize(("spent_meanwhile", "status", "calls"), [(49, 200, 1), (50, 429, 0)])
+@pytest.mark.parametrize(("spent_meanwhile", "status", "calls"), [(83, 200, 1), (84, 429, 0)])
 def test_a_start_that_is_sent_again_is_held_to_the_budget(gate, key, raw, monkeypatch, spent_meanwhile, status, calls):
     def twice(token_id, task_id, fence, entry, store=keys.store):
         if entry.get("starts"):
@@ -368,7 +396,7 @@ def test_a_start_that_is_sent_again_is_held_to_the_budget(gate, key, raw, monkey
 
     monkeypatch.setattr(keys, "store", twice)
     raw.script.append([ANSWER])
-    answer = gate.http(gate.key(budget=Budget(tokens=50)).token).post(PATH, json=PLAIN)
+    answer = gate.http(gate.key(budget=Budget(tokens=200)).token).post(PATH, json=PLAIN)
     assert (answer.status_code, len(raw.requests)) == (status, calls)
 
 

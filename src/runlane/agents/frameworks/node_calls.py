@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 from uuid import UUID, uuid5
@@ -26,7 +27,9 @@ from runlane.agents import unrouted
 from runlane.agents.frameworks.checkpointer import Checkpointer
 from runlane.agents.frameworks.common import Call, as_tool, serving, shown
 from runlane.agents.interface import ToolCall
-from runlane.agents.unrouted import Unrouted
+from runlane.agents.unrouted import Reply, Unrouted
+from runlane.routing.conversation import size
+from runlane.routing.demand import Size
 from runlane.schemas.errors import NotPerformed
 from runlane.schemas.runs import Key
 from runlane.schemas.values import storable
@@ -111,10 +114,13 @@ class Calls:
     def forget_reply(self, node: Node) -> None:
         self._results.pop(node.last_reply or "", None)
 
-    async def model(self, node: Node, callee: Unrouted, input: Any, call: Call) -> LLMResult:
+    async def model(
+        self, node: Node, callee: Unrouted, input: Any, limit: int | None, call: Callable[[int | None], Awaitable[Any]]
+    ) -> LLMResult:
+        """`limit` is its own, on an answer. `call` gets any that a budget sets."""
+
         async def model() -> Any:
-            await unrouted.admit(self._ctx, callee)
-            result = await unrouted.answer(self._ctx, callee, asked, call)
+            result = await unrouted.answer(self._ctx, callee, Size(size(asked), limit), call, partial(_reply, callee))
             replies = [[_fields(it) for it in alike] for alike in result.generations]
             return {_WHOLE: self.saver.dumps([replies, _plain(result.llm_output)])}
 
@@ -122,10 +128,6 @@ class Calls:
         stored = await self._once(node, name, "model", self._ctx.step, model, lambda error: True)
         replies, facts = self.saver.loads(**stored[_WHOLE])
         made = [[(ChatGeneration if "message" in it else Generation)(**it) for it in alike] for alike in replies]
-        if (step := f"{name}.{self._tries[name]}") not in self._charged:
-            self._charged.add(step)
-            firsts = [alike[0].get("message", alike[0]["text"]) for alike in replies if alike]
-            await unrouted.charge_counts(self._ctx, self.own(step), *_use(callee, firsts), asked, _plain(_said(firsts)))
         return LLMResult(generations=made, llm_output=facts)
 
     async def tool(
@@ -237,9 +239,11 @@ def _fields(reply: Generation) -> dict[str, Any]:
     return {name: value for name, value in vars(reply).items() if name in ("text", "message", "generation_info")}
 
 
-def _use(callee: Unrouted, replies: list[object]) -> tuple[Unrouted, Counter[str]]:
-    """The model that answered, and its counts."""
-    counts = Counter[str]()
+def _reply(callee: Unrouted, result: LLMResult) -> Reply:
+    replies, counts = (
+        [getattr(alike[0], "message", alike[0].text) for alike in result.generations if alike],
+        Counter[str](),
+    )
     for reply in replies:
         if isinstance(reply, AIMessage):
             callee = callee._replace(name=reply.response_metadata.get("model_name") or callee.name)
@@ -247,7 +251,7 @@ def _use(callee: Unrouted, replies: list[object]) -> tuple[Unrouted, Counter[str
             cache = usage.get("input_token_details") or {}
             counts.update(input=usage.get("input_tokens", 0), output=usage.get("output_tokens", 0))
             counts.update(cache_read=cache.get("cache_read") or 0, cache_write=cache.get("cache_creation") or 0)
-    return callee, counts
+    return Reply(callee, counts, _plain(_said(replies)))
 
 
 def _said(input: Any) -> object:

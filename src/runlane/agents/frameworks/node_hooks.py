@@ -38,6 +38,7 @@ from runlane.workers.waits import digest_of
 Method = Callable[..., Any]
 
 _INPUTS = ("input", "tool_input", "messages", "prompts")
+_OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 
 
 @dataclass(frozen=True)
@@ -199,9 +200,10 @@ def _refuse_events(method: Method) -> Method:
 
 
 async def _make(here: _Here, method: Method, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    async def model() -> Any:
+    async def model(max_tokens: int | None) -> Any:
+        name = next((it for it in _OUTPUT_LIMITS if it in kwargs or hasattr(callee, it)), None)
         with _being(None):  # it may only pass the call on to another model
-            return await method(callee, *args, **kwargs)
+            return await method(callee, *args, **kwargs | ({name: max_tokens} if name and max_tokens else {}))
 
     async def tool(name: str) -> Any:
         config, own = ensure_config(kwargs.get("config")), _apart(here.config, name, here.answers)
@@ -216,7 +218,8 @@ async def _make(here: _Here, method: Method, callee: Any, args: tuple[Any, ...],
     about = callee._get_ls_params(**{"model": kwargs["model"]} if "model" in kwargs else {})
     url = getattr(callee, "openai_api_base", None) or getattr(callee, "anthropic_api_url", None)
     own = Unrouted(about.get("ls_model_name") or type(callee).__name__, about.get("ls_provider", ""), url)
-    return await here.calls.model(here.node, own, input, model)
+    limit = next(filter(None, map(kwargs.get, _OUTPUT_LIMITS)), about.get("ls_max_tokens"))
+    return await here.calls.model(here.node, own, input, limit, model)
 
 
 def _apart(node: dict[str, Any], name: str, answers: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,9 @@ from pydantic import TypeAdapter
 from runlane.agents import unrouted
 from runlane.agents.frameworks.common import Ask, Call, as_tool, new_id, refusal_of, safe_tools, serving, shown
 from runlane.agents.interface import ToolCall
+from runlane.routing import charges
+from runlane.routing.conversation import size
+from runlane.routing.demand import Size
 from runlane.schemas.errors import InvalidInput, NotPerformed, Permanent, RunlaneError
 from runlane.schemas.values import MAX_BYTES, packing, printable, storable
 from runlane.workers import extension
@@ -221,12 +224,12 @@ def _model(model: T) -> T:
 
 
 async def _respond(respond: Callable[..., Awaitable[ModelResponse]], *args: Any, **kwargs: Any) -> ModelResponse:
-    async def call() -> dict[str, Any]:
+    async def call(*args: Any, **kwargs: Any) -> dict[str, Any]:
         reply = await respond(*args, **kwargs)
         more = {name: getattr(reply, name) for name in ("response_id", "request_id", "raw_usage", "end_turn")}
         return more | {"output": list(map(_dumped, reply.output)), "usage": _USAGE.dump_python(reply.usage)}
 
-    stored = await _model_call(respond, call, [*args, *kwargs.values()])
+    stored = await _model_call(respond, call, args, kwargs)
     output, usage = stored.pop("output"), _USAGE.validate_python(stored.pop("usage", {}))
     reply = ModelResponse([], usage, stored.pop("response_id", None), **stored)
     reply.output = _completed({"output": output}).response.output
@@ -236,41 +239,57 @@ async def _respond(respond: Callable[..., Awaitable[ModelResponse]], *args: Any,
 async def _stream(stream: Callable[..., AsyncIterator[Any]], *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
     """Gives only the last event, which holds the whole response."""
 
-    async def call() -> dict[str, Any]:
+    async def call(*args: Any, **kwargs: Any) -> dict[str, Any]:
         last = [event async for event in stream(*args, **kwargs)][-1]
         if last.type != "response.completed":
             raise agents.ModelBehaviorError(f"The model's stream ended with {last.type}.")
         return _dumped(last.response)
 
-    yield _completed(await _model_call(stream, call, [*args, *kwargs.values()]))
+    yield _completed(await _model_call(stream, call, args, kwargs))
 
 
-async def _model_call(method: Any, call: Call, given: list[Any]) -> dict[str, Any]:
+async def _model_call(
+    method: Any, call: Callable[..., Awaitable[Any]], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     """The provider calls a hosted MCP server's tools within the model call, which is then an effect."""
 
     async def admit() -> None:
         await unrouted.admit(run.ctx, callee)
+        async with charges.open_call(run.ctx, unrouted.demand_of(request(), None, callee)):
+            pass
+
+    def request() -> Size:
+        return Size(size(given), own.max_tokens)
+
+    def send(max_tokens: int | None) -> Awaitable[Any]:
+        settings = replace(own, max_tokens=max_tokens) if max_tokens else own
+        named = {name: settings if it is own else it for name, it in kwargs.items()}
+        return call(*(settings if it is own else it for it in args), **named)
 
     async def model() -> Any:
-        if not is_effect:
-            await admit()
-        return storable(await unrouted.answer(run.ctx, callee, given, call))
+        read = partial(_reply, callee)
+        return storable(await unrouted.answer(run.ctx, callee, request(), send, read, may_limit=not is_effect))
 
     run, callee = _current(), unrouted.Unrouted(str(getattr(method.__self__, "model", "its model")))
+    given = [*args, *kwargs.values()]
+    own = next((it for it in given if isinstance(it, agents.ModelSettings)), None) or agents.ModelSettings()
     offered = (it for part in given if isinstance(part, list) for it in part)
     is_effect = {it.tool_config["server_label"] for it in offered if isinstance(it, agents.HostedMCPTool)} - run.safe
-    ctx = run.ctx.options(identity=(place := await run.next_place("model")))
+    ctx = run.ctx.options(identity=await run.next_place("model"))
     if is_effect:  # within which a refusal would leave it in doubt
         await ctx.step("budget", admit)
     stored: Any = await (ctx.effect if is_effect else ctx.step)("model", model)
     if not (isinstance(stored, dict) and "output" in stored):  # a reviewer has said what happened
         said = [{"type": "output_text", "text": str(stored), "annotations": []}]
         return {"output": [{"type": "message", "role": "assistant", "content": said}]}
-    usage = stored.get("usage") or {}
+    return stored
+
+
+def _reply(callee: unrouted.Unrouted, response: dict[str, Any]) -> unrouted.Reply:
+    usage = response.get("usage") or {}
     told = {kind: usage.get(f"{kind}_tokens") or 0 for kind in ("input", "output")}
     told["cache_read"] = (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0
-    await unrouted.charge_counts(run.ctx, place, callee, told, given, stored["output"])
-    return stored
+    return unrouted.Reply(callee, told, response["output"])
 
 
 def _dumped(item: Any) -> dict[str, Any]:

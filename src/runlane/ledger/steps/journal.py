@@ -112,11 +112,18 @@ def spawn(claim: Claim, key: Key, child: Row, identity: Mapping[str, object]) ->
 
 
 def spend(
-    claim: Claim, key: Key, charge: Mapping[str, str], top_up: str | None = None, topped: str | None = None
+    claim: Claim,
+    key: Key,
+    charge: Mapping[str, str],
+    top_up: str | None = None,
+    topped: str | None = None,
+    *,
+    may_wait: bool = False,
 ) -> Op[Row | None]:
-    """None if it was charged. Otherwise the `message`, and whether the `budget` that is short `asks` for more."""
+    """None if it was charged. Otherwise `must_wait`, or a `message` and whether the short `budget` `asks` for more."""
+    more = {"top_up": top_up, "topped": topped, "may_wait": may_wait}
     refusal: Row | None = yield from _fenced(
-        "spend", claim, of_name=key[1], number=key[2], charge=to_json(charge), top_up=top_up, topped=topped
+        "spend", claim, of_name=key[1], number=key[2], charge=to_json(charge), **more
     )
     return refusal
 

@@ -22,11 +22,11 @@ from runlane.ledger import access
 from runlane.ledger.connections.database import AsyncDatabase
 from runlane.ledger.connections.errors import Fenced
 from runlane.ledger.ops import Row, call
-from runlane.routing import charges, failures, prices, router, situation
+from runlane.routing import charges, demand, failures, prices, router, situation
 from runlane.routing.conversation import Conversation, Turn, size
 from runlane.routing.gateway import keys, protocols, upstream
 from runlane.routing.gateway.protocols import Protocol, Reading
-from runlane.routing.request import BadReport, MissingKey, Model, Request, Withdrawn, reported, spec_of
+from runlane.routing.request import BadReport, MissingKey, Model, Options, Request, Withdrawn, reported, spec_of
 from runlane.routing.situation import Keys, Situation
 from runlane.routing.specs import ModelSpec
 from runlane.schemas import checks
@@ -82,14 +82,13 @@ class Exchange(router.Host):
         self._fence: int | None = None
         self._messages: list[Row] = []
         self._turns: list[Turn] = []
-        self._budgeted: dict[str, ModelSpec] = {}
-        """The route's models, if a budget may cover their calls."""
+        self._size = demand.Size(0)
+        self._has_budget = False
         self._added: Row = {}
         """To the request, for an answer that tells its use. The caller gets no event that only this has asked for."""
         self._stored: list[keys.Stored] = []
         self._receipt = ""
         self._paid = 0, Decimal(0)
-        self._tokens = 0
         self._lost: Row | None = None
         """The charge for a call that its provider accepted, and that failed before the caller had any of it."""
         self._reading = Reading()
@@ -102,9 +101,10 @@ class Exchange(router.Host):
         """Raises only while nothing has been sent."""
         self._send = send
         needs = {"tools"} if self._body.get("tools") else set()
-        self._tokens = size(self._body, needs)
+        self._size = protocols.size_of(self._body, size(self._body, needs))
         self._messages, status = self._protocol.messages(self._body), 200
-        request = Request(self._route, self._messages, self._call, {"needs": needs, "tokens": self._tokens})
+        options = Options(needs=needs, tokens=self._size.input)
+        request = Request(self._route, self._messages, self._call, options, lambda _: self._size)
         task = asyncio.current_task()
         assert task
         watching = asyncio.create_task(self._watch(receive, task))
@@ -139,7 +139,7 @@ class Exchange(router.Host):
             )
         for model in models:
             with suppress(TimeoutError, MissingKey, httpx2.HTTPError, upstream.MalformedAnswer):
-                async with asyncio.timeout(model.timeout), self._post(model, path) as response:
+                async with asyncio.timeout(model.timeout), self._post(model, path, {}) as response:
                     if (status := response.status_code) in (200, *_CALLERS_FAULTS):
                         return status, upstream.masked(await upstream.whole(response), upstream.key_of(model))
         raise Refusal(502, f"No model of the route {self._route!r} counted the tokens.")
@@ -173,9 +173,9 @@ class Exchange(router.Host):
             raise NotFound(f"The route {self._route!r} is not declared. Add it under routes, and run `runlane apply`.")
         found = situation.parsed(row["situation"], continues=continues)
         found.shortfall = found.shortfall or row["shortfall"]
-        found.metered |= row["metered"]
+        found.limited.update(row["limited"])
         self.attempt, self._fence = row["attempt"], row["fence"]
-        self._budgeted = found.models if row["has_budget"] else {}
+        self._has_budget = bool(found.limited)
         return own, found
 
     async def afford(self, shortfall: Row) -> None:
@@ -215,9 +215,8 @@ class Exchange(router.Host):
         record.pop("reasoning", None)  # the request is not changed, so the model's setting has no part in it
         if record["status"] == "answered" and not self.scope.session:
             entry["answer"] = situation.digest_of_answer(self._route, self.scope, self._turns, str(self._reading.said))
-        if entry.get("starts") and (spec := self._budgeted.get(record["model"])):
-            most = {"input": 0, "output": protocols.most_output(self._body, spec.context)}
-            entry["reserves"] = charges.estimate_at(spec, record["model"], most) | {"seconds": _LEASE_SECONDS}
+        if "demand" in entry:
+            entry["demand"] |= {"lease": _LEASE_SECONDS}
         self._reading = Reading(events=self._reading.events)
         store = partial(keys.store, self._token_id, self.scope.task_id, self._fence, entry)
         try:
@@ -237,18 +236,24 @@ class Exchange(router.Host):
         if self._has_left:
             raise Withdrawn(_LEFT)
         self._is_calling, self._reading = True, Reading()
-        response, renewing = None, asyncio.create_task(self._renew()) if self._budgeted else None
-        try:
+        response, renewing = None, asyncio.create_task(self._renew()) if self._has_budget else None
+
+        async def send(max_tokens: int | None) -> None:
+            nonlocal response
+            limits = self._protocol.limiting(self._body, model, max_tokens) if max_tokens else {}
             for added in self._protocol.asking_for_use(self._body), {}:
                 self._added = added
-                async with self._post(model, self._protocol.path) as response:
+                async with self._post(model, self._protocol.path, limits) as response:
                     if await self._take(model, response):
                         break
+
+        try:
+            await demand.limited(model.max_tokens, self._size.limit, send)
         except Exception as error:
             self._errors.append(error)
             if not isinstance(error, upstream.Refused):
                 if response and response.status_code == 200:
-                    counts = self.guess(self._tokens, None)
+                    counts = self.guess(self._size.input, None)
                     self._lost = charges.estimate_at(spec_of(model), model.id, counts) | {"receipt": self._receipt}
             elif error.status_code in _CALLERS_FAULTS and failures.tells_of_limits(to_json(self._body).decode()):
                 error.args = ()  # it may only quote the request, which must not rest the model for every tenant
@@ -266,8 +271,8 @@ class Exchange(router.Host):
             with suppress(Unavailable):
                 await self.read(partial(call, "renew_reservation", **lease))
 
-    def _post(self, model: Model, path: str) -> AbstractAsyncContextManager[httpx2.Response]:
-        body = to_json(self._body | self._added | {"model": model.name})
+    def _post(self, model: Model, path: str, limits: Row) -> AbstractAsyncContextManager[httpx2.Response]:
+        body = to_json(self._body | self._added | limits | {"model": model.name})
         return self._connections.post(model, self._protocol, path + self.query, body, self._headers)
 
     async def _take(self, model: Model, response: httpx2.Response) -> bool:

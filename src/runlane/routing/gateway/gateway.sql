@@ -1,34 +1,31 @@
 -- The gateway's requests. The items of one call are all of one key, whose row is locked before anything else.
 
--- Why the key may start no call, in the form that `budget_shortfall` gives; else null.
-CREATE FUNCTION runlane.key_shortfall(k runlane.token) RETURNS json LANGUAGE plpgsql STABLE AS $$
+-- What `begin_call` gives, for the key's own budget. With no demand, it only tells of a budget that is spent.
+CREATE FUNCTION runlane.key_admission(k runlane.token, demand jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     spent text := CASE
         WHEN k.used_cost >= (k.budget ->> 'cost')::numeric
             THEN format('cost: %s used, of %s', trim_scale(k.used_cost), k.budget ->> 'cost')
         WHEN k.used_tokens >= (k.budget ->> 'tokens')::numeric
             THEN format('tokens: %s used, of %s', k.used_tokens, k.budget ->> 'tokens') END;
+    must_wait boolean;
+    excess numeric;
 BEGIN
-    RETURN CASE WHEN spent IS NOT NULL THEN
-        json_build_object('budget', NULL, 'message', format('The budget of this key is spent (%s).', spent)) END;
-END $$;
-
--- Whether its calls that are under way could use all that is left.
-CREATE FUNCTION runlane.is_all_reserved(k runlane.token) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    room json := CASE WHEN k.task_id IS NOT NULL THEN runlane.budget_room(k.task_id, NULL) ELSE json_build_object(
-        'tokens', (k.budget ->> 'tokens')::numeric - k.used_tokens, 'cost', (k.budget ->> 'cost')::numeric - k.used_cost) END;
-BEGIN
-    RETURN (
-        SELECT sum((r.value ->> 'tokens')::numeric) >= (room ->> 'tokens')::numeric
-            OR sum((r.value ->> 'cost')::numeric) >= (room ->> 'cost')::numeric
-        FROM jsonb_each(k.reserved) r);
+    IF k.budget IS NULL THEN
+        RETURN NULL;
+    ELSIF spent IS NULL AND demand IS NOT NULL THEN
+        SELECT * INTO must_wait, excess, spent FROM runlane.fit(
+            k.budget, jsonb_build_object('tokens', k.used_tokens, 'cost', trim_scale(k.used_cost)),
+            runlane.total(ARRAY(SELECT r.value FROM jsonb_each(k.reserved) r)), demand);
+    END IF;
+    RETURN CASE WHEN must_wait THEN '{"must_wait": true}' WHEN spent IS NULL THEN jsonb_build_object('excess', excess)
+        ELSE jsonb_build_object('shortfall', jsonb_build_object(
+            'budget', NULL, 'message', format('The budget of this key is spent (%s).', spent))) END;
 END $$;
 
 -- `latest` is the conversation and the turn of the call whose answer the request repeats, if there is one.
 CREATE FUNCTION runlane.look_for_keys(items json)
-RETURNS TABLE (
-    n bigint, situation json, latest text[], shortfall json, metered boolean, has_budget boolean, attempt integer, fence bigint)
+RETURNS TABLE (n bigint, situation json, latest text[], shortfall json, limited text[], attempt integer, fence bigint)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     k runlane.token;
@@ -36,9 +33,8 @@ DECLARE
     continues boolean;
 BEGIN
     SELECT * INTO k FROM runlane.token t WHERE t.id = (items -> 0 ->> 'token')::uuid;
-    shortfall := runlane.key_shortfall(k);
-    metered := k.budget ->> 'cost' IS NOT NULL;
-    has_budget := k.budget IS NOT NULL OR k.task_id IS NOT NULL;
+    shortfall := runlane.key_admission(k, NULL) -> 'shortfall';
+    limited := ARRAY(SELECT l.key FROM jsonb_each_text(k.budget) l WHERE l.value IS NOT NULL);
     fence := k.fence;
     IF k.task_id IS NOT NULL THEN
         attempt := (SELECT t.attempt FROM runlane.task_row t WHERE t.id = k.task_id);
@@ -57,7 +53,7 @@ END $$;
 
 -- `store_receipt`, and the key's charge. A receipt has all that it has been charged, with the estimate for a call that is
 -- under way, and each write charges the difference. So a call whose server dies keeps its estimate.
--- A call also reserves its most output, on a lease that its server renews. One that finds all reserved `must_wait`.
+-- The rest of its reservation is on a lease that its server renews.
 -- Each write waits for the disk and any synchronous standby, or a crash could lose a call that the provider bills.
 CREATE FUNCTION runlane.store_for_keys(items jsonb) RETURNS TABLE (n bigint, reply json) LANGUAGE plpgsql AS $$
 DECLARE
@@ -67,6 +63,9 @@ DECLARE
     receipt_id text;
     earlier record;
     without_it runlane.token;
+    more_tokens bigint;
+    more_cost numeric;
+    admission jsonb;
 BEGIN
     SELECT * INTO k FROM runlane.token t WHERE t.id = (items -> 0 ->> 'token')::uuid FOR NO KEY UPDATE;
     IF k.task_id IS NOT NULL THEN
@@ -84,34 +83,39 @@ BEGIN
         IF k.revoked_at IS NOT NULL AND (k.task_id IS NOT NULL OR entry ? 'starts') THEN
             PERFORM runlane.refuse('fenced', 'lost');
         END IF;
-        IF entry ? 'starts' AND NOT k.reserved ? receipt_id AND runlane.key_shortfall(k) IS NULL AND runlane.is_all_reserved(k) THEN
-            reply := '{"must_wait": true}';
-            RETURN NEXT;
-            CONTINUE;
-        END IF;
         SELECT r.revision, (r.record ->> 'charged_tokens')::bigint AS tokens, (r.record ->> 'charged_cost')::numeric AS cost
         INTO earlier FROM runlane.receipt r WHERE r.id = receipt_id::uuid;
-        reply := runlane.store_receipt((item ->> 'task')::uuid, (item ->> 'fence')::bigint, entry, NULL);
-        IF coalesce(earlier.revision, 0) < (entry ->> 'revision')::integer THEN
-            k.used_tokens := k.used_tokens + (entry #>> '{record,charged_tokens}')::bigint - coalesce(earlier.tokens, 0);
-            k.used_cost := k.used_cost + (entry #>> '{record,charged_cost}')::numeric - coalesce(earlier.cost, 0);
+        more_tokens := (entry #>> '{record,charged_tokens}')::bigint - coalesce(earlier.tokens, 0);
+        more_cost := (entry #>> '{record,charged_cost}')::numeric - coalesce(earlier.cost, 0);
+        admission := NULL;
+        IF coalesce(earlier.revision, 0) <= (entry ->> 'revision')::integer THEN  -- also when it is sent again
             k.reserved := k.reserved - receipt_id;
-            IF entry ? 'reserves' THEN
-                k.reserved := coalesce(k.reserved, '{}') || jsonb_build_object(receipt_id, entry -> 'reserves'
-                    || jsonb_build_object('until', runlane.from_now((entry #>> '{reserves,seconds}')::float8)));
+            IF entry ? 'demand' THEN
+                without_it := k;
+                without_it.used_tokens := k.used_tokens + more_tokens - (entry #>> '{estimate,tokens}')::bigint;
+                without_it.used_cost := k.used_cost + more_cost - coalesce((entry #>> '{estimate,cost}')::numeric, 0);
+                admission := runlane.key_admission(without_it, entry -> 'demand');
             END IF;
+        END IF;
+        IF NOT admission ? 'excess' THEN
+            reply := admission;
+        ELSE
+            reply := runlane.store_receipt((item ->> 'task')::uuid, (item ->> 'fence')::bigint, entry, NULL);
+        END IF;
+        IF reply -> 'cooldowns' IS NOT NULL AND coalesce(earlier.revision, 0) < (entry ->> 'revision')::integer THEN  -- it is stored
+            k.used_tokens := k.used_tokens + more_tokens;
+            k.used_cost := k.used_cost + more_cost;
             IF entry ? 'stored' THEN
                 UPDATE runlane.receipt r SET stored = ARRAY(SELECT jsonb_array_elements_text(entry -> 'stored'))
                 WHERE r.id = receipt_id::uuid;
             END IF;
         END IF;
-        IF entry ? 'starts' THEN  -- also when it is sent again, since the first answer may have been a refusal
-            without_it := k;
-            without_it.used_tokens := k.used_tokens - (entry #>> '{estimate,tokens}')::bigint;
-            without_it.used_cost := k.used_cost - coalesce((entry #>> '{estimate,cost}')::numeric, 0);
-            IF runlane.key_shortfall(without_it) IS NOT NULL THEN
-                reply := reply::jsonb || jsonb_build_object('shortfall', runlane.key_shortfall(without_it));
-            END IF;
+        IF admission ? 'excess' THEN
+            reply := reply::jsonb || admission;
+            SELECT coalesce(k.reserved, '{}') || jsonb_build_object(receipt_id, whole || jsonb_build_object(
+                'tokens', (whole ->> 'tokens')::numeric - (entry #>> '{estimate,tokens}')::numeric,
+                'cost', (whole ->> 'cost')::numeric - coalesce((entry #>> '{estimate,cost}')::numeric, 0)))
+            INTO k.reserved FROM runlane.to_reserve(entry -> 'demand', (admission ->> 'excess')::numeric) whole;
         END IF;
         RETURN NEXT;
     END LOOP;
@@ -120,5 +124,7 @@ END $$;
 
 CREATE FUNCTION runlane.renew_reservation(token_id uuid, receipt_id text, seconds float8) RETURNS void LANGUAGE sql AS $$
     UPDATE runlane.token k SET reserved = jsonb_set(k.reserved, ARRAY[receipt_id, 'until'], to_jsonb(runlane.from_now(seconds)))
-    WHERE k.id = token_id AND k.reserved ? receipt_id
+    WHERE k.id = token_id AND k.reserved ? receipt_id;
+    UPDATE runlane.open_call c SET reserved = jsonb_set(c.reserved, '{until}', to_jsonb(runlane.from_now(seconds)))
+    WHERE c.task_id = (SELECT k.task_id FROM runlane.token k WHERE k.id = token_id) AND c.id = receipt_id::uuid
 $$;

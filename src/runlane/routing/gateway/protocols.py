@@ -12,7 +12,9 @@ from typing import Any
 
 from runlane.ledger.ops import Row
 from runlane.routing.conversation import size
-from runlane.routing.request import total
+from runlane.routing.demand import LEAST_THINKING, Size
+from runlane.routing.providers import is_at_openai, is_openais
+from runlane.routing.request import Model, total
 from runlane.schemas.errors import InvalidInput
 
 _RESOURCES = frozenset({"file_id", "file_ids", "vector_store_ids", "container_id", "skill_id", "audio"})
@@ -37,7 +39,6 @@ _OPENAI_CODES = {
 }
 _OF_THE_REQUEST = re.compile("invalid_|image|policy|context_length")  # in the code of a response that failed
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_LONGEST_OUTPUT = 128_000  # of today's models
 _KEPT_CHARACTERS = 2000
 
 
@@ -114,6 +115,15 @@ class Protocol(ABC):
         """What to add to a request whose answer would not tell its use."""
         return {}
 
+    def limiting(self, body: Row, model: Model, max_tokens: int) -> Row:
+        """What to change in a request, so that no answer is longer than that."""
+        names = [name for name in _OUTPUT_LIMITS if _count(body, name)] or self._limit_names(model)
+        return {name: min(_count(body, name) or max_tokens, max_tokens) for name in names}
+
+    def _limit_names(self, model: Model) -> list[str]:
+        """For a request that sets no limit of its own."""
+        return []
+
     @abstractmethod
     def read(self, reading: Reading, answer: Row) -> None: ...
 
@@ -141,6 +151,11 @@ class Chat(Protocol):
         options = body.get("stream_options") or {}
         is_silent = body.get("stream") and isinstance(options, dict) and not options.get("include_usage")
         return {"stream_options": options | {"include_usage": True}} if is_silent else {}
+
+    def _limit_names(self, model: Model) -> list[str]:
+        """OpenAI's reasoning models refuse the older name, and many other servers know only that."""
+        is_own = is_openais(model.name) or model.provider == "azure" or (model.url and is_at_openai(model.url))
+        return ["max_completion_tokens" if is_own else "max_tokens"]
 
     def read(self, reading: Reading, answer: Row) -> None:
         reading.may_end = reading.has_ended = isinstance(answer.get("choices"), list)
@@ -175,6 +190,9 @@ class Responses(Protocol):
         if not isinstance(given, list):
             raise InvalidInput("input must be a text or a list.")
         return list(self._as_messages(given))
+
+    def _limit_names(self, model: Model) -> list[str]:
+        return ["max_output_tokens"]
 
     def _as_messages(self, items: list[Any]) -> Iterator[Row]:
         for item in _items(items):
@@ -240,6 +258,9 @@ class Responses(Protocol):
 class Compaction(Responses):
     path, counting = "/responses/compact", None
 
+    def _limit_names(self, model: Model) -> list[str]:
+        return []
+
     def _note_ids(self, reading: Reading, *parts: Row) -> None:
         """Its output repeats the caller's items, whose ids prove nothing."""
 
@@ -252,6 +273,12 @@ class Messages(Protocol):
         container = body.get("container")
         id = container.get("id") if isinstance(container, dict) else container
         return super().stored(body) + ([] if id is None else [id])
+
+    def limiting(self, body: Row, model: Model, max_tokens: int) -> Row:
+        changes, thinking = super().limiting(body, model, max_tokens), _object(body.get("thinking"))
+        if (_count(thinking, "budget_tokens") or 0) >= max_tokens:
+            changes["thinking"] = thinking | {"budget_tokens": max(max_tokens // 2, LEAST_THINKING)}
+        return changes
 
     def read(self, reading: Reading, answer: Row) -> None:
         self._note(reading, answer, answer.get("usage"))
@@ -329,9 +356,9 @@ def last_answer(messages: list[Row]) -> str:
     return str(said)
 
 
-def most_output(body: Row, context: int | None) -> int:
-    limit = max(_count(body, name) or 0 for name in _OUTPUT_LIMITS) or min(context or _LONGEST_OUTPUT, _LONGEST_OUTPUT)
-    return limit * (_count(body, "n") or 1)
+def size_of(body: Row, input: int) -> Size:
+    found = Size(input, max(_count(body, name) or 0 for name in _OUTPUT_LIMITS) or None, _count(body, "n") or 1)
+    return found.for_reasoning() if _count(body.get("thinking"), "budget_tokens") else found
 
 
 def _resources(value: object, among: Container[str] = _RESOURCES) -> Iterator[str]:

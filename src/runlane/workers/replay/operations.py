@@ -104,6 +104,8 @@ class Operation:
     """It is an effect or a child, which no replay may make twice or pass by."""
     must_finish: bool = False
     """It is at work outside, where leaving off would leave a doubt or something that cannot be undone."""
+    reserves: bool = False
+    """It is a model call, which holds a part of its budgets while it is under way."""
     key_number: int | None = None
     """The occurrence whose idempotency key the handler took for it."""
     blocked: int = 0
@@ -146,6 +148,10 @@ class Operation:
     def outwards(self) -> "list[Operation]":
         """Itself, and those that it is inside."""
         return [self, *self.parent.outwards()] if self.parent else [self]
+
+    def may_wait_for_budget(self) -> bool:
+        """One inside a model call would wait for that call, which waits for it."""
+        return not any(it.reserves for it in self.outwards()[1:])
 
     def inside_effect(self) -> bool:
         return self.parent is not None and (self.parent.effect or self.parent.inside_effect())

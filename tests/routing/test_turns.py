@@ -54,9 +54,9 @@ def test_a_score_of_one_half_is_not_low(setup, servers):
 def test_the_floor_is_a_setting_of_the_route(setup, servers):
     for floor, rating, model in [(0.6, MIDDLE, "large"), (0, LOW, "small")]:
         setup.declare(CHAT | {"protection_floor": floor})
-        setup.route("One")
+        setup.route("One", session=model)
         servers.answers["rating"] = rating
-        second = setup.route(*SECOND)
+        second = setup.route(*SECOND, session=model)
         assert (second.model, second.protection_floor) == (model, floor)
 
 
@@ -78,8 +78,8 @@ def test_a_low_score_does_not_act_unless_all_its_conditions_hold(setup, servers,
     setup.declare(BRANCHES, max_state_bytes=1000)
     easy = {"difficulty.code": [1, 0], "difficulty.other": [1, 0]}
     servers.answers = easy | {"category": {"code": 1}, "rating": LOW}
-    setup.route("One")
-    first = setup.route("One", *tool_round())
+    setup.route("One", session="s")
+    first = setup.route("One", *tool_round(), session="s")
     history, expected = [*tool_round(), "Reply"], "its evidence was incomplete"
     match change:
         case "category":
@@ -98,7 +98,7 @@ def test_a_low_score_does_not_act_unless_all_its_conditions_hold(setup, servers,
         case "trimmed by the caller":
             history = ["Reply"]
 
-    second = setup.route("One", *history, "Two")
+    second = setup.route("One", *history, "Two", session="s")
     assert (second.group, second.previous.ignored) == ("regular", expected)
     coverage = "partial" if "evidence" in expected else "complete"
     assert setup.client.receipt(first.id).rating.coverage == coverage
@@ -155,6 +155,24 @@ def test_a_turn_belongs_to_one_session_of_one_tenant(setup):
         assert setup.route("Go", *tool_round(), **scope).turn != first.id
 
 
+def test_conversations_that_open_alike_and_have_no_session_are_not_taken_for_one(setup, servers):
+    setup.declare()
+    mine = setup.route("Go")
+    servers.faults = {"small": 400, "tiny": 400}
+    theirs = setup.route("Go")
+    servers.faults, servers.answers["rating"] = {}, LOW
+    later = setup.route("Go", *tool_round("search"))
+    assert (theirs.model, later.model) == ("large", "small")
+    assert setup.route("Go", "Their reply", "Two").previous is None
+    assert [setup.client.receipt(it.id).rating for it in (mine, theirs)] == [None, None]
+
+    # Once their messages differ, each is followed again, whatever the other does meanwhile.
+    searched = "Go", *tool_round("search"), *tool_round("pay")
+    assert setup.route(*searched).turn == later.id
+    setup.route("Go", *tool_round("other"))
+    assert setup.route(*searched, "Reply", "Two").reason == "low_score"
+
+
 def test_a_turn_that_was_relayed_stays_in_primary(setup, servers):
     setup.declare()
     servers.faults = {"small": 400, "tiny": 400}
@@ -166,11 +184,11 @@ def test_a_turn_that_was_relayed_stays_in_primary(setup, servers):
 
 def test_a_turn_whose_group_is_gone_is_decided_again(setup):
     setup.declare()
-    setup.route("Go")
+    setup.route("Go", session="s")
     setup.declare(CHAT | {"regular": ["tiny"]})
-    assert setup.route("Go", *tool_round()).model == "tiny"
+    assert setup.route("Go", *tool_round(), session="s").model == "tiny"
     setup.declare({"strategy": "fixed", "models": ["huge"]})
-    assert setup.route("Go", *tool_round()).model == "huge"
+    assert setup.route("Go", *tool_round(), session="s").model == "huge"
 
 
 def test_the_window_is_bounded_and_redacted_and_the_ledger_holds_no_text(setup, servers, sql):

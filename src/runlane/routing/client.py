@@ -21,7 +21,7 @@ class AsyncRouting(AsyncDeciding):
         session: str | None = None,
         **options: Unpack[Options],
     ) -> T:
-        """As `Context.route`, but not a step. Give each conversation a `session`."""
+        """As `Context.route`, but not a step. With no `session`, a conversation is known by its messages."""
         from runlane.routing import router
 
         run, decisions = self._database.run, self._service().current

@@ -34,6 +34,11 @@ class Conversation:
         self.turns: list[Turn] = []
         self.needs: set[str] = set()
         self.tokens = 0
+        self.outline: list[str | list[object]] = []
+        """For each message but the system's: a user's text, or else its length and the ids of its calls."""
+        self.before_answer = 0
+        """How many of those come before the assistant's latest answer, which may be several messages."""
+        self._is_answering = False
         self._tools: dict[str, str] = {}
         for number, message in enumerate(messages):
             self._take(message, f"messages[{number}]")
@@ -54,20 +59,25 @@ class Conversation:
             self.needs.add("images")
         if role in ("system", "developer"):
             return
+        if role == "assistant" and not self._is_answering:
+            self.before_answer = len(self.outline)
+        self._is_answering = role == "assistant"
         if role in ("tool", "function"):
             self._reply([self._result(message, "tool_call_id")])
             return
 
-        for call in [*calls, *(part for part in parts if _kind(part) == "tool_use")]:
+        calls = [*calls, *(part for part in parts if _kind(part) == "tool_use")]
+        for call in calls:
             self.needs.add("tools")
             self._tools[str(_get(call, "id"))] = str(_get(_get(call, "function"), "name") or _get(call, "name"))
         text = UNSTORABLE.sub("\ufffd", "\n".join(filter(None, map(_text, parts))))
         if role == "assistant":
-            self._reply([{"assistant": text}] if text else [])
+            self._reply([{"assistant": text}] if text else [], len(text), *(str(_get(it, "id")) for it in calls))
         elif results := [self._result(part, "tool_use_id") for part in parts if _kind(part) == "tool_result"]:
             self._reply(results)  # some APIs return tool results in the user's role
         else:
             self.turns.append(Turn(text))
+            self.outline.append(text)
 
     def _result(self, result: object, id_field: str) -> Step:
         self.needs.add("tools")
@@ -75,7 +85,8 @@ class Conversation:
         status = _get(result, "status") or ("error" if _get(result, "is_error") else "returned")
         return {"tool": _short(name), "status": _short(status)}
 
-    def _reply(self, steps: list[Step]) -> None:
+    def _reply(self, steps: list[Step], *marks: object) -> None:
+        self.outline.append([*marks])
         self.turns = self.turns or [Turn("")]
         self.turns[-1].replies.append(steps)
 

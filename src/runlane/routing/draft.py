@@ -52,6 +52,8 @@ class Draft:
             "unknown_cost": unknown_cost,
             "record": self._receipt(status, standing, unknown_cost).model_dump(mode="json", exclude_none=True),
         }
+        if status == "answered" and self._keys.request:
+            entry["answer"] = self._keys.request
         if not self.is_stored and self._placement.decided:
             entry["decided"] = self._placement.decided
         if not self.is_stored and self._placement.turn is None and self._placement.why.previous:

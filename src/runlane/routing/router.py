@@ -50,7 +50,9 @@ class Host:
     """Also outside a task."""
 
     async def look(self, request: Request, conversation: Conversation) -> tuple[Keys, Situation]:
-        keys, continues = situation.keys_of(request.route, self.scope, conversation), bool(conversation.current.replies)
+        about, continues = (request.route, self.scope, conversation), bool(conversation.current.replies)
+        is_named = self.scope.session or self.scope.task_id
+        keys = situation.keys_of(*about) if is_named else await self.read(partial(situation.keys_by_history, *about))
         return keys, await self.read(partial(situation.look, request, self.scope, self.step, keys, continues=continues))
 
     def misfit(self, model: str, spec: ModelSpec) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from runlane.decisions.decision import Scope
-from runlane.ledger.ops import Op, Row, call
+from runlane.ledger.ops import Op, Row, call, select
 from runlane.routing.conversation import Conversation, Turn
 from runlane.routing.receipts import Receipt
 from runlane.routing.request import Request
@@ -19,6 +19,11 @@ from runlane.schemas.redaction import redact
 from runlane.schemas.values import to_json
 
 _DIGESTED = 2000  # characters from each end of a message
+_ANSWERED = """
+SELECT conversation, message FROM (
+    SELECT * FROM runlane.receipt WHERE answer = %(request)s ORDER BY position DESC LIMIT 1) latest
+WHERE NOT EXISTS (SELECT FROM runlane.receipt r WHERE r.answer = %(request)s AND r.conversation <> latest.conversation)
+"""
 
 
 class Keys(NamedTuple):
@@ -27,6 +32,8 @@ class Keys(NamedTuple):
     conversation: str
     message: str
     message_before: str | None
+    request: str | None = None
+    """With no session or task, how the next call knows this one."""
 
 
 class Standing(NamedTuple):
@@ -79,12 +86,32 @@ _SITUATION = TypeAdapter(Situation)
 
 
 def keys_of(route: str, scope: Scope, conversation: Conversation) -> Keys:
-    """A conversation is a session's, or else a task's. With neither, it is known by its first message."""
+    """A conversation is a session's, or else a task's."""
     turns = conversation.turns
-    owner = ["session", scope.session] if scope.session else ["task", scope.task_id or _gist(turns[0].user)]
+    owner = ["session", scope.session] if scope.session else ["task", scope.task_id]
     whole = digest(scope.tenant, route, owner)
     before = digest(whole, _gist(turns[-2].user)) if len(turns) > 1 else None
     return Keys(whole, digest(whole, _gist(turns[-1].user)), before)
+
+
+def keys_by_history(route: str, scope: Scope, conversation: Conversation) -> Op[Keys]:
+    """A request follows the call whose messages it repeats. If several conversations had those, it begins its own."""
+    earlier, since = (
+        conversation.outline[: conversation.before_answer],
+        conversation.outline[conversation.before_answer :],
+    )
+    found, turns_since = None, sum(isinstance(it, str) for it in since)
+    if earlier and turns_since <= 1:
+        found = yield from select(_ANSWERED, request=_digest_of_request(route, scope, earlier))
+    whole, latest = found[0].values() if found else (new_id(), None)
+    keys = keys_after(whole, latest, is_new_turn=not conversation.current.replies)
+    return keys._replace(request=_digest_of_request(route, scope, conversation.outline))
+
+
+def _digest_of_request(route: str, scope: Scope, outline: Sequence[str | list[object]]) -> str:
+    asked = [it for it in outline if isinstance(it, str)] or [""]
+    shape = [len(it) if isinstance(it, str) else it for it in outline]
+    return digest(scope.tenant, route, "request", _gist(asked[0]), _gist(asked[-1]), shape)
 
 
 def keys_after(whole: str, latest: str | None, *, is_new_turn: bool) -> Keys:

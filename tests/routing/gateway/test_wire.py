@@ -283,7 +283,7 @@ def test_no_call_waits_for_anothers_connection(gate, served, key, raw, monkeypat
 
 
 def test_a_request_whose_input_does_not_fit_is_refused_and_leaves_the_room_to_others(gate, key, raw):
-    caller = gate.http((key := gate.key(budget=Budget(tokens=ESTIMATE))).token)
+    caller = gate.http(gate.key(budget=Budget(tokens=ESTIMATE)).token)
     raw.script.append([ANSWER])
     assert "tokens: 0 used and 117 more wanted, of 101" in caller.post(PATH, json=PLAIN).text
     assert caller.post(PATH, json=PLAIN | {"messages": [{"role": "user", "content": "Hi."}]}).content == ANSWER

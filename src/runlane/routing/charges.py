@@ -5,7 +5,7 @@ What a call uses is known only afterwards, so it first reserves the most that it
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,7 +15,7 @@ from typing import Any
 import anyio
 
 from runlane.decisions import durable as deciding
-from runlane.ledger.ops import Row, T, call
+from runlane.ledger.ops import Op, Row, T, call
 from runlane.routing import failures, prices
 from runlane.routing.demand import Demand
 from runlane.routing.specs import ModelSpec
@@ -102,7 +102,7 @@ async def open_call(ctx: Context, demand: Demand) -> AsyncIterator[OpenCall]:
     named = {"of_task": journal.claim.task_id, "run": journal.claim.fence, "call_id": new_id()}
     is_sent = may_have_run = False
     try:
-        await extension.perform(ctx, "budget", "", _reserve, demand, named, recorded=False)
+        await extension.perform(ctx, "budget", "", _begin, demand, named, recorded=False)
         is_sent = True
         if step:
             step.reserves = True
@@ -117,16 +117,17 @@ async def open_call(ctx: Context, demand: Demand) -> AsyncIterator[OpenCall]:
         await even_if_stopped(journal.ask(ending))
 
 
-async def _reserve(journal: Journal, operation: Operation, demand: Demand, named: Row) -> None:
+async def _begin(journal: Journal, operation: Operation, demand: Demand, named: Row) -> None:
     wanted = to_json(demand.row() | {"may_wait": operation.may_wait_for_budget()})
     begin = partial(call, "begin_call", estimate=to_json(estimate(*demand.input)), demand=wanted, **named)
-
-    def ask() -> Awaitable[Row]:
-        return even_if_stopped(journal.ask(begin))  # or it might land after the call's end, and never be let go
-
-    while shortfall := (reply := await records.until_there_is_room(journal, ask)).get("shortfall"):
+    while shortfall := (reply := await reserve(journal, begin)).get("shortfall"):
         await top_up(journal, operation, operation.key[1], demand.refused(shortfall))
     demand.grant(reply["excess"])
+
+
+def reserve(journal: Journal, request: Callable[[], Op[Row]]) -> Awaitable[Row]:
+    """A request that is given up on must land before the write that ends its reservation."""
+    return records.until_there_is_room(journal, lambda: even_if_stopped(journal.ask(request)))
 
 
 async def even_if_stopped(write: Coroutine[Any, Any, T]) -> T:

@@ -215,6 +215,10 @@ BEGIN
     RETURN jsonb_build_object('excess', excess);
 END $$;
 
+CREATE FUNCTION runlane.drop_reservation(of_task uuid, call_id uuid) RETURNS void LANGUAGE sql AS $$
+    UPDATE runlane.open_call c SET reserved = NULL WHERE c.task_id = of_task AND c.id = call_id
+$$;
+
 -- One that `is_charged` pays what it `used`, or else its estimate.
 CREATE FUNCTION runlane.end_call(of_task uuid, run bigint, call_id uuid, is_charged boolean, used jsonb DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$

@@ -2,20 +2,21 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
 from runlane.decisions import durable as deciding
 from runlane.ledger.connections.errors import Fenced
-from runlane.ledger.ops import Row, T
+from runlane.ledger.ops import Row, T, call
 from runlane.ledger.steps.journal import counting_refusal
 from runlane.routing import charges, router
 from runlane.routing.request import Call, Options, Request, Sizer
 from runlane.schemas import checks
 from runlane.schemas.blocks import block
 from runlane.schemas.options import CallOptions
-from runlane.workers import extension, hints, leftovers, permits, records, steps
+from runlane.workers import extension, hints, leftovers, permits, steps
 from runlane.workers.context import Context, Pending
 from runlane.workers.journal import Journal
 from runlane.workers.replay import retries
@@ -48,8 +49,10 @@ async def _route(journal: Journal, operation: Operation, request: Request, optio
     else:
         await journal.admit(operation)
         await journal.write()
+        run = _Run(journal, operation, request)
         try:
-            overdrew = (await router.route(run := _Run(journal, operation, request), request)).overdrew
+            async with aclosing(run):
+                overdrew = (await router.route(run, request)).overdrew
         except Exception as error:
             permits.give_back(journal, operation)
             await retries.failed(journal, operation, error, options.retry or journal.retry)
@@ -72,10 +75,18 @@ class _Run(router.Host):
         super().__init__(scope, journal.ask, decisions, journal.runtime.threads.start)
         self.result: Any = None
         self._types: str | None = None
+        self._reserved: str | None = None
+        """The id of its call, while that may hold a reservation."""
         self._call = request.call
         self._journal = journal
         self._operation, operation.reserves = operation, True
         self.attempt, self.step = journal.claim.attempt, f"{operation.key[1]}#{operation.key[2]}"
+
+    async def aclose(self) -> None:
+        """The run may go on after an interruption, and its next call would wait for this one for ever."""
+        if self._reserved:
+            named = {"of_task": self._journal.claim.task_id, "call_id": self._reserved}
+            await charges.even_if_stopped(self._journal.ask(partial(call, "drop_reservation", **named)))
 
     async def invoke(self, work: Callable[[], Any]) -> Any:
         with self._inside():
@@ -114,13 +125,15 @@ class _Run(router.Host):
 
     async def store(self, entry: Row, amounts: Row | None, result: str | None) -> Row:
         journal = self._journal
+        store = partial(router.store_receipt, journal.claim, entry)
         if "demand" in entry:
+            self._reserved = entry["record"]["id"]
             entry["demand"] |= {"may_wait": self._operation.may_wait_for_budget()}
-        if amounts is None:
-            store = partial(router.store_receipt, journal.claim, entry)
-            reply: Row = await records.until_there_is_room(journal, partial(journal.ask, store))
+            reply = await charges.reserve(journal, store)
+        elif amounts is None:
+            reply, self._reserved = await journal.ask(store), None
         else:
-            reply = await charges.even_if_stopped(self._charge(entry, amounts, result))
+            reply, self._reserved = await charges.even_if_stopped(self._charge(entry, amounts, result)), None
         if why := reply.get("fenced") or (reply.get("cancelled") and "cancelled"):
             await journal.refused(why)
         return reply

@@ -152,8 +152,6 @@ class _Failover:
         self._needs = request.needs | conversation.needs
         self._tokens = conversation.tokens if request.tokens is None else request.tokens
         self._input = self._tokens if request.tokens is None else max(self._tokens - (request.max_tokens or 0), 0)
-        self._may_hold = False
-        """A reservation may be in the ledger, with no write on its way that ends it."""
         self._offers: dict[str, fitness.Offer] = {}
         self._messages: dict[str, str] = {}
         self._last_error: Exception | None = None
@@ -169,17 +167,6 @@ class _Failover:
 
     async def run(self, draft: Draft, seats: list[Seat]) -> Routed:
         self._draft = draft
-        try:
-            return await self._run(seats)
-        except asyncio.CancelledError:
-            if self._may_hold:  # the run may go on, and its next call would wait for this one
-                if (last := draft.candidates[-1]).outcome == "unfinished":
-                    draft.note(Seat(last.model, last.group, last.position), "skipped", "it was given up on")
-                await charges.even_if_stopped(self._store("failed" if draft.calls else "refused"))
-            raise
-
-    async def _run(self, seats: list[Seat]) -> Routed:
-        draft = self._draft
         # If cooldowns alone would leave a request with no call at all, it is better tried than blocked. So a second
         # pass, the last resort, heeds only the pauses that servers have asked for.
         for last_resort in (False, True):
@@ -330,9 +317,7 @@ class _Failover:
             amounts = {"tokens": tokens, "cost": cost, "model": call.model, "receipt": self._draft.id}
             if tokens is None and may_have_run:
                 amounts = self._estimate(call.model, result)
-        self._may_hold = "demand" in entry or (self._may_hold and amounts is None)  # a charge is stored in any case
         reply = await self._host.store(entry, amounts, result)
-        self._may_hold = "demand" in entry
         if "cooldowns" in reply:
             self._draft.is_stored = True
             self._found.cooldowns = {model: Cooldown(*state) for model, state in reply["cooldowns"].items()}

@@ -115,12 +115,13 @@ class Calls:
         self._results.pop(node.last_reply or "", None)
 
     async def model(
-        self, node: Node, callee: Unrouted, input: Any, limit: int | None, call: Callable[[int | None], Awaitable[Any]]
+        self, node: Node, callee: Unrouted, input: Any, rest: Size, call: Callable[[int | None], Awaitable[Any]]
     ) -> LLMResult:
-        """`limit` is its own, on an answer. `call` gets any that a budget sets."""
+        """`rest` is the request without its `input`. `call` gets any limit that a budget sets on the answer."""
 
         async def model() -> Any:
-            result = await unrouted.answer(self._ctx, callee, Size(size(asked), limit), call, partial(_reply, callee))
+            request = rest._replace(input=rest.input + size(asked))
+            result = await unrouted.answer(self._ctx, callee, request, call, partial(_reply, callee))
             replies = [[_fields(it) for it in alike] for alike in result.generations]
             return {_WHOLE: self.saver.dumps([replies, _plain(result.llm_output)])}
 
@@ -240,10 +241,8 @@ def _fields(reply: Generation) -> dict[str, Any]:
 
 
 def _reply(callee: Unrouted, result: LLMResult) -> Reply:
-    replies, counts = (
-        [getattr(alike[0], "message", alike[0].text) for alike in result.generations if alike],
-        Counter[str](),
-    )
+    replies = [getattr(alike[0], "message", alike[0].text) for alike in result.generations if alike]
+    counts = Counter[str]()
     for reply in replies:
         if isinstance(reply, AIMessage):
             callee = callee._replace(name=reply.response_metadata.get("model_name") or callee.name)

@@ -31,6 +31,8 @@ from langgraph.types import PregelExecutableTask, _interrupt_id
 from runlane.agents.frameworks.checkpointer import Checkpointer
 from runlane.agents.frameworks.node_calls import Calls, Node
 from runlane.agents.unrouted import Unrouted
+from runlane.routing.conversation import size
+from runlane.routing.demand import Size
 from runlane.schemas.errors import InvalidInput
 from runlane.workers.replay.operations import on_loop
 from runlane.workers.waits import digest_of
@@ -219,7 +221,7 @@ async def _make(here: _Here, method: Method, callee: Any, args: tuple[Any, ...],
     url = getattr(callee, "openai_api_base", None) or getattr(callee, "anthropic_api_url", None)
     own = Unrouted(about.get("ls_model_name") or type(callee).__name__, about.get("ls_provider", ""), url)
     limit = next(filter(None, map(kwargs.get, _OUTPUT_LIMITS)), about.get("ls_max_tokens"))
-    return await here.calls.model(here.node, own, input, limit, model)
+    return await here.calls.model(here.node, own, input, Size(size(kwargs.get("tools")), limit), model)
 
 
 def _apart(node: dict[str, Any], name: str, answers: dict[str, Any]) -> dict[str, Any]:

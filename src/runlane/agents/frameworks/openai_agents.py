@@ -259,7 +259,8 @@ async def _model_call(
             pass
 
     def request() -> Size:
-        return Size(size(given), own.max_tokens)
+        schemas = [[it.description, it.params_json_schema] for it in offered if isinstance(it, FunctionTool)]
+        return Size(size([given, schemas]), own.max_tokens)
 
     def send(max_tokens: int | None) -> Awaitable[Any]:
         settings = replace(own, max_tokens=max_tokens) if max_tokens else own
@@ -273,7 +274,7 @@ async def _model_call(
     run, callee = _current(), unrouted.Unrouted(str(getattr(method.__self__, "model", "its model")))
     given = [*args, *kwargs.values()]
     own = next((it for it in given if isinstance(it, agents.ModelSettings)), None) or agents.ModelSettings()
-    offered = (it for part in given if isinstance(part, list) for it in part)
+    offered = [it for part in given if isinstance(part, list) for it in part]
     is_effect = {it.tool_config["server_label"] for it in offered if isinstance(it, agents.HostedMCPTool)} - run.safe
     ctx = run.ctx.options(identity=await run.next_place("model"))
     if is_effect:  # within which a refusal would leave it in doubt

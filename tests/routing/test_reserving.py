@@ -66,7 +66,7 @@ def test_those_that_fit_run_together_and_the_rest_never_start(app, box, boxed, s
     task = box.run(answer, budget=budget, session="s")
     assert (task.result, len(started)) == (["BudgetExceeded"] * 5 + ["int"] * 3, 3)
     assert used(box, task) == (300, Decimal("0.582"))
-    assert bool(box.client.sessions()[0].pause_reason) is (budget is None)
+    assert any(it.pause_reason for it in box.client.sessions()) is (budget is None)
 
 
 def test_children_with_no_limit_on_their_answers_take_turns_and_none_is_refused(app, box):

@@ -50,9 +50,11 @@ def test_its_calls_are_the_tasks_and_its_own_word_is_not_charged(delegate, clien
     assert (usage.tokens, usage.cost, status_of_its_key(), client.tokens()) == (tokens, cost, 401, [])
 
 
-def test_no_call_starts_once_the_tasks_budget_is_spent(delegate, client, apis):
-    task = ended(client, delegate(["call_gateway", 5], budget=Budget(tokens=45)))
-    assert (task.state, len(apis.requests)) == ("failed", 2) and "is spent" in str(task.error)
+@pytest.mark.parametrize(("tokens", "calls"), [(55, 2), (5, 0)])
+def test_no_call_starts_that_the_tasks_budget_has_no_room_for(delegate, client, apis, tokens, calls):
+    task = ended(client, delegate(["call_gateway", 5], budget=Budget(tokens=tokens)))
+    assert (task.state, len(apis.requests)) == ("failed", calls) and "BudgetExceeded: The budget is spent" in task.error
+    assert client.timeline(task.id).usage.tokens <= tokens
 
 
 @pytest.mark.parametrize("end", ["turn", "cancel"])

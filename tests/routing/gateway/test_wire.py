@@ -344,7 +344,7 @@ def test_no_call_starts_on_what_an_open_call_may_yet_use(gate, key, raw, monkeyp
 def test_calls_that_fit_run_together_and_one_that_waits_starts_when_another_ends(gate, served, key, raw, monkeypatch):
     caller, replies = gate.http((key := gate.key(budget=Budget(tokens=1000))).token), watched(monkeypatch)
     raw.script += [[b" ", raw.HANG], [b" ", raw.HANG], [ANSWER]]
-    body = PLAIN | {"max_tokens": 399}
+    body = PLAIN | {"max_tokens": 340}
     with ThreadPoolExecutor(1) as threads, sent_by_hand(served, key, body):
         with sent_by_hand(served, key, body):
             until(lambda: len(raw.requests) == 2, "both to begin")

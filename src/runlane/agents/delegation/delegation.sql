@@ -34,14 +34,18 @@ CREATE FUNCTION runlane.open_calls_of_key(token_id uuid, of_task uuid) RETURNS S
     WHERE c.task_id = of_task AND r.record ->> 'token_id' = token_id::text
 $$;
 
--- Its tokens, its cost if that is known, the budget that is overdrawn, and whether a call is under way.
-CREATE FUNCTION runlane.use_of_key(token_id uuid, of_task uuid, run bigint) RETURNS json LANGUAGE sql STABLE AS $$
+-- Its tokens, its cost if that is known, the budget that is overdrawn, whether a call is under way, and whether one was
+-- refused with `spent` as its reason.
+CREATE FUNCTION runlane.use_of_key(token_id uuid, of_task uuid, run bigint, spent text) RETURNS json
+LANGUAGE sql STABLE AS $$
     SELECT json_build_array(
         k.used_tokens,
         CASE WHEN k.used_cost > 0 OR NOT EXISTS (SELECT FROM runlane.receipt r WHERE r.task_id = of_task AND r.unknown_cost)
             THEN k.used_cost END,
         (SELECT s.message FROM runlane.spent_budgets(of_task, true) s ORDER BY s.budget LIMIT 1),
-        runlane.owns(t.fence, t.lease_until, run) AND EXISTS (SELECT FROM runlane.open_calls_of_key(token_id, of_task)))
+        runlane.owns(t.fence, t.lease_until, run) AND EXISTS (SELECT FROM runlane.open_calls_of_key(token_id, of_task)),
+        EXISTS (SELECT FROM runlane.receipt r WHERE r.task_id = of_task AND NOT r.answered AND r.record @> jsonb_build_object(
+            'token_id', token_id, 'candidates', jsonb_build_array(jsonb_build_object('why', spent)))))
     FROM runlane.token k JOIN runlane.task_row t ON t.id = of_task WHERE k.id = token_id AND k.fence = run
 $$;
 

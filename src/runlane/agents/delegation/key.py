@@ -7,6 +7,7 @@ from typing import NamedTuple
 from runlane.accounts.operations import digest, new_secret
 from runlane.agents.delegation.agent import CodingAgent
 from runlane.agents.queries import fenced
+from runlane.routing.receipts import SPENT
 from runlane.schemas.errors import InvalidInput, NotPerformed
 from runlane.schemas.ids import new_id
 from runlane.workers.context import Context
@@ -19,6 +20,7 @@ class Use(NamedTuple):
     cost: float | None
     overdraft: str | None
     is_calling: bool
+    was_refused: bool
 
 
 class Key:
@@ -39,7 +41,7 @@ class Key:
             raise NotPerformed(f"Coding agent {self._agent.name!r} was not started. {refusal}") from None
 
     async def use(self) -> Use:
-        return Use(*await self._ask("use_of_key"))
+        return Use(*await self._ask("use_of_key", spent=SPENT))
 
     async def end(self) -> None:
         """Gives the gateway a moment to charge the calls that the agent left under way. Any others get an estimate."""

@@ -25,6 +25,7 @@ from runlane.workers import extension
 from runlane.workers.context import Context
 
 _ABSURD = 10**15
+_NO_ROOM = "The budget is spent: it had no room for the agent's next model call."
 _NO_PRICE = "A cost budget applies, and the agent reports no cost. Give its CodingAgent a price."
 
 
@@ -69,11 +70,11 @@ class Meter:
 
     async def read_gateway(self) -> bool:
         """Whether the agent has called it. One that ignores its key is held to its own word."""
-        if self.key is None or not (use := await self.key.use()).tokens:
+        if self.key is None or not ((use := await self.key.use()).tokens or use.was_refused):
             return False
         self._report.tokens, self._report.cost = use.tokens, use.cost
-        if use.overdraft:
-            self._stop(use.overdraft)
+        if use.overdraft or use.was_refused:
+            self._stop(use.overdraft or _NO_ROOM)
         return True
 
     async def hear(self, update: schema.UsageUpdate | schema.SessionUpdateTokenUsage) -> None:

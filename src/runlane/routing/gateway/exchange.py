@@ -172,7 +172,7 @@ class Exchange(router.Host):
         if "routes" in row["situation"]:
             raise NotFound(f"The route {self._route!r} is not declared. Add it under routes, and run `runlane apply`.")
         found = situation.parsed(row["situation"], continues=continues)
-        found.shortfall = found.shortfall or row["shortfall"]
+        found.shortfall = row["shortfall"]  # a task's refusal needs a receipt, which is what stops its agent
         found.limited.update(row["limited"])
         self.attempt, self._fence = row["attempt"], row["fence"]
         self._has_budget = bool(found.limited)

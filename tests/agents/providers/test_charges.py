@@ -80,7 +80,7 @@ def test_a_stream_that_is_given_up_on_is_charged_as_far_as_it_got(bench, apis, s
     apis.script.append(Cut(LONG, then=hang))
     task = bench.finish(task)
     over.set()
-    assert task.state == ("cancelled" if ending == "cancelled" else "failed"), task.error
+    assert task.state == ("cancelled" if ending == "cancelled" else "retrying"), task.error
     ((tokens, cost),) = sql(SPENT)
     assert float(tokens) == about_half_of(apis.requests[0])
     assert cost > 0

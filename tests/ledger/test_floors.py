@@ -128,11 +128,11 @@ def test_a_backlog_counts_a_task_that_commits_late_and_one_that_is_retried(url, 
         client.enqueue("job")
 
 
-# Each of a run's steps waits behind the last, is called up, and holds the key until the next has asked.
+# With a lag, each of a run's steps waits behind the last, is called up, and holds the key until the next has asked.
 _TAKE_TURNS = """
 SELECT count(*) FILTER (WHERE (w.reply ->> 'granted')::boolean AND x.wanted::text <> '[]') AS grants
 FROM generate_series(%(first)s::integer, %(last)s::integer) n,
-    LATERAL (VALUES (n, %(wanted)s::json), (n - 1, '[]'), (n, %(wanted)s::json)) x (step, wanted),
+    LATERAL (VALUES (n, %(wanted)s::json), (n - %(lag)s, '[]'), (n, %(again)s::json)) x (step, wanted),
     runlane.want_permits(json_build_array(json_build_object(
         'id', %(id)s::text, 'fence', %(fence)s::bigint, 'call', x.step::text, 'wanted', x.wanted))) w
 """
@@ -143,22 +143,22 @@ SELECT (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE indexrelname <>
 """
 
 
-def test_an_old_snapshot_makes_a_busy_key_of_a_limit_no_dearer(lane, sql, old_snapshot):
+@pytest.mark.parametrize("lag", [1, 0], ids=["with a line", "idle between grants"])
+def test_an_old_snapshot_makes_a_busy_key_of_a_limit_no_dearer(lane, sql, old_snapshot, lag):
     def take_turns(first, last):
         wanted = to_json([busy.permit("default", {})])
-        found = lane.run(
-            select_one(_TAKE_TURNS, first=first, last=last, wanted=wanted, id=run.task_id, fence=run.fence)
-        )
-        assert found["grants"] == last - first + 1 + (first == 1)
+        asks = {"wanted": wanted, "lag": lag, "again": wanted if lag else "[]", "id": run.task_id, "fence": run.fence}
+        found = lane.run(select_one(_TAKE_TURNS, first=first, last=last, **asks))
+        assert found["grants"] == last - first + 1 + (first == lag)
 
     def cost_of_turn(turn):
         with (measuring := Meter(lane, _READ_OF_LIMITS))("it"):
             take_turns(turn, turn)
         return measuring.costs["it"]
 
-    busy = Limit("busy", concurrency=2, rate=1e9)
-    fill(lane, [NewTask("job")])
-    assert admitted(lane, busy)  # which keeps its place all along
+    busy = Limit("busy", concurrency=2, rate=1e9 if lag else None)
+    fill(lane, [NewTask("job")] * lag)
+    assert len(admitted(lane, busy)) == lag  # which keeps its place all along
     fill(lane, [NewTask("job")])
     [run] = lane.claim()
     take_turns(1, 20)

@@ -142,9 +142,11 @@ BEGIN
             SELECT x.ctid FROM runlane.permit x WHERE (x.task_id, x.call, x.line) = (c.task_id, c.call, c.line)
               AND (x.state = 'called' AND x.called_until <= clock_timestamp()) IS TRUE FOR UPDATE SKIP LOCKED) x
         WHERE c.called_until <= clock_timestamp()));
-    l.called := runlane.places_in_use(l, 'called');
-    l.held := CASE WHEN rule.concurrency IS NULL THEN l.held ELSE runlane.places_in_use(l, 'held') END;
-    room := runlane.room_in(l, rule, NULL);
+    IF l.version > 0 THEN  -- else nobody has ever waited in it
+        l.called := runlane.places_in_use(l, 'called');
+        l.held := CASE WHEN rule.concurrency IS NULL THEN l.held ELSE runlane.places_in_use(l, 'held') END;
+        room := runlane.room_in(l, rule, NULL);
+    END IF;
     FOR p IN SELECT * FROM runlane.permits_in(l, '{waiting}') LOOP
         next_look := runlane.turn_of(p, rule, room.places, room.units);
         EXIT WHEN next_look IS NOT NULL;
@@ -161,7 +163,8 @@ BEGIN
 
     IF next_look IS NOT NULL THEN  -- at the latest then, since a change of the limit cannot see a line that is being made
         next_look := least(next_look, runlane.from_now(300));
-    ELSIF is_busy THEN  -- made anew for each task, it would know of no dead row
+    ELSIF is_busy AND (l.version > 0 OR hashint8(own_look) % 16 = 0) THEN
+        -- Made anew for each task, it would know of no dead row. Most new keys never come again, so few of those stay.
         next_look := runlane.from_now(60);
     ELSIF NOT EXISTS (SELECT FROM runlane.permits_in(l, '{called,held,away}')) THEN
         -- A task that was dropped or replaced may come late, as after a crash, and must still find that out.

@@ -260,7 +260,7 @@ def test_nor_is_one_whose_write_is_rolled_back_because_the_step_beside_it_fails(
     assert (endings(box, [box.client.enqueue(job)]), paid()) == ({("failed", True)}, [])
 
 
-@pytest.mark.parametrize("other", ["write", "read", "fail"])
+@pytest.mark.parametrize("other", ["write", "read", "fail first", "fail last"])
 def test_no_step_that_writes_beside_another_tasks_is_stored_as_done(app, box, paid, other):  # noqa: F811
     connection, both = connect_to(box), asyncio.Barrier(2)
 
@@ -268,7 +268,9 @@ def test_no_step_that_writes_beside_another_tasks_is_stored_as_done(app, box, pa
         await both.wait()
         connection.execute(INSERT if way == "write" else "SELECT 1")
         await both.wait()
-        if way == "fail":
+        if (way == "fail last") or (way == "write" and other == "fail first"):
+            await asyncio.sleep(0.01)  # either order must hold
+        if way.startswith("fail"):
             raise Permanent("No.")
 
     @app.task
@@ -281,6 +283,23 @@ def test_no_step_that_writes_beside_another_tasks_is_stored_as_done(app, box, pa
     with connection:
         writer, _ = (box.client.enqueue(job, {"way": way}) for way in ("write", other))
         assert (endings(box, [writer]), paid()) == ({("failed", True)}, [])
+
+
+def test_two_tasks_that_fail_with_writes_open_do_not_wait_for_each_other(app, box, paid):  # noqa: F811
+    connection, both = connect_to(box), asyncio.Barrier(2)
+
+    async def fail():
+        await both.wait()
+        connection.execute(INSERT)
+        await both.wait()
+        raise Permanent("No.")
+
+    @app.task
+    async def job(ctx):
+        await ctx.step("pay", fail)
+
+    with connection:
+        assert endings(box, [box.client.enqueue(job) for _ in range(2)]) == {("failed", False)}
 
 
 def test_a_task_that_fails_in_its_own_transaction_harms_no_other_on_its_connection(app, box, paid):  # noqa: F811

@@ -46,6 +46,8 @@ class _Shared:
     """
     earlier: set[Write] | None = None
     """Its writes when the first of the steps that overlap began."""
+    fences: set[int] = field(default_factory=set)
+    """Those of two of the runs whose steps these are, which is enough to tell that there are several."""
 
 
 _connections: WeakValueDictionary[int, _Shared] = WeakValueDictionary()
@@ -79,14 +81,17 @@ class _Check:
     async def begin(self) -> None:
         """What the handler had written before the step is the handler's own affair."""
         self._shared.begun += 1
-        is_first = not self._company()
+        if is_first := not self._company():
+            self._shared.fences = set()
+        if len(self._shared.fences) < 2:
+            self._shared.fences.add(self._journal.claim.fence)
         self.before = await self._look()
         if is_first:
             self._shared.earlier = self.before
 
     async def note_failure(self) -> None:
         """Its own run's steps may be waiting for this error, but other tasks' can be waited for."""
-        if self._has_strangers():
+        if len(self._shared.fences) > 1:
             await self.is_lost()
         elif self._journal.branches.forks and (earlier := self._shared.earlier) is not None:
             self._shared.doomed[self._journal.claim.fence] += bool((await self._look() or set()) - earlier)
@@ -156,19 +161,19 @@ async def refusing(
 ) -> T:
     """`found` is what `reach` gives for `work`."""
     checks: dict[int, _Check] = {}
-    with ExitStack() as stack:
-        for place, driver in (await _drivers(journal, work, found)).items():
-            checks[place] = _Check(journal, operation, driver)
-            stack.enter_context(sharing(operation, driver, journal))
-            await _apart(checks[place].begin())
-            if checks[place].before:
-                stack.enter_context(driver.watched())
-        try:
+    try:
+        with ExitStack() as stack:
+            for place, driver in (await _drivers(journal, work, found)).items():
+                checks[place] = _Check(journal, operation, driver)
+                stack.enter_context(sharing(operation, driver, journal))
+                await _apart(checks[place].begin())
+                if checks[place].before:
+                    stack.enter_context(driver.watched())
             result = await call()
-        except Exception:
-            for check in checks.values():
-                await _apart(check.note_failure())
-            raise
+    except Exception:
+        for check in checks.values():  # it is no longer at work, or two that fail would wait for each other
+            await _apart(check.note_failure())
+        raise
     for place, driver in (await _drivers(journal, work, reach.connections(work, journal.handler) or ())).items():
         checks.setdefault(place, _Check(journal, operation, driver))  # the step has opened it
     for check in checks.values():

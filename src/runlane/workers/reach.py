@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from datetime import datetime
 from functools import cache, lru_cache, partial
 from itertools import islice
 from logging import Logger
@@ -28,7 +29,7 @@ from runlane.ledger.connections.drivers import kind_of
 from runlane.schemas.values.classes import attributes, descriptors, got, per_class, state
 from runlane.workers.handler import Handler
 from runlane.workers.replay.callables import assigned, closure, instructions
-from runlane.workers.replay.contents import SCALARS
+from runlane.workers.replay.contents import SCALARS, WRITTEN
 from runlane.workers.replay.fields import is_live, type_name
 
 _MOST_VALUES, _MOST_MEMBERS, _MOST_REMEMBERED = 200, 20, 4096
@@ -158,6 +159,8 @@ class _Walk:
         return self._of_instance(value, cls)
 
     def _of_instance(self, value: Any, cls: type) -> Iterable[Any]:
+        if cls in WRITTEN or cls is datetime:
+            return ()
         if cls is ContextVar:
             self.is_fickle = True  # which is another in each run
             return [value.get()]

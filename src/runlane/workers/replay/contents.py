@@ -41,7 +41,7 @@ _STACK = 40  # data below this depth is read afterwards, which keeps the stack s
 _UUID_MIDDLE = re.compile(r"-(?=(?:[0-9a-f]{4}-){3})")
 _UUID_HEX = re.compile(r"[0-9a-f]{32}")
 _CHANGEABLE = frozenset({"list", "set", "mapping", "record", "object", "container", "row", "resource", "iterator"})
-_WRITTEN = (UUID, Decimal, date, time, timedelta, PurePath, complex, range)  # their text says it all
+WRITTEN = (UUID, Decimal, date, time, timedelta, PurePath, complex, range)  # their text says it all
 
 
 def immutable(value: Any) -> bool:
@@ -53,7 +53,7 @@ def immutable(value: Any) -> bool:
             )
         if _reader(cls) is Reader._secret:
             return True
-    return issubclass(cls, (*SCALARS, bytes, tuple, frozenset, Enum, *_WRITTEN))
+    return issubclass(cls, (*SCALARS, bytes, tuple, frozenset, Enum, *WRITTEN))
 
 
 class Reader(ABC):
@@ -176,7 +176,7 @@ class Reader(ABC):
         return int.__int__(value) if isinstance(value, int) else float.__float__(value)
 
     def _written(self, value: Any, room: int) -> Node:
-        kind = next(cls for cls in _WRITTEN if isinstance(value, cls))
+        kind = next(cls for cls in WRITTEN if isinstance(value, cls))
         text = str(value)
         return node(kind.__name__, self._text(text), text)
 
@@ -351,7 +351,7 @@ def _reader(cls: type) -> Callable[[Reader, Any, int], Any]:
         (issubclass(cls, Enum), Reader._enum),
         ("get_secret_value" in has, Reader._secret),
         (issubclass(cls, str | int | float | UserString), Reader._scalar),
-        (issubclass(cls, _WRITTEN), Reader._written),
+        (issubclass(cls, WRITTEN), Reader._written),
         (issubclass(cls, bytes | bytearray | memoryview | io.BytesIO | io.StringIO), Reader._bytes),
         (issubclass(cls, (FunctionType, partial, type, *METHODS)), Reader._code),
         ("_sa_class_manager" in has or ("_meta" in has and bool(has & {"pk", "_pk"})), Reader._row),

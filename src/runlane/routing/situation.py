@@ -96,16 +96,13 @@ def keys_of(route: str, scope: Scope, conversation: Conversation) -> Keys:
 
 def keys_by_history(route: str, scope: Scope, conversation: Conversation) -> Op[Keys]:
     """A request follows the call whose messages it repeats. If several conversations had those, it begins its own."""
-    earlier, since = (
-        conversation.outline[: conversation.before_answer],
-        conversation.outline[conversation.before_answer :],
-    )
-    found, turns_since = None, sum(isinstance(it, str) for it in since)
-    if earlier and turns_since <= 1:
-        found = yield from select(_ANSWERED, request=_digest_of_request(route, scope, earlier))
-    whole, latest = found[0].values() if found else (new_id(), None)
+    outline, at = conversation.outline, conversation.before_answer
+    whole, latest, turns_since = new_id(), None, sum(isinstance(it, str) for it in outline[at:])
+    if at and turns_since <= 1:
+        for row in (yield from select(_ANSWERED, request=_digest_of_request(route, scope, outline[:at]))):
+            whole, latest = row["conversation"], row["message"]
     keys = keys_after(whole, latest, is_new_turn=not conversation.current.replies)
-    return keys._replace(request=_digest_of_request(route, scope, conversation.outline))
+    return keys._replace(request=_digest_of_request(route, scope, outline))
 
 
 def _digest_of_request(route: str, scope: Scope, outline: Sequence[str | list[object]]) -> str:

@@ -236,7 +236,8 @@ class Exchange(router.Host):
         if self._has_left:
             raise Withdrawn(_LEFT)
         self._is_calling, self._reading = True, Reading()
-        response, renewing = None, asyncio.create_task(self._renew()) if self._has_budget else None
+        response: httpx2.Response | None = None
+        renewing = asyncio.create_task(self._renew()) if self._has_budget else None
 
         async def send(max_tokens: int | None) -> None:
             nonlocal response

@@ -98,8 +98,6 @@ class Operation:
     has_begun: bool = False
     effect: bool = False
     """Its intent is stored, and it may be under way."""
-    may_wait: bool = False
-    """It is an effect only until a wait inside it suspends the run. Its caller then goes on with it as a step."""
     is_act: bool = False
     """It is an effect or a child, which no replay may make twice or pass by."""
     must_finish: bool = False

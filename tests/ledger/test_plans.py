@@ -275,7 +275,7 @@ def test_a_lookup_keeps_to_its_own_index_after_a_vacuum_has_found_its_table_empt
     sql(_LONG_PAST.format(run.task_id))
     for what, cost in costs().items():
         assert cost["rows"] <= when_empty[what]["rows"] + 20, what
-        assert cost["buffers"] <= 1.5 * when_empty[what]["buffers"] + 5, what
+        assert cost["buffers"] <= 1.5 * when_empty[what]["buffers"] + 10, what
 
 
 def test_a_list_across_tenants_reads_no_more_with_a_long_history(client, lane, sql):

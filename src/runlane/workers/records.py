@@ -62,12 +62,12 @@ async def _once(journal: Journal, operation: Operation, name: str, write: Callab
 async def spawn(journal: Journal, operation: Operation, new: NewTask, child: Row) -> Child:
     hooks = journal.runtime.middleware.enqueue
 
-    def write(row: Row) -> Op[str]:
+    def write(row: Row) -> "Op[str]":  # quoted, or each spawn would work the type out
         args = yield from journal.runtime.payloads.stow(row["id"], row["args"], comparable="key" in row)
         with conventions.enqueuing([row := row | {"args": args}], "spawn"):
             return (yield from ledger.spawn(journal.claim, operation.key, row, operation.identify({})))
 
-    def enqueue() -> Op[str]:
+    def enqueue() -> "Op[str]":
         if not hooks:
             return write(child)
         changed = new.spelt_out()  # afresh, since an outage makes this begin again

@@ -58,20 +58,21 @@ def test_a_claim_whose_reply_is_lost_is_handed_back_at_shutdown(crew, client, wi
 
 
 def test_a_worker_frozen_under_a_huge_claim_holds_no_lock(crew, diary, client, wire):
-    tasks = client.enqueue_many(NewTask("gated", {"padding": "x" * 100_000}, session=f"s{n}") for n in range(50))
+    padding = "x" * 100 + '"' * 3900  # about the most that a claim carries, and each quote is four bytes of it
+    tasks = client.enqueue_many(NewTask("gated", {"padding": padding}, session=f"s{n}") for n in range(400))
     wire.hold_reply("x" * 100)
-    frozen = crew.worker(RUNLANE_DATABASE_URL=wire.url)
+    frozen = crew.worker("--concurrency", 400, RUNLANE_DATABASE_URL=wire.url)
     until(wire.tripped.is_set, "the reply to start")
     frozen.freeze()
     stuck = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'ClientWrite'"
     until(lambda: crew.sql(stuck), "the server to be stuck on the reply")
-    assert crew.states() == {"running": 50}
-    assert len(crew.sql("SELECT 1 FROM runlane.task_row FOR UPDATE NOWAIT")) == 50
+    assert crew.states() == {"running": 400}
+    assert len(crew.sql("SELECT 1 FROM runlane.task_row FOR UPDATE NOWAIT")) == 400
 
     crew.lapse(frozen)
     diary.open_gate("go")
     crew.worker()
-    crew.all_succeed(50)
+    crew.all_succeed(400)
     assert crew.sql(stuck)
     assert {client.get(task).result for task in tasks} == {2}
 

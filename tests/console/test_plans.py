@@ -9,7 +9,7 @@ from runlane.ledger.sessions.operations import sessions
 from tests.ledger.test_plans import Meter, keep_autovacuum_away
 from tests.server.support import running
 
-pytestmark = pytest.mark.breaks_the_ledger
+pytestmark = [pytest.mark.slow, pytest.mark.breaks_the_ledger]
 
 BOUND = 20
 

@@ -1,6 +1,10 @@
 import logging
 
+import pytest
+
 from tests.docs.blocks import block, commands
+
+pytestmark = pytest.mark.docs
 
 
 def test_a_failure_is_found_read_and_run_again(load, box, terminal, caplog):

@@ -1,5 +1,9 @@
+import pytest
+
 from runlane import NewTask
 from tests.docs.blocks import block, commands
+
+pytestmark = pytest.mark.docs
 
 
 def test_the_limits_and_their_commands(load, box, terminal):

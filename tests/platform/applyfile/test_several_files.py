@@ -265,6 +265,22 @@ def test_a_source_outlives_a_move_and_a_directory_covers_its_deleted_files(clien
     assert pruned(write("ops/runlane.yaml", daily())) == ["ops"]
 
 
+def test_a_file_prunes_nothing_of_one_at_the_same_path_on_another_machine(client, write, monkeypatch, tmp_path):
+    def deploy(machine, text, path="app/runlane.yaml"):
+        monkeypatch.setattr("socket.gethostname", lambda: machine)
+        write("app/runlane.yaml", text)
+        return {it.id: (it.action, it.note) for it in client.apply(path, prune=True)}
+
+    deploy("billing-1", daily("b1", "b2"))
+    assert deploy("billing-2", daily("b1", "b2")) == dict.fromkeys(["b1", "b2"], ("unchanged", None))
+    for path in "app/runlane.yaml", "app":
+        with pytest.raises(InvalidInput, match=r"is from billing-2:.*Give your file a `source`"):
+            deploy("ops-1", daily("o1"), path)
+    assert list(deploy("ops-1", "source: ops\n" + daily("o1"))) == ["o1"]
+    deploy("billing-3", f"source: billing-2:{tmp_path}/app/runlane.yaml\n" + daily("b1"))
+    assert [it.id for it in client.schedules()] == ["b1", "o1"]
+
+
 def test_entries_with_no_source_are_pruned_only_once_a_file_has_listed_them(client, sql, write):
     client.apply(write("a.yaml", daily("a", "b") + "tenants: {a: {}, b: {}}"))
     sql("UPDATE runlane.schedule SET source = NULL; DELETE FROM runlane.applied")  # as revision 0010 left them

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -42,12 +43,16 @@ def _files(path: str) -> list[str]:
 
 
 def _source(given: str | os.PathLike[str]) -> str | None:
-    """The path, from its repository's name on if it is in one, so that every checkout gives the same."""
+    """In a repository, the path from its name on, which every checkout shares. Elsewhere, the machine and the path."""
     path = Path(os.path.abspath(given))
     if path.parts[1:2] in (("dev",), ("proc",)) and path.parts[2:3] != ("shm",):
         return None
     top = next((it for it in (path, *path.parents) if os.path.exists(it / ".git")), None)
-    return printable((_repository(top) / path.relative_to(top) if top else path).as_posix())
+    return printable((_repository(top) / path.relative_to(top)).as_posix()) if top else on_this_machine(path.as_posix())
+
+
+def on_this_machine(path: str) -> str:
+    return printable(f"{socket.gethostname()}:{path}")
 
 
 def _repository(top: Path) -> Path:

@@ -10,6 +10,7 @@ from runlane.ledger.ops import Op, Row, together
 from runlane.ledger.sections import Entry, Planned, Sources
 from runlane.platform.applyfile.model import PARTS, ApplyFile
 from runlane.platform.applyfile.names import doubts
+from runlane.platform.applyfile.reading import on_this_machine
 from runlane.scheduler.edits import afresh
 from runlane.schemas.errors import InvalidInput
 from runlane.schemas.operations import WARNING, Change
@@ -28,10 +29,13 @@ def apply(
     if prune and None in file._own:
         raise InvalidInput("A pipe has no path to tell its entries from other files' by. To prune, give it a `source`.")
 
+    def is_own(source: str) -> bool:
+        return bool({source, f"{posixpath.dirname(source)}/"} & file._own)
+
     def attempt() -> Op[list[Change]]:
         name, stored = (yield from ledger.name()), (yield from ledger.sources())
         _check_ledger(file.ledger, name)
-        own = [entry for entry, it in stored.items() if {it, f"{posixpath.dirname(it)}/"} & file._own] if prune else []
+        own = [entry for entry, it in stored.items() if is_own(it) or is_own(_as_if_here(it))] if prune else []
         plans: list[Planned] = []
         for part in reversed(PARTS):  # a guard must be read before what it guards
             plans.insert(0, (yield from part.plan(file, Sources(file._source_of, own))))
@@ -40,9 +44,16 @@ def apply(
         moved: dict[Entry, str | None] = {}
         for _, entry, change in changes:
             old, new = stored.get(entry), file._source_of.get(entry)
+            if old and change.action == "remove" and not is_own(old):
+                raise InvalidInput(
+                    f"{change.section} entry {change.id!r} is from {old}, which is on another machine and may be "
+                    "another team's file. Nothing was stored. Give your file a `source`: that one if it is the same "
+                    "file, or else a name of its own."
+                )
             if old != new and (new or change.action == "remove"):
                 moved[entry] = new
-                warnings[entry] += [f"It was last applied from {old}, and now belongs to {new}."] if old and new else []
+            if old and new and new not in (old, _as_if_here(old)):
+                warnings[entry].append(f"It was last applied from {old}, and now belongs to {new}.")
         statements = [guard for plan in reversed(plans) for guard in plan.first]
         statements += [statement for plan in plans for statement in plan.statements] + ledger.set_sources(moved)
         if statements and not dry_run:
@@ -60,6 +71,11 @@ def apply(
         ]
 
     return afresh(attempt)
+
+
+def _as_if_here(source: str) -> str:
+    """Containers have files at one path, and nothing tells a team's next deploy from another team's."""
+    return on_this_machine(source.partition(":")[2])
 
 
 def _note(change: Change, warnings: list[str]) -> str | None:

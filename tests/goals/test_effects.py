@@ -5,15 +5,19 @@ import importlib
 import json
 import time
 import uuid
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from secrets import token_hex as token
 
 import psycopg
 import pytest
+from pydantic import BaseModel, Field
 
 from runlane import Conflict, Plan, Step
 from runlane.goals import Drifted, current_goal
 from runlane.goals.fresh import FreshIds, Mask
+from runlane.goals.id_makers import makes_ids
 from tests.support.hosted import admin_url
 
 
@@ -131,9 +135,65 @@ def test_only_what_is_new_with_each_turn_makes_no_other_call(app, box, paid):
     assert [it.kind for it in box.client.questions()] == ["repeat"] * (len(STAMPS) + 2)
 
 
+def reference():
+    return f"REF-{token(16)}"
+
+
+class Payment(BaseModel):
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+
+class Batch(BaseModel):
+    payments: list[Payment] | None
+
+
+@dataclass
+class Refund:
+    id: str = field(default_factory=lambda: reference())
+
+
+class Till:
+    def open(self):
+        return self._number()
+
+    @staticmethod
+    def _number():
+        return reference()
+
+    def close(self):
+        return "Closed."
+
+
+def test_an_id_from_a_helper_or_a_default_hides_no_repeat(app, box, paid):
+    @app.task
+    async def helped(ctx):
+        await ctx.effect("pay", lambda _: paid.append("helper"), await ctx.step("id", reference))
+
+    @app.task
+    async def defaulted(ctx):
+        await ctx.effect("pay", lambda _: paid.append("default"), Payment())
+
+    for task in helped, defaulted:
+        box.client.create_goal("Pay", task, max_turns=2)
+    box.drain()
+    assert (sorted(paid), [it.kind for it in box.client.questions()]) == (["default", "helper"], ["repeat"] * 2)
+
+
+def test_a_handler_makes_ids_if_the_code_that_it_uses_does():
+    till = Till()
+
+    def given(ctx, batch: Batch): ...
+
+    for handler in given, lambda: Refund(), lambda: Batch(payments=[{}]), lambda: till.open(), lambda: Till().open():
+        assert makes_ids(handler, print)
+    for handler in lambda: till.close(), lambda: uuid.UUID(int=1), lambda: Plan, lambda ctx: ctx.uuid():
+        assert not makes_ids(handler, print)
+    assert not makes_ids(lambda ctx: ctx.effect("open", till.open), till.open)
+
+
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%Y/%m/%d %H:%M", "%Y%m%d_%H%M%S", "%Y-%m-%dT%H:%M:%SZ", "%H:%M:%S"])
 def test_a_time_is_read_in_the_usual_forms(form):
-    mask, before = Mask(FreshIds(print), set()), time.time()
+    mask, before = Mask(FreshIds(), set()), time.time()
     assert mask(f"At {time.strftime(form, time.gmtime())}, 12 of 99:99.") == "At \0time, 12 of 99:99."
     [found] = mask.times
     assert before - time.time() - found["unit"] - 1 <= found["ahead"] <= 0

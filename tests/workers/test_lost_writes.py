@@ -500,6 +500,6 @@ def test_code_that_can_lead_to_no_connection_is_not_searched_again(monkeypatch):
     monkeypatch.setitem(globals(), "KEPT", SimpleNamespace(count=0, names={"a": "b"}))
     assert reach.connections(partial(logged, [1]), HANDLER) == []
     KEPT.count += 1
-    monkeypatch.setattr(reach, "_names_in", pytest.fail)
+    monkeypatch.setattr(reach, "names_in", pytest.fail)
     assert reach.connections(partial(logged, {"a": 1}), HANDLER) is None
     assert reach.connections(partial(logged, [CONNECTION]), HANDLER) == [CONNECTION]

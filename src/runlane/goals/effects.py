@@ -10,6 +10,7 @@ from typing import Any
 
 from runlane.goals import queries as ledger
 from runlane.goals.fresh import FreshIds, Mask
+from runlane.goals.id_makers import makes_ids
 from runlane.ledger.ops import Row
 from runlane.schemas.options import CallOptions
 from runlane.schemas.runs import Details, Stored
@@ -74,10 +75,10 @@ async def _likeness(journal: Journal, work: partial[Any], is_tool: bool) -> tupl
     claim, arguments = journal.claim, journal.arguments
     if (ids := journal.extras.get(_IDS)) is None:
         stored = await journal.ask(partial(ledger.fresh_ids, claim.task_id))
-        ids = journal.extras[_IDS] = FreshIds(journal.handler.function)
+        ids = journal.extras[_IDS] = FreshIds()
         ids.add({*stored, str(claim.goal_id)})  # which is its first turn's, and has to count alike in all
     ids.add(arguments.drawn | arguments.keys)
-    mask = Mask(ids, arguments.keys)
+    mask = Mask(ids, arguments.keys, makes_ids=makes_ids(journal.handler.function, work.func))
     if is_tool:
         work = partial(dict, **work.keywords)
     else:

@@ -2,19 +2,14 @@
 
 import re
 import time
-from collections.abc import Callable, Set
+from collections.abc import Set
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
 from hashlib import blake2b
-from types import CodeType
 from typing import TypedDict
 from uuid import UUID
 
-from runlane.workers.replay import callables
-
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{8,}", re.IGNORECASE)
-_ID_MAKERS = frozenset({"uuid1", "uuid4", "uuid6", "uuid7", "token_hex"})
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
 _TIME = re.compile(
     rf"""(?<!\d)(?:
@@ -42,9 +37,7 @@ class Time(TypedDict):
 class FreshIds:
     """Those of one run. Each is known by eight digits at either end, since it may be cut short or run into a word."""
 
-    def __init__(self, handler: Callable[..., object]) -> None:
-        codes = (body.__code__ for body in map(callables.body, callables.layers(handler)) if body)
-        self._makes_ids = any(map(_makes_ids, codes))
+    def __init__(self) -> None:
         self._ids: set[str] = set()
         self._ends: set[str] = set()
 
@@ -54,7 +47,7 @@ class FreshIds:
         self._ids |= ids
 
     def __contains__(self, digits: str) -> bool:
-        if (self._makes_ids and not digits.isdecimal()) or digits[-12:] in self._ends:
+        if digits[-12:] in self._ends:
             return True
         return any(digits[at : at + 8] in self._ends for at in range(min(len(digits), 64) - 7))
 
@@ -62,8 +55,9 @@ class FreshIds:
 class Mask:
     """Takes them out of one call's texts, with each time. Only another call's can show that a time is a timestamp."""
 
-    def __init__(self, ids: FreshIds, keys: Set[str]) -> None:
-        self._ids, self._keys = ids, keys
+    def __init__(self, ids: FreshIds, keys: Set[str], *, makes_ids: bool = False) -> None:
+        """The ids that a task makes cannot be told from those that it has read, so then any may be new."""
+        self._ids, self._keys, self._makes_ids = ids, keys, makes_ids
         self.has_ids = False
         self.times: list[Time] = []
 
@@ -73,7 +67,8 @@ class Mask:
     def _id(self, found: re.Match[str]) -> str:
         if found[0] in self._keys:  # which no digest counts, so it makes no difference
             return "\0key"
-        if found[0].replace("-", "").lower() not in self._ids:
+        digits = found[0].replace("-", "").lower()
+        if digits not in self._ids and (digits.isdecimal() or not self._makes_ids):
             return found[0]
         self.has_ids = True
         return "\0id"
@@ -102,9 +97,3 @@ def _reading(found: re.Match[str]) -> tuple[float, int]:
     unit = _DAY if not hour else 0 if moment.second or moment.microsecond else _MINUTE
     readings = moment.timestamp() - now, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - now
     return min(readings, key=lambda ahead: abs(ahead + unit / 2)), unit
-
-
-@lru_cache(maxsize=1024)
-def _makes_ids(code: CodeType) -> bool:
-    """Its ids cannot be told from those that it has read, so any may be new."""
-    return any(it.argval in _ID_MAKERS for it in callables.instructions(code) if type(it.argval) is str)

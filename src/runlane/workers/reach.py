@@ -134,7 +134,7 @@ class _Walk:
             self.leads.append(id(value.__code__))
             if self._is_near or not self._is_own(value.__globals__.get("__name__")):
                 return held
-            self._names |= (names := _names_in(value.__code__))
+            self._names |= (names := names_in(value.__code__))
             self.assigns |= _assigns(value.__code__)
             self._watch(value.__globals__, value.__globals__, _globals_in(value.__code__))
             return [*held, *map(value.__globals__.get, names)]
@@ -224,7 +224,7 @@ class _Walk:
 
     def _is_own(self, module: object) -> bool:
         package = str(module).partition(".")[0]
-        return package != "runlane" and (package == self._package or not _is_library(package))
+        return package != "runlane" and (package == self._package or not is_library(package))
 
 
 def _members(value: Any) -> Mapping[object, object]:
@@ -235,7 +235,7 @@ def _members(value: Any) -> Mapping[object, object]:
 
 
 @cache
-def _is_library(package: str) -> bool:
+def is_library(package: str) -> bool:
     spec = getattr(sys.modules.get(package), "__spec__", None)
     place = spec and (spec.origin or spec.submodule_search_locations)
     return package in sys.stdlib_module_names or any(it in str(place) for it in ("site-packages", "dist-packages"))
@@ -258,8 +258,8 @@ def _is_cursor(cls: type) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> frozenset[str]:
-    return frozenset(code.co_names).union(*(_names_in(it) for it in code.co_consts if isinstance(it, CodeType)))
+def names_in(code: CodeType) -> frozenset[str]:
+    return frozenset(code.co_names).union(*(names_in(it) for it in code.co_consts if isinstance(it, CodeType)))
 
 
 @lru_cache(maxsize=4096)

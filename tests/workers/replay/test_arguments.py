@@ -509,6 +509,19 @@ def test_an_iterator_that_does_not_tell_what_it_holds_is_refused(tmp_path):
                 given(pay, iterator)
 
 
+def test_so_is_a_sqlite_cursor_while_it_has_rows_to_give():
+    with closing(sqlite3.connect(":memory:")) as connection:
+        cursor = connection.execute("SELECT 1 UNION SELECT 2")
+        for _ in range(2):
+            for rows in cursor, (row for row in cursor):
+                with pytest.raises(InvalidInput, match="Pass a list"):
+                    given(pay, rows)
+            cursor.fetchone()
+        assert digest(pay, cursor) == digest(pay, connection.cursor())
+        cursor.execute("CREATE TABLE paid (cents)").executemany("INSERT INTO paid VALUES (?)", [[1], [2]])
+        assert digest(pay, cursor) == digest(pay, connection.cursor())
+
+
 def test_a_replay_with_another_generator_gets_no_other_calls_result(app, box):
     paid = []
 

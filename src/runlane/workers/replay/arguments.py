@@ -147,7 +147,8 @@ class Arguments:
         given = call.given(read, partial(carrier.names, places=places, keywords=keywords))
         if call.is_blind:
             raise InvalidInput(
-                "A replay cannot tell one iterator of `os.scandir` or `re.finditer` from another. Pass a list."
+                "A replay cannot tell what is left in an iterator of `os.scandir` or `re.finditer`, or in a `sqlite3` "
+                "cursor with unread rows. Pass a list."
             )
         if given.loan and call.iterators and not is_undo:  # which is given what its call was
             self.loans.lend(given.loan)

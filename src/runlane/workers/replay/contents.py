@@ -304,6 +304,7 @@ class Reader(ABC):
             return node("resource", name, f"<{name}>")
         if found := self.named(value):
             return found
+        self.is_blind |= room > _ROOM - _OBJECT_COST and fields.hides_rows(value)
         file = attributes(value).get("file", value)  # a temporary file wraps the real one
         name = getattr(file, "name", None) if issubclass(type(file), io.IOBase) else None
         if isinstance(name, str | bytes | PurePath):

@@ -58,6 +58,13 @@ def is_secretive(cls: type) -> bool:
     return type_name(cls) in _SECRETIVE
 
 
+def hides_rows(value: Any) -> bool:
+    """A `sqlite3` cursor holds its statement while it has rows to give, but does not tell the query."""
+    is_cursor = issubclass(type(value), getattr(sys.modules.get("sqlite3"), "Cursor", ()))
+    held = gc.get_referents(value) if is_cursor and value.description else ()
+    return any(type_name(type(it)) == "sqlite3.Statement" for it in held)
+
+
 @per_class
 def _is_opaque(cls: type) -> bool:
     """Whether it may hold more than its slots and its `__dict__`."""

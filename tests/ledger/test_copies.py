@@ -9,6 +9,7 @@ import tempfile
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -19,9 +20,11 @@ from runlane.embedded.system_account import SystemAccount
 from runlane.ledger import version
 from runlane.ledger.connections.database import Database
 from runlane.ledger.copies.recognition import IsCopy
+from runlane.ledger.migrate import migrate
 from runlane.platform.app import worker_for
 from runlane.relay import payloads
 from runlane.relay.objects import ObjectStore
+from tests.compatibility.stored import LEDGERS, restore
 from tests.support import replicas
 from tests.support.pgbouncer import pgbouncer
 from tests.support.waiting import until
@@ -97,6 +100,19 @@ def test_a_physical_copy_runs_and_deletes_nothing_until_it_is_separated(original
         assert client.get(large.id).args == {"text": LARGE}
         with pytest.raises(Conflict, match="is the original"):
             client.separate_ledger()
+
+
+def test_a_snapshot_from_before_the_upgrade_deletes_none_of_the_originals_payloads(store, tmp_path):
+    folder = "SELECT left(md5(system_identifier || ':' || oid), 12) FROM pg_control_system(), pg_database"
+    with replicas.primary(migrated=False) as original:
+        restore(LEDGERS / "0010", original.programs, original.url, tmp_path / "earlier")
+        original.sql("DELETE FROM runlane.worker; UPDATE runlane.task SET created_at = now()")
+        original.sql("UPDATE runlane.task SET ended_at = now() WHERE ended_at IS NOT NULL")
+        copy = original.copy()
+        store.put(f"{original.sql(f'{folder} WHERE datname = current_database()')[0][0]}/{uuid4()}/later", b"value")
+        for server, deleted in (copy, 0), (original, 1):
+            migrate(server.url)
+            assert collect(server.url) == deleted
 
 
 def test_an_adopted_backup_fires_the_same_task_and_its_tokens_need_confirming(original):

@@ -130,16 +130,22 @@ def test_a_spend_waits_for_the_call_that_has_reserved_its_room(app, box, monkeyp
     assert (task.result, used(box, task)[0]) == (LONGEST, 150)
 
 
-def test_what_a_call_does_itself_does_not_wait_for_it(app, box):
+def test_what_a_call_does_itself_neither_waits_for_it_nor_takes_its_room(app, box):
     @app.task
-    async def answer(ctx):
+    async def answer(ctx, way, max_tokens):
         async def call(model):
-            await ctx.spend(tokens=1)
-            return await ctx.route("chat", chat(), wordy)
+            await (ctx.spend(tokens=100) if way == "spend" else ctx.route("chat", chat(), wordy, max_tokens=LONGEST))
+            return await wordy(model)
 
-        return await ctx.route("chat", chat(), call)
+        return await ctx.route("chat", chat(), call, max_tokens=max_tokens)
 
-    assert box.run(answer, budget=Budget(tokens=5000)).result == 1000
+    for way in "spend", "route":
+        fits, too_long = (
+            box.run(answer, {"way": way, "max_tokens": it}, budget=Budget(tokens=200, on_exhausted="ask"))
+            for it in (LONGEST, LONGEST + 1)
+        )
+        assert (fits.result, used(box, fits)[0]) == (LONGEST, 200)
+        assert (too_long.state, "lower max_tokens" in too_long.error, used(box, too_long)[0]) == ("failed", True, 0)
 
 
 def test_a_call_that_is_given_up_on_before_it_is_made_leaves_no_reservation(app, box, monkeypatch):

@@ -70,14 +70,14 @@ async def answer(
     call: Callable[[int | None], Awaitable[T]],
     read: Callable[[T], Reply],
     *,
-    may_limit: bool = True,
+    may_repeat: bool = True,
 ) -> T:
     """`call` gets the limit that a budget sets on the answer, if any. No framework is given one that ended there."""
     await admit(ctx, model)
     demand = demand_of(request, None, model)
     while True:
         async with charges.open_call(ctx, demand) as opened:
-            max_tokens = demand.max_tokens if may_limit else None
+            max_tokens = demand.max_tokens
             try:
                 reply = read(result := await limited(max_tokens, request.limit, call))
             except Exception as error:  # which some SDKs raise for an answer that is cut off
@@ -92,6 +92,8 @@ async def answer(
             await refuse_if_metered(ctx, reply.model.name)
         if not (max_tokens and demand.cut_off(counts["output"])):
             return result
+        if not may_repeat:
+            raise BudgetExceeded("A budget had no room for the rest of the model's answer.")
 
 
 async def refuse_if_metered(ctx: Context, model: str) -> None:

@@ -118,16 +118,16 @@ async def open_call(ctx: Context, demand: Demand) -> AsyncIterator[OpenCall]:
 
 
 async def _begin(journal: Journal, operation: Operation, demand: Demand, named: Row) -> None:
-    wanted = to_json(demand.row() | {"may_wait": operation.may_wait_for_budget()})
+    wanted = to_json(demand.row())
     begin = partial(call, "begin_call", estimate=to_json(estimate(*demand.input)), demand=wanted, **named)
-    while shortfall := (reply := await reserve(journal, begin)).get("shortfall"):
+    while shortfall := (reply := await reserve(journal, operation, begin)).get("shortfall"):
         await top_up(journal, operation, operation.key[1], demand.refused(shortfall))
     demand.grant(reply["excess"])
 
 
-def reserve(journal: Journal, request: Callable[[], Op[Row]]) -> Awaitable[Row]:
+def reserve(journal: Journal, operation: Operation, request: Callable[[], Op[Row]]) -> Awaitable[Row]:
     """A request that is given up on must land before the write that ends its reservation."""
-    return records.until_there_is_room(journal, lambda: even_if_stopped(journal.ask(request)))
+    return records.until_there_is_room(journal, operation, lambda: even_if_stopped(journal.ask(request)))
 
 
 async def even_if_stopped(write: Coroutine[Any, Any, T]) -> T:

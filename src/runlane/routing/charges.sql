@@ -196,7 +196,7 @@ BEGIN
             max(f.excess) OVER () AS excess
         INTO tightest FROM runlane.fits(t, demand) f ORDER BY f.shortfall IS NULL, f.asks, f.budget LIMIT 1;
         shortfall := runlane.budget_shortfall(of_task, false);
-        IF shortfall IS NULL AND tightest.must_wait AND (demand ->> 'may_wait')::boolean IS NOT FALSE THEN
+        IF shortfall IS NULL AND tightest.must_wait THEN
             RETURN '{"must_wait": true}';
         ELSIF shortfall IS NULL AND tightest.shortfall IS NOT NULL THEN
             shortfall := json_build_object('budget', tightest.budget, 'asks', tightest.asks, 'granted', tightest.granted,

@@ -10,6 +10,8 @@ from runlane.routing import failures
 LEAST_THINKING = 1024
 """The fewest tokens that Anthropic lets a model think for. The limit on output must be above them."""
 
+OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+
 _LONGEST_OUTPUT = 128_000  # of today's models
 _SHORTEST_OUTPUT = 16  # that OpenAI takes as a limit
 _USUAL_OUTPUT = 1024

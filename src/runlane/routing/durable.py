@@ -79,7 +79,7 @@ class _Run(router.Host):
         """The id of its call, while that may hold a reservation."""
         self._call = request.call
         self._journal = journal
-        self._operation, operation.reserves = operation, True
+        self._operation = operation
         self.attempt, self.step = journal.claim.attempt, f"{operation.key[1]}#{operation.key[2]}"
 
     async def aclose(self) -> None:
@@ -127,9 +127,8 @@ class _Run(router.Host):
         journal = self._journal
         store = partial(router.store_receipt, journal.claim, entry)
         if "demand" in entry:
-            self._reserved = entry["record"]["id"]
-            entry["demand"] |= {"may_wait": self._operation.may_wait_for_budget()}
-            reply = await charges.reserve(journal, store)
+            self._reserved, self._operation.reserves = entry["record"]["id"], True
+            reply = await charges.reserve(journal, self._operation, store)
         elif amounts is None:
             reply, self._reserved = await journal.ask(store), None
         else:

@@ -23,6 +23,12 @@ from runlane.workers.replay.operations import Operation, current_branch
 
 R = TypeVar("R", covariant=True, default=Any)
 
+_RESERVED = {
+    "budget": None,
+    "asks": False,
+    "message": "Model calls have reserved what is left of the budget, and a charge inside one cannot wait for them. "
+    "Give them a lower max_tokens, or make this charge outside the call.",
+}
 _TOP_UP = "top up budget"
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
 
@@ -90,24 +96,29 @@ async def spend(journal: Journal, operation: Operation, charge: dict[str, str]) 
     if operation.parent:  # a step that runs again has spent again; one that is replayed never gets here
         operation.key, operation.ordered = (kind, f"{name}@{journal.claim.attempt}", occurrence), False
     await journal.write()
-    charging = partial(ledger.spend, journal.claim, operation.key, charge, may_wait=operation.may_wait_for_budget())
-    refusal = await until_there_is_room(journal, partial(journal.ask, charging))
+    charging = partial(ledger.spend, journal.claim, operation.key, charge)
+    refusal = await until_there_is_room(journal, operation, partial(journal.ask, charging))
     while refusal and refusal["asks"] and not operation.inside_effect():
         verdict = await ask_for_top_up(journal, operation, f"{name}#{occurrence}", refusal, charge)
         if not verdict:
             break
         topped_up = partial(charging, verdict.id, refusal["budget"])
-        refusal = await until_there_is_room(journal, partial(journal.ask, topped_up))
+        refusal = await until_there_is_room(journal, operation, partial(journal.ask, topped_up))
     if refusal:
         error = BudgetExceeded(refusal["message"], budget=refusal.get("budget"))
         await retries.failed(journal, operation, error)
         raise error
 
 
-async def until_there_is_room(journal: Journal, ask: Callable[[], Awaitable[Any]]) -> Any:
-    """While model calls have reserved what a request needs, its reply is `must_wait`. A run asks for one at a time."""
+async def until_there_is_room(journal: Journal, operation: Operation, ask: Callable[[], Awaitable[Any]]) -> Any:
+    """While model calls have reserved what a request needs, its reply is `must_wait`. A run asks for one at a time.
+
+    One that may not wait is refused, in the forms of both a spend's reply and a call's.
+    """
     if not ((reply := await ask()) and reply.get("must_wait")):
         return reply
+    if not operation.may_wait_for_budget():
+        return _RESERVED | {"shortfall": _RESERVED}
     pause, token = _SHORTEST_PAUSE, current_branch.set(None)  # these timers are not the handler's
     try:
         async with journal.extras.setdefault("budget line", asyncio.Lock()):

@@ -377,6 +377,18 @@ def test_a_failed_model_call_that_could_use_a_hosted_mcp_server_goes_to_a_person
     assert (box.finish(task.id).result, done) == ("It paid.", ["asked"])
 
 
+def test_such_a_call_keeps_to_its_budget_and_is_not_made_again_if_that_cuts_it_off(agent, run, box, models):
+    class Hosting(agents.OpenAIChatCompletionsModel):
+        async def get_response(self, **request):
+            return await super().get_response(**request | {"tools": []})
+
+    models.script, client = [endless, "Done."], AsyncOpenAI(base_url=models.url, api_key="dummy")
+    till = agents.HostedMCPTool({"type": "mcp", "server_label": "till", "server_url": models.url})
+    task = run(agent(model=Hosting("scripted", client), tools=[till]), Budget(tokens=2000))
+    assert (task.state, len(models.requests)) == ("needs_review", 1)
+    assert 1500 < box.client.timeline(task.id).usage.tokens <= 2000
+
+
 def test_a_plain_tool_may_run_an_agent_on_a_loop_of_its_own(agent, run, models):
     @function_tool
     def consult() -> str:

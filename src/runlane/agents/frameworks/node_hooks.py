@@ -32,7 +32,7 @@ from runlane.agents.frameworks.checkpointer import Checkpointer
 from runlane.agents.frameworks.node_calls import Calls, Node
 from runlane.agents.unrouted import Unrouted
 from runlane.routing.conversation import size
-from runlane.routing.demand import Size
+from runlane.routing.demand import OUTPUT_LIMITS, Size
 from runlane.schemas.errors import InvalidInput
 from runlane.workers.replay.operations import on_loop
 from runlane.workers.waits import digest_of
@@ -40,7 +40,6 @@ from runlane.workers.waits import digest_of
 Method = Callable[..., Any]
 
 _INPUTS = ("input", "tool_input", "messages", "prompts")
-_OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 
 
 @dataclass(frozen=True)
@@ -203,7 +202,7 @@ def _refuse_events(method: Method) -> Method:
 
 async def _make(here: _Here, method: Method, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     async def model(max_tokens: int | None) -> Any:
-        name = next((it for it in _OUTPUT_LIMITS if it in kwargs or hasattr(callee, it)), None)
+        name = next((it for it in OUTPUT_LIMITS if it in kwargs or hasattr(callee, it)), None)
         with _being(None):  # it may only pass the call on to another model
             return await method(callee, *args, **kwargs | ({name: max_tokens} if name and max_tokens else {}))
 
@@ -220,7 +219,7 @@ async def _make(here: _Here, method: Method, callee: Any, args: tuple[Any, ...],
     about = callee._get_ls_params(**{"model": kwargs["model"]} if "model" in kwargs else {})
     url = getattr(callee, "openai_api_base", None) or getattr(callee, "anthropic_api_url", None)
     own = Unrouted(about.get("ls_model_name") or type(callee).__name__, about.get("ls_provider", ""), url)
-    limit = next(filter(None, map(kwargs.get, _OUTPUT_LIMITS)), about.get("ls_max_tokens"))
+    limit = next(filter(None, map(kwargs.get, OUTPUT_LIMITS)), about.get("ls_max_tokens"))
     return await here.calls.model(here.node, own, input, Size(size(kwargs.get("tools")), limit), model)
 
 

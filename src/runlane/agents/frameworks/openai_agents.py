@@ -269,7 +269,7 @@ async def _model_call(
 
     async def model() -> Any:
         read = partial(_reply, callee)
-        return storable(await unrouted.answer(run.ctx, callee, request(), send, read, may_limit=not is_effect))
+        return storable(await unrouted.answer(run.ctx, callee, request(), send, read, may_repeat=not is_effect))
 
     run, callee = _current(), unrouted.Unrouted(str(getattr(method.__self__, "model", "its model")))
     given = [*args, *kwargs.values()]
@@ -385,7 +385,8 @@ async def _with_context(context: object, store: Callable[[Call], Awaitable[Any]]
         return stored
     output, changed, removed, lost = stored[_WHOLE]
     if not has_run:
-        for name in (it for it in lost if _snapshot(context)[1].get(it, True)):
+        digests = _snapshot(context)[1] if lost else {}
+        for name in (it for it in lost if digests.get(it, True)):
             raise Permanent(
                 f"A tool changed {name!r} in the run's context, and a replay cannot restore that. Keep data in "
                 "dataclasses or models, and make a service at the top of its module."

@@ -11,10 +11,9 @@ $$;
 
 -- Charges every budget that covers the task, or none. Gives null when it was charged, else why not.
 -- `top_up` is an approval that raises the budget `topped` once: each measure that this charge would overdraw grows by
--- what it was first granted, or by the charge if that is more. One that `may_wait` leaves alone what is reserved.
+-- what it was first granted, or by the charge if that is more. It `must_wait` for room that is reserved.
 CREATE FUNCTION runlane.spend(
-    of_task uuid, run bigint, of_name text, number integer, charge jsonb, top_up uuid, topped uuid,
-    may_wait boolean DEFAULT false
+    of_task uuid, run bigint, of_name text, number integer, charge jsonb, top_up uuid, topped uuid
 ) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     t runlane.task_row;
@@ -66,7 +65,7 @@ BEGIN
             'message', format('The budget of task %s is spent (%s).', short.task_id, short.words));
     END IF;
 
-    IF may_wait AND session_short IS NULL AND (t.budgets <> '{}' OR sessions <> '{}') THEN
+    IF session_short IS NULL AND (t.budgets <> '{}' OR sessions <> '{}') THEN
         IF EXISTS (SELECT FROM runlane.reserved_from(t, charge)) THEN
             RETURN '{"must_wait": true}';
         END IF;

@@ -117,13 +117,10 @@ def spend(
     charge: Mapping[str, str],
     top_up: str | None = None,
     topped: str | None = None,
-    *,
-    may_wait: bool = False,
 ) -> Op[Row | None]:
     """None if it was charged. Otherwise `must_wait`, or a `message` and whether the short `budget` `asks` for more."""
-    more = {"top_up": top_up, "topped": topped, "may_wait": may_wait}
     refusal: Row | None = yield from _fenced(
-        "spend", claim, of_name=key[1], number=key[2], charge=to_json(charge), **more
+        "spend", claim, of_name=key[1], number=key[2], charge=to_json(charge), top_up=top_up, topped=topped
     )
     return refusal
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from runlane.ledger.ops import Row
 from runlane.routing.conversation import size
-from runlane.routing.demand import LEAST_THINKING, Size
+from runlane.routing.demand import LEAST_THINKING, OUTPUT_LIMITS, Size
 from runlane.routing.providers import is_at_openai, is_openais
 from runlane.routing.request import Model, total
 from runlane.schemas.errors import InvalidInput
@@ -38,7 +38,6 @@ _OPENAI_CODES = {
     503: "server_is_overloaded",
 }
 _OF_THE_REQUEST = re.compile("invalid_|image|policy|context_length")  # in the code of a response that failed
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _KEPT_CHARACTERS = 2000
 
 
@@ -117,7 +116,7 @@ class Protocol(ABC):
 
     def limiting(self, body: Row, model: Model, max_tokens: int) -> Row:
         """What to change in a request, so that no answer is longer than that."""
-        names = [name for name in _OUTPUT_LIMITS if _count(body, name)] or self._limit_names(model)
+        names = [name for name in OUTPUT_LIMITS if _count(body, name)] or self._limit_names(model)
         return {name: min(_count(body, name) or max_tokens, max_tokens) for name in names}
 
     def _limit_names(self, model: Model) -> list[str]:
@@ -357,7 +356,7 @@ def last_answer(messages: list[Row]) -> str:
 
 
 def size_of(body: Row, input: int) -> Size:
-    found = Size(input, max(_count(body, name) or 0 for name in _OUTPUT_LIMITS) or None, _count(body, "n") or 1)
+    found = Size(input, max(_count(body, name) or 0 for name in OUTPUT_LIMITS) or None, _count(body, "n") or 1)
     return found.for_reasoning() if _count(body.get("thinking"), "budget_tokens") else found
 
 

@@ -169,6 +169,16 @@ def test_a_node_that_is_run_again_repeats_no_tool_and_each_answer_goes_to_its_ow
     assert results_in(models.requests[-1]) == ["Paid 5.", "Paid 6.", "Closed.", "Rejected.", "Paid 7."]
 
 
+def test_a_tool_that_pays_through_another_before_it_asks_pays_once(model, run, box):
+    @tool
+    def book(amount: int) -> list:
+        """Pays a deposit, and asks about the rest."""
+        return [pay.invoke({"amount": 1}), interrupt(amount) and pay.invoke({"amount": amount})]
+
+    task = run(chain(lambda state: {"notes": book.invoke({"amount": 5})}))
+    assert (answer(box, task).result, done) == (["Paid 1.", "Paid 5."], [1, 5])
+
+
 def test_a_tool_that_raises_goes_to_a_person(agent, box, models):
     models.script = [call("pay", amount="much"), call("pay", "b", amount=5), call("pay", "c", amount=13), "Done."]
     task = agent()

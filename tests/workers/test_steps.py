@@ -2,6 +2,7 @@ import asyncio
 import random
 from collections import Counter
 from datetime import UTC, datetime
+from enum import Enum
 from uuid import UUID, uuid5
 
 import pytest
@@ -89,6 +90,21 @@ def test_keys_differ_between_tasks_and_between_gathered_calls(app, box):
         return await asyncio.gather(*(ctx.step("pay", str, ctx.idempotency_key("pay")) for _ in range(3)))
 
     assert len({*box.run(job).result, *box.run(job).result}) == 6
+
+
+def test_a_name_from_an_enum_has_one_key_in_every_try(app, box):
+    pay, keys = Enum("Name", {"PAY": "pay"}, type=str).PAY, []
+
+    @app.task
+    async def job(ctx):
+        def send():
+            keys.append(ctx.idempotency_key(pay))
+            fail_first_attempt(ctx)
+
+        await ctx.step(pay, send)
+
+    task = box.run(job)
+    assert keys == [str(uuid5(UUID(task.id), "pay#1"))] * 2
 
 
 def test_a_key_is_made_as_revision_0010_made_it(app, box):

@@ -35,7 +35,12 @@ def text(value: object, field: str, *, limit: int) -> str:
         raise InvalidInput(f"{field} has {len(value):,} characters; the limit is {limit:,}.")
     if fault := text_fault(value):
         raise InvalidInput(f"{field} {fault}.")
-    return value
+    return _plain(value)
+
+
+def _plain(value: str) -> str:
+    """A member of an enum equals its value, but may be formatted as its name."""
+    return str.__str__(value)
 
 
 def name(value: object, field: str) -> str:
@@ -75,14 +80,14 @@ def choice(value: object, field: str, *, among: Iterable[str]) -> str:
     """The value, if it is one of those words or of an enum's. A refusal suggests the nearest."""
     names = list(map(str, among))
     if isinstance(value, str) and value in names:
-        return value
+        return _plain(value)
     raise InvalidInput(not_among(value, field, names))
 
 
 def queue(value: object, field: str = "queue") -> str:
     if not isinstance(value, str) or not _QUEUE.fullmatch(value):
         raise InvalidInput(f"{field} must be 1 to 64 letters, digits, '-' or '_', not {value!r:.80}.")
-    return value
+    return _plain(value)
 
 
 def identifier(value: object, noun: str) -> str:
@@ -102,7 +107,7 @@ def is_number(value: object) -> TypeGuard[float]:
 def integer(value: object, field: str, *, least: int, most: int = 2**31 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         raise InvalidInput(f"{field} must be a whole number from {least:,} to {most:,}, not {value!r:.80}.")
-    return value
+    return int(value)
 
 
 def amount(value: object, field: str) -> Decimal:

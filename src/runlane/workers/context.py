@@ -171,7 +171,7 @@ class Context(RunFacts):
         They may edit `value`, which is a model, or fill in one of `type`. The verdict then has that value.
         """
         barred = None if checks.flag(allow_creator, "allow_creator") else self.created_by
-        request = waits.approval_request(checks.name(name, "name"), details, approvers, quorum, barred)
+        request = waits.approval_request(name := checks.name(name, "name"), details, approvers, quorum, barred)
         if hint := type or (None if value is None else value.__class__):
             request |= approval_values.request(hint, value)
         given = self._journal.arguments.of_value(waits.covered_by(request))
@@ -213,7 +213,7 @@ class Context(RunFacts):
 
         It finds those since a minute before the task was created, or since `lookback` before the wait began.
         """
-        wanted = {"event": checks.name(name, "name"), "match": event_match(match)}
+        wanted = {"event": (name := checks.name(name, "name")), "match": event_match(match)}
         awaits, seconds = wanted | {"lookback": _seconds(lookback, "lookback")}, _seconds(timeout, "timeout")
         given, what = self._given(wanted), f"event {name!r}"
         return self._begin("signal", name, waits.signal, awaits, seconds, type or Any, what, given=given)
@@ -222,7 +222,7 @@ class Context(RunFacts):
         """Publishes an event in the task's tenant once, however often this is replayed. Gives the event's id."""
         event = event_row(name, data, key, self.tenant, self.created_by)
         given = self._given({"(key)": event["key"], **json.loads(event["data"])})
-        return self._begin("publish", name, records.publish, event, given=given, is_act=True)
+        return self._begin("publish", event["name"], records.publish, event, given=given, is_act=True)
 
     def callback(
         self, name: str, *, type: type[V] | None = None, expires: Duration | None = None

@@ -184,7 +184,7 @@ def test_a_synchronous_standby_has_all_that_was_acknowledged_and_runs_go_on_ther
 
 def test_a_plain_enqueue_that_is_sent_again_waits_for_the_standby_too(primary):
     insert = """SELECT runlane.insert_plain(
-        '{00000000-0000-7000-8000-000000000001}', '{job}', '{default}', '{"{}"}', NULL, NULL, NULL, NULL, NULL, true)"""
+        '00000000-0000-7000-8000-000000000001', 'job', 'default', '{}', NULL, NULL, NULL, NULL, NULL)"""
     primary.sql(insert)
     primary.set(synchronous_standby_names="absent")
     primary.stop("fast")

@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import closing, suppress
 from datetime import date
+from enum import Enum
 from itertools import takewhile
 from types import SimpleNamespace
 
@@ -51,6 +52,26 @@ def test_a_task_is_stored_alike_whichever_way_it_is_written(either, sql, name, o
     assert sql(STORED, alone.id) == sql(STORED, wide)
 
 
+class Word(str, Enum):  # noqa: UP042 - unlike a StrEnum's, its `str` is not its value
+    MAIL = "mail"
+
+
+class Rank(int, Enum):
+    HIGH = 7
+
+
+def test_a_member_of_an_enum_stands_for_its_value(either):
+    options = {"tenant": Word.MAIL, "queue": Word.MAIL, "created_by": Word.MAIL, "priority": Rank.HIGH}
+    either.enqueue(Word.MAIL, **options)
+    either.enqueue_many([NewTask(Word.MAIL, **options)] * 2)
+    either.enqueue(Word.MAIL, key=Word.MAIL, **options)
+
+    stored = [(it.name, it.tenant, it.queue, it.created_by, it.priority) for it in either.tasks()]
+    assert stored == [("mail", "mail", "mail", "mail", 7)] * 4
+    assert len(either.tasks(name=Word.MAIL, tenant=Word.MAIL)) == 4
+    assert either.find(Word.MAIL, tenant=Word.MAIL).key == "mail"
+
+
 def test_it_is_listed_explained_counted_and_cancelled_before_any_claim(client, lane, sql):
     ids = client.enqueue_many(NewTask(name) for name in ("job", "mail", "job"))
     ids.append(client.enqueue("job", key="k").id)
@@ -74,16 +95,17 @@ def test_it_exists_only_if_the_callers_transaction_commits(url, client, lane):
     assert lane.started() == [kept.id]
 
 
+@pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("meanwhile", ["nothing", "claimed", "limited"])
-def test_a_batch_that_is_sent_again_is_written_once(lane, sql, meanwhile):
-    rows = [task_row(NewTask("job"), new_id()) for _ in range(3)]
+def test_what_is_sent_again_is_written_once(lane, sql, meanwhile, size):
+    rows = [task_row(NewTask("job"), new_id()) for _ in range(size)]
     first = lane.run(enqueue.insert(rows))
     if meanwhile == "claimed":
         lane.claim(1)
     elif meanwhile == "limited":
         lane.limit(enqueues_per_second=100)
     assert lane.run(enqueue.insert(rows)) == first
-    assert sql("SELECT count(*) FROM runlane.task") == [(3,)]
+    assert sql("SELECT count(*) FROM runlane.task") == [(size,)]
 
 
 def test_a_cancel_that_meets_its_claim_has_one_task_to_cancel(url, client, lane):

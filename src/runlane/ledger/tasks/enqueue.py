@@ -25,12 +25,13 @@ _PLAIN = {
     "created_by": "text",
     "traceparent": "text",
 }
-"""The arguments of `insert_plain`."""
+"""The arguments of `insert_plain`, and what the arrays of `insert_plain_batch` hold."""
 
 _args_of = itemgetter("args")
 _NO_COLUMNS: Row = dict.fromkeys(_PLAIN)
 _COLUMNS = ", ".join(f"%({column})s" for column in _PLAIN)
-_INSERT_PLAIN = f"SELECT runlane.insert_plain({_COLUMNS}, true) AS reply {BEHIND_MIGRATIONS}"
+_INSERT_PLAIN = f"SELECT runlane.insert_plain({_COLUMNS}) AS reply {BEHIND_MIGRATIONS}"
+_INSERT_BATCH = f"SELECT runlane.insert_plain_batch({_COLUMNS}, true) AS reply {BEHIND_MIGRATIONS}"
 _ENQUEUE_PLAIN = f"CALL runlane.enqueue_plain({_COLUMNS}, %(wakeup)s, NULL)"
 
 # Text in and text out, which every driver under SQLAlchemy treats alike.
@@ -40,7 +41,7 @@ SELECT CAST(runlane.enqueue(
     ARRAY(SELECT json_array_elements_text(CAST(CAST(%(tenants)s AS text) AS json))),
     CAST(CAST(%(only_id)s AS text) AS uuid)) AS text) {BEHIND_MIGRATIONS}
 """
-_PLAIN_IN_TRANSACTION = "SELECT runlane.insert_plain({}, false) {}".format(
+_PLAIN_IN_TRANSACTION = "SELECT runlane.insert_plain_batch({}, false) {}".format(
     ", ".join(f"CAST(CAST(%({column})s AS text) AS {kind}[])" for column, kind in _PLAIN.items()), BEHIND_MIGRATIONS
 )
 
@@ -58,11 +59,10 @@ def insert(rows: Sequence[Row], connection: object = None, burst: Burst | None =
         raise InvalidInput("The args of one batch may add up to 200 MiB. Split it.")
     given = set().union(*rows)
     if given <= _PLAIN.keys() and max(sizes) <= _PLAIN_CHARACTERS:
-        columns = _NO_COLUMNS | (_arrays_of(rows[0]) if len(rows) == 1 else _arrays(rows, given))
         if connection is None:
-            created_at = yield from _insert_plain(columns, burst or Burst())
+            created_at = yield from _insert_plain(rows, given, burst or Burst())
         else:
-            created_at = yield OnCallersConnection(connection, Query(_PLAIN_IN_TRANSACTION, columns))
+            created_at = yield OnCallersConnection(connection, Query(_PLAIN_IN_TRANSACTION, _arrays(rows, given)))
         if created_at:
             return Enqueued({**rows[0], "state": "queued", "created_at": created_at}, {})
     tenants = list({row["tenant"] for row in rows})
@@ -90,9 +90,14 @@ def _in_transaction(connection: object, batch: Row, tenants: list[str]) -> Op[An
     )
 
 
-def _insert_plain(columns: Row, burst: Burst) -> Op[Any]:
-    columns["wakeup"] = wakeup = burst.wakeup(began := time.monotonic())
-    created_at = (yield Query(_INSERT_PLAIN if wakeup is None else _ENQUEUE_PLAIN, columns))[0]["reply"]
+def _insert_plain(rows: Sequence[Row], given: Iterable[str], burst: Burst) -> Op[Any]:
+    began, wakeup = time.monotonic(), None
+    if len(rows) > 1:
+        query = Query(_INSERT_BATCH, _arrays(rows, given))
+    else:
+        wakeup = burst.wakeup(began)
+        query = Query(_INSERT_PLAIN if wakeup is None else _ENQUEUE_PLAIN, {**_NO_COLUMNS, **rows[0], "wakeup": wakeup})
+    created_at = (yield query)[0]["reply"]
     burst.ended_at = time.monotonic()
     if wakeup and created_at:
         burst.covered_until = began + WINDOW_SECONDS
@@ -101,15 +106,11 @@ def _insert_plain(columns: Row, burst: Burst) -> Op[Any]:
     return created_at
 
 
-def _arrays(rows: Sequence[Row], columns: Iterable[str]) -> Row:
-    return {column: _quoted([row.get(column, "") for row in rows], '","') for column in columns}
+def _arrays(rows: Sequence[Row], given: Iterable[str]) -> Row:
+    return _NO_COLUMNS | {column: _array([row.get(column, "") for row in rows]) for column in given}
 
 
-def _arrays_of(row: Row) -> Row:
-    return dict(zip(row, _quoted(row.values(), '"}\0{"').split("\0"), strict=True))
-
-
-def _quoted(values: Iterable[object], between: str) -> str:
+def _array(values: Iterable[object]) -> str:
     """As text, which every driver sends alike, and far faster than psycopg writes a list. No value holds a NUL."""
     text = "\0".join(map(str, values))
-    return '{"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\0", between) + '"}'
+    return '{"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\0", '","') + '"}'

@@ -140,10 +140,19 @@ BEGIN
     PERFORM runlane.wake_workers();
 END $$;
 
+-- When a task that is sent again was first written, or null.
+CREATE FUNCTION runlane.written_at(wanted uuid) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := (SELECT t.created_at FROM runlane.task t WHERE t.id = wanted);
+BEGIN
+    PERFORM runlane.await_commits() WHERE moment IS NOT NULL;
+    RETURN runlane.iso(moment);
+END $$;
+
 -- Plain tasks are due now, and have small args and no session, key, deadline or budget. Each is one outbox row.
--- The arguments are columns, empty where a task has no value, and null where none has. Gives when they were made, or writes nothing and gives
--- null if one's tenant has limits. A batch that is sent again is left as it is.
-CREATE FUNCTION runlane.insert_plain(
+-- The arguments are columns, empty where a task has no value, and null where none has. Gives when they were made, or
+-- writes nothing and gives null if one's tenant has limits. A batch that is sent again is left as it is.
+CREATE FUNCTION runlane.insert_plain_batch(
     ids uuid[], names text[], tenants text[], args json[], arg_types text[], queues text[], priorities text[],
     creators text[], traceparents text[], may_be_resent boolean
 ) RETURNS text LANGUAGE plpgsql AS $$
@@ -162,31 +171,50 @@ BEGIN
         coalesce(nullif(n.queue, ''), (SELECT h.queue FROM runlane.handler h WHERE h.name = n.name), 'default'),
         1, false, nextval('runlane.ticket'), moment, writer, are_skewed
     FROM (
-        SELECT unnest(ids), unnest(names), unnest(tenants), unnest(insert_plain.args), unnest(insert_plain.arg_types),
+        SELECT unnest(ids), unnest(names), unnest(tenants), unnest(insert_plain_batch.args), unnest(insert_plain_batch.arg_types),
             unnest(queues), unnest(priorities), unnest(creators), unnest(traceparents)
     ) AS n (id, name, tenant, args, arg_types, queue, priority, created_by, traceparent)
     WHERE NOT EXISTS (
         SELECT FROM runlane.tenant_policy p WHERE p.tenant = ANY (tenants)
         AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0
     ) AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = ids[1]);
-    IF NOT FOUND THEN
-        moment := (SELECT t.created_at FROM runlane.task t WHERE t.id = ids[1]);
-        PERFORM runlane.await_commits() WHERE moment IS NOT NULL;
-    END IF;
-    RETURN runlane.iso(moment);
+    RETURN CASE WHEN FOUND THEN runlane.iso(moment) ELSE runlane.written_at(ids[1]) END;
+END $$;
+
+-- The same for one task, of whose cost the arrays would be a sixth.
+CREATE FUNCTION runlane.insert_plain(
+    id uuid, name text, tenant text, args json, arg_types text, queue text, priority integer, created_by text,
+    traceparent text
+) RETURNS text LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    locked text := pg_advisory_xact_lock(uuid_hash_extended(id, 0));
+    moment timestamptz := clock_timestamp();
+BEGIN
+    INSERT INTO runlane.outbox (
+        task_id, name, tenant, args, arg_types, created_by, traceparent, priority, chose_queue, queue,
+        attempt, isolated, ticket, offered_at, skewed)
+    SELECT id, name, tenant, args, arg_types, created_by, traceparent, coalesce(priority, 0), queue IS NOT NULL,
+        coalesce(queue, (SELECT h.queue FROM runlane.handler h WHERE h.name = name), 'default'),
+        1, false, nextval('runlane.ticket'), moment, runlane.is_skewed(id, moment)
+    WHERE NOT EXISTS (
+        SELECT FROM runlane.tenant_policy p WHERE p.tenant = tenant
+        AND num_nonnulls(p.enqueues_per_second, p.session_enqueues_per_second, p.max_backlog) > 0
+    ) AND NOT EXISTS (SELECT FROM runlane.task t WHERE t.id = id);
+    RETURN CASE WHEN FOUND THEN runlane.iso(moment) ELSE runlane.written_at(id) END;
 END $$;
 
 -- On runlane's own connection. The first commit does not wait for the disk, so the wake-up's lock on the server is
 -- brief, and a worker begins while the caller waits. The second does wait, for both: it writes only to make it do so.
 -- No run can start on a task that a crash could lose, since a claim's commit waits for all before it.
 CREATE PROCEDURE runlane.enqueue_plain(
-    ids uuid[], names text[], tenants text[], args json[], arg_types text[], queues text[], priorities text[],
-    creators text[], traceparents text[], wakeup text, INOUT reply text
+    id uuid, name text, tenant text, args json, arg_types text, queue text, priority integer, created_by text,
+    traceparent text, wakeup text, INOUT reply text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     ignored text;  -- an assignment costs less than PERFORM
 BEGIN
-    reply := runlane.insert_plain(ids, names, tenants, args, arg_types, queues, priorities, creators, traceparents, true);
+    reply := runlane.insert_plain(id, name, tenant, args, arg_types, queue, priority, created_by, traceparent);
     IF reply IS NOT NULL THEN
         ignored := set_config('synchronous_commit', 'off', true) || runlane.wake_workers(wakeup);
         COMMIT;

@@ -118,6 +118,8 @@ def costs_of_a_days_work(lane, veteran):
     rows = [task_row(NewTask("job", priority=1, **chosen), new_id()) for chosen in options]
     with measuring("enqueue"):
         lane.run(enqueue.insert(rows))
+    with measuring("enqueue one plain task"):
+        lane.run(enqueue.insert([task_row(NewTask("unserved", tenant="unlimited"), new_id())]))
     with measuring("enqueue a key again"):
         lane.run(enqueue.insert([rows[2] | {"id": new_id()}]))
     with measuring("claim"):

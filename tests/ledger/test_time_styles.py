@@ -19,8 +19,12 @@ def test_times_are_in_utc_in_any_zone_and_date_style(url, sql, style):
     sql("INSERT INTO runlane.channel (tenant, session, last_message_at) VALUES ('acme', 's', %s)", moment)
     with Client(styled) as client, closing(Lane(styled)) as lane:
         task = client.get(client.enqueue("job", deadline=moment).id)
+        plain = client.enqueue("job")
+        assert plain == client.get(plain.id)
         lane.run(channels.set_aside([{"message_id": "m", "channel": "c", "reason": "foreign", "excerpt": ""}]))
         [channel], [message] = lane.run(channels.list_channels(None, None, 9)), lane.run(channels.list_set_aside(9))
 
     assert task.deadline == channel.last_message_at == moment
-    assert {time.tzinfo for time in (task.deadline, channel.last_message_at, message.received_at)} == {UTC}
+    assert {
+        time.tzinfo for time in (task.deadline, plain.created_at, channel.last_message_at, message.received_at)
+    } == {UTC}

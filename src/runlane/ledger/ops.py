@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Row = dict[str, Any]
+Meanwhile = Callable[[], object] | None
+"""Work of the caller's, which is done each time that its statement has been sent, while the server does its own."""
 
 BEHIND_MIGRATIONS = "FROM runlane.migration_lock"
 """Part of every call of a function. See migration_lock.sql."""
@@ -20,6 +22,7 @@ class Query(NamedTuple):
 
     sql: str
     params: Mapping[str, object] = {}
+    meanwhile: Meanwhile = None
 
 
 class Together(NamedTuple):

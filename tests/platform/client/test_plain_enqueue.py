@@ -90,8 +90,9 @@ def test_it_exists_only_if_the_callers_transaction_commits(url, client, lane):
     with psycopg.connect(url) as connection:
         client.enqueue("job", connection=connection)
         connection.rollback()
-        kept = client.enqueue("job", connection=connection)
+        kept = client.enqueue("job", {"n": 1}, connection=connection)
         assert lane.started() == []
+    assert kept == client.get(kept.id)
     assert lane.started() == [kept.id]
 
 

@@ -11,7 +11,7 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -76,7 +76,7 @@ class _Pool(ABC):
                 return done.value  # type: ignore[no-any-return]
             try:
                 if isinstance(request, (Query, Together)):
-                    answer = await (self._execute(on, request) if on else self._pooled(request))
+                    answer = await (_execute(on, request) if on else self._pooled(request))
                 elif isinstance(request, Batched):
                     answer = await self._batched(request)
                 else:
@@ -94,7 +94,7 @@ class _Pool(ABC):
             reused = connection is not None
             try:
                 connection = connection or await self._connect()
-                return await self._execute(connection, request)
+                return await _execute(connection, request)
             except psycopg.Error as error:
                 self._raise_unless_worth_repeating(error, connection, reused=reused, tries=tries)
                 if connection is None:  # the server is full, but one of this pool's may come free
@@ -117,19 +117,6 @@ class _Pool(ABC):
             connection.pgconn.finish()
             raise
         return connection
-
-    async def _execute(self, connection: Connection, request: Query | Together) -> object:
-        if isinstance(request, Query):
-            return await connection.fetch(request)
-        await connection.fetch(_BEGIN)
-        try:
-            rows = [await connection.fetch(query) for query in request.queries]
-        except Exception:
-            with suppress(psycopg.Error):
-                await connection.fetch(Query("ROLLBACK"))
-            raise
-        await connection.fetch(Query("COMMIT"))
-        return rows
 
     def _take_idle(self) -> Connection | None:
         try:
@@ -155,6 +142,22 @@ class _Pool(ABC):
             most_tries = _LOCK_TRIES
         if tries >= most_tries:
             raise fault from None
+
+
+def _execute(connection: Connection, request: Query | Together) -> Awaitable[object]:
+    return connection.fetch(request) if isinstance(request, Query) else _together(connection, request)
+
+
+async def _together(connection: Connection, request: Together) -> object:
+    await connection.fetch(_BEGIN)
+    try:
+        rows = [await connection.fetch(query) for query in request.queries]
+    except Exception:
+        with suppress(psycopg.Error):
+            await connection.fetch(Query("ROLLBACK"))
+        raise
+    await connection.fetch(Query("COMMIT"))
+    return rows
 
 
 def close_idle_connections() -> None:
@@ -239,8 +242,11 @@ class AsyncDatabase(_Pool):
     async def _pooled(self, request: Query | Together) -> Any:
         if (loop := asyncio.get_running_loop()) is not self._loop:  # a semaphore serves one loop only
             self._loop, self._capacity = loop, asyncio.Semaphore(self._size)
-        async with self._capacity:
+        await (capacity := self._capacity).acquire()
+        try:
             return await super()._pooled(request)
+        finally:
+            capacity.release()
 
     async def _outside_the_pool(self, request: OnCallersConnection | Pause | Blocking) -> Any:
         if isinstance(request, Pause):

@@ -13,7 +13,6 @@ from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
-from runlane.ledger.connections.connecting import resolved
 from runlane.ledger.ops import BEHIND_MIGRATIONS, Query, Row
 
 _PLACEHOLDER = re.compile(r"%\((\w+)\)([sb])|%%")
@@ -49,6 +48,8 @@ class Connection:
             self.pgconn.send_query_params(text, values, adapters.types, adapters.formats)
         else:
             self.pgconn.send_query_prepared(name, values, adapters.formats)
+        if query.meanwhile:
+            query.meanwhile()
         return self._rows(await self._result())
 
     def _is_worth_preparing(self, text: bytes) -> bool:
@@ -57,7 +58,8 @@ class Connection:
         return self.prepares and is_call and len(self._prepared) < _MOST_PREPARED
 
     async def _result(self) -> PGresult:
-        results: Sequence[PGresult] = await resolved(self.raw.wait(generators.execute(self.pgconn)))
+        waiting: Any = self.raw.wait(generators.execute(self.pgconn))
+        results: Sequence[PGresult] = waiting if type(waiting) is list else await waiting
         for result in results:
             if result.status == ExecStatus.FATAL_ERROR:
                 raise error_from_result(result, encoding="utf-8")

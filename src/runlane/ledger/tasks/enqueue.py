@@ -3,11 +3,12 @@
 import json
 import time
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from runlane.ledger.limits import admission
-from runlane.ledger.ops import BEHIND_MIGRATIONS, OnCallersConnection, Op, Query, Row, call, call_procedure
+from runlane.ledger.ops import BEHIND_MIGRATIONS, Meanwhile, OnCallersConnection, Op, Query, Row, call, call_procedure
 from runlane.ledger.tasks.bursts import WINDOW_SECONDS, Burst
 from runlane.schemas.errors import Conflict, InvalidInput
 from runlane.schemas.values import to_json
@@ -47,24 +48,28 @@ _PLAIN_IN_TRANSACTION = "SELECT runlane.insert_plain_batch({}, false) {}".format
 
 
 class Enqueued(NamedTuple):
-    task: Row
-    """For a batch of one: the task. Its args are missing, or as they are stored."""
+    task: Row | None
+    """For a batch of one that is not plain: the task, without its args."""
     winners: dict[str, str]
     """For each task whose key was taken, the id of the task that has it."""
+    created_at: datetime | None = None
+    """For plain tasks, which are otherwise as they were given."""
 
 
-def insert(rows: Sequence[Row], connection: object = None, burst: Burst | None = None) -> Op[Enqueued]:
+def insert(
+    rows: Sequence[Row], connection: object = None, burst: Burst | None = None, meanwhile: Meanwhile = None
+) -> Op[Enqueued]:
     sizes = [*map(len, map(_args_of, rows))]
     if sum(sizes) > _MAX_BATCH_CHARACTERS:
         raise InvalidInput("The args of one batch may add up to 200 MiB. Split it.")
     given = set().union(*rows)
     if given <= _PLAIN.keys() and max(sizes) <= _PLAIN_CHARACTERS:
         if connection is None:
-            created_at = yield from _insert_plain(rows, given, burst or Burst())
+            created_at = yield from _insert_plain(rows, given, burst or Burst(), meanwhile)
         else:
             created_at = yield OnCallersConnection(connection, Query(_PLAIN_IN_TRANSACTION, _arrays(rows, given)))
         if created_at:
-            return Enqueued({**rows[0], "state": "queued", "created_at": created_at}, {})
+            return Enqueued(None, {}, datetime.fromisoformat(created_at))
     tenants = list({row["tenant"] for row in rows})
     batch: Row = {
         "tasks": to_json(rows),
@@ -90,13 +95,14 @@ def _in_transaction(connection: object, batch: Row, tenants: list[str]) -> Op[An
     )
 
 
-def _insert_plain(rows: Sequence[Row], given: Iterable[str], burst: Burst) -> Op[Any]:
+def _insert_plain(rows: Sequence[Row], given: Iterable[str], burst: Burst, meanwhile: Meanwhile) -> Op[Any]:
     began, wakeup = time.monotonic(), None
     if len(rows) > 1:
         query = Query(_INSERT_BATCH, _arrays(rows, given))
     else:
-        wakeup = burst.wakeup(began)
-        query = Query(_INSERT_PLAIN if wakeup is None else _ENQUEUE_PLAIN, {**_NO_COLUMNS, **rows[0], "wakeup": wakeup})
+        columns = _NO_COLUMNS | rows[0]
+        columns["wakeup"] = wakeup = burst.wakeup(began)
+        query = Query(_INSERT_PLAIN if wakeup is None else _ENQUEUE_PLAIN, columns, meanwhile)
     created_at = (yield query)[0]["reply"]
     burst.ended_at = time.monotonic()
     if wakeup and created_at:

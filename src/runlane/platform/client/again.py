@@ -73,7 +73,8 @@ def rerun(
         made = yield from tasks.insert(self, [row], store, None)
         if not made.winners:
             yield from self.audited("task.rerun", [Subject(old.id, old.tenant, row["id"])], together([_WRITE]))
-        return (yield from self.visible((yield from tasks.get(self, made.task["id"]))))  # the key may be another's
+        task = yield from tasks.get(self, made.winners.get(row["id"]) or row["id"])
+        return (yield from self.visible(task))  # the key may be another's
 
     return (yield from enqueuing.around(self.enqueue_hooks, (new,), write))
 

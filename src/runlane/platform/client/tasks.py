@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Unpack
 from uuid import UUID
 
@@ -15,7 +15,7 @@ from runlane.ledger.access import Owner, Scope, allow, creator_or
 from runlane.ledger.audit_log.writing import Subject
 from runlane.ledger.connections.errors import StillStopping, can_wait_out
 from runlane.ledger.events.operations import post_signal
-from runlane.ledger.ops import Op, Pause, Row, T, call, call_batched
+from runlane.ledger.ops import Meanwhile, Op, Pause, Row, T, call, call_batched
 from runlane.ledger.reading import tasks as task_reads
 from runlane.ledger.reading import timeline as timeline_reads
 from runlane.ledger.tasks import cancel_at_commit, pointers
@@ -38,6 +38,7 @@ from runlane.workers import inputs
 
 _FIRST_POLL, _SLOWEST_POLL = 0.002, 0.1
 _STOPPING_POLLS = 50
+_JUST_QUEUED: Row = {"state": State.QUEUED, "created_at": datetime.fromtimestamp(0, UTC)}
 CREATOR = Owner(task_reads.creator, "Only an admin, or the account that created a task, may change it or run it again.")
 
 
@@ -91,12 +92,23 @@ def enqueue(
 def enqueue_one(self: Scope, new: NewTask, connection: Any = None) -> Op[Task]:
     store = payloads.configured()
     row = row_of(self, new, new_id(), store.limit)
-    given = pydantic_core.from_json(row["args"])
-    enqueued = yield from insert(self, [row], store, connection)
+    args, drafts = row["args"], []
+
+    def as_task(fields: Row, tags: Sequence[str] = ()) -> Task:
+        return Task.model_validate({**fields, "args": pydantic_core.from_json(args), "tags": tags})
+
+    def draft() -> None:
+        """A plain task is known but for its time, so its record is made while the server writes it."""
+        drafts.append(as_task(row | _JUST_QUEUED))
+
+    enqueued = yield from insert(self, [row], store, connection, draft)
+    if enqueued.task:
+        task = as_task(enqueued.task, enqueued.task["tags"] if enqueued.winners else row.get("tags", ()))
+    else:
+        task = drafts[0] if drafts else as_task(row | _JUST_QUEUED)
+        vars(task)["created_at"] = enqueued.created_at
     if self.account:
-        self.in_tenant.add(("task", enqueued.task["id"]))
-    tags = enqueued.task["tags"] if enqueued.winners else row.get("tags", [])
-    task = Task.model_validate({**enqueued.task, "args": given, "tags": tags})
+        self.in_tenant.add(("task", task.id))
     return task if task.result is None else (yield from with_payloads(task, "result"))
 
 
@@ -288,14 +300,16 @@ def once_stopped(routine: str, **arguments: object) -> Op[Any]:
     return (yield from call(routine, **arguments))
 
 
-def insert(scope: Scope, rows: Sequence[Row], store: payloads.Payloads, connection: object) -> Op[ledger.Enqueued]:
+def insert(
+    scope: Scope, rows: Sequence[Row], store: payloads.Payloads, connection: object, meanwhile: Meanwhile = None
+) -> Op[ledger.Enqueued]:
     if connection is not None:
         yield from scope.check_connection(connection)
     for row in rows:
         if store.takes(row["args"]):
             row["args"] = yield from store.stow(row["id"], row["args"], comparable="key" in row)
     with conventions.enqueuing(rows) as span:
-        enqueued = yield from ledger.insert(rows, connection, scope.burst)
+        enqueued = yield from ledger.insert(rows, connection, scope.burst, meanwhile)
         if len(rows) == 1 and enqueued.winners:
             span.set({"messaging.message.id": enqueued.winners[rows[0]["id"]], "runlane.duplicate": True})
     return enqueued

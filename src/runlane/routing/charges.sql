@@ -12,8 +12,9 @@ BEGIN
     UNION ALL
     SELECT json_build_array(s.tenant, s.name)::text COLLATE "default", NULL, s.name::text COLLATE "default", false, NULL,
         p.session_budget, to_jsonb(s)
-    FROM runlane.tenant_policy p JOIN runlane.session s ON s.tenant = p.tenant
-    WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL AND s.name IN (t.session, t.charged_session);
+    FROM runlane.tenant_policy p, unnest(ARRAY[t.session, nullif(t.charged_session, t.session)]) AS own (name), LATERAL (
+        SELECT * FROM runlane.session x WHERE x.tenant = p.tenant AND x.name = own.name OFFSET 0) s
+    WHERE p.tenant = t.tenant AND p.session_budget IS NOT NULL;
 END $$;
 
 -- Which of `tokens` and `cost` a budget limits.

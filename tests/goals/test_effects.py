@@ -239,7 +239,9 @@ def test_the_step_that_takes_a_failed_ones_place_gets_what_that_has_done(app, bo
 
     plan = Plan("p", [Step(first, alternatives=[second] if by == "repair" else [])])
     goal = box.client.create_goal("Pay", plan, planner=think)
-    box.finish(goal.id)
+    box.drain()
+    box.advance(1)  # past the sleep, which after a new plan is no longer the first turn's
+    box.drain()
     assert (box.client.goal(goal.id).status, paid) == ("completed", [7, 8, 8, 9])
     assert box.client.tasks(name="second")[0].result == ["1", "2", "3", "4"]
 

@@ -1,6 +1,7 @@
 """What each hot statement reads does not grow with the backlog or the history. Rows and buffers are counted."""
 
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from itertools import product
 
 import pytest
@@ -11,8 +12,10 @@ from runlane.ledger.approvals import operations as approvals
 from runlane.ledger.audit import audit
 from runlane.ledger.events import operations as events
 from runlane.ledger.ops import Query, call, select
+from runlane.ledger.slots import schedules as slots
 from runlane.ledger.steps import journal
 from runlane.ledger.tasks import enqueue
+from runlane.platform.client import reviews as review_ops
 from runlane.platform.client import schedules as schedule_ops
 from runlane.platform.client import tasks as task_ops
 from runlane.platform.features import parts
@@ -25,6 +28,7 @@ from tests.support.tables import metadata
 pytestmark = pytest.mark.breaks_the_ledger
 
 DEPTH = 2500
+NOW = datetime.now(UTC)
 
 _READ_SO_FAR = """
 SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
@@ -349,3 +353,45 @@ def test_an_audit_reads_each_row_a_few_times_even_without_statistics(lane, sql):
         lane.run(audit(parts("audit")))
     assert measuring.costs["audit"]["rows"] < 50 * DEPTH
     assert measuring.costs["audit"]["buffers"] < 50 * DEPTH
+
+
+# Tasks in sessions of their own, each of which has had one run, and has an effect in doubt.
+_IN_DOUBT = f"""
+SET LOCAL session_replication_role = replica;
+WITH piled AS (
+    INSERT INTO runlane.task_row (
+        id, tenant, session, name, state, priority, ticket, place, attempt, created_at, joined_at, args)
+    SELECT md5(n::text)::uuid, 'default', n, 'job', 'needs_review', 0, n, 0, 1, now(), now(), '{{}}'
+    FROM generate_series(1, {DEPTH}) n RETURNING *
+), runs AS (
+    INSERT INTO runlane.past_run (task_id, attempt, id, tenant, ticket, worker, started_at, ended_at)
+    SELECT id, 1, ticket, tenant, ticket, 'gone', now(), now() FROM piled
+)
+INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, effect, started_at)
+SELECT id, 'step', 'pay', 1, tenant, 1, 'unknown', true, now() FROM piled;
+ANALYZE runlane.task_row, runlane.past_run, runlane.step;
+SELECT pg_stat_force_next_flush()
+"""
+
+
+def test_what_has_to_read_every_task_looks_each_up_at_most_once(lane, sql):
+    keep_autovacuum_away(sql)
+    sql(_IN_DOUBT)
+    measuring = Meter(lane)
+    with measuring("audit"):
+        assert not any(finding.violations for finding in lane.run(audit(parts("audit"))))
+    with measuring("count questions"):
+        counting = review_ops.review_many(Scope(), happened=False, by="ada", name="job", dry_run=True)
+        assert lane.run(counting).matched == DEPTH
+    with measuring("search"):
+        assert lane.run(task_ops.tasks(Scope(), search="nowhere")) == []
+    buffers = {what: cost["buffers"] / DEPTH for what, cost in measuring.costs.items()}
+    assert buffers["audit"] < 2
+    assert buffers["count questions"] < 4.5  # a lookup reads two pages of an index and one of its table
+    assert buffers["search"] < 4.5
+
+
+def test_an_agenda_of_many_schedules_is_not_worth_compiling(lane):
+    many = {"ids": ["report"] * 10 * DEPTH, "tenants": ["small"] * 10 * DEPTH, "few": 6, "since": NOW, "until": NOW}
+    [row] = lane.run(select(f"EXPLAIN (FORMAT JSON) {slots._AGENDA}", **many))
+    assert row["QUERY PLAN"][0]["Plan"]["Total Cost"] < 100_000  # the default of `jit_above_cost`

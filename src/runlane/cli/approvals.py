@@ -1,13 +1,14 @@
 """`runlane approvals`."""
 
 import json
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
 from runlane.cli.command import Commands
 from runlane.cli.options import By, Note, parsed_json, person
-from runlane.cli.output import literal, say, state
+from runlane.cli.output import literal, say, say_all, state
 from runlane.platform.client import Client
 from runlane.schemas.records import Approval
 from runlane.schemas.shell import visible
@@ -19,24 +20,28 @@ Value = Annotated[str | None, typer.Option(help="If it asks for a value: the fie
 
 
 def _print_pending(pending: list[Approval]) -> None:
+    lines = []
     for approval in pending:
-        say(approval.id, visible(approval.name), style="bold")
-        expiry = f", expires {literal(approval.expires_at)}" if approval.expires_at else ""
-        asker = f" by task {approval.task_id}" if approval.task_id else " by a schedule"
-        say(f"  asked {literal(approval.requested_at)}{asker} of tenant {approval.tenant}{expiry}")
-        if approval.approvers or approval.quorum > 1:
-            say(f"  {_progress(approval)}, from {', '.join(approval.approvers or ['anyone'])}")
-        for label, text in (approval.context or {}).items():
-            say(f"  {label}:", visible(text))
-        # This is what gets approved, so none of it is cut or invisible.
-        say(" ", visible(json.dumps(approval.details, ensure_ascii=False)))
-        if approval.value_schema:
-            say("  asks for a value with the fields", visible(", ".join(approval.value_schema["properties"])))
-            say("  proposed:", visible(json.dumps(approval.proposed, ensure_ascii=False)))
-        if approval.changed and approval.answers:
-            say("  approved so far:", visible(json.dumps(approval.value, ensure_ascii=False)))
-    if not pending:
-        say("No approvals are pending.")
+        lines.append((f"{approval.id} {visible(approval.name)}", "bold"))
+        lines += [(f"  {fact}", "") for fact in _facts(approval)]
+    say_all(lines or [("No approvals are pending.", "")])
+
+
+def _facts(approval: Approval) -> Iterator[str]:
+    expiry = f", expires {literal(approval.expires_at)}" if approval.expires_at else ""
+    asker = f" by task {approval.task_id}" if approval.task_id else " by a schedule"
+    yield f"asked {literal(approval.requested_at)}{asker} of tenant {approval.tenant}{expiry}"
+    if approval.approvers or approval.quorum > 1:
+        yield f"{_progress(approval)}, from {', '.join(approval.approvers or ['anyone'])}"
+    for label, text in (approval.context or {}).items():
+        yield f"{label}: {visible(text)}"
+    # This is what gets approved, so none of it is cut or invisible.
+    yield visible(json.dumps(approval.details, ensure_ascii=False))
+    if approval.value_schema:
+        yield f"asks for a value with the fields {visible(', '.join(approval.value_schema['properties']))}"
+        yield f"proposed: {visible(json.dumps(approval.proposed, ensure_ascii=False))}"
+    if approval.changed and approval.answers:
+        yield f"approved so far: {visible(json.dumps(approval.value, ensure_ascii=False))}"
 
 
 def _print_status(approval: Approval) -> None:

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic_core import to_jsonable_python
+from rich.cells import cell_len
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.table import Table
@@ -17,6 +18,9 @@ from runlane.platform.words import stamp_of, tone
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _GAP = "  "
 _COLOURS = {"good": "green", "bad": "red", "person": "yellow", "busy": "cyan"}
+
+Styled = tuple[str, str]
+"""Text and its style."""
 
 
 def console() -> Console:
@@ -36,12 +40,19 @@ def literal(value: object, *, lines: bool = False) -> str:
 
 
 def state(word: str | None, label: str | None = None) -> Text:
-    return Text(literal(label or word), style=_COLOURS.get(tone(literal(word).lower()), ""))
+    return Text(literal(label or word), style=_colour(word))
 
 
 def say(*parts: object, style: str | None = None) -> None:
     shown = (part if isinstance(part, Text) else literal(part) for part in parts)
     console().print(*filter(None, shown), style=style)
+
+
+def say_all(lines: Iterable[Styled]) -> None:
+    """For a long list, since a `say` costs far more than its line."""
+    shown = console()
+    styled = (Segment(literal(line), shown.get_style(style) if style else None) for line, style in lines)
+    shown.print(Segments(styled, new_lines=True))
 
 
 def print_json(data: object) -> None:
@@ -57,30 +68,34 @@ def table(columns: str, *, empty: str, **cells: str | Callable[[Any], object]) -
     names = columns.split(", ")
     headers = [column.removesuffix("_at").replace("_", " ") if column.isidentifier() else column for column in names]
 
-    def cell(record: object, column: str) -> Text:
+    def cell(record: object, column: str) -> Styled:
         source = cells.get(column, column)
         value = getattr(record, source) if isinstance(source, str) else source(record)
         value = ", ".join(map(str, value)) if isinstance(value, list) else value
-        return state(str(value)) if column in ("state", "status") else Text(literal(value))
+        return (literal(str(value)), _colour(str(value))) if column in ("state", "status") else (literal(value), "")
 
     def show(records: Iterable[object]) -> None:
         if not (rows := [[cell(record, column) for column in names] for record in records]):
             return say(empty)
-        shown, lines = console(), [[Text(header, style="bold") for header in headers], *rows]
-        widths = [max(text.cell_len for text in column) for column in zip(*lines, strict=True)]
+        shown, lines = console(), [[(header, "bold") for header in headers], *rows]
+        widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
         if sum(widths) + len(_GAP) * (len(widths) - 1) <= shown.width:  # rich's own layout takes ten times as long
             return shown.print(Segments(part for line in lines for part in _aligned(line, widths, shown)))
         drawn = Table(box=None, pad_edge=False, header_style="bold")
         for column, header in zip(names, headers, strict=True):
             drawn.add_column(header, overflow="fold", no_wrap=column == "id")
         for row in rows:
-            drawn.add_row(*row)
+            drawn.add_row(*(Text(*it) for it in row))
         return shown.print(drawn, soft_wrap=False)
 
     return show
 
 
-def _aligned(line: list[Text], widths: list[int], shown: Console) -> Iterator[Segment]:
-    for place, (text, width) in enumerate(zip(line, widths, strict=True), 1):
-        yield Segment(text.plain, shown.get_style(text.style) if text.style else None)
-        yield Segment(" " * (width - text.cell_len) + _GAP if place < len(line) else "\n")
+def _aligned(line: list[Styled], widths: list[int], shown: Console) -> Iterator[Segment]:
+    for place, ((text, style), width) in enumerate(zip(line, widths, strict=True), 1):
+        yield Segment(text, shown.get_style(style) if style else None)
+        yield Segment(" " * (width - cell_len(text)) + _GAP if place < len(line) else "\n")
+
+
+def _colour(word: str | None) -> str:
+    return _COLOURS.get(tone(literal(word).lower()), "")

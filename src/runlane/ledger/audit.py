@@ -65,7 +65,7 @@ CHECKS: Checks = {
             FROM (
                 SELECT t.tenant, t.session, r.task_id, min(r.started_at) AS began,
                     max(coalesce(r.ended_at, 'infinity')) AS ended
-                FROM runlane.task_run r JOIN runlane.task t ON t.id = r.task_id WHERE t.session IS NOT NULL
+                FROM runlane.task_run r JOIN runlane.task_row t ON t.id = r.task_id WHERE t.session IS NOT NULL
                 GROUP BY t.tenant, t.session, r.task_id, r.ticket) stays) lined
         WHERE began < free_at""",
     (4, "Tasks that joined a line together start in order"): """
@@ -74,14 +74,14 @@ CHECKS: Checks = {
                 max(coalesce(began.at, CASE WHEN t.place = t.ticket THEN 'infinity'::timestamptz END)) OVER (
                 PARTITION BY t.tenant, t.session, t.joined_at ORDER BY t.ticket
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS ahead
-            FROM runlane.task t, LATERAL (
-                SELECT min(r.started_at) AS at FROM runlane.task_run r WHERE (r.task_id, r.ticket) = (t.id, t.ticket)
-            ) began WHERE t.session IS NOT NULL) lined
+            FROM runlane.task_row t LEFT JOIN (
+                SELECT task_id, ticket, min(started_at) AS at FROM runlane.task_run GROUP BY task_id, ticket
+            ) began ON (began.task_id, began.ticket) = (t.id, t.ticket) WHERE t.session IS NOT NULL) lined
         WHERE at < ahead""",
     (5, "A task's runs never overlap"): """
         SELECT r.task_id::text FROM runlane.task_run r
         JOIN runlane.task_run later ON later.task_id = r.task_id AND later.attempt = r.attempt + 1
-        WHERE r.ended_at IS NULL OR r.ended_at > later.started_at OR r.id >= later.id""",
+        WHERE later.attempt > 1 AND (r.ended_at IS NULL OR r.ended_at > later.started_at OR r.id >= later.id)""",
     (5, "No run wrote after its end"): """
         SELECT format('%%s of task %%s', w.name, w.task_id) FROM (
             SELECT task_id, attempt, name, started_at AS at FROM runlane.step
@@ -150,6 +150,10 @@ CHECKS: Checks = {
         WHERE (to_jsonb(b) ->> l.key)::numeric > greatest(l.value::numeric, (b.overdrawn_to ->> l.key)::numeric)""",
 }
 
+# A plan that starts fast would look each row up, and compiling one takes longer than it saves.
+_COUNTED = """SET LOCAL jit = off;
+WITH found (example) AS MATERIALIZED ({}) SELECT count(*) OVER () AS total, example FROM found LIMIT 5"""
+
 
 def checks(features: Sequence[ModuleType]) -> Checks:
     """A feature's `audit.py` has its own `CHECKS`, and `BUSY_SCHEDULES` if it can keep a schedule's task waiting."""
@@ -161,7 +165,7 @@ def checks(features: Sequence[ModuleType]) -> Checks:
 def audit(features: Sequence[ModuleType]) -> Op[list[Finding]]:
     findings = []
     for (promise, check), sql in checks(features).items():
-        rows = yield Query(f"SELECT count(*) OVER () AS total, example FROM ({sql}) AS found (example) LIMIT 5")
+        rows = yield Query(_COUNTED.format(sql))
         total, examples = rows[0]["total"] if rows else 0, [row["example"] for row in rows]
         findings.append(Finding(promise=promise, check=check, violations=total, examples=examples))
     return findings

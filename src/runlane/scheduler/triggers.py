@@ -106,6 +106,10 @@ class Elapsed(Trigger):
         slot = clock.floor(self._trigger.get_next_fire_time(None, clock.moment(low)))
         return slot if slot < high else None
 
+    def each(self, low: int, high: int) -> Iterator[int]:
+        if low < high and (slot := self.first(low, high)) is not None:
+            yield from range(slot, high, self._period)
+
     def count(self, low: int, high: int) -> int:
         return max(0, (self._phase - low) // self._period - (self._phase - high) // self._period)
 

@@ -1,6 +1,7 @@
 """The questions that tasks have for people."""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from runlane.ledger.ops import Op, select, select_as
 from runlane.schemas.reviews import ReviewQuestion
@@ -9,18 +10,24 @@ MOST_UNMET = 100
 
 _FILTERS = ("task_id", "tenant", "session", "name", "effect", "kind", "id", "after")
 # The entries are sorted first, so that a page looks up only its own tasks.
-_QUESTIONS = f"""
-WITH chosen AS MATERIALIZED (
+_CHOSEN = """
     SELECT s::runlane.step, t.name AS task_name, t.state AS task_state, t.session, t.created_by, q.*
     FROM (SELECT * FROM runlane.step ORDER BY position) s
     CROSS JOIN LATERAL (SELECT * FROM runlane.task_row WHERE id = s.task_id OFFSET 0) t
     CROSS JOIN LATERAL runlane.question_in(s) q
-    WHERE {{}} AND s.tenant = coalesce(%(tenant)s, s.tenant) AND t.name = coalesce(%(name)s, t.name)
+    WHERE {} AND s.tenant = coalesce(%(tenant)s, s.tenant) AND t.name = coalesce(%(name)s, t.name)
       AND (%(session)s::text IS NULL OR t.session = %(session)s) AND (%(kind)s::text IS NULL OR q.kind = %(kind)s)
       AND (%(effect)s::text IS NULL OR %(effect)s IN (q.subject, q.subject || '#' || q.occurrence))
       AND (%(id)s::text IS NULL OR q.id = %(id)s)
       AND s.position > coalesce(split_part(%(after)s, '-', 1)::bigint, 0)
-    ORDER BY s.position LIMIT %(limit)s)
+    ORDER BY s.position LIMIT %(limit)s"""
+_ASKED = f"""
+SELECT c.id, (s).task_id, (s).tenant, c.kind, c.created_by, (s).call -> 'schema' AS result_schema,
+    CASE WHEN %(callers)s THEN runlane.possible_caller(s) END AS possible_caller
+FROM ({_CHOSEN}) c ORDER BY (s).position
+"""
+_QUESTIONS = f"""
+WITH chosen AS MATERIALIZED ({_CHOSEN})
 SELECT c.id, (s).task_id, c.task_name, c.task_state, (s).tenant, c.session, c.created_by, c.kind, c.name, c.occurrence,
     (s).started_at AS asked_at, told.call ->> 'function' AS function, told.call ->> 'key' AS key,
     (told.call ->> 'arguments')::json AS arguments, (s).call -> 'schema' AS result_schema,
@@ -47,6 +54,23 @@ _OPEN = "s.status = 'unknown' AND t.state IN ('needs_review', 'cancelled')"
 LISTED = f"{_OPEN} AND t.fence IS NULL"  # the effect of a cancelled run that is still stopping may yet end
 _OF_TASK = " AND s.task_id = %(task_id)s"
 _REVIEWER = "SELECT by FROM runlane.review WHERE task_id = %(id)s AND call = %(call)s ORDER BY reviewed_at DESC LIMIT 1"
+
+
+class Asked(NamedTuple):
+    """What an answer needs of its question."""
+
+    id: str
+    task_id: str
+    tenant: str
+    kind: str
+    created_by: str | None
+    result_schema: dict[str, Any] | None
+    possible_caller: str | None
+
+
+def asked(equal: Mapping[str, str], *, callers: bool) -> Op[list[Asked]]:
+    """All the open questions, oldest first. Only with `callers` does it look for each `possible_caller`."""
+    return select_as(Asked, _ASKED.format(LISTED), **{**dict.fromkeys(_FILTERS), **equal}, limit=None, callers=callers)
 
 
 def questions(equal: Mapping[str, str], limit: int | None = None) -> Op[list[ReviewQuestion]]:

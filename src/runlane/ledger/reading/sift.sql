@@ -60,11 +60,10 @@ BEGIN
 END $$;
 
 -- What a search reads, in the form that its pattern expects. See search.py.
-CREATE FUNCTION runlane.searched(words text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    RETURN CASE WHEN octet_length(words) = length(words) THEN words
-        ELSE replace(replace(normalize(words, NFKC), 'ß', 'ss'), 'ẞ', 'ss') END;
-END $$;
+CREATE FUNCTION runlane.searched(words text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN octet_length(words) = length(words) THEN words
+        ELSE replace(replace(normalize(words, NFKC), 'ß', 'ss'), 'ẞ', 'ss') END
+$$;
 
 -- It stops once it has `most`, or has checked `budget`. `reached` is the id to go on before, or null at the end.
 CREATE FUNCTION runlane.sift(wanted json, before uuid, most integer, budget integer, OUT ids uuid[], OUT reached uuid)
@@ -130,22 +129,22 @@ BEGIN
             best := CASE WHEN (offer[step] >= best[step]) IS TRUE THEN best ELSE offer END;
         END IF;
         ids := ids || ARRAY(
-            SELECT c FROM unnest(best) c WHERE (c > oldest OR listed IS NOT NULL) AND EXISTS (
-                SELECT FROM (SELECT * FROM runlane.task x WHERE x.id = c OFFSET 0) t
-                WHERE t.tenant = coalesce(w.tenant, t.tenant) AND t.state = ANY (w.states) AND t.name = coalesce(w.name, t.name)
-                  AND (w.session IS NULL OR t.session = w.session)
-                  AND t.created_at >= coalesce(w.since, '-infinity') AND t.created_at < coalesce(w.until, 'infinity')
-                  AND (w.tags IS NULL OR w.tags <@ ARRAY(SELECT g.name::text FROM runlane.tag g WHERE g.task_id = c))
-                  AND (has_failed IS NOT TRUE OR (
-                      SELECT f.cause = coalesce(w.cause, f.cause) AND f.failed_at >= coalesce(w.failed_since, '-infinity')
-                          AND f.failed_at < coalesce(w.failed_until, 'infinity')
-                      FROM runlane.failure f WHERE f.task_id = c))
-                  AND (w.pattern IS NULL OR runlane.searched(concat_ws(chr(1), t.name, t.session, t.key,
-                      left(CASE WHEN w.reader IS NULL OR t.created_by = w.reader THEN t.error ELSE split_part(t.error, ': ', 1) END, 500),
-                      CASE WHEN length(w.search) >= 8 THEN t.id END,  -- a shorter one, such as 404, is in many by chance
-                      CASE WHEN pg_column_size(t.args) <= 2000 AND (w.reader IS NULL OR t.created_by = w.reader) THEN t.args END
-                  )) ~ w.pattern)
-                OFFSET 0)
+            SELECT c FROM unnest(best) c, LATERAL (
+                SELECT x.*, CASE WHEN w.pattern IS NOT NULL THEN concat_ws(chr(1), x.name, x.session, x.key,
+                    left(CASE WHEN w.reader IS NULL OR x.created_by = w.reader THEN x.error ELSE split_part(x.error, ': ', 1) END, 500),
+                    CASE WHEN length(w.search) >= 8 THEN x.id END,  -- a shorter one, such as 404, is in many by chance
+                    CASE WHEN pg_column_size(x.args) <= 2000 AND (w.reader IS NULL OR x.created_by = w.reader) THEN x.args END
+                ) END AS words FROM runlane.task x WHERE x.id = c LIMIT 1) t
+            WHERE (c > oldest OR listed IS NOT NULL)
+              AND t.tenant = coalesce(w.tenant, t.tenant) AND t.state = ANY (w.states) AND t.name = coalesce(w.name, t.name)
+              AND (w.session IS NULL OR t.session = w.session)
+              AND t.created_at >= coalesce(w.since, '-infinity') AND t.created_at < coalesce(w.until, 'infinity')
+              AND (w.tags IS NULL OR w.tags <@ ARRAY(SELECT g.name::text FROM runlane.tag g WHERE g.task_id = c))
+              AND (has_failed IS NOT TRUE OR (
+                  SELECT f.cause = coalesce(w.cause, f.cause) AND f.failed_at >= coalesce(w.failed_since, '-infinity')
+                      AND f.failed_at < coalesce(w.failed_until, 'infinity')
+                  FROM runlane.failure f WHERE f.task_id = c))
+              AND (w.pattern IS NULL OR runlane.searched(t.words) ~ w.pattern)
             LIMIT most - cardinality(ids));
         reached := coalesce(ids[most], CASE WHEN is_ahead THEN newest WHEN listed IS NOT NULL THEN NULL
             WHEN best[step] > oldest THEN best[step] WHEN w.since IS NOT NULL THEN oldest END);

@@ -48,8 +48,10 @@ FROM (
 ORDER BY l.scheduled_fire_time DESC, l.count LIMIT %(limit)s
 """
 # A schedule with more than a few slots gets one row for each kind of fate, with the details of its newest.
+# The arrays are in subqueries, or their length would have the plan compiled, which takes longer than it saves.
 _AGENDA = f"""
-SELECT s.id AS schedule_id, s.tenant, g.* FROM unnest(%(ids)b::text[], %(tenants)b::text[]) AS s (id, tenant), LATERAL (
+SELECT s.id AS schedule_id, s.tenant, g.*
+FROM unnest((SELECT %(ids)b::text[]), (SELECT %(tenants)b::text[])) AS s (id, tenant), LATERAL (
     SELECT outcome, policy_applied, missed_reason, task_state, has_succeeded, blocked, awaited, state,
         max(goal_id::text) AS goal_id, (array_agg(fate ORDER BY at DESC))[1] AS fate,
         sum(count)::bigint AS count, min(at) AS scheduled_fire_time, max(last_fire_time) AS last_fire_time,

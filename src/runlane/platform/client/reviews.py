@@ -145,7 +145,7 @@ def review_many(
     kinds = ("doubt", "stale") if same is None else ("diverged", "unstable", "repeat")
     if equal.setdefault("kind", kinds[0]) not in kinds:
         raise InvalidInput(f"That answer is for a question whose kind is {listing(kinds, 'or')}.")
-    chosen = yield from reads.questions(equal)
+    chosen = yield from reads.asked(equal, callers=reply.answer == "not_happened" and not dry_run)
     if of_tasks:
         of_tasks |= task_filter(tenant=equal.get("tenant"))
         matching = set((yield from task_reads.every(of_tasks, (State.NEEDS_REVIEW, State.CANCELLED))))
@@ -225,7 +225,7 @@ def _reply(happened: bool | None, same: bool | None, result: object, by: str, no
     return _Reply(answer, *packing.pack(result, "result"), checks.name(by, "by"), checks.note(note))
 
 
-def _needs_another(self: Scope, reply: _Reply, question: ReviewQuestion) -> str | None:
+def _needs_another(self: Scope, reply: _Reply, question: ReviewQuestion | reads.Asked) -> str | None:
     """Why the account that created the task may not give this answer."""
     is_own = question.created_by == reply.person and not self.may(Role.ADMIN)
     if not is_own or (reply.answer in _KEEPS and question.kind != "unstable"):
@@ -234,7 +234,7 @@ def _needs_another(self: Scope, reply: _Reply, question: ReviewQuestion) -> str 
     return f"{reply.person!r} created this task, so someone else must {what}."
 
 
-def _check(reply: _Reply, result: object, question: ReviewQuestion) -> None:
+def _check(reply: _Reply, result: object, question: ReviewQuestion | reads.Asked) -> None:
     if reply.answer == "happened" and not classes.is_record(type(result)):
         check_result(json.loads(reply.returned), question.result_schema)
 

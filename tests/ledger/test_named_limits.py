@@ -357,3 +357,21 @@ def test_what_a_limit_reads_does_not_grow_with_its_lines(client, url, sql):
     for statement, cost in many.items():
         assert cost["rows"] <= few[statement]["rows"] + 60, (statement, few, many)
         assert cost["buffers"] <= 2 * few[statement]["buffers"] + 20, (statement, few, many)
+
+
+_READ_OF_PERMITS = """
+SELECT (SELECT idx_scan FROM pg_stat_user_tables WHERE relname = 'permit') AS scans,
+    (SELECT sum(idx_blks_hit + idx_blks_read) FROM pg_statio_user_tables WHERE relname IN ('permit', 'step')) AS buffers
+"""
+
+
+@pytest.mark.counts_reads
+def test_a_key_that_nobody_waits_for_is_read_only_to_count_it_and_to_free_it(client, lane, sql):
+    keep_autovacuum_away(sql)
+    client.enqueue_many([NewTask("job")] * 20)
+    with (measuring := Meter(lane, _READ_OF_PERMITS))("it"):
+        runs = admitted(lane, EACH, key=lambda claim: claim.task_id)
+        lane.turn([outcome(run) for run in runs])
+    assert len(runs) == 20
+    assert measuring.costs["it"]["scans"] <= 10 * 20
+    assert measuring.costs["it"]["buffers"] <= 18 * 20

@@ -54,14 +54,6 @@ CREATE FUNCTION runlane.permits_in(l runlane.limit_line, states text[]) RETURNS 
             ORDER BY x.place OFFSET 0) p
 $$;
 
--- The places of a locked line's `held` or `called` permits, and of those to come. Neighbours are read together.
-CREATE FUNCTION runlane.places_in_use(l runlane.limit_line, state text) RETURNS nummultirange LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN (SELECT range_agg(r) FROM (
-        SELECT numrange(p.place, p.place + 16) FROM runlane.permits_in(l, ARRAY[state]) p
-        UNION ALL SELECT numrange(l.version, NULL)) AS found (r));
-END $$;
-
 -- False for a task that has not started, once a newer one has replaced it.
 CREATE FUNCTION runlane.still_counts(p runlane.permit, l runlane.limit_line) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT (p.ticket < l.newest AND p.paid_in IS NULL) IS NOT TRUE
@@ -91,8 +83,8 @@ RETURNS timestamptz LANGUAGE sql AS $$
             THEN runlane.from_now(least((least(p.cost, rule.rate) - units) * rule.per / rule.rate, 1e9)) END
 $$;
 
--- Wakes a waiting task, whose lock the caller holds. Says whether room is kept for it: one that is paused would only
--- keep others out. It takes its old place again when it comes.
+-- Ends the wait of a task that the caller has locked, and will wake. Says whether room is kept for it: one that is
+-- paused would only keep others out. It takes its old place again when it comes.
 CREATE FUNCTION runlane.call_up(l runlane.limit_line, p runlane.permit, t runlane.task_row) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -111,21 +103,24 @@ BEGIN
     SELECT c.line, CASE WHEN can_come THEN lapse ELSE clock_timestamp() END FROM called c WHERE c.line <> p.line;
     UPDATE runlane.step s SET due_at = clock_timestamp()
     WHERE (s.task_id, s.kind, s.name, s.occurrence, s.voided) = (p.task_id, 'limit', p.call, 1, 0);
-    PERFORM runlane.wake(p.task_id);
     RETURN can_come;
 END $$;
 
--- Calls up those at the head of a locked line that there is room for, and gives how many. It notes when to look again,
+-- Calls up those at the head of a locked line that there is room for, and gives their tasks. It notes when to look again,
 -- or deletes a line that has nothing left to remember. A look that committed late may lie below the others, as `first_due` can.
-CREATE FUNCTION runlane.move_line(l runlane.limit_line, first_due bigint) RETURNS integer LANGUAGE plpgsql AS $$
+CREATE FUNCTION runlane.move_line(l runlane.limit_line, first_due bigint) RETURNS uuid[] LANGUAGE plpgsql AS $$
 DECLARE
     batch constant integer := 500;
     rule runlane.named_limit := runlane.in_force(l.name, l.tenant);
+    counted text[] := CASE WHEN rule.concurrency IS NULL THEN '{called}' ELSE '{called,held}' END;
+    to_come nummultirange := nummultirange(numrange(l.version, NULL));
     room record;
     p runlane.permit;
     t runlane.task_row;
-    called integer := 0;
+    called uuid[] := '{}';
     next_look timestamptz;
+    first_lapse timestamptz;
+    is_in_use boolean;
     taken_until bigint;
     own_look bigint := nextval('runlane.ticket');
     is_busy boolean;  -- it has been used in the last minute
@@ -137,28 +132,34 @@ BEGIN
         l.newest := greatest(l.newest, taken_until);
         l.newest_at := clock_timestamp();
     END IF;
-    UPDATE runlane.permit SET state = 'away' WHERE ctid = ANY (ARRAY(
-        SELECT x.ctid FROM runlane.permits_in(l, '{called}') c, LATERAL (
-            SELECT x.ctid FROM runlane.permit x WHERE (x.task_id, x.call, x.line) = (c.task_id, c.call, c.line)
-              AND (x.state = 'called' AND x.called_until <= clock_timestamp()) IS TRUE FOR UPDATE SKIP LOCKED) x
-        WHERE c.called_until <= clock_timestamp()));
-    IF l.version > 0 THEN  -- else nobody has ever waited in it
-        l.called := runlane.places_in_use(l, 'called');
-        l.held := CASE WHEN rule.concurrency IS NULL THEN l.held ELSE runlane.places_in_use(l, 'held') END;
-        room := runlane.room_in(l, rule, NULL);
+    -- The places of its permits, and of those to come. Neighbours are read together.
+    SELECT coalesce(range_agg(numrange(x.place, x.place + 16)) FILTER (WHERE x.state = 'called'), '{}') + to_come,
+        coalesce(range_agg(numrange(x.place, x.place + 16)) FILTER (WHERE x.state = 'held'), '{}')
+            + CASE WHEN rule.concurrency IS NULL THEN l.held ELSE to_come END,
+        min(x.called_until) FILTER (WHERE x.state = 'called'), count(*) > 0
+    INTO l.called, l.held, first_lapse, is_in_use FROM runlane.permits_in(l, counted) x;
+    IF first_lapse <= clock_timestamp() THEN
+        UPDATE runlane.permit SET state = 'away' WHERE ctid = ANY (ARRAY(
+            SELECT x.ctid FROM runlane.permits_in(l, '{called}') c, LATERAL (
+                SELECT x.ctid FROM runlane.permit x WHERE (x.task_id, x.call, x.line) = (c.task_id, c.call, c.line)
+                  AND (x.state = 'called' AND x.called_until <= clock_timestamp()) IS TRUE FOR UPDATE SKIP LOCKED) x
+            WHERE c.called_until <= clock_timestamp()));
     END IF;
-    FOR p IN SELECT * FROM runlane.permits_in(l, '{waiting}') LOOP
-        next_look := runlane.turn_of(p, rule, room.places, room.units);
-        EXIT WHEN next_look IS NOT NULL;
-        SELECT * INTO t FROM runlane.task_row x WHERE x.id = p.task_id FOR NO KEY UPDATE SKIP LOCKED;
-        next_look := CASE WHEN NOT FOUND OR called = batch THEN clock_timestamp() END;
-        EXIT WHEN next_look IS NOT NULL;
-        called := called + 1;
-        IF runlane.call_up(l, p, t) THEN
-            room.places := room.places - 1;
-            room.units := room.units - p.cost;
-        END IF;
-    END LOOP;
+    IF l.waiting <> '{}' THEN
+        room := runlane.room_in(l, rule, NULL);
+        FOR p IN SELECT * FROM runlane.permits_in(l, '{waiting}') LOOP
+            next_look := runlane.turn_of(p, rule, room.places, room.units);
+            EXIT WHEN next_look IS NOT NULL;
+            SELECT * INTO t FROM runlane.task_row x WHERE x.id = p.task_id FOR NO KEY UPDATE SKIP LOCKED;
+            next_look := CASE WHEN NOT FOUND OR cardinality(called) = batch THEN clock_timestamp() END;
+            EXIT WHEN next_look IS NOT NULL;
+            called := called || p.task_id;
+            IF runlane.call_up(l, p, t) THEN
+                room.places := room.places - 1;
+                room.units := room.units - p.cost;
+            END IF;
+        END LOOP;
+    END IF;
     l.waiting := CASE WHEN next_look IS NULL THEN '{}' ELSE l.waiting * nummultirange(numrange(p.place, NULL)) END;
 
     IF next_look IS NOT NULL THEN  -- at the latest then, since a change of the limit cannot see a line that is being made
@@ -166,7 +167,7 @@ BEGIN
     ELSIF is_busy AND (l.version > 0 OR hashint8(own_look) % 16 = 0) THEN
         -- Made anew for each task, it would know of no dead row. Most new keys never come again, so few of those stay.
         next_look := runlane.from_now(60);
-    ELSIF NOT EXISTS (SELECT FROM runlane.permits_in(l, '{called,held,away}')) THEN
+    ELSIF NOT is_in_use AND NOT EXISTS (SELECT FROM runlane.permits_in(l, '{called,held,away}')) THEN
         -- A task that was dropped or replaced may come late, as after a crash, and must still find that out.
         next_look := greatest(l.newest_at + interval '1 day',
             runlane.from_now(least(coalesce(runlane.line_debt(l, rule) * rule.per / rule.rate, 0), 1e9)));
@@ -176,9 +177,12 @@ BEGIN
         END IF;
     END IF;
     PERFORM runlane.save_line(l);
-    INSERT INTO runlane.limit_look (line, id, due_at)
-    SELECT l.id, own_look, least(next_look, min(x.called_until)) FROM runlane.permits_in(l, '{called}') x
-    HAVING least(next_look, min(x.called_until)) < 'infinity';
+    IF first_lapse IS NOT NULL OR called <> '{}' THEN
+        next_look := least(next_look, (SELECT min(x.called_until) FROM runlane.permits_in(l, '{called}') x));
+    END IF;
+    IF next_look < 'infinity' THEN
+        INSERT INTO runlane.limit_look (line, id, due_at) VALUES (l.id, own_look, next_look);
+    END IF;
     RETURN called;
 END $$;
 
@@ -190,8 +194,9 @@ DECLARE
     batch constant integer := 500;
     moment timestamptz := clock_timestamp();
     due record;
+    l runlane.limit_line;
+    ids uuid[] := '{}';
 BEGIN
-    called := 0;
     more := false;
     FOR due IN
         SELECT k.line, min(k.id) AS first, sum(count(*)) OVER () = batch AS is_full FROM (
@@ -201,8 +206,9 @@ BEGIN
         more := due.is_full;
         PERFORM FROM runlane.limit_line x WHERE x.id = due.line AND x.version = 0 FOR UPDATE SKIP LOCKED;
         IF FOUND THEN
-            called := called + (SELECT runlane.move_line(l, due.first) FROM runlane.line_of(due.line) l);
-            EXIT WHEN called >= batch;
+            SELECT * INTO l FROM runlane.line_of(due.line);
+            ids := ids || runlane.move_line(l, due.first);
+            EXIT WHEN cardinality(ids) >= batch;
         ELSE
             DELETE FROM runlane.limit_look WHERE ctid = ANY (ARRAY(
                 SELECT k.ctid FROM runlane.limit_look k
@@ -210,8 +216,12 @@ BEGIN
                 FOR UPDATE SKIP LOCKED));
         END IF;
     END LOOP;
+    called := cardinality(ids);
     more := more OR called >= batch;
-    PERFORM runlane.wake_workers() WHERE called > 0;
+    IF called > 0 THEN
+        PERFORM runlane.wake(VARIADIC ids);
+        PERFORM runlane.wake_workers();
+    END IF;
 END $$;
 
 CREATE FUNCTION runlane.on_skip_ahead__lines(span interval) RETURNS void LANGUAGE sql AS $$

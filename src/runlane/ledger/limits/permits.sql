@@ -50,7 +50,7 @@ END $$;
 
 -- Grants all the `wanted` permits of one call, or puts it in the first line that has no room. Room is kept for it
 -- meanwhile in the lines before that one. Calls name their lines in one order, so that cannot deadlock.
--- The caller holds the locks of the task and the lines.
+-- The caller holds the locks of the task and the lines. `t` is `limited` if it may have permits already.
 CREATE FUNCTION runlane.ask_lines(t runlane.task_row, of_call text, wanted json) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     w record;
@@ -71,7 +71,10 @@ BEGIN
         IF rule.name IS NULL THEN
             RETURN json_build_object('undeclared', l.name);
         END IF;
-        SELECT * INTO p FROM runlane.permit x WHERE (x.task_id, x.call, x.line) = (t.id, of_call, l.id);
+        p := NULL;
+        IF t.limited THEN
+            SELECT * INTO p FROM runlane.permit x WHERE (x.task_id, x.call, x.line) = (t.id, of_call, l.id);
+        END IF;
         was := p.state;
         p := (t.id, of_call, l.id, l.name, t.tenant, w.key, was,
             CASE WHEN was = 'held' OR p.paid_in = runlane.try_of(t) THEN 0 ELSE w.cost END,
@@ -99,11 +102,11 @@ BEGIN
         IF was IS DISTINCT FROM 'held' AND turn IS NOT NULL THEN
             p.state := 'away';
         ELSIF was IS DISTINCT FROM 'held' THEN
-            IF was IS DISTINCT FROM 'called' AND (
-                SELECT x.place < floor(p.place) FROM runlane.permits_in(l, '{waiting}') x WHERE runlane.still_counts(x, l) LIMIT 1)
-            THEN
-                turn := 'infinity';
-            ELSE
+            IF was IS DISTINCT FROM 'called' AND l.waiting <> '{}' THEN
+                SELECT CASE WHEN x.place < floor(p.place) THEN 'infinity' END INTO turn
+                FROM runlane.permits_in(l, '{waiting}') x WHERE runlane.still_counts(x, l) LIMIT 1;
+            END IF;
+            IF turn IS NULL THEN
                 room := runlane.room_in(l, rule, p);
                 turn := runlane.turn_of(p, rule, room.places, room.units);
             END IF;
@@ -113,7 +116,10 @@ BEGIN
     END LOOP;
 
     FOREACH p IN ARRAY asked LOOP
-        SELECT * INTO l FROM runlane.line_of(p.line);
+        IF cardinality(asked) > 1 THEN
+            SELECT * INTO l FROM runlane.line_of(p.line);
+            rule := runlane.in_force(l.name, l.tenant);
+        END IF;
         IF p.state <> 'waiting' THEN
             p.place := l.version;
         ELSIF NOT l.waiting @> p.place THEN  -- a long line notes only where it begins
@@ -122,7 +128,6 @@ BEGIN
             PERFORM runlane.save_line(l);
         END IF;
         IF turn IS NULL THEN
-            rule := runlane.in_force(l.name, l.tenant);
             IF rule.rate IS NOT NULL THEN
                 l.debt := runlane.line_debt(l, rule) + p.cost;
                 l.drawn_at := clock_timestamp();
@@ -152,9 +157,17 @@ DECLARE
     c record;
     t runlane.task_row;
     has_freed boolean := false;
+    newcomers uuid[];  -- which have nothing to give back
 BEGIN
     PERFORM FROM runlane.task_row x WHERE x.id = ANY (ARRAY(SELECT y.id FROM json_to_recordset(calls) AS y (id uuid)))
     ORDER BY x.id FOR NO KEY UPDATE;
+    WITH marked AS (
+        UPDATE runlane.task_row x SET limited = true
+        WHERE x.id = ANY (ARRAY(SELECT y.id FROM json_to_recordset(calls) AS y (id uuid))) AND x.limited IS NULL
+          AND (x.fence = ANY (ARRAY(SELECT y.fence FROM json_to_recordset(calls) AS y (fence bigint)))) IS TRUE
+        RETURNING x.id
+    )
+    SELECT array_agg(marked.id) INTO newcomers FROM marked;
     WITH made AS (  -- the update never applies, but it locks those that exist
         INSERT INTO runlane.limit_line (id, name, tenant, debt, drawn_at)
         SELECT DISTINCT w.line, w.name, w.tenant, 0, now()
@@ -173,8 +186,11 @@ BEGIN
             reply := '{"stopped": "lost"}';
         ELSIF t.state = 'cancelled' THEN
             reply := '{"stopped": "cancelled"}';
+        ELSIF t.id = ANY (newcomers) THEN
+            newcomers := array_remove(newcomers, t.id);
+            t.limited := false;
+            reply := runlane.ask_lines(t, c.call, c.wanted);
         ELSE
-            UPDATE runlane.task_row x SET limited = true WHERE x.id = t.id AND t.limited IS NULL;
             DELETE FROM runlane.step s WHERE (s.task_id, s.kind, s.name) = (t.id, 'limit', c.call);
             WITH freed AS (
                 DELETE FROM runlane.permit p WHERE p.task_id = t.id AND p.call = c.call

@@ -119,6 +119,29 @@ def test_a_key_that_a_transaction_repeats_costs_nothing(url, client, lane):
         assert client.enqueue("job", key="k", connection=theirs) == client.enqueue("job", key="k", connection=theirs)
 
 
+@pytest.mark.parametrize("options", [{}, {"key": "k"}, {"run_at": 3600}], ids=["plain", "keyed", "scheduled"])
+def test_a_new_backlog_limit_counts_a_task_that_commits_after_it(url, client, lane, sql, options):
+    def is_full():
+        with pytest.raises(RateLimited):
+            client.enqueue("other")
+
+    with psycopg.connect(url) as theirs:
+        late = client.enqueue("job", connection=theirs, **options)
+        lane.limit(max_backlog=3)
+        client.enqueue_many([NewTask("other")])
+        client.enqueue_many([NewTask("other")])
+    is_full()
+    sql("""SELECT runlane.prune_buckets('{"","",""}', 'infinity', 100)""")
+    is_full()
+    if "run_at" in options:
+        lane.advance(3601)
+    [run] = [claim for claim in lane.claim() if claim.task_id == late.id]
+    is_full()
+    lane.settle(run)
+    client.enqueue("other")
+    is_full()
+
+
 def test_retention_leaves_an_open_transaction_its_places(url, client, lane, sql):
     prune = """SELECT runlane.prune_buckets('{"","",""}', 'infinity', 100)"""
     lane.limit(max_backlog=1)
@@ -142,7 +165,7 @@ def test_a_tenant_with_no_limit_pays_for_none(client, lane, sql):
     lane.limit("acme", enqueues_per_second=1, max_backlog=1, max_running=1)
     client.enqueue_many([NewTask("job", session="s")] * 3)
     assert len(lane.drain()) == 3
-    assert sql("SELECT * FROM runlane.bucket") == []
+    assert sql("SELECT tenant, kind FROM runlane.bucket") == [("acme", "latecomers")]
 
 
 def test_max_running_holds_across_workers_and_a_waiting_task_takes_no_part_of_it(client, lane):

@@ -40,6 +40,41 @@ BEGIN
     RETURN total;
 END $$;
 
+-- A tenant's unfinished tasks that have no `counted_by`, up to `most`.
+CREATE FUNCTION runlane.uncounted(of_tenant text, most integer) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM (
+        SELECT FROM runlane.outbox o
+        WHERE runlane.hashed(o.tenant) = runlane.hashed(of_tenant) AND o.chose_queue IS NOT NULL AND (o.tenant = of_tenant) IS TRUE
+        UNION ALL SELECT FROM runlane.task_row t
+        WHERE t.tenant = of_tenant AND nullif(t.state, 'running') IS NOT NULL AND t.counted_by IS NULL
+          AND t.state IN ('scheduled', 'queued', 'retrying', 'waiting', 'waiting_approval', 'needs_review')
+        UNION ALL SELECT FROM runlane.leased() t WHERE t.tenant = of_tenant AND t.state = 'running' AND t.counted_by IS NULL
+        LIMIT most) found);
+END $$;
+
+-- Those come from transactions that were open when the limit was set. A bucket has the `writers` that may still be, and a
+-- `debt` while any such task is left. So the tasks are read only then, or when a writer has ended.
+CREATE FUNCTION runlane.count_latecomers(of_tenant text, most integer) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    last runlane.bucket := (SELECT b FROM runlane.bucket_of(of_tenant, 'latecomers', '') b);
+    still_open int8multirange;
+    total bigint;
+BEGIN
+    IF last.writers IS NULL THEN
+        RETURN 0;
+    END IF;
+    SELECT last.writers * range_agg(int8range(r.low, greatest(r.low, r.high), '[]')) INTO still_open
+    FROM runlane.ranges(runlane.unseen(), pg_current_xact_id()::text::bigint) r;
+    total := CASE WHEN still_open = last.writers AND last.debt = 0 THEN 0 ELSE runlane.uncounted(of_tenant, most) END;
+    IF total = 0 AND still_open = '{}' THEN
+        DELETE FROM runlane.bucket b WHERE (b.tenant, b.kind) = (of_tenant, 'latecomers');
+    ELSIF (still_open, sign(total)) <> (last.writers, last.debt) THEN
+        UPDATE runlane.bucket b SET writers = still_open, debt = sign(total) WHERE (b.tenant, b.kind) = (of_tenant, 'latecomers');
+    END IF;
+    RETURN total;
+END $$;
+
 -- In the words of the index `task_backlog`, which no other can answer.
 CREATE FUNCTION runlane.is_counted(t runlane.task_row, of_tenant text, low bigint, high bigint) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$

@@ -35,7 +35,9 @@ BEGIN
         SELECT * INTO rules FROM runlane.tenant_policy p WHERE p.tenant = part.tenant;
         IF part.whole AND rules.max_backlog IS NOT NULL THEN
             places := part.size + coalesce((own ->> part.tenant)::bigint, 0);
-            IF places + runlane.count_backlog(part.tenant, writer, rules.max_backlog) > rules.max_backlog THEN
+            IF places + runlane.count_backlog(part.tenant, writer, rules.max_backlog)
+                + runlane.count_latecomers(part.tenant, rules.max_backlog) > rules.max_backlog
+            THEN
                 PERFORM runlane.refuse('rate limited', format('Tenant %L may have %s unfinished tasks.', part.tenant, rules.max_backlog)
                     || CASE WHEN part.size > rules.max_backlog THEN format(' Split this batch of %s.', part.size) ELSE '' END, '1');
             ELSIF own IS NOT NULL THEN  -- in place of those that it had, since a savepoint or a conflict may have left some unused
@@ -113,10 +115,13 @@ BEGIN
     LOCK runlane.tenant_policy IN SHARE ROW EXCLUSIVE MODE;
     DELETE FROM runlane.tenant_policy p WHERE p.tenant = ANY (named || removed);
     INSERT INTO runlane.tenant_policy SELECT * FROM json_populate_recordset(NULL::runlane.tenant_policy, policies);
-    -- A new backlog limit counts the tasks that were there before it.
+    -- A new backlog limit counts the tasks that were there before it, and looks out for those that have yet to commit.
     counted := ARRAY(
         SELECT p.tenant FROM runlane.tenant_policy p WHERE p.max_backlog IS NOT NULL AND p.tenant <> ALL (counted));
     IF counted <> '{}' THEN
+        INSERT INTO runlane.bucket (tenant, kind, name, drawn_at, writers)
+        SELECT unnest(counted), 'latecomers', '', clock_timestamp(), '{(,)}'::int8multirange
+        ON CONFLICT (tenant, kind, name, draws) DO UPDATE SET writers = excluded.writers, drawn_at = excluded.drawn_at;
         PERFORM runlane.unpack(ARRAY(
             SELECT o.task_id FROM runlane.outbox o WHERE o.tenant = ANY (counted) AND o.ticket IS NOT NULL));
         UPDATE runlane.task_row t SET counted_by = pg_current_xact_id()::text::bigint

@@ -40,7 +40,7 @@ bucket = table(
     required("draws", BigInteger, default="0", primary_key=True, autoincrement=False),  # see `bucket_of`
     required("debt", Double, default="0"),  # units drawn that the rate has not yet paid back
     required("drawn_at", Moment),
-    Column("writers", INT8MULTIRANGE),  # see `count_backlog`
+    Column("writers", INT8MULTIRANGE),  # see backlog.sql
 )
 
 named_limit = table(

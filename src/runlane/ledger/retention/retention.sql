@@ -156,6 +156,7 @@ BEGIN
             ELSE (SELECT CASE b.kind WHEN 'session' THEN p.session_enqueues_per_second ELSE p.enqueues_per_second END
                   FROM runlane.tenant_policy p WHERE p.tenant = b.tenant) END) = 0
           AND (b.kind = 'places' AND b.name = ANY (runlane.unseen()::text[])) IS NOT TRUE
+          AND CASE WHEN b.kind = 'latecomers' THEN runlane.uncounted(b.tenant, 1) = 0 ELSE true END
         FOR UPDATE SKIP LOCKED));
     RETURN reached;
 END $$;

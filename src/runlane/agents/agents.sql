@@ -36,7 +36,8 @@ END $$;
 
 -- Which instance of a conversation's MCP server took its last call. The record is an entry that no replay asks for.
 CREATE FUNCTION runlane.last_mcp_instance(of_tenant text, holder text) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT s.value #>> '{}' FROM runlane.step s WHERE s.kind = 'mcp' AND (s.tenant, s.name) = (of_tenant, holder)
+    SELECT s.value #>> '{}' FROM runlane.step s WHERE (s.kind = 'mcp') IS TRUE AND s.tenant = of_tenant
+      AND runlane.hashed(s.name) = runlane.hashed(holder) AND (s.name = holder) IS TRUE
     ORDER BY s.position DESC LIMIT 1
 $$;
 

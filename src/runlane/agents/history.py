@@ -43,15 +43,16 @@ WITH turn AS MATERIALIZED (
     SELECT s.task_id, max(s.position) AS position
     FROM unnest(ARRAY[%(conversation)s, %(conversation)s || ' prompt']) AS wanted (name), LATERAL (
         SELECT s.task_id, s.position FROM runlane.step s
-        WHERE s.kind = 'history' AND s.occurrence = 1 AND (s.tenant, s.name, s.voided) = (%(tenant)s, wanted.name, 0)
-          AND s.task_id <> %(task)s
+        WHERE (s.kind = 'history' AND s.occurrence = 1) IS TRUE AND s.tenant = %(tenant)s AND s.task_id <> %(task)s
+          AND runlane.hashed(s.name) = runlane.hashed(wanted.name) AND (s.name = wanted.name AND s.voided = 0) IS TRUE
         ORDER BY s.position DESC LIMIT %(turns)s) s
     GROUP BY s.task_id ORDER BY position DESC LIMIT %(turns)s)
 SELECT turn.position, t.state, split_part(s.name, ' ', 2) AS what, s.value::text,
     made.status, made.value::text AS result
-FROM turn JOIN runlane.task_row t ON t.id = turn.task_id JOIN runlane.step s USING (task_id)
+FROM turn CROSS JOIN LATERAL (SELECT id, state FROM runlane.task_row WHERE id = turn.task_id OFFSET 0) t
+CROSS JOIN LATERAL (SELECT * FROM runlane.step WHERE task_id = t.id AND kind = 'history' OFFSET 0) s
 LEFT JOIN LATERAL runlane.stored_call(t.id, 'step', substring(s.name FROM '^\\w+ action (.*)'), 1) made ON true
-WHERE (s.kind, s.voided) = ('history', 0) AND starts_with(s.name, %(conversation)s) ORDER BY turn.position, s.position
+WHERE s.voided = 0 AND starts_with(s.name, %(conversation)s) ORDER BY turn.position, s.position
 """
 
 

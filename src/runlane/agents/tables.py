@@ -1,6 +1,6 @@
 """Agents as last applied, and LangGraph's checkpoints."""
 
-from sqlalchemy import Integer, LargeBinary, Text, Uuid
+from sqlalchemy import Integer, LargeBinary, Text, Uuid, func, literal_column
 from sqlalchemy.dialects.postgresql import JSON, JSONB
 
 from runlane.ledger.metadata import Name, index, required, table
@@ -28,5 +28,7 @@ checkpoint = table(
 )
 
 index("checkpoint_task", checkpoint.c.task_id)
-index("step_history", step.c.tenant, step.c.name, step.c.position, where="kind = 'history' AND occurrence = 1")
-index("step_mcp", step.c.tenant, step.c.name, step.c.position, where="kind = 'mcp'")
+# Spelt so that the table's key cannot serve their statements, nor they any other. See ledger/common.sql.
+_BY_NAME = step.c.tenant, func.hashtextextended(step.c.name, literal_column("0")), step.c.position
+index("step_history", *_BY_NAME, where="(kind = 'history' AND occurrence = 1) IS TRUE")
+index("step_mcp", *_BY_NAME, where="(kind = 'mcp') IS TRUE")

@@ -23,7 +23,7 @@ _FILTERS = {
     "point": "d.point = %(point)s",
     "version": "d.policy_version = %(version)s",
     "tenant": "d.tenant = %(tenant)s",
-    "task_id": "d.task_id = %(task_id)s",
+    "task_id": "d.id = ANY (ARRAY(SELECT id FROM runlane.decision WHERE task_id = %(task_id)s))",
     "since": "d.at >= %(since)s",
     "flagged": "o.flagged AND o.cleared_at IS NULL",
     "disagreed": """d.mode = 'shadow' AND (d.fallback = 'review'
@@ -167,7 +167,10 @@ def _where(filters: Mapping[str, object], before: tuple[datetime, str] | None) -
     given = {name: value for name, value in filters.items() if value}
     if before:
         given["before_at"], given["before_id"] = before
-    return " AND ".join(clause for name, clause in _FILTERS.items() if name in given) or "true", given
+    where = " AND ".join(["d.at > '-infinity'", *(clause for name, clause in _FILTERS.items() if name in given)])
+    if key := next((name for name in ("id", "task_id") if name in given), None):  # so that only its index can serve
+        where = f"{_FILTERS[key]} AND ({where}) IS TRUE"
+    return where, given
 
 
 def unlabelled(policy: Policy, tenant: str | None, limit: int) -> Op[list[Unlabelled]]:

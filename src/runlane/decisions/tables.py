@@ -53,10 +53,11 @@ decision = table(
     required("cached", Boolean),
     required("latency_ms", Double),
     Column("inverted", Boolean),
-    index("decision_age", "at", "id"),
-    index("decision_point", "point", "at", "id"),
-    index("decision_tenant", "tenant", "at", "id"),
-    index("decision_tenant_point", "tenant", "point", "at", "id"),
+    # The conditions keep a lookup by id or task off these. See ledger/common.sql.
+    index("decision_age", "at", "id", where="at IS NOT NULL"),
+    index("decision_point", "point", "at", "id", where="point IS NOT NULL"),
+    index("decision_tenant", "tenant", "at", "id", where="tenant IS NOT NULL"),
+    index("decision_tenant_point", "tenant", "point", "at", "id", where="tenant IS NOT NULL AND point IS NOT NULL"),
     index("decision_task", "task_id", where="task_id IS NOT NULL"),
 )
 

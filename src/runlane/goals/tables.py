@@ -52,9 +52,10 @@ goal = table(
     required("recheck", ARRAY(Text), default="{}"),
     required("created_at", Moment),
     Column("ended_at", Moment),
-    index("goal_tenant", "tenant", "id"),
-    index("goal_tenant_status", "tenant", "status", "id"),
-    index("goal_status", "status", "id"),
+    # The conditions keep a lookup by id off these. See ledger/common.sql.
+    index("goal_tenant", "tenant", "id", where="tenant IS NOT NULL"),
+    index("goal_tenant_status", "tenant", "status", "id", where="tenant IS NOT NULL AND status IS NOT NULL"),
+    index("goal_status", "status", "id", where="status IS NOT NULL"),
     index("goal_age", "ended_at", where="ended_at IS NOT NULL"),
     index("goal_failing", "tenant", "failures", where="status = 'active' AND failures > 0"),
     index("goal_deadline", "tenant", "deadline", where="status = 'active' AND deadline IS NOT NULL"),
@@ -87,7 +88,7 @@ goal_task = table(
     required("stands_in", Boolean, default="false"),  # an adaptation brought it in
     Column("follows", JSON),  # the tasks of the steps before it, by name
     Column("receipts", JSONB),  # of the tool calls of each agent that worked for it
-    index("goal_task_goal", "goal_id", "role"),
+    index("goal_task_goal", "goal_id", "role", where="goal_id IS NOT NULL"),
 )
 
 # Each effect that a task of a goal has come to. Its entry in the journal says what became of it.

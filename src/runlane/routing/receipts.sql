@@ -27,9 +27,9 @@ BEGIN
             WHERE r.message = of_message AND (continues OR r.task_id = of_task AND r.record ->> 'step' = of_step)
             ORDER BY r.position DESC LIMIT 1),
         'before', CASE WHEN before.id IS NOT NULL THEN json_build_array(before.record, before.standing) END,
-        'before_is_last', NOT EXISTS (
-            SELECT FROM runlane.receipt r
-            WHERE r.conversation = of_conversation AND r.answered AND r.position > before.position));
+        'before_is_last', (before.position < (
+            SELECT r.position FROM runlane.receipt r WHERE r.conversation = of_conversation AND r.answered
+            ORDER BY r.position DESC LIMIT 1)) IS NOT TRUE);
 END $$;
 
 -- Writes a receipt, and with it whichever of these `entry` has: the outcomes of its decisions and its rating of the

@@ -51,9 +51,10 @@ receipt = table(
     index("receipt_answer", "answer", "position", where="answer IS NOT NULL"),
     index("receipt_task", "task_id", "position"),
     index("receipt_message", "message", "position"),
-    index("receipt_conversation", "conversation", "position", where="answered"),
-    index("receipt_tenant", "tenant", "started_at", "id"),
-    index("receipt_tenant_route", "tenant", "route", "started_at", "id"),
+    # The conditions keep other lookups off these. See ledger/common.sql.
+    index("receipt_conversation", "conversation", "position", where="answered AND conversation IS NOT NULL"),
+    index("receipt_tenant", "tenant", "started_at", "id", where="tenant IS NOT NULL"),
+    index("receipt_tenant_route", "tenant", "route", "started_at", "id", where="route IS NOT NULL"),
     index("receipt_age", "started_at"),
     Index(
         "receipt_stored",

@@ -51,7 +51,7 @@ DECLARE
     t runlane.task_row := runlane.fenced_task((caller ->> 'task')::uuid, (caller ->> 'fence')::bigint);
 BEGIN
     UPDATE runlane.goal_task w SET receipts = coalesce(w.receipts, '{}') || jsonb_build_object(t.id || ' ' || agent, kept)
-    WHERE w.task_id = (runlane.goal_work(t.id)).task_id AND w.goal_id = wanted;
+    WHERE w.task_id = (runlane.goal_work(t.id)).task_id AND (w.goal_id = wanted) IS TRUE;
 END $$;
 
 CREATE FUNCTION runlane.mark_criterion(wanted uuid, caller jsonb, of_criterion text, met boolean, proof text)

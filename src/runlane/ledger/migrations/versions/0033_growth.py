@@ -41,9 +41,29 @@ UPDATE runlane.{table} SET skewed = true WHERE ticket IS NOT NULL
 CREATE INDEX {index} ON runlane.{table} (tenant, {made}, {id}) WHERE skewed;
 """
 
+# Each of these gets a condition that only its own statements imply.
+_BY_NAME = "step (tenant, hashtextextended(name, 0), position)"
+_RESERVED = {
+    "goal_tenant": "goal (tenant, id) WHERE tenant IS NOT NULL",
+    "goal_tenant_status": "goal (tenant, status, id) WHERE tenant IS NOT NULL AND status IS NOT NULL",
+    "goal_status": "goal (status, id) WHERE status IS NOT NULL",
+    "goal_task_goal": "goal_task (goal_id, role) WHERE goal_id IS NOT NULL",
+    "receipt_conversation": "receipt (conversation, position) WHERE answered AND conversation IS NOT NULL",
+    "receipt_tenant": "receipt (tenant, started_at, id) WHERE tenant IS NOT NULL",
+    "receipt_tenant_route": "receipt (tenant, route, started_at, id) WHERE route IS NOT NULL",
+    "decision_age": "decision (at, id) WHERE at IS NOT NULL",
+    "decision_point": "decision (point, at, id) WHERE point IS NOT NULL",
+    "decision_tenant": "decision (tenant, at, id) WHERE tenant IS NOT NULL",
+    "decision_tenant_point": "decision (tenant, point, at, id) WHERE tenant IS NOT NULL AND point IS NOT NULL",
+    "step_history": f"{_BY_NAME} WHERE (kind = 'history' AND occurrence = 1) IS TRUE",
+    "step_mcp": f"{_BY_NAME} WHERE (kind = 'mcp') IS TRUE",
+}
+
 
 def upgrade() -> None:
     op.execute(_CHANGES)
     op.execute(_SKEWED.format(table="task_row", id="id", made="created_at", index="task_skewed"))
     op.execute(_SKEWED.format(table="outbox", id="task_id", made="offered_at", index="outbox_skewed"))
     op.execute(_BACKLOG)
+    for name, definition in _RESERVED.items():
+        op.execute(f"DROP INDEX runlane.{name}; CREATE INDEX {name} ON runlane.{definition}")

@@ -1,6 +1,7 @@
 """Takes declared fields and likely secrets out of a state. Every pattern runs in time linear in the text."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -44,24 +45,26 @@ def redact(state: Any, fields: tuple[str, ...] = ()) -> Any:
             text = assignment.sub(rf"\1{MASK}", text)
         return _CARD.sub(_mask_card, text)
 
-    def walk(value: Any, path: str) -> Any:
-        if isinstance(value, str):
-            return scrub(value)
-        if isinstance(value, list):
-            if len(value) == 2 and isinstance(value[0], str) and _SECRET_PAIR.fullmatch(value[0]):
-                return [value[0], MASK]
-            return [walk(item, path) for item in value]
-        if not isinstance(value, dict):
-            return value
-        members = {}
-        for number, (key, item) in enumerate(value.items()):
-            place = f"{path}.{key.casefold()}"
-            hidden = place.endswith(paths) or _SECRET_KEY.search(key)
-            shown = scrub(key)
-            members[shown if shown == key else f"{shown} {number}"] = MASK if hidden else walk(item, place)
-        return members
+    return _walk(state, "", paths, scrub)
 
-    return walk(state, "")
+
+def _walk(value: Any, path: str, paths: tuple[str, ...], scrub: Callable[[str], str]) -> Any:
+    """Not a closure, which would refer to itself, and so leave a cycle behind each call."""
+    if isinstance(value, str):
+        return scrub(value)
+    if isinstance(value, list):
+        if len(value) == 2 and isinstance(value[0], str) and _SECRET_PAIR.fullmatch(value[0]):
+            return [value[0], MASK]
+        return [_walk(item, path, paths, scrub) for item in value]
+    if not isinstance(value, dict):
+        return value
+    members = {}
+    for number, (key, item) in enumerate(value.items()):
+        place = f"{path}.{key.casefold()}"
+        hidden = place.endswith(paths) or _SECRET_KEY.search(key)
+        shown = scrub(key)
+        members[shown if shown == key else f"{shown} {number}"] = MASK if hidden else _walk(item, place, paths, scrub)
+    return members
 
 
 def redact_error(text: str) -> str:

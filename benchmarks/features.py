@@ -128,7 +128,7 @@ async def enqueues(server: str, repeats: int) -> None:
             for _ in range(1 + repeats):  # the first connects and warms up
                 for label, call in cases.items():
                     found[label].append(await microseconds(call))
-            web.close()
+                web.close()  # the server would close it while the next round's other cases run
     plain = next(iter(found.values()))[1:]
     table("An enqueue | µs | Ratio", {label: against(samples[1:], plain) for label, samples in found.items()})
 
@@ -209,5 +209,7 @@ async def commands(server: str, repeats: int) -> None:
     print(f"\nThose leave out the start of a process. With it, `tasks list` takes {spread(whole)} ms.")
 
 
+PARTS = {"enqueues": enqueues, "handlers": handlers, "commands": commands}
+
 if __name__ == "__main__":
-    main("benchmarks.features", __doc__, {"enqueues": enqueues, "handlers": handlers, "commands": commands})
+    main("benchmarks.features", __doc__, PARTS)

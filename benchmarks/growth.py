@@ -134,5 +134,7 @@ async def tenants(server: str, repeats: int) -> None:
     print(f"| {TENANTS:,} | {spread(found[TENANTS])} | {ratio:.2f}x | {verdict(ratio >= RATE_TARGET)} |")
 
 
+PARTS = {"cost": cost, "size": size, "tenants": tenants, "workers": workers}
+
 if __name__ == "__main__":
-    main("benchmarks.growth", __doc__, {"cost": cost, "size": size, "tenants": tenants, "workers": workers})
+    main("benchmarks.growth", __doc__, PARTS)

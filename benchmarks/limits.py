@@ -37,21 +37,23 @@ async def park(rig: Rig, keys: int) -> None:
     await rig.until("SELECT count(*) = %s FROM runlane.task WHERE state = 'waiting'", keys, every=0.1)
 
 
-async def many_keys(server: str, repeats: int, keys: int = KEYS) -> None:
-    once, twice = list(range(keys)), [n // 2 for n in range(2 * keys)]
+async def many_keys(server: str, repeats: int) -> None:
+    once, twice = list(range(KEYS)), [n // 2 for n in range(2 * KEYS)]
     found = defaultdict(list)
     for _ in range(repeats):
         async with new_rig(server) as rig:
             await rig.workers()
             await microseconds_each(rig, "keyed", once[:100])
             found["no limit"].append(await microseconds_each(rig, "given", once))
-            found[f"{keys:,} keys, one task each"].append(await microseconds_each(rig, "keyed", once))
-            found[f"{keys:,} keys, two tasks each"].append(await microseconds_each(rig, "keyed", twice))
-            await park(rig, keys)
-            found[f"no limit, beside {keys:,} full keys"].append(await microseconds_each(rig, "given", once))
-            found[f"{keys:,} keys, beside {keys:,} full ones"].append(await microseconds_each(rig, "keyed", once))
+            found[f"{KEYS:,} keys, one task each"].append(await microseconds_each(rig, "keyed", once))
+            found[f"{KEYS:,} keys, two tasks each"].append(await microseconds_each(rig, "keyed", twice))
+            await park(rig, KEYS)
+            found[f"no limit, beside {KEYS:,} full keys"].append(await microseconds_each(rig, "given", once))
+            found[f"{KEYS:,} keys, beside {KEYS:,} full ones"].append(await microseconds_each(rig, "keyed", once))
     table("Under `concurrency=1` | µs each | Ratio", {it: against(found[it], found["no limit"]) for it in found})
 
 
+PARTS = {"keys": many_keys}
+
 if __name__ == "__main__":
-    main("benchmarks.limits", __doc__, {"keys": many_keys})
+    main("benchmarks.limits", __doc__, PARTS)

@@ -21,6 +21,7 @@ HELD_MINUTES, HELD_TARGET = 5, 0.7
 STEADY_MINUTES, STEADY_SHARE = 30, 0.7
 OUTSTANDING = 5 * BATCH
 TICK_SECONDS = 0.02
+MINUTE, RETENTION = 60, "10s"
 PLOT = Path(__file__).parents[1] / "docs" / "reference" / "soak.svg"
 
 _LATEST_DELAYS = """
@@ -34,22 +35,24 @@ async def busy_ledger(server: str) -> AsyncIterator[tuple[Rig, int]]:
     """With a worker, whose process id it gives, and a scheduler whose retention keeps ten seconds."""
     async with new_rig(server) as rig:
         with tempfile.TemporaryDirectory() as directory:
-            (file := Path(directory) / "retention.yaml").write_text("retention: 10s\n")
+            (file := Path(directory) / "retention.yaml").write_text(f"retention: {RETENTION}\n")
             await rig.client.apply(file)
         await rig.start("scheduler")
         (worker,) = await rig.workers()
-        await top_rate(rig, 15)  # until retention has begun
+        await top_rate(rig, MINUTE / 4)  # until retention has begun
         yield rig, worker.pid
         await rig.require_no_failure()
 
 
-async def top_rate(rig: Rig, seconds: float = 60) -> float:
+async def top_rate(rig: Rig, seconds: float) -> float:
     """The producer keeps pace with the worker."""
     first, began = await rig.claims(), time.monotonic()
-    while time.monotonic() < began + seconds:
+    while True:
         await rig.until(f"SELECT last_value - {CLAIMS} < %s FROM runlane.ticket", OUTSTANDING)
         await rig.enqueue(BATCH)
-    return (await rig.claims() - first) / (time.monotonic() - began)
+        if time.monotonic() >= began + seconds:
+            await rig.until_claimed(first + 1)
+            return (await rig.claims() - first) / (time.monotonic() - began)
 
 
 async def held(server: str, repeats: int) -> None:
@@ -59,7 +62,7 @@ async def held(server: str, repeats: int) -> None:
         await elsewhere.set_isolation_level(psycopg.IsolationLevel.REPEATABLE_READ)
         for minute, is_open in enumerate([False, *[True] * HELD_MINUTES, False], 1):
             await (elsewhere.execute("SELECT 1") if is_open else elsewhere.rollback())
-            rates[is_open].append(rate := await top_rate(rig))
+            rates[is_open].append(rate := await top_rate(rig, MINUTE))
             print(f"| {minute} | {'open' if is_open else ''} | {rate:,.0f} | {await rig.mib():,.0f} |", flush=True)
     ratio = rates[True][-1] / rates[False][0]
     print(f"\nIts last minute runs at {ratio:.2f}x the first. {HELD_TARGET}x: {verdict(ratio >= HELD_TARGET)}.")
@@ -69,16 +72,17 @@ async def steady(server: str, repeats: int) -> None:
     titles = "Tasks a second", "Enqueue to start, p99, ms", "Tables and indexes, MiB", "Worker's memory, MiB"
     minutes = []
     async with busy_ledger(server) as (rig, worker), asyncio.TaskGroup() as group:
-        rate = STEADY_SHARE * await top_rate(rig, 30)
+        rate = STEADY_SHARE * await top_rate(rig, MINUTE / 2)
         await rig.until("SELECT NOT EXISTS (SELECT FROM runlane.outbox)")
         print(f"At {rate:,.0f} tasks a second, which is {STEADY_SHARE:.0%} of the top rate.\n")
         print(f"| Minute | {' | '.join(titles)} |\n|{' ---: |' * 5}")
         producer = group.create_task(produce(rig, rate))
         for minute in range(1, STEADY_MINUTES + 1):
             first, began, delays = await rig.claims(), time.monotonic(), []
-            while time.monotonic() < began + 60:
-                await asyncio.sleep(0.5)
+            while not delays or time.monotonic() < began + MINUTE:
+                await asyncio.sleep(MINUTE / 120)
                 delays += await rig.value(_LATEST_DELAYS)
+            await rig.until_claimed(first + 1)
             done = (await rig.claims() - first) / (time.monotonic() - began)
             minutes.append((done, statistics.quantiles(delays, n=100)[98], await rig.mib(), resident_mib(worker)))
             print(f"| {minute} | {' | '.join(f'{value:,.0f}' for value in minutes[-1])} |", flush=True)
@@ -96,5 +100,7 @@ async def produce(rig: Rig, rate: float) -> None:
         sent += due
 
 
+PARTS = {"held": held, "steady": steady}
+
 if __name__ == "__main__":
-    main("benchmarks.soak", __doc__, {"held": held, "steady": steady})
+    main("benchmarks.soak", __doc__, PARTS)

@@ -10,6 +10,7 @@ SUITES = {
     "replicas": "standbys, failover, copies and upgrades of the server",
     "providers": "agents through the providers' SDKs, against strict stand-ins",
     "fuzzing": "generated input for the parsers, and schemathesis against a real server",
+    "benchmarks": "runlane's own benchmarks, at a tiny size",
     "rocketmq": "needs Java 17, Maven and a C compiler",
     "s3": "needs SeaweedFS",
     "prometheus": "needs Prometheus and promtool",

@@ -369,14 +369,24 @@ WITH piled AS (
 )
 INSERT INTO runlane.step (task_id, kind, name, occurrence, tenant, attempt, status, effect, started_at)
 SELECT id, 'step', 'pay', 1, tenant, 1, 'unknown', true, now() FROM piled;
-ANALYZE runlane.task_row, runlane.past_run, runlane.step;
 SELECT pg_stat_force_next_flush()
 """
+
+
+def test_an_audit_reads_no_table_for_each_row_of_another_that_seems_empty(lane, sql):
+    keep_autovacuum_away(sql)
+    for statement in (_IN_DOUBT, EMPTY_EVERY_TABLE, "ANALYZE", _IN_DOUBT):
+        sql(statement)
+    with (measuring := Meter(lane))("audit"):
+        lane.run(audit(parts("audit")))
+    assert measuring.costs["audit"]["rows"] < 100 * DEPTH
+    assert measuring.costs["audit"]["buffers"] < 50 * DEPTH
 
 
 def test_what_has_to_read_every_task_looks_each_up_at_most_once(lane, sql):
     keep_autovacuum_away(sql)
     sql(_IN_DOUBT)
+    sql("ANALYZE runlane.task_row, runlane.past_run, runlane.step; SELECT pg_stat_force_next_flush()")
     measuring = Meter(lane)
     with measuring("audit"):
         assert not any(finding.violations for finding in lane.run(audit(parts("audit"))))

@@ -150,8 +150,8 @@ CHECKS: Checks = {
         WHERE (to_jsonb(b) ->> l.key)::numeric > greatest(l.value::numeric, (b.overdrawn_to ->> l.key)::numeric)""",
 }
 
-# A plan that starts fast would look each row up, and compiling one takes longer than it saves.
-_COUNTED = """SET LOCAL jit = off;
+# Each reads whole tables, which stale statistics may call empty. Compiling a plan takes longer than it saves.
+_COUNTED = """SET LOCAL enable_nestloop = off; SET LOCAL jit = off;
 WITH found (example) AS MATERIALIZED ({}) SELECT count(*) OVER () AS total, example FROM found LIMIT 5"""
 
 

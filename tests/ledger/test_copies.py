@@ -102,17 +102,26 @@ def test_a_physical_copy_runs_and_deletes_nothing_until_it_is_separated(original
             client.separate_ledger()
 
 
-def test_a_snapshot_from_before_the_upgrade_deletes_none_of_the_originals_payloads(store, tmp_path):
-    folder = "SELECT left(md5(system_identifier || ':' || oid), 12) FROM pg_control_system(), pg_database"
+def test_a_snapshot_from_before_the_upgrade_is_held_and_deletes_none_of_the_originals_payloads(store, tmp_path):
+    named = "SELECT left(md5(system_identifier || ':' || oid), 12) FROM pg_control_system(), pg_database"
     with replicas.primary(migrated=False) as original:
         restore(LEDGERS / "0010", original.programs, original.url, tmp_path / "earlier")
-        original.sql("DELETE FROM runlane.worker; UPDATE runlane.task SET created_at = now()")
-        original.sql("UPDATE runlane.task SET ended_at = now() WHERE ended_at IS NOT NULL")
+        [(folder,)] = original.sql(f"{named} WHERE datname = current_database()")
+        original.sql(f"""
+            DELETE FROM runlane.worker;
+            UPDATE runlane.task SET created_at = now(), ended_at = ended_at + (now() - ended_at),
+                args = regexp_replace(args::text, '"key": "\\w+/', '"key": "{folder}/')::json""")
         copy = original.copy()
-        store.put(f"{original.sql(f'{folder} WHERE datname = current_database()')[0][0]}/{uuid4()}/later", b"value")
-        for server, deleted in (copy, 0), (original, 1):
-            migrate(server.url)
-            assert collect(server.url) == deleted
+        store.put(f"{folder}/{uuid4()}/later", b"value")
+        migrate(copy.url)
+        assert (is_served(copy.url), collect(copy.url)) == (False, 0)
+        migrate(original.url)
+        assert (is_served(original.url), collect(original.url)) == (True, 1)
+
+        store.put(f"{folder}/{uuid4()}/later", b"value")
+        with Client(copy.url) as restarted:  # which is what it would look like
+            assert restarted.adopt_ledger().id == folder
+        assert (is_served(copy.url), collect(copy.url)) == (True, 1)
 
 
 def test_an_adopted_backup_fires_the_same_task_and_its_tokens_need_confirming(original):

@@ -23,6 +23,7 @@ BEGIN
         given := given || ARRAY(SELECT setting || ':' || local_port FROM pg_settings WHERE name = 'data_directory');
     END IF;
     why := CASE
+        WHEN o.place = '{}' AND NOT moved THEN 'unproven'
         WHEN o.place -> 'oids' <> here -> 'oids' THEN 'restored'
         WHEN o.place -> 'cluster' <> here -> 'cluster' AND o.place -> 'major' >= here -> 'major' THEN 'restored'
         WHEN o.place <> here AND NOT (moved OR o.addresses && given) THEN 'elsewhere' END;

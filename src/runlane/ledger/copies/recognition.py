@@ -21,6 +21,8 @@ _WHY = {
     "restored": "it was restored from a dump or made from a template",
     "elsewhere": "neither its server nor its address is one that the original had. If it has only restarted and been "
     "given another name, connect once by an address that `runlane ledger show` lists",
+    "unproven": "it has payloads, and nothing had used it since its server started, so the upgrade could not tell it "
+    "from a snapshot",
 }
 
 

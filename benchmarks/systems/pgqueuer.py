@@ -15,7 +15,7 @@ FEATURES: set[str] = set()
 FAST = True
 COMPLETED = "SELECT NULL::text FROM pgqueuer_log WHERE status = 'successful'"
 
-BATCH_SIZE = 500
+BATCH_SIZE = 1000
 
 
 @asynccontextmanager

@@ -14,7 +14,7 @@ FEATURES = {"sessions", "steps", "results"}
 FAST = True
 COMPLETED = "SELECT session FROM runlane.task WHERE state = 'succeeded'"
 
-CONCURRENCY = 500
+CONCURRENCY = 1000
 
 
 async def install(url: str) -> None:

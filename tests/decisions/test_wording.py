@@ -1,5 +1,7 @@
 """A respelt question is never answered as if it had no head to begin with."""
 
+from enum import Enum
+
 import pytest
 
 from runlane.decisions import Choice, Noul, Score
@@ -11,6 +13,13 @@ def test_spacing_is_no_part_of_a_questions_wording():
     assert Noul(" Is this  refund\nsafe? ").version == SAFE.version != Noul("Is this refund safe").version
     assert Choice(OWNER.text, OWNER.options | {"app": "program  bugs "}).version == OWNER.version
     assert Score(URGENCY.text, ["next  week", "today", "now"]).version == URGENCY.version
+
+
+def test_an_option_from_an_enum_is_its_value():
+    teams = Enum("Team", {"BILLING": "billing", "APP": "app"}, type=str)
+    question = Choice("Whose is it?", dict.fromkeys(teams))
+    assert question.key_of("billing") == question.key_of(teams.BILLING) == "billing"
+    assert [f"{name}" for name in question.options] == ["billing", "app"]
 
 
 @pytest.mark.parametrize(

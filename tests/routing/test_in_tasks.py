@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from decimal import Decimal
+from enum import Enum
 from types import SimpleNamespace
 
 import psycopg
@@ -341,11 +342,12 @@ def test_an_answer_that_overdrew_its_session_is_kept_for_a_retry(app, box, boxed
     assert (box.finish(task.id).result, servers.calls) == ("from small-1", ["small"])
 
 
-def test_an_overdraft_that_was_caught_is_raised_again_on_replay(app, box, boxed):
+@pytest.mark.parametrize("route", ["chat", Enum("Route", {"CHAT": "chat"}, type=str).CHAT], ids=["text", "enum"])
+def test_an_overdraft_that_was_caught_is_raised_again_on_replay(app, box, boxed, route):
     @app.task
     async def answer(ctx):
         try:
-            return await ctx.route("chat", chat(), ask)
+            return await ctx.route(route, chat(), ask)
         except BudgetExceeded:
             await ctx.sleep(1)
             return "went without"

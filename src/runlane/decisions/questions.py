@@ -109,11 +109,11 @@ class Choice(Question):
         super().__post_init__()
         if not isinstance(self.options, Mapping) or not 2 <= len(self.options) <= MAX_OPTIONS:
             raise InvalidInput(f"A Choice's options must map 2 to {MAX_OPTIONS} names to their descriptions.")
-        for name, description in self.options.items():
-            checks.name(name, "An option's name")
+        options = {checks.name(name, "An option's name"): description for name, description in self.options.items()}
+        for name, description in options.items():
             if description is not None:
                 checks.text(description, f"The description of {name!r}", limit=MAX_TEXT)
-        object.__setattr__(self, "options", dict(self.options))
+        object.__setattr__(self, "options", options)
 
     def _meanings(self) -> dict[Value, str]:
         return {name: description or name for name, description in self.options.items()}

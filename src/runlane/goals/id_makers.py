@@ -35,7 +35,7 @@ def makes_ids(handler: Callable[..., object], effect: Callable[..., object]) -> 
 
 class _Walk:
     def __init__(self, handler: Callable[..., object]) -> None:
-        self._package = str(getattr(handler, "__module__", "")).partition(".")[0]
+        self._is_own = partial(reach.is_own, handler)
         self.names = set(_IMPLIED)
         """Those that the code so far uses. Only the members of these names are followed."""
         self.namespaces: list[Any] = []
@@ -64,7 +64,3 @@ class _Walk:
             yield cls
         elif cls.__module__ in ("types", "typing"):
             yield from get_args(value)
-
-    def _is_own(self, module: str) -> bool:
-        package = module.partition(".")[0]
-        return package != "runlane" and (package == self._package or not reach.is_library(package))

@@ -32,8 +32,9 @@ def route(
     options: Options,
     size: Sizer | None = None,
 ) -> Pending[T]:
-    details = Request(route, messages, call, options, size), extension.options_of(ctx)
-    step = route if name is None else checks.name(name, "name")
+    request = Request(route, messages, call, options, size)
+    details = request, extension.options_of(ctx)
+    step = request.route if name is None else checks.name(name, "name")
     return extension.perform(ctx, "route", step, _route, *details, identity={"messages": messages})
 
 

@@ -101,8 +101,8 @@ def in_this_thread(local: Any, handler: Handler) -> list[object]:
 
 class _Walk:
     def __init__(self, handler: Handler, *, is_near: bool) -> None:
-        """The handler's package is the application's own, even if it is installed. A near walk stops at `leads`."""
-        self._package = str(getattr(handler.function, "__module__", "")).partition(".")[0]
+        """A near walk stops at `leads`."""
+        self._is_own = partial(is_own, handler.function)
         self._is_near = is_near
         self.leads: list[int] = []
         """The ids of the code, classes and modules that it has met."""
@@ -222,9 +222,11 @@ class _Walk:
             self.places.append((id(value), held.__len__))
             self._watch(value, held, list(held))
 
-    def _is_own(self, module: object) -> bool:
-        package = str(module).partition(".")[0]
-        return package != "runlane" and (package == self._package or not is_library(package))
+
+def is_own(handler: object, module: object) -> bool:
+    """Whether a module is the application's. The handler's package is, even if it is installed."""
+    package, home = (str(name).partition(".")[0] for name in (module, getattr(handler, "__module__", "")))
+    return package != "runlane" and (package == home or not _is_library(package))
 
 
 def _members(value: Any) -> Mapping[object, object]:
@@ -235,7 +237,7 @@ def _members(value: Any) -> Mapping[object, object]:
 
 
 @cache
-def is_library(package: str) -> bool:
+def _is_library(package: str) -> bool:
     spec = getattr(sys.modules.get(package), "__spec__", None)
     place = spec and (spec.origin or spec.submodule_search_locations)
     return package in sys.stdlib_module_names or any(it in str(place) for it in ("site-packages", "dist-packages"))

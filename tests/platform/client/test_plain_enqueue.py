@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 
-from runlane import NewTask, RateLimited
+from runlane import NewTask, RateLimited, Unavailable
 from runlane.ledger.connections import wakeups
 from runlane.ledger.ops import Query
 from runlane.ledger.tasks import enqueue
@@ -152,6 +152,19 @@ def test_a_burst_wakes_workers_less_often_and_every_task_is_covered(url, lane, m
         one(0, taking=WINDOW_SECONDS)  # it commits after the workers have looked
         one(1)
     assert heard == [[""], ["more"], [], [], [""], [""]]
+
+
+def test_a_batch_wakes_workers_once_it_is_committed_and_does_not_fail_if_that_does(lane, sql):
+    inserting = enqueue.insert([task_row(NewTask("job"), new_id()) for _ in range(2)])
+
+    def first_statement():
+        return inserting.send((yield next(inserting)))
+
+    assert "wake_workers" in lane.run(first_statement()).sql
+    assert sql("SELECT count(*) FROM runlane.task") == [(2,)]
+    with pytest.raises(StopIteration) as ended:
+        inserting.throw(Unavailable("the server has gone"))
+    assert ended.value.value.created_at
 
 
 async def test_a_wake_up_that_says_more_is_followed_by_another(url, sql):

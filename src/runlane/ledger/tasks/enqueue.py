@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from runlane.ledger.limits import admission
 from runlane.ledger.ops import BEHIND_MIGRATIONS, Meanwhile, OnCallersConnection, Op, Query, Row, call, call_procedure
 from runlane.ledger.tasks.bursts import WINDOW_SECONDS, Burst
-from runlane.schemas.errors import Conflict, InvalidInput
+from runlane.schemas.errors import Conflict, InvalidInput, Unavailable
 from runlane.schemas.values import to_json
 
 _MAX_BATCH_CHARACTERS = 200 * 2**20  # at four bytes each, still under PostgreSQL's 1 GiB for one value
@@ -108,7 +109,8 @@ def _insert_plain(rows: Sequence[Row], given: Iterable[str], burst: Burst, meanw
     if wakeup and created_at:
         burst.covered_until = began + WINDOW_SECONDS
     elif wakeup is None and burst.ended_at > burst.covered_until:
-        yield from call("wake_workers")
+        with suppress(Unavailable):  # the tasks are committed, and a sweep will find them
+            yield from call("wake_workers")
     return created_at
 
 

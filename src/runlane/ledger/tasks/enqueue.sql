@@ -171,8 +171,8 @@ BEGIN
         coalesce(nullif(n.queue, ''), (SELECT h.queue FROM runlane.handler h WHERE h.name = n.name), 'default'),
         1, false, nextval('runlane.ticket'), moment, writer, are_skewed
     FROM (
-        SELECT unnest(ids), unnest(names), unnest(tenants), unnest(insert_plain_batch.args), unnest(insert_plain_batch.arg_types),
-            unnest(queues), unnest(priorities), unnest(creators), unnest(traceparents)
+        SELECT unnest(ids), unnest(names), unnest(tenants), unnest(insert_plain_batch.args),
+            unnest(insert_plain_batch.arg_types), unnest(queues), unnest(priorities), unnest(creators), unnest(traceparents)
     ) AS n (id, name, tenant, args, arg_types, queue, priority, created_by, traceparent)
     WHERE NOT EXISTS (
         SELECT FROM runlane.tenant_policy p WHERE p.tenant = ANY (tenants)
@@ -181,7 +181,7 @@ BEGIN
     RETURN CASE WHEN FOUND THEN runlane.iso(moment) ELSE runlane.written_at(ids[1]) END;
 END $$;
 
--- The same for one task, of whose cost the arrays would be a sixth.
+-- The same for one task, to whose cost arrays would add a tenth.
 CREATE FUNCTION runlane.insert_plain(
     id uuid, name text, tenant text, args json, arg_types text, queue text, priority integer, created_by text,
     traceparent text

@@ -8,7 +8,6 @@ import psutil
 
 _DEFAULTS = (700, 2000)  # before and since Python 3.13
 _THRESHOLD = 30_000
-_SECOND_THRESHOLD = 100  # what outlives a first look is mostly calls in flight, and `Collector` bounds the rest
 _GROWTH, _LEAST_GROWTH = 1.25, 2**24
 
 
@@ -38,7 +37,7 @@ def collecting_less_often() -> Iterator[None]:
     if young not in _DEFAULTS:
         yield
         return
-    gc.set_threshold(_THRESHOLD, _SECOND_THRESHOLD)
+    gc.set_threshold(_THRESHOLD, *older)
     try:
         yield
     finally:

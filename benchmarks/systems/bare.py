@@ -10,7 +10,7 @@ import time
 
 from benchmarks.journal import Journal
 from benchmarks.plan import Plan
-from benchmarks.systems.runlane import COMPLETED, CONCURRENCY, DISTRIBUTION, FAST, FEATURES, connect, install
+from benchmarks.systems.runlane import COMPLETED, DISTRIBUTION, FAST, FEATURES, concurrency, connect, install
 from runlane import App
 from runlane.platform.app import worker_for
 from runlane.schemas.runs import Claim
@@ -56,4 +56,4 @@ async def work(url: str, plan: Plan, journal: Journal) -> None:
     app = App()
     app.task(name="noted")(lambda ctx, number: None)
     worker.Attempt = Run
-    await worker_for(app, concurrency=CONCURRENCY).run()
+    await worker_for(app, concurrency=concurrency(plan)).run()

@@ -14,7 +14,10 @@ FEATURES = {"sessions", "steps", "results"}
 FAST = True
 COMPLETED = "SELECT session FROM runlane.task WHERE state = 'succeeded'"
 
-CONCURRENCY = 1000
+
+def concurrency(plan: Plan) -> int:
+    """Larger polls spare the database. With steps the worker's core is the limit, and more runs only slow it."""
+    return 500 if plan.steps else 1000
 
 
 async def install(url: str) -> None:
@@ -50,4 +53,4 @@ async def work(url: str, plan: Plan, journal: Journal) -> None:
             for index in range(plan.steps):
                 await ctx.step(f"step-{index}", journal.step, number, index)
 
-    await app.work(concurrency=CONCURRENCY)
+    await app.work(concurrency=concurrency(plan))

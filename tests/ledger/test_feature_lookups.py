@@ -10,7 +10,7 @@ from runlane.ledger.ops import call, select
 from runlane.platform.client import tasks as task_ops
 from runlane.schemas.ids import new_id
 from runlane.schemas.values import to_json
-from tests.ledger.test_plans import DEPTH, Meter, keep_autovacuum_away
+from tests.ledger.test_plans import DEPTH, Meter, keep_autovacuum_away, mislead_the_planner
 
 pytestmark = [pytest.mark.slow, pytest.mark.feature, pytest.mark.breaks_the_ledger]
 
@@ -94,13 +94,7 @@ def test_a_lookup_keeps_to_its_own_index(lane, sql, shortest):
     [run] = lane.claim()
     sql("UPDATE runlane.task_row SET goal_id = id; INSERT INTO runlane.route VALUES ('chat', 1, '{}', '{}')")
     sql(pile := _PAST.format(task=run.task_id, first=1, last=DEPTH))
-    sql("; ".join(f"DELETE FROM {table}" for table in _TABLES))
-    sql(f"ANALYZE {', '.join(_TABLES)}")
-    chosen = (
-        "SELECT indexrelid::regclass::text FROM pg_index WHERE indrelid = ANY (%s::regclass[]) AND indisprimary = %s"
-    )
-    for (index,) in sql(chosen, _TABLES, shortest == "key"):  # the index with the fewest levels seems the cheapest
-        sql(f"REINDEX INDEX {index}")
+    mislead_the_planner(sql, _TABLES, shortest)
     sql(_PAST.format(task=run.task_id, first=0, last=0))
     costs()  # which makes the plans
     sql(pile)

@@ -116,6 +116,17 @@ def keep_autovacuum_away(sql):
         sql(f"ALTER TABLE {table.fullname} SET (autovacuum_enabled = off, vacuum_truncate = off)")
 
 
+def mislead_the_planner(sql, tables, shortest):
+    """Empties tables that were large, and rebuilds only their keys or only their other indexes."""
+    sql("; ".join(f"DELETE FROM {table}" for table in tables))
+    sql(f"ANALYZE {', '.join(tables)}")
+    chosen = (
+        "SELECT indexrelid::regclass::text FROM pg_index WHERE indrelid = ANY (%s::regclass[]) AND indisprimary = %s"
+    )
+    for (index,) in sql(chosen, tables, shortest == "key"):  # the index with the fewest levels seems the cheapest
+        sql(f"REINDEX INDEX {index}")
+
+
 def costs_of_a_days_work(lane, veteran):
     measuring, name = Meter(lane), new_id()
     options = [{"session": "line"}, {"session": "line"}, {"key": name}, {"budget": Budget(tokens=9)}, {}]
@@ -268,13 +279,7 @@ def test_a_lookup_keeps_to_its_own_index_after_a_vacuum_has_found_its_table_empt
     noting = "SELECT runlane.note_failure(t) FROM runlane.task_row t WHERE id = %(id)s"
     tables = [f"runlane.{name}" for name in _TALL]
     sql(_LONG_PAST.format(run.task_id))
-    sql("; ".join(f"DELETE FROM {table}" for table in tables))
-    sql(f"ANALYZE {', '.join(tables)}")
-    chosen = (
-        "SELECT indexrelid::regclass::text FROM pg_index WHERE indrelid = ANY (%s::regclass[]) AND indisprimary = %s"
-    )
-    for (index,) in sql(chosen, tables, shortest == "key"):  # the index with the fewest levels seems the cheapest
-        sql(f"REINDEX INDEX {index}")
+    mislead_the_planner(sql, tables, shortest)
     sql("SELECT pg_stat_force_next_flush()")
     costs()
     when_empty = costs()

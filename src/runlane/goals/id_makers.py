@@ -35,7 +35,7 @@ def makes_ids(handler: Callable[..., object], effect: Callable[..., object]) -> 
 
 class _Walk:
     def __init__(self, handler: Callable[..., object]) -> None:
-        self._is_own = partial(reach.is_own, handler)
+        self._is_own = reach.own_modules(handler)
         self.names = set(_IMPLIED)
         """Those that the code so far uses. Only the members of these names are followed."""
         self.namespaces: list[Any] = []

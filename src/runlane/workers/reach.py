@@ -102,7 +102,7 @@ def in_this_thread(local: Any, handler: Handler) -> list[object]:
 class _Walk:
     def __init__(self, handler: Handler, *, is_near: bool) -> None:
         """A near walk stops at `leads`."""
-        self._is_own = partial(is_own, handler.function)
+        self._is_own = own_modules(handler.function)
         self._is_near = is_near
         self.leads: list[int] = []
         """The ids of the code, classes and modules that it has met."""
@@ -223,10 +223,15 @@ class _Walk:
             self._watch(value, held, list(held))
 
 
-def is_own(handler: object, module: object) -> bool:
-    """Whether a module is the application's. The handler's package is, even if it is installed."""
-    package, home = (str(name).partition(".")[0] for name in (module, getattr(handler, "__module__", "")))
-    return package != "runlane" and (package == home or not _is_library(package))
+def own_modules(handler: object) -> Callable[[object], bool]:
+    """Tells by its name whether a module is the application's. The handler's package is, even if it is installed."""
+    home = str(getattr(handler, "__module__", "")).partition(".")[0]
+
+    def is_own(module: object) -> bool:
+        package = str(module).partition(".")[0]
+        return package != "runlane" and (package == home or not _is_library(package))
+
+    return is_own
 
 
 def _members(value: Any) -> Mapping[object, object]:

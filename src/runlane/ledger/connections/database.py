@@ -242,7 +242,7 @@ class AsyncDatabase(_Pool):
     async def _pooled(self, request: Query | Together) -> Any:
         if (loop := asyncio.get_running_loop()) is not self._loop:  # a semaphore serves one loop only
             self._loop, self._capacity = loop, asyncio.Semaphore(self._size)
-        await (capacity := self._capacity).acquire()
+        await (capacity := self._capacity).acquire()  # `async with` would add two frames to every enqueue
         try:
             return await super()._pooled(request)
         finally:

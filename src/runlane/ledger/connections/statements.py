@@ -59,6 +59,7 @@ class Connection:
 
     async def _result(self) -> PGresult:
         waiting: Any = self.raw.wait(generators.execute(self.pgconn))
+        # As `resolved`, whose frame would add to every enqueue.
         results: Sequence[PGresult] = waiting if type(waiting) is list else await waiting
         for result in results:
             if result.status == ExecStatus.FATAL_ERROR:
